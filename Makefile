@@ -1,0 +1,34 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+C_SOURCES = $(shell find libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*')
+
+.PHONY: build test lint format clean
+
+build: build/build.ninja
+	@ninja --quiet -C build
+
+.venv/ready: pyproject.toml tools/develop.py
+	$(PYTHON) -m venv .venv
+	.venv/bin/python tools/develop.py
+	@touch $@
+
+build/build.ninja: | .venv/ready
+	meson setup build -Dpython=true -Dwerror=true -Ddebug=true >/dev/null
+
+test: build
+	pytest
+
+lint: build
+	ruff check
+	ruff format --check
+	mypy
+	clang-format --dry-run --Werror $(C_SOURCES)
+
+format: .venv/ready
+	ruff check --fix --quiet --exit-zero
+	ruff format
+	clang-format -i $(C_SOURCES)
+
+clean:
+	rm -rf build .venv

@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * What a backend does: create, carve, map, sync and export. Reference counts,
+ * argument checks, CPU levels, pools and fork are written once, above it.
+ */
+#ifndef NEAT_BACKEND_H
+#define NEAT_BACKEND_H
+
+#include <neat/memory.h>
+#include <stdatomic.h>
+
+/*
+ * One attachment to one segment; a backend embeds it in its own state. The link
+ * is the holder of buffers, so all that it holds comes back if the process dies.
+ */
+struct link {
+	struct neat_segment_info info;
+};
+
+/* Bits of a buffer's status word. While none is set, the frame path makes no call here. */
+enum {
+	STATUS_SHARED = 1, /* more than one holder: links, strong exports, the quarantine */
+	STATUS_BUSY = 2,   /* an engine has it, or may have */
+	STATUS_SYNC = 4,   /* CPU access needs cache maintenance */
+};
+
+/* A link's hold on one buffer. A link holds a buffer at most once. */
+struct extent {
+	uint64_t id;
+	uint64_t nbytes;
+	uint64_t offset;		/* within the segment */
+	const _Atomic uint32_t *status; /* valid while the link is; NULL: ask get_status() */
+	bool read_only;
+};
+
+/* A range of a buffer, already checked, and what is done to it. */
+struct access {
+	uint64_t offset;
+	uint64_t length;
+	enum neat_mode mode;
+};
+
+/* One hand-over to an engine. */
+struct job {
+	struct access access;
+	const char *engine; /* NULL: an external engine */
+	bool cpu_dirty;	    /* a writable mapping is live: flush the range first */
+	bool cpu_live;	    /* a mapping would go stale: refuse with -EBUSY unless coherent */
+	uint64_t paddr;	    /* out: of access.offset */
+	uint64_t cookie;    /* out: the backend's name for the job */
+};
+
+/*
+ * Each call returns 0, or a negative errno through fail(). Calls on one link are
+ * serialised by the caller, but for the four that may block or run beside them.
+ */
+struct backend {
+	const char *name;
+
+	/* @info holds checked values; backing may be "auto", and gid -1 for the default. */
+	int (*create)(const struct neat_segment_info *info, struct link **link);
+	int (*open)(const char *name, struct link **link);
+	int (*list)(neat_name_visitor *visit, void *context);
+	/* Remove the name and refuse further carving with -ESTALE. */
+	int (*destroy)(struct link *link);
+	/* Stop keeping the name of a transient segment alive. The link stays usable. */
+	void (*disown)(struct link *link);
+	void (*detach)(struct link *link);
+
+	/* These two first take back what dead processes held. */
+	int (*get_usage)(struct link *link, struct neat_segment_usage *usage);
+	int (*list_holds)(struct link *link, neat_hold_visitor *visit, void *context);
+
+	/*
+	 * Before fork(): open a second, disowned attachment that holds @ids. After
+	 * it, also if that failed: the parent closes the new one, and the child the
+	 * old one. Addresses and status words stay valid in both.
+	 */
+	int (*fork_prepare)(struct link *link, const uint64_t *ids, size_t count);
+	void (*fork_finish)(struct link *link, bool child);
+
+	/* Zeroed. The caller words -ENOSPC (no run is long enough). */
+	int (*carve)(struct link *link, uint64_t nbytes, struct extent *extent);
+	int (*hold)(struct link *link, uint64_t id, struct extent *extent);
+	void (*drop)(struct link *link, const struct extent *extent);
+	uint32_t (*get_status)(struct link *link, const struct extent *extent);
+
+	/* The whole buffer; the caller keeps the address until it drops the buffer. */
+	int (*mmap)(struct link *link, const struct extent *extent, void **address);
+	void (*munmap)(struct link *link, const struct extent *extent, void *address);
+
+	/* Not serialised. cpu_begin() runs under BUSY or SYNC, cpu_end() under SYNC. */
+	int (*cpu_begin)(struct link *link, const struct extent *extent,
+			 const struct access *access, bool wait, int64_t timeout_ns);
+	int (*cpu_end)(struct link *link, const struct extent *extent, const struct access *access);
+	int (*job_begin)(struct link *link, const struct extent *extent, struct job *job,
+			 int64_t timeout_ns);
+	int (*job_end)(struct link *link, const struct extent *extent, const struct job *job);
+
+	/* A NULL @engine is the segment's first device engine. */
+	int (*get_paddr)(struct link *link, const struct extent *extent, const char *engine,
+			 uint64_t *paddr);
+	/* A @weak fd keeps the memory safe but does not set STATUS_SHARED, so pools recycle. */
+	int (*export)(struct link *link, const struct extent *extent, enum neat_mode mode,
+		      bool weak, int *fd);
+	/* Make a disowned link that holds the buffer: neat's own keeps its id and segment. */
+	int (*import)(int fd, struct link **link, struct extent *extent);
+};
+
+extern const struct backend host_backend;
+extern const struct backend kernel_backend;
+
+#endif

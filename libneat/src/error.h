@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#ifndef NEAT_ERROR_H
+#define NEAT_ERROR_H
+
+#include <errno.h>
+#include <neat/memory.h>
+
+/* Set this thread's neat_last_error() and return -@code. "%m" spells out @code. */
+int fail(int code, const char *format, ...) __attribute__((format(printf, 2, 3), cold));
+
+/* A size as text, for an argument of fail(). */
+#define SIZE_TEXT(bytes) neat_size_format((bytes), (char[16]){ 0 }, 16)
+
+#endif

@@ -1,0 +1,1 @@
+neat_sources += files()

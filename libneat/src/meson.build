@@ -1,0 +1,2 @@
+neat_sources += files('error.c', 'size.c')
+subdir('kernel')

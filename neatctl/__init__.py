@@ -1,0 +1,1 @@
+"""Zero-copy tensor memory for Linux boards with accelerators."""

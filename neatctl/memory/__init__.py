@@ -1,0 +1,1 @@
+"""Segments, buffers, tensors and the fused preprocessing pass."""
