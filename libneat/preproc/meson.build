@@ -1,1 +1,1 @@
-neat_sources += files()
+neat_sources += files('format.c', 'image.c')

@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "image.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
+
+#include "error.h"
+
+/* With these limits, no sum below overflows. */
+#define STRIDE_MAX INT32_MAX
+#define OFFSET_MAX (UINT64_C(1) << 62)
+#define STRUCT_MAX 4096
+
+int struct_check(const void *given, size_t known, const char *name)
+{
+	uint32_t size = *(const uint32_t *)given;
+
+	if (size < known || size > STRUCT_MAX)
+		return fail(EINVAL, "struct %s has size %u: set it to sizeof(struct %s)", name,
+			    size, name);
+	for (size_t i = known; i < size; i++)
+		if (((const char *)given)[i])
+			return fail(E2BIG, "struct %s sets a field that needs a newer libneat",
+				    name);
+	return 0;
+}
+
+int image_check(const struct neat_image *image)
+{
+	int err = struct_check(image, sizeof(*image), "neat_image");
+
+	if (err)
+		return err;
+	if (!image->width || image->width > NEAT_DIMENSION_MAX || !image->height ||
+	    image->height > NEAT_DIMENSION_MAX)
+		return fail(EINVAL, "an image can't be %ux%u: each side must be from 1 to %d",
+			    image->width, image->height, NEAT_DIMENSION_MAX);
+	if (image->matrix > NEAT_MATRIX_BT2020 || image->range > NEAT_RANGE_FULL ||
+	    image->siting > NEAT_SITING_TOPLEFT)
+		return fail(EINVAL, "unknown colour matrix (%u), range (%u) or siting (%u)",
+			    image->matrix, image->range, image->siting);
+	if (image->rotation % 90 || image->rotation > 270)
+		return fail(EINVAL, "rotation must be 0, 90, 180 or 270, not %u", image->rotation);
+	if (image->mirror > 1 || image->reserved)
+		return fail(EINVAL, "an image's mirror must be 0 or 1, and its reserved field 0");
+	return neat_format_planes(image->format);
+}
+
+struct neat_plane image_plane(const struct neat_image *image, int index)
+{
+	const struct format *format = format_find(image->format);
+	struct neat_plane plane = { sizeof(plane), .sample_bytes = format_sample_bytes(format) };
+	uint32_t samples = 0;
+
+	for (int i = 0; i < format_components(format); i++) {
+		const struct component *component = &format->components[i];
+
+		if (component->plane != index)
+			continue;
+		samples = MAX(samples,
+			      subsampled(image->width, i ? format->x_shift : 0) * component->step);
+		plane.rows = subsampled(image->height, i ? format->y_shift : 0);
+		if (!plane.channels)
+			plane.channels = component->step;
+	}
+	plane.columns = samples / plane.channels;
+	return plane;
+}
+
+int neat_image_plane(const struct neat_image *image, unsigned int index, struct neat_plane *plane)
+{
+	int planes = image_check(image), err;
+
+	if (planes < 0)
+		return planes;
+	err = struct_check(plane, sizeof(*plane), "neat_plane");
+	if (err)
+		return err;
+	if (index >= (unsigned int)planes)
+		return fail(EINVAL, "%s has no plane %u", neat_format_name(image->format), index);
+	*plane = image_plane(image, index);
+	return 0;
+}
+
+int image_check_stride(const struct neat_image *image, int index)
+{
+	struct neat_plane plane = image_plane(image, index);
+	int64_t stride = image->strides[index], row = plane_row_bytes(plane);
+
+	if (stride > STRIDE_MAX || stride < -STRIDE_MAX)
+		return fail(EINVAL, "plane %d has a stride of %" PRId64 " bytes: the limit is %d",
+			    index, stride, STRIDE_MAX);
+	if (stride < row && stride > -row)
+		return fail(EINVAL,
+			    "plane %d of a %ux%u %s image has rows of %" PRId64
+			    " bytes, which do not fit in a stride of %" PRId64,
+			    index, image->width, image->height, neat_format_name(image->format),
+			    row, stride);
+	if (stride % plane.sample_bytes)
+		return fail(EINVAL, "plane %d has 16-bit samples, so its stride must be even",
+			    index);
+	return 0;
+}
+
+struct extent {
+	uint64_t start, end, stride, row;
+};
+
+static bool overlap(const struct extent *a, const struct extent *b)
+{
+	uint64_t column;
+
+	if (a->start > b->start)
+		return overlap(b, a);
+	if (a->end <= b->start)
+		return false;
+	/* Some decoders put the rows of V in the padding of the rows of U. */
+	column = (b->start - a->start) % a->stride;
+	return a->stride != b->stride || column < a->row || column + b->row > a->stride;
+}
+
+int neat_image_layout(struct neat_image *image, uint64_t *span, uint64_t *nbytes)
+{
+	struct extent extents[NEAT_PLANES_MAX];
+	uint64_t visible = 0, padded = 0;
+	int planes = image_check(image);
+	bool place = true;
+
+	if (planes < 0)
+		return planes;
+	for (int i = 0; i < planes; i++)
+		place &= !image->offsets[i];
+
+	for (int i = 0; i < planes; i++) {
+		struct neat_plane plane = image_plane(image, i);
+		struct extent *extent = &extents[i];
+		int err;
+
+		if (image->strides[i] < 0)
+			return fail(EINVAL, "plane %d has a negative stride", i);
+		if (!image->strides[i])
+			image->strides[i] = plane_row_bytes(plane);
+		err = image_check_stride(image, i);
+		if (err)
+			return err;
+		if (place)
+			image->offsets[i] = padded;
+		if (image->offsets[i] > OFFSET_MAX)
+			return fail(EINVAL, "plane %d has an offset that no buffer can hold", i);
+		if (image->offsets[i] % plane.sample_bytes)
+			return fail(EINVAL,
+				    "plane %d has 16-bit samples, so its offset must be even", i);
+
+		extent->start = image->offsets[i];
+		extent->stride = image->strides[i];
+		extent->row = plane_row_bytes(plane);
+		extent->end = extent->start + extent->stride * (plane.rows - 1) + extent->row;
+		for (int j = 0; j < i; j++)
+			if (overlap(&extents[j], extent))
+				return fail(EINVAL,
+					    "planes %d and %d overlap: bytes %" PRIu64
+					    " to %" PRIu64 ", and %" PRIu64 " to %" PRIu64,
+					    j, i, extents[j].start, extents[j].end, extent->start,
+					    extent->end);
+		visible = MAX(visible, extent->end);
+		padded = MAX(padded, extent->end - extent->row + extent->stride);
+	}
+	if (span)
+		*span = visible;
+	if (nbytes)
+		*nbytes = padded;
+	return 0;
+}

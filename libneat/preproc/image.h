@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#ifndef NEAT_PREPROC_IMAGE_H
+#define NEAT_PREPROC_IMAGE_H
+
+#include <stddef.h>
+
+#include "format.h"
+
+/* Check a size-first struct that has had one size so far: any bytes past ours must be zero. */
+int struct_check(const void *given, size_t known, const char *name);
+
+/* Check everything but the strides and offsets. Returns the number of planes. */
+int image_check(const struct neat_image *image);
+
+/* The rest take an image that passed image_check(). */
+struct neat_plane image_plane(const struct neat_image *image, int index);
+
+/* A negative stride is checked by its length. */
+int image_check_stride(const struct neat_image *image, int index);
+
+static inline uint32_t plane_row_bytes(struct neat_plane plane)
+{
+	return plane.columns * plane.channels * plane.sample_bytes;
+}
+
+#endif
