@@ -1,0 +1,94 @@
+"""The `neatctl` command.
+
+A command is a click command named like its module. It reports a failure by raising: a
+`NeatError` or an `OSError` becomes one message and exit status 1, an `InvalidArgumentError` or a
+`click.UsageError` exit status 2.
+"""
+
+import errno
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from neatctl.cli import output
+
+# A module is imported only when its command runs, so no command pays for another's libraries.
+# The summaries are here so that --help imports none of them.
+_COMMANDS: dict[str, str] = {}
+
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
+        )
+        return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            import difflib
+
+            for close in difflib.get_close_matches(args[0], _COMMANDS, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {close!r}?")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            output.note("interrupted", "neatctl")
+            ctx.exit(_INTERRUPTED)
+        except Exception as error:
+            from neatctl.memory.errors import InvalidArgumentError, NeatError
+
+            if isinstance(error, NeatError):
+                output.note(str(error), "error")
+                ctx.exit(2 if isinstance(error, InvalidArgumentError) else 1)
+            # click itself ends quietly when the reader of a pipe goes away.
+            if isinstance(error, OSError) and error.errno != errno.EPIPE:
+                subject = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+                output.note(f"{subject}{error.strerror or error}", "error")
+                ctx.exit(1)
+            raise
+
+
+def _print_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted and not ctx.resilient_parsing:
+        from neatctl.memory._native import ffi, lib
+
+        click.echo(f"neatctl {ffi.string(lib.neat_version()).decode()}")
+        ctx.exit()
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and exit.",
+)
+def neatctl() -> None:
+    """Zero-copy tensor memory for Linux boards with accelerators."""
+
+
+def main() -> None:
+    # A label or a file name must never fail a command on a console that is not UTF-8.
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    neatctl(prog_name="neatctl")

@@ -1,0 +1,1 @@
+"""Stages, their memory contracts, the planner and the runner."""
