@@ -52,7 +52,7 @@ struct job {
 
 /*
  * Each call returns 0, or a negative errno through fail(). Calls on one link are
- * serialised by the caller, but for the four that may block or run beside them.
+ * serialised by the caller, but for get_status() and the four that may block.
  */
 struct backend {
 	const char *name;

@@ -8,6 +8,12 @@
 /* Set this thread's neat_last_error() and return -@code. "%m" spells out @code. */
 int fail(int code, const char *format, ...) __attribute__((format(printf, 2, 3), cold));
 
+static inline int fail_no_memory(void)
+{
+	fail(ENOMEM, "out of memory");
+	return -ENOMEM;
+}
+
 /* A size as text, for an argument of fail(). */
 #define SIZE_TEXT(bytes) neat_size_format((bytes), (char[16]){ 0 }, 16)
 

@@ -1,2 +1,19 @@
-neat_sources += files('error.c', 'size.c')
+neat_sources += files(
+  'access.c',
+  'buffer.c',
+  'config.c',
+  'dmabuf.c',
+  'error.c',
+  'holders.c',
+  'host/backend.c',
+  'host/folder.c',
+  'host/runs.c',
+  'host/table.c',
+  'mapping.c',
+  'pool.c',
+  'registry.c',
+  'segment.c',
+  'size.c',
+  'use.c',
+)
 subdir('kernel')

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Buffers to and from DMA-BUF fds. */
+#include <signal.h>
+
+#include "clock.h"
+#include "objects.h"
+
+int neat_buffer_export(struct neat_buffer *buffer, enum neat_mode mode, int *fd)
+{
+	struct neat_segment *segment = buffer->segment;
+	struct access access = { .mode = mode };
+	int err;
+
+	segment_lock(segment);
+	err = access_check(buffer, &access)
+		      ?: segment->backend->export(segment->link, &buffer->extent, mode, false, fd);
+	segment_unlock(segment);
+	return err;
+}
+
+int neat_buffer_import(int fd, void (*on_release)(void *context), void *context,
+		       struct neat_buffer **buffer)
+{
+	struct neat_segment *segment = NULL;
+	const struct backend *backend;
+	struct extent extent;
+	struct link *link;
+	int err = registry_lock_backend(&backend);
+
+	if (err)
+		return err;
+	err = backend->import(fd, &link, &extent) ?: segment_adopt(backend, link, &segment);
+	registry_unlock();
+	if (err)
+		return err;
+
+	segment_lock(segment);
+	err = buffer_adopt(segment, &extent, buffer);
+	if (!err) {
+		(*buffer)->on_release = on_release;
+		(*buffer)->release_context = context;
+	}
+	segment_put_unlock(segment);
+	return err;
+}
+
+/* A holder's death wakes nobody, so this looks on a timer. */
+static void *release_when_alone(void *buffer)
+{
+	const struct timespec pause = to_timespec(2 * NS_PER_MS);
+
+	while (buffer_status(buffer) & (STATUS_SHARED | STATUS_BUSY))
+		nanosleep(&pause, NULL);
+	neat_buffer_release(buffer);
+	return NULL;
+}
+
+void import_release_later(struct neat_buffer *buffer)
+{
+	sigset_t all, before;
+	pthread_t thread;
+	int err;
+
+	/* The application's signals are not for this thread. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	err = pthread_create(&thread, NULL, release_when_alone, buffer);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (err)
+		release_when_alone(buffer);
+	else
+		pthread_detach(thread);
+}

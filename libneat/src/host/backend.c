@@ -1,0 +1,289 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The host backend: shared memory with no module, no daemon and no device engines. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "clock.h"
+#include "host.h"
+
+void host_detach(struct link *link)
+{
+	struct host_link *host = host_of(link);
+
+	/* The link holds nothing by now, so spare the next reaper a walk. */
+	if (host->seat.slot >= 0 && !table_lock(host)) {
+		host->header->slots[host->seat.slot].pid = 0;
+		byte_lock(host->seat.fd, F_OFD_SETLK, F_UNLCK, BYTE_SLOTS + host->seat.slot);
+		table_unlock(host);
+	}
+	if (host->header)
+		munmap(host->header, host->file_size);
+	if (host->seat.fd >= 0)
+		close(host->seat.fd);
+	free(host->folder);
+	free(host);
+}
+
+static int lock_and_reap(struct host_link *host)
+{
+	int err = table_lock(host);
+
+	if (!err)
+		table_reap(host);
+	return err;
+}
+
+static int host_get_usage(struct link *link, struct neat_segment_usage *usage)
+{
+	struct host_link *host = host_of(link);
+	uint64_t page = host->page_size;
+	int err = lock_and_reap(host);
+
+	if (err)
+		return err;
+	usage->used = MIN(host->header->used_pages * page, link->info.size);
+	usage->largest_free = MIN(runs_longest(&host->runs) * page, link->info.size);
+	usage->buffers = host->header->buffers;
+	table_unlock(host);
+	return 0;
+}
+
+static int visit_holders(struct host_link *host, uint32_t page, neat_hold_visitor *visit,
+			 void *context)
+{
+	const struct entry *entry = &host->entries[page];
+	struct neat_hold hold = {
+		.buffer_id = entry->id,
+		.offset = (uint64_t)page * host->page_size,
+		.nbytes = entry->nbytes,
+		.age_ns = now_ns() - (uint64_t)entry->born_ns,
+	};
+	int err = 0;
+
+	for (int word = 0; word < HOST_SLOTS / 64; word++) {
+		for (uint64_t bits = entry->holders[word]; bits && !err; bits &= bits - 1) {
+			struct slot *slot = &host->header->slots[word * 64 + __builtin_ctzll(bits)];
+
+			hold.pid = slot->pid & INT32_MAX;
+			memcpy(hold.command, slot->command, sizeof(hold.command) - 1);
+			err = visit(&hold, context);
+		}
+	}
+	return err;
+}
+
+static int host_list_holds(struct link *link, neat_hold_visitor *visit, void *context)
+{
+	struct host_link *host = host_of(link);
+	int err = lock_and_reap(host);
+	uint32_t count = 0;
+
+	if (err)
+		return err;
+	for (int page = 0; !err && (page = table_next(host, page, &count)) >= 0; page += count)
+		err = visit_holders(host, page, visit, context);
+	table_unlock(host);
+	return err;
+}
+
+static int host_fork_prepare(struct link *link, const uint64_t *ids, size_t count)
+{
+	struct host_link *host = host_of(link);
+	struct seat seat;
+	char path[32];
+	int err;
+
+	/* A dup() would share the locks, and the file may have no name by now. */
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", host->seat.fd);
+	seat.fd = open(path, O_RDWR | O_CLOEXEC);
+	if (seat.fd < 0)
+		return -errno;
+	err = table_lock(host);
+	if (!err) {
+		err = table_take_seat(host, &seat);
+		for (size_t i = 0; !err && i < count; i++) {
+			int page = table_find(host, ids[i]);
+
+			if (page >= 0)
+				table_set_holder(host, page, seat.slot, true);
+		}
+		table_unlock(host);
+	}
+	if (err)
+		close(seat.fd);
+	else
+		host->child_seat = seat;
+	return err;
+}
+
+static void host_fork_finish(struct link *link, bool child)
+{
+	struct host_link *host = host_of(link);
+	int theirs = child ? host->seat.fd : host->child_seat.fd;
+
+	if (theirs >= 0)
+		close(theirs);
+	if (child) {
+		host->seat = host->child_seat;
+		host->owner = false;
+		if (host->seat.fd >= 0)
+			table_sign_seat(host);
+	}
+	host->child_seat = (struct seat){ .fd = -1, .slot = -1 };
+}
+
+static int check_not_removed(struct host_link *host)
+{
+	const char *name = host->link.info.name;
+	struct stat status;
+	/* In this order, since a name that lapses is marked before it is unlinked. */
+	bool unlinked = !fstat(host->seat.fd, &status) && !status.st_nlink;
+	enum host_state state = host->header->state;
+
+	if (state == HOST_DESTROYED)
+		return fail(ESTALE, "segment '%s' was destroyed. Create it again", name);
+	if (unlinked && state == HOST_NAMED)
+		return fail(ESTALE,
+			    "the file of segment '%s' was removed from %.200s, as logind does at "
+			    "logout. Create it again; RemoveIPC=no in logind.conf prevents this",
+			    name, host->folder);
+	return 0;
+}
+
+static void describe(struct host_link *host, uint32_t page, uint64_t nbytes, struct extent *extent)
+{
+	uint64_t offset = (uint64_t)page * host->page_size;
+
+	*extent = (struct extent){
+		.id = host->entries[page].id,
+		.nbytes = MIN(nbytes, host->link.info.size - offset),
+		.offset = offset,
+		.status = &host->entries[page].status,
+	};
+}
+
+static int host_carve(struct link *link, uint64_t nbytes, struct extent *extent)
+{
+	struct host_link *host = host_of(link);
+	uint32_t page, dirty_pages;
+	int err = check_not_removed(host) ?: table_lock(host);
+
+	if (err)
+		return err;
+	err = table_carve(host, nbytes, &page, &dirty_pages);
+	table_unlock(host);
+	if (err)
+		return err;
+	describe(host, page, nbytes, extent);
+	memset(host->data + extent->offset, 0, dirty_pages * host->page_size);
+	return 0;
+}
+
+static int host_hold(struct link *link, uint64_t id, struct extent *extent)
+{
+	struct host_link *host = host_of(link);
+	int page, err = lock_and_reap(host);
+
+	if (err)
+		return err;
+	page = table_find(host, id);
+	if (page >= 0) {
+		table_set_holder(host, page, host->seat.slot, true);
+		describe(host, page, host->entries[page].nbytes, extent);
+	}
+	table_unlock(host);
+	return page < 0 ? page : 0;
+}
+
+static void host_drop(struct link *link, const struct extent *extent)
+{
+	struct host_link *host = host_of(link);
+
+	if (table_lock(host))
+		return;
+	table_set_holder(host, extent->offset / host->page_size, host->seat.slot, false);
+	table_unlock(host);
+}
+
+static int host_mmap(struct link *link, const struct extent *extent, void **address)
+{
+	*address = host_of(link)->data + extent->offset;
+	return 0;
+}
+
+/* The whole segment is mapped once, and the CPU is the only party: the rest has no work. */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+static void host_munmap(struct link *link, const struct extent *extent, void *address)
+{
+}
+
+static int host_cpu_begin(struct link *link, const struct extent *extent,
+			  const struct access *access, bool wait, int64_t timeout_ns)
+{
+	return 0;
+}
+
+static int host_cpu_end(struct link *link, const struct extent *extent, const struct access *access)
+{
+	return 0;
+}
+
+static int host_get_paddr(struct link *link, const struct extent *extent, const char *engine,
+			  uint64_t *paddr)
+{
+	return fail(ENODEV, "the host backend has no device engines, so its buffers have no paddr. "
+			    "Load the kernel module (modprobe neat) and bind the engine");
+}
+
+static int host_job_begin(struct link *link, const struct extent *extent, struct job *job,
+			  int64_t timeout_ns)
+{
+	return host_get_paddr(link, extent, job->engine, &job->paddr);
+}
+
+static int host_export(struct link *link, const struct extent *extent, enum neat_mode mode,
+		       bool weak, int *fd)
+{
+	return fail(EOPNOTSUPP,
+		    "segment '%s' is a tmpfs file, which can't become a DMA-BUF. Load the kernel "
+		    "module (modprobe neat)",
+		    link->info.name);
+}
+
+static int host_import(int fd, struct link **link, struct extent *extent)
+{
+	return fail(EOPNOTSUPP, "the host backend can't import a DMA-BUF. Load the kernel module "
+				"(modprobe neat)");
+}
+
+const struct backend host_backend = {
+	.name = "host",
+	.create = host_create,
+	.open = host_open,
+	.list = host_list,
+	.destroy = host_destroy,
+	.disown = host_disown,
+	.detach = host_detach,
+	.get_usage = host_get_usage,
+	.list_holds = host_list_holds,
+	.fork_prepare = host_fork_prepare,
+	.fork_finish = host_fork_finish,
+	.carve = host_carve,
+	.hold = host_hold,
+	.drop = host_drop,
+	.mmap = host_mmap,
+	.munmap = host_munmap,
+	.cpu_begin = host_cpu_begin,
+	.cpu_end = host_cpu_end,
+	.job_begin = host_job_begin,
+	.get_paddr = host_get_paddr,
+	.export = host_export,
+	.import = host_import,
+};

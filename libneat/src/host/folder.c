@@ -1,0 +1,302 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Segment names: files in the runtime folder, which is locked while one is made or removed. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "host.h"
+
+#define SUFFIX ".segment"
+#define OPEN_FLAGS (O_RDWR | O_CLOEXEC | O_NOFOLLOW)
+#define FILE_NAME(name) strcat(strcpy((char[NEAT_NAME_MAX + sizeof(SUFFIX)]){ 0 }, name), SUFFIX)
+
+struct folder {
+	int fd;
+	char path[PATH_MAX];
+};
+
+static void folder_unlock(struct folder *folder)
+{
+	/* Not left to close(): a child of vfork() shares the lock until it execs. */
+	flock(folder->fd, LOCK_UN);
+	close(folder->fd);
+}
+
+/* A NULL @path is the configured folder, which is made if need be. */
+static int folder_lock(struct folder *folder, const char *path)
+{
+	const char *configured = path ?: getenv("NEAT_RUNTIME_DIR");
+	bool is_default = !configured || !*configured;
+	char fallback[32];
+	struct stat status;
+
+	snprintf(fallback, sizeof(fallback), "/dev/shm/neat-%u", geteuid());
+	configured = is_default ? fallback : configured;
+	folder->fd = -1;
+	/* Anyone can plant a link under the default name. */
+	if (path || !mkdir(configured, 0700) || errno == EEXIST)
+		folder->fd = open(configured,
+				  O_RDONLY | O_DIRECTORY | O_CLOEXEC | (is_default ? O_NOFOLLOW : 0));
+	if (folder->fd < 0)
+		return fail(ENODEV,
+			    "can't use %.200s for segments: %s. Set NEAT_RUNTIME_DIR to a folder of "
+			    "yours on a tmpfs",
+			    configured, strerror(errno));
+	if (fstat(folder->fd, &status) || status.st_uid != geteuid() || status.st_mode & S_IWOTH ||
+	    !realpath(configured, folder->path)) {
+		close(folder->fd);
+		return fail(EACCES,
+			    "%.200s belongs to another user, or anyone may write to it. Set "
+			    "NEAT_RUNTIME_DIR to a folder that is yours alone",
+			    configured);
+	}
+	while (flock(folder->fd, LOCK_EX) && errno == EINTR)
+		;
+	return 0;
+}
+
+/* Unlink the file if its maker died before it was ready, or its last owner has gone. */
+static bool remove_if_lapsed(struct folder *folder, const char *name, int fd)
+{
+	const uint32_t lapsed = HOST_LAPSED;
+	struct header header = { 0 };
+
+	if (pread(fd, &header, offsetof(struct header, slots), 0) < 0 ||
+	    (header.magic && header.magic != HOST_MAGIC) ||
+	    (header.magic && header.info.flags & NEAT_SEGMENT_PERSISTENT) ||
+	    byte_is_locked(fd, BYTE_OWNERS))
+		return false;
+	if (header.magic && pwrite(fd, &lapsed, sizeof(lapsed), offsetof(struct header, state)) < 0)
+		return false;
+	return !unlinkat(folder->fd, FILE_NAME(name), 0);
+}
+
+static int open_file(struct folder *folder, const char *name)
+{
+	int fd = openat(folder->fd, FILE_NAME(name), OPEN_FLAGS);
+
+	if (fd < 0)
+		return fail(errno, "can't open %.200s/%s" SUFFIX ": %m", folder->path, name);
+	if (!remove_if_lapsed(folder, name, fd))
+		return fd;
+	close(fd);
+	return -ENOENT;
+}
+
+/* Visit the segments that live, and so remove those that do not. */
+static int sweep(struct folder *folder, neat_name_visitor *visit, void *context)
+{
+	DIR *files = opendir(folder->path);
+	struct dirent *file;
+	int err = 0;
+
+	if (!files)
+		return fail(errno, "can't read %.200s: %m", folder->path);
+	while (!err && (file = readdir(files))) {
+		const char *suffix = strrchr(file->d_name, '.');
+		char name[NEAT_NAME_MAX + 1] = "";
+		int fd;
+
+		if (!suffix || strcmp(suffix, SUFFIX) || suffix - file->d_name > NEAT_NAME_MAX)
+			continue;
+		memcpy(name, file->d_name, suffix - file->d_name);
+		fd = open_file(folder, name);
+		if (fd >= 0)
+			close(fd);
+		if (fd != -ENOENT && visit)
+			err = visit(name, context);
+	}
+	closedir(files);
+	return err;
+}
+
+/* Take every page now, so that a full tmpfs is an error here and not a SIGBUS later. */
+static int reserve(struct folder *folder, int fd, const struct neat_segment_info *info)
+{
+	uint64_t needed = table_file_size(info->size);
+	struct statvfs disk = { 0 };
+	int err = ENOSPC;
+
+	if (fstatvfs(fd, &disk) || !disk.f_blocks || needed <= disk.f_bavail * disk.f_frsize)
+		while ((err = posix_fallocate(fd, 0, needed)) == EINTR)
+			;
+	if (err == ENOSPC)
+		return fail(ENOSPC,
+			    "segment '%s' needs %s, but %.200s has %s free of %s. Enlarge that "
+			    "tmpfs (in a container: --shm-size), or set NEAT_RUNTIME_DIR to another",
+			    info->name, SIZE_TEXT(needed), folder->path,
+			    SIZE_TEXT(disk.f_bavail * disk.f_frsize),
+			    SIZE_TEXT(disk.f_blocks * disk.f_frsize));
+	if (err)
+		return fail(err, "can't reserve %s for segment '%s' in %.200s: %m", SIZE_TEXT(needed),
+			    info->name, folder->path);
+	return 0;
+}
+
+static int read_info(struct folder *folder, const char *name, int fd,
+		     struct neat_segment_info *info)
+{
+	struct header header = { 0 };
+	struct stat status;
+	bool sound = pread(fd, &header, offsetof(struct header, slots), 0) > 0 &&
+		     !fstat(fd, &status) && header.magic == HOST_MAGIC &&
+		     header.page_size == (uint32_t)getpagesize();
+
+	*info = header.info;
+	if (!sound || !info->size || info->size % header.page_size ||
+	    info->size / header.page_size > INT32_MAX / 2 ||
+	    table_file_size(info->size) != (uint64_t)status.st_size ||
+	    info->engine_count > NEAT_ENGINES_MAX || (unsigned)info->cpu > NEAT_CPU_NONE)
+		return fail(EUCLEAN,
+			    "segment '%s' is damaged, or was made by another version of neat. Stop "
+			    "its users, and remove %.200s/%s" SUFFIX,
+			    name, folder->path, name);
+	strcpy(info->name, name);
+	strcpy(info->backing, "heap");
+	for (int i = 0; i < NEAT_ENGINES_MAX; i++)
+		info->engines[i].name[NEAT_NAME_MAX] = '\0';
+	return 0;
+}
+
+static int attach(struct folder *folder, int fd, const struct neat_segment_info *info, bool format,
+		  struct link **link)
+{
+	struct host_link *host = calloc(1, sizeof(*host));
+	int err;
+
+	if (!host)
+		return fail_no_memory();
+	host->link.info = *info;
+	host->seat = host->child_seat = (struct seat){ .fd = -1, .slot = -1 };
+	host->folder = strdup(folder->path);
+	host->seat.fd = openat(folder->fd, FILE_NAME(info->name), OPEN_FLAGS);
+	if (!host->folder || host->seat.fd < 0)
+		err = fail(errno, "can't open segment '%s': %m", info->name);
+	else
+		err = table_map(host, fd);
+	if (!err && format)
+		table_format(host);
+	err = err ?: table_lock(host);
+	if (!err) {
+		err = table_take_seat(host, &host->seat);
+		table_unlock(host);
+	}
+	if (!err && byte_lock(host->seat.fd, F_OFD_SETLK, F_RDLCK, BYTE_OWNERS))
+		err = fail(errno, "can't lock segment '%s': %m", info->name);
+	if (err) {
+		host_detach(&host->link);
+		return err;
+	}
+	host->owner = true;
+	*link = &host->link;
+	return 0;
+}
+
+int host_create(const struct neat_segment_info *wanted, struct link **link)
+{
+	struct neat_segment_info info = *wanted;
+	struct folder folder;
+	int err, fd;
+
+	if (strcmp(info.backing, "auto") && strcmp(info.backing, "heap"))
+		return fail(EOPNOTSUPP,
+			    "the host backend has no backing '%s'. It has: heap. Others need the "
+			    "kernel module",
+			    info.backing);
+	strcpy(info.backing, "heap");
+	if (info.gid == (uint32_t)-1)
+		info.gid = getegid();
+	err = folder_lock(&folder, NULL);
+	if (err)
+		return err;
+
+	/* What killed processes left behind may hold this name, or the room for it. */
+	sweep(&folder, NULL, NULL);
+	fd = openat(folder.fd, FILE_NAME(info.name), OPEN_FLAGS | O_CREAT | O_EXCL, 0600);
+	if (fd < 0) {
+		err = fail(errno, "can't make a file in %.200s: %m", folder.path);
+	} else {
+		err = reserve(&folder, fd, &info) ?: attach(&folder, fd, &info, true, link);
+		if (err)
+			unlinkat(folder.fd, FILE_NAME(info.name), 0);
+		close(fd);
+	}
+	folder_unlock(&folder);
+	return err;
+}
+
+int host_open(const char *name, struct link **link)
+{
+	struct neat_segment_info info;
+	struct folder folder;
+	int fd, err = folder_lock(&folder, NULL);
+
+	if (err)
+		return err;
+	err = fd = open_file(&folder, name);
+	if (fd >= 0) {
+		err = read_info(&folder, name, fd, &info) ?: attach(&folder, fd, &info, false, link);
+		close(fd);
+	}
+	folder_unlock(&folder);
+	return err;
+}
+
+int host_list(neat_name_visitor *visit, void *context)
+{
+	struct folder folder;
+	int err = folder_lock(&folder, NULL);
+
+	if (err)
+		return err;
+	err = sweep(&folder, visit, context);
+	folder_unlock(&folder);
+	return err;
+}
+
+/* After a destroy, the name may be another segment's. */
+static bool has_name(struct host_link *host)
+{
+	struct stat status;
+
+	return !fstat(host->seat.fd, &status) && status.st_nlink;
+}
+
+int host_destroy(struct link *link)
+{
+	struct host_link *host = host_of(link);
+	struct folder folder;
+	int err = has_name(host) ? folder_lock(&folder, host->folder) : 1;
+
+	if (!err) {
+		if (has_name(host) && unlinkat(folder.fd, FILE_NAME(link->info.name), 0))
+			err = fail(errno, "can't remove segment '%s': %m", link->info.name);
+		folder_unlock(&folder);
+	}
+	if (err < 0)
+		return err;
+	atomic_store(&host->header->state, HOST_DESTROYED);
+	return 0;
+}
+
+void host_disown(struct link *link)
+{
+	struct host_link *host = host_of(link);
+	struct folder folder;
+
+	if (!host->owner)
+		return;
+	host->owner = false;
+	byte_lock(host->seat.fd, F_OFD_SETLK, F_UNLCK, BYTE_OWNERS);
+	if (!has_name(host) || folder_lock(&folder, host->folder))
+		return;
+	if (has_name(host))
+		remove_if_lapsed(&folder, link->info.name, host->seat.fd);
+	folder_unlock(&folder);
+}

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The host backend keeps a segment in one file: a header, an entry for each page,
+ * the free runs, then the data.
+ *
+ * All locks are OFD locks on bytes of that file, since the kernel drops them when
+ * their owner dies, in any PID namespace. They are taken on a descriptor of their
+ * own, which is never mapped: a mapping would keep them alive in a forked child.
+ */
+#ifndef NEAT_HOST_H
+#define NEAT_HOST_H
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "backend.h"
+#include "error.h"
+#include "runs.h"
+
+#define HOST_MAGIC UINT64_C(0x317465736e746165) /* changes with the layout */
+#define HOST_SLOTS 256				/* links to one segment */
+
+enum lock_byte {
+	BYTE_TABLE,  /* exclusive while the table is read or written */
+	BYTE_OWNERS, /* shared by the links that keep the name alive */
+	BYTE_SLOTS,  /* one for each slot: exclusive while its link lives */
+};
+
+enum host_state {
+	HOST_NAMED,
+	HOST_LAPSED, /* the last owner has gone; links that remain still work */
+	HOST_DESTROYED,
+};
+
+struct slot {
+	int32_t pid; /* 0: vacant */
+	char command[16];
+};
+
+struct header {
+	_Atomic uint64_t magic; /* written last */
+	uint64_t next_serial;
+	uint32_t page_size;
+	_Atomic uint32_t state;
+	_Atomic uint32_t dirty; /* left set by a process that died while it changed the table */
+	uint32_t high_water;	/* pages from here on have never been handed out */
+	uint32_t used_pages;
+	uint32_t buffers;
+	struct neat_segment_info info;
+	struct slot slots[HOST_SLOTS];
+};
+
+/* Describes the buffer that starts at its page. Counts, runs and status derive from these. */
+struct entry {
+	_Atomic uint64_t id; /* 0: none starts here. Modulo the segment's pages, it is this page. */
+	uint64_t nbytes;
+	int64_t born_ns;
+	uint64_t holders[HOST_SLOTS / 64];
+	_Atomic uint32_t status;
+	uint32_t padding;
+};
+
+/* A descriptor for locks, and the slot that it keeps alive. */
+struct seat {
+	int fd;
+	int slot;
+};
+
+struct host_link {
+	struct link link;
+	struct seat seat;
+	struct seat child_seat; /* during fork() */
+	bool owner;
+	char *folder;
+	struct header *header;
+	size_t file_size;
+	size_t page_size;
+	struct entry *entries;
+	struct runs runs;
+	char *data;
+};
+
+static inline struct host_link *host_of(struct link *link)
+{
+	return (struct host_link *)link;
+}
+
+/* folder.c: segment files by name. */
+int host_create(const struct neat_segment_info *info, struct link **link);
+int host_open(const char *name, struct link **link);
+int host_list(neat_name_visitor *visit, void *context);
+int host_destroy(struct link *link);
+void host_disown(struct link *link);
+
+/* table.c: what is inside one. */
+int byte_lock(int fd, int command, short type, off_t byte);
+bool byte_is_locked(int fd, off_t byte);
+uint64_t table_file_size(uint64_t size);
+int table_map(struct host_link *host, int fd);
+void table_format(struct host_link *host);
+int table_lock(struct host_link *host);
+void table_unlock(struct host_link *host);
+
+/* The rest need table_lock(). */
+int table_take_seat(struct host_link *host, struct seat *seat);
+void table_sign_seat(struct host_link *host);
+void table_reap(struct host_link *host);
+int table_carve(struct host_link *host, uint64_t nbytes, uint32_t *page, uint32_t *dirty_pages);
+int table_find(struct host_link *host, uint64_t id);
+void table_set_holder(struct host_link *host, uint32_t page, int slot, bool holds);
+/* The first page of the next buffer at or after @page, or -1; @count is its pages. */
+int table_next(struct host_link *host, uint32_t page, uint32_t *count);
+
+void host_detach(struct link *link);
+
+#endif

@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * A segment's shared table. A process may die at any instruction, or scribble on
+ * it, so each number read from it is checked before it is used as an index.
+ */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "clock.h"
+#include "host.h"
+
+#define ENTRIES_OFFSET ((sizeof(struct header) + 63) / 64 * 64)
+
+int byte_lock(int fd, int command, short type, off_t byte)
+{
+	struct flock lock = { .l_type = type, .l_start = byte, .l_len = 1 };
+
+	while (fcntl(fd, command, &lock))
+		if (errno != EINTR)
+			return -errno;
+	return 0;
+}
+
+/* By another descriptor than @fd. In doubt it is, so that nothing in use is freed. */
+bool byte_is_locked(int fd, off_t byte)
+{
+	struct flock lock = { .l_type = F_WRLCK, .l_start = byte, .l_len = 1 };
+
+	return fcntl(fd, F_OFD_GETLK, &lock) || lock.l_type != F_UNLCK;
+}
+
+uint64_t table_file_size(uint64_t size)
+{
+	uint64_t page = getpagesize(), pages = size / page;
+	uint64_t table = ENTRIES_OFFSET + pages * sizeof(struct entry) + runs_bytes(pages);
+
+	return (table + page - 1) / page * page + size;
+}
+
+int table_map(struct host_link *host, int fd)
+{
+	uint64_t size = host->link.info.size, file_size = table_file_size(size);
+	char *base = MAP_FAILED;
+
+	errno = ENOMEM;
+	if (file_size <= SIZE_MAX)
+		base = mmap(NULL, file_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (base == MAP_FAILED)
+		return fail(errno, "can't map the %s of segment '%s': %m. Use a smaller one",
+			    SIZE_TEXT(size), host->link.info.name);
+	host->header = (struct header *)base;
+	host->file_size = file_size;
+	host->page_size = getpagesize();
+	host->entries = (struct entry *)(base + ENTRIES_OFFSET);
+	runs_place(&host->runs, size / host->page_size, host->entries + size / host->page_size);
+	host->data = base + (file_size - size);
+	return 0;
+}
+
+void table_format(struct host_link *host)
+{
+	struct header *header = host->header;
+	uint64_t epoch;
+
+	/* Ids start at random, so that an old one does not name a buffer of a new segment. */
+	if (getrandom(&epoch, sizeof(epoch), GRND_NONBLOCK) != sizeof(epoch))
+		epoch = (now_ns() ^ getpid()) * UINT64_C(0x9e3779b97f4a7c15);
+	header->next_serial = (epoch >> 2) / host->runs.pages + 1;
+	header->page_size = host->page_size;
+	header->info = host->link.info;
+	runs_clear(&host->runs);
+	atomic_store(&header->magic, HOST_MAGIC);
+}
+
+/* How many pages the buffer at @page has, or 0 if no sane one starts there. */
+static uint32_t pages_at(struct host_link *host, uint32_t page)
+{
+	uint64_t nbytes = *(volatile uint64_t *)&host->entries[page].nbytes;
+	uint64_t id = host->entries[page].id;
+
+	if (!id || id % host->runs.pages != page ||
+	    nbytes > (uint64_t)(host->runs.pages - page) * host->page_size)
+		return 0;
+	return (nbytes + host->page_size - 1) / host->page_size;
+}
+
+int table_next(struct host_link *host, uint32_t page, uint32_t *count)
+{
+	for (; page < host->runs.pages && page < host->header->high_water; page++) {
+		*count = pages_at(host, page);
+		if (*count)
+			return page;
+	}
+	return -1;
+}
+
+int table_find(struct host_link *host, uint64_t id)
+{
+	uint32_t page = id % host->runs.pages;
+
+	return host->entries[page].id == id && pages_at(host, page) ? (int)page : -ENOENT;
+}
+
+static void account(struct host_link *host, uint32_t page, uint32_t count, bool used)
+{
+	runs_mark(&host->runs, page, count, used);
+	host->header->used_pages += used ? count : -count;
+	host->header->buffers += used ? 1 : -1;
+}
+
+/* Publish whether the buffer is shared, or free it if nobody holds it. */
+static void settle(struct host_link *host, uint32_t page)
+{
+	struct entry *entry = &host->entries[page];
+	uint32_t count = pages_at(host, page);
+	int holders = 0;
+
+	for (int word = 0; word < HOST_SLOTS / 64; word++)
+		holders += __builtin_popcountll(entry->holders[word]);
+	atomic_store(&entry->status, holders > 1 ? STATUS_SHARED : 0);
+	if (!holders && count) {
+		atomic_store(&entry->id, 0);
+		account(host, page, count, false);
+	}
+}
+
+void table_set_holder(struct host_link *host, uint32_t page, int slot, bool holds)
+{
+	uint64_t *word = &host->entries[page].holders[slot / 64], bit = UINT64_C(1) << slot % 64;
+
+	*word = holds ? *word | bit : *word & ~bit;
+	settle(host, page);
+}
+
+static void rebuild(struct host_link *host)
+{
+	uint32_t count = 0;
+
+	runs_clear(&host->runs);
+	host->header->used_pages = host->header->buffers = 0;
+	for (int page = 0; (page = table_next(host, page, &count)) >= 0; page += count) {
+		account(host, page, count, true);
+		settle(host, page);
+	}
+}
+
+int table_lock(struct host_link *host)
+{
+	int err = byte_lock(host->seat.fd, F_OFD_SETLKW, F_WRLCK, BYTE_TABLE);
+
+	if (err == -EBADF)
+		return fail(ESTALE, "segment '%s' was lost in fork(). Open it again in this process",
+			    host->link.info.name);
+	if (err)
+		return fail(-err, "can't lock segment '%s': %m", host->link.info.name);
+	if (atomic_exchange(&host->header->dirty, 1))
+		rebuild(host);
+	return 0;
+}
+
+void table_unlock(struct host_link *host)
+{
+	atomic_store(&host->header->dirty, 0);
+	byte_lock(host->seat.fd, F_OFD_SETLK, F_UNLCK, BYTE_TABLE);
+}
+
+static void vacate(struct host_link *host, int slot)
+{
+	uint32_t count = 0;
+
+	for (int page = 0; (page = table_next(host, page, &count)) >= 0; page += count)
+		table_set_holder(host, page, slot, false);
+	host->header->slots[slot].pid = 0;
+}
+
+void table_reap(struct host_link *host)
+{
+	for (int slot = 0; slot < HOST_SLOTS; slot++)
+		if (host->header->slots[slot].pid && slot != host->seat.slot &&
+		    !byte_is_locked(host->seat.fd, BYTE_SLOTS + slot))
+			vacate(host, slot);
+}
+
+static void sign(struct slot *slot)
+{
+	char command[sizeof(slot->command) + 1] = "";
+	int fd = open("/proc/self/comm", O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0 || read(fd, command, sizeof(command) - 1) < 0)
+		snprintf(command, sizeof(command), "%s", program_invocation_short_name);
+	if (fd >= 0)
+		close(fd);
+	command[strcspn(command, "\n")] = '\0';
+	memcpy(slot->command, command, sizeof(slot->command));
+	slot->pid = getpid();
+}
+
+void table_sign_seat(struct host_link *host)
+{
+	sign(&host->header->slots[host->seat.slot]);
+}
+
+int table_take_seat(struct host_link *host, struct seat *seat)
+{
+	for (int pass = 0; pass < 2; pass++) {
+		for (int slot = 0; slot < HOST_SLOTS; slot++) {
+			if (host->header->slots[slot].pid ||
+			    byte_lock(seat->fd, F_OFD_SETLK, F_WRLCK, BYTE_SLOTS + slot))
+				continue;
+			sign(&host->header->slots[slot]);
+			seat->slot = slot;
+			return 0;
+		}
+		table_reap(host);
+	}
+	return fail(EUSERS,
+		    "segment '%s' is open %d times, which is the host backend's limit. Close "
+		    "handles that are not needed, or share one among threads",
+		    host->link.info.name, HOST_SLOTS);
+}
+
+static bool is_vacant(struct host_link *host, uint32_t first, uint32_t count)
+{
+	for (uint32_t page = first; page < first + count; page++)
+		if (host->entries[page].id)
+			return false;
+	return true;
+}
+
+int table_carve(struct host_link *host, uint64_t nbytes, uint32_t *page, uint32_t *dirty_pages)
+{
+	uint32_t count = (nbytes + host->page_size - 1) / host->page_size, high_water;
+	struct header *header = host->header;
+	int first = runs_find(&host->runs, count);
+	struct entry *entry;
+
+	if (first < 0 || !is_vacant(host, first, count)) {
+		if (first != -ENOSPC)
+			rebuild(host);
+		table_reap(host);
+		first = runs_find(&host->runs, count);
+	}
+	if (first < 0)
+		return -ENOSPC;
+
+	*page = first;
+	high_water = header->high_water;
+	*dirty_pages = high_water <= *page ? 0 : MIN(high_water - *page, count);
+	header->high_water = MAX(high_water, *page + count);
+
+	entry = &host->entries[first];
+	memset(entry->holders, 0, sizeof(entry->holders));
+	entry->nbytes = nbytes;
+	entry->born_ns = now_ns();
+	/* Ids wrap, below 2^63, only after 2^36 buffers from even the largest segment. */
+	header->next_serial = header->next_serial % (INT64_MAX / host->runs.pages - 1) + 1;
+	atomic_store(&entry->id, header->next_serial * host->runs.pages + first);
+	account(host, first, count, true);
+	table_set_holder(host, first, host->seat.slot, true);
+	return 0;
+}

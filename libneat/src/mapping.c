@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The CPU's access to a buffer. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "objects.h"
+
+static int add_mapping(struct neat_buffer *buffer, struct access *access, bool no_wait,
+		       struct neat_mapping **out)
+{
+	struct neat_segment *segment = buffer->segment;
+	struct neat_mapping *mapping;
+	int err;
+
+	if (segment->link->info.cpu == NEAT_CPU_NONE)
+		return fail(EACCES,
+			    "segment '%s' is closed to the CPU (cpu=none). To map its buffers, "
+			    "create it with cpu=explicit",
+			    segment_name(segment));
+	err = access_check(buffer, access) ?: buffer_mmap(buffer);
+	if (!err && !no_wait && !LIST_EMPTY(&buffer->uses))
+		err = access_check_own_uses(buffer, access);
+	if (err)
+		return err;
+
+	mapping = segment->spare_mapping ?: malloc(sizeof(*mapping));
+	if (!mapping)
+		return fail_no_memory();
+	segment->spare_mapping = NULL;
+	mapping->buffer = buffer;
+	mapping->access = *access;
+	mapping->data = (char *)buffer->address + access->offset;
+	mapping->no_wait = no_wait;
+	mapping->finished = false;
+	mapping->label[0] = '\0';
+	LIST_INSERT_HEAD(&buffer->mappings, mapping, sibling);
+	buffer->refs++;
+	*out = mapping;
+	return 0;
+}
+
+static void remove_mapping(struct neat_mapping *mapping)
+{
+	struct neat_buffer *buffer = mapping->buffer;
+	struct neat_segment *segment = buffer->segment;
+
+	segment_lock(segment);
+	LIST_REMOVE(mapping, sibling);
+	if (segment->spare_mapping)
+		free(mapping);
+	else
+		segment->spare_mapping = mapping;
+	buffer_put_unlock(buffer);
+}
+
+int neat_buffer_map(struct neat_buffer *buffer, enum neat_mode mode, uint64_t offset,
+		    uint64_t length, uint32_t flags, int64_t timeout_ns, struct neat_mapping **out)
+{
+	struct access access = { .offset = offset, .length = length, .mode = mode };
+	struct neat_segment *segment = buffer->segment;
+	bool no_wait = flags & NEAT_MAP_NO_WAIT;
+	struct neat_mapping *mapping = NULL;
+	uint32_t status;
+	int err;
+
+	if (flags & ~NEAT_MAP_NO_WAIT)
+		return fail(EOPNOTSUPP, "map flags %#x are unknown to libneat " NEAT_VERSION, flags);
+	segment_lock(segment);
+	err = add_mapping(buffer, &access, no_wait, &mapping);
+	status = err ? 0 : buffer_status(buffer);
+	segment_unlock(segment);
+
+	if (status & (STATUS_BUSY | STATUS_SYNC)) {
+		err = segment->backend->cpu_begin(segment->link, &buffer->extent, &access, !no_wait,
+						  timeout_ns);
+		if (err)
+			remove_mapping(mapping);
+	}
+	if (!err)
+		*out = mapping;
+	return err;
+}
+
+static int hand_back(struct neat_mapping *mapping)
+{
+	struct neat_buffer *buffer = mapping->buffer;
+	struct neat_segment *segment = buffer->segment;
+
+	if (buffer->state != HOLD_TAKEN || !(buffer_status(buffer) & STATUS_SYNC))
+		return 0;
+	return segment->backend->cpu_end(segment->link, &buffer->extent, &mapping->access);
+}
+
+int neat_mapping_finish(struct neat_mapping *mapping)
+{
+	segment_lock(mapping->buffer->segment);
+	mapping->finished = true;
+	segment_unlock(mapping->buffer->segment);
+	return hand_back(mapping);
+}
+
+int neat_mapping_close(struct neat_mapping *mapping)
+{
+	int err;
+
+	if (!mapping)
+		return 0;
+	/* Again after a finish: the view may have been written through since. */
+	err = hand_back(mapping);
+	remove_mapping(mapping);
+	return err;
+}
+
+void *neat_mapping_get_data(const struct neat_mapping *mapping)
+{
+	return mapping->data;
+}
+
+uint64_t neat_mapping_get_length(const struct neat_mapping *mapping)
+{
+	return mapping->access.length;
+}
+
+void neat_mapping_set_label(struct neat_mapping *mapping, const char *label)
+{
+	size_t length = strlen(label), room = sizeof(mapping->label) - 1;
+
+	/* The end of a path and line number says the most. */
+	segment_lock(mapping->buffer->segment);
+	strcpy(mapping->label, length > room ? label + length - room : label);
+	segment_unlock(mapping->buffer->segment);
+}
+
+int neat_buffer_get_vaddr(struct neat_buffer *buffer, void **vaddr)
+{
+	struct neat_segment *segment = buffer->segment;
+	struct neat_mapping *mapping;
+	int err = 0;
+
+	*vaddr = NULL;
+	segment_lock(segment);
+	if (segment->link->info.cpu == NEAT_CPU_DIRECT) {
+		err = buffer_take(buffer) ?: buffer_mmap(buffer);
+		buffer->address_given |= !err;
+		*vaddr = err ? NULL : buffer->address;
+	} else {
+		LIST_FOREACH(mapping, &buffer->mappings, sibling)
+			if (!mapping->finished)
+				*vaddr = buffer->address;
+	}
+	segment_unlock(segment);
+	return err;
+}

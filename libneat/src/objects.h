@@ -1,0 +1,150 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The objects behind the public handles.
+ *
+ * One mutex per segment guards the segment, its buffers, their mappings and uses,
+ * and its pools. The registry's mutex is taken before it. No callback of the
+ * application runs under either, since it may call back in, or fork.
+ */
+#ifndef NEAT_OBJECTS_H
+#define NEAT_OBJECTS_H
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "backend.h"
+#include "error.h"
+
+struct neat_segment {
+	const struct backend *backend;
+	struct link *link;
+	pthread_mutex_t lock;
+	size_t refs; /* the handle, and one for each buffer and open pool */
+	void *by_id; /* tsearch() tree of the buffers that are not HOLD_GONE */
+	LIST_HEAD(, neat_buffer) buffers;
+	struct neat_mapping *spare_mapping; /* saves the frame path a malloc() */
+	bool fork_failed;
+	LIST_ENTRY(neat_segment) registered;
+};
+
+enum hold_state {
+	HOLD_TAKEN,
+	HOLD_INHERITED, /* known from before a fork(), and taken at the first use */
+	HOLD_GONE,	/* the parent let go first */
+};
+
+struct neat_buffer {
+	struct extent extent; /* first: the tree's key is the id that it starts with */
+	struct neat_segment *segment;
+	size_t refs; /* handles, mappings and uses; 0 while idle in a pool */
+	enum hold_state state;
+	void *address;
+	bool address_given; /* outside any mapping, so it counts as a view at fork() */
+	int use_fd;	    /* or -1 */
+	LIST_HEAD(, neat_mapping) mappings;
+	LIST_HEAD(, neat_use) uses;
+	struct neat_pool *pool;
+	uint32_t pool_index;
+	uint32_t pool_turn;
+	void (*on_release)(void *context);
+	void *release_context;
+	LIST_ENTRY(neat_buffer) sibling;
+};
+
+struct neat_mapping {
+	struct neat_buffer *buffer;
+	struct access access;
+	void *data;
+	bool no_wait;
+	bool finished;
+	char label[96];
+	LIST_ENTRY(neat_mapping) sibling;
+};
+
+struct neat_use {
+	struct neat_buffer *buffer;
+	struct job job;
+	char engine[NEAT_NAME_MAX + 1];
+	pthread_t thread;
+	bool inherited; /* the job is the parent's to end */
+	LIST_ENTRY(neat_use) sibling;
+};
+
+/* registry.c */
+int registry_lock_backend(const struct backend **backend);
+void registry_lock(void);
+void registry_unlock(void);
+void registry_add(struct neat_segment *segment);
+
+/* segment.c. Adopting needs the registry's lock, and detaches @link if it fails. */
+int segment_adopt(const struct backend *backend, struct link *link, struct neat_segment **segment);
+void segment_put_unlock(struct neat_segment *segment);
+
+/* config.c */
+int name_check(const char *kind, const char *name);
+int config_check(const struct neat_segment_config *config, struct neat_segment_info *info);
+
+/* holders.c, under the segment's lock. Only buffers that @wanted accepts are counted. */
+typedef bool buffer_filter(struct neat_segment *segment, uint64_t id, void *context);
+size_t holders_describe(struct neat_segment *segment, buffer_filter *wanted, void *context,
+			bool others_only, char *text, size_t capacity);
+
+/* buffer.c, under the segment's lock. Adopting drops @extent if it fails. */
+int buffer_adopt(struct neat_segment *segment, const struct extent *extent,
+		 struct neat_buffer **buffer);
+int buffer_carve(struct neat_segment *segment, uint64_t nbytes, struct neat_buffer **buffer);
+struct neat_buffer *buffer_find(struct neat_segment *segment, uint64_t id);
+int buffer_take_inherited(struct neat_buffer *buffer);
+int buffer_mmap(struct neat_buffer *buffer);
+void buffer_munmap(struct neat_buffer *buffer);
+void buffer_forget(struct neat_buffer *buffer);
+void buffer_free(struct neat_buffer *buffer);
+void buffer_put_unlock(struct neat_buffer *buffer);
+
+/* access.c, under the segment's lock. */
+int access_check(struct neat_buffer *buffer, struct access *access);
+int access_check_own_uses(struct neat_buffer *buffer, const struct access *access);
+
+/* dmabuf.c: let go of the last reference once other processes have. */
+void import_release_later(struct neat_buffer *buffer);
+
+/* pool.c, under the segment's lock. */
+bool pool_take_back(struct neat_buffer *buffer);
+bool pool_has_reused(const struct neat_buffer *buffer);
+void pool_note_fork(struct neat_pool *pool, bool child);
+
+static inline void segment_lock(struct neat_segment *segment)
+{
+	pthread_mutex_lock(&segment->lock);
+}
+
+static inline void segment_unlock(struct neat_segment *segment)
+{
+	pthread_mutex_unlock(&segment->lock);
+}
+
+static inline const char *segment_name(const struct neat_segment *segment)
+{
+	return segment->link->info.name;
+}
+
+static inline int buffer_take(struct neat_buffer *buffer)
+{
+	return buffer->state == HOLD_TAKEN ? 0 : buffer_take_inherited(buffer);
+}
+
+static inline uint32_t buffer_status(const struct neat_buffer *buffer)
+{
+	struct neat_segment *segment = buffer->segment;
+
+	if (buffer->extent.status)
+		return atomic_load(buffer->extent.status);
+	return segment->backend->get_status(segment->link, &buffer->extent);
+}
+
+static inline bool access_overlaps(const struct access *a, const struct access *b)
+{
+	return a->offset < b->offset + b->length && b->offset < a->offset + a->length;
+}
+
+#endif

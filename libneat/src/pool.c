@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: Apache-2.0
+/* A fixed set of buffers that one process hands out again and again. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "clock.h"
+#include "objects.h"
+
+/* Another process that lets go of a buffer, or dies, wakes nobody here. */
+#define POLL_NS (2 * NS_PER_MS)
+
+struct neat_pool {
+	struct neat_segment *segment;
+	pthread_cond_t returned;
+	uint32_t count;
+	uint32_t alive; /* buffers not yet freed; the pool goes with the last, once closed */
+	uint32_t waiters;
+	bool closed;
+	bool forked;
+	bool inherited;
+	/* How often each buffer has come back. Shared with forked children: see pool_has_reused(). */
+	_Atomic uint32_t *turns;
+	uint32_t idle_count;
+	struct neat_buffer *idle[]; /* a stack, so that the warmest buffer goes out first */
+};
+
+static void pool_free(struct neat_pool *pool)
+{
+	munmap(pool->turns, pool->count * sizeof(*pool->turns));
+	/* A child's copy may count waiters that were the parent's threads. */
+	if (!pool->inherited)
+		pthread_cond_destroy(&pool->returned);
+	free(pool);
+}
+
+/* The caller keeps a reference on the segment. */
+static void close_locked(struct neat_pool *pool)
+{
+	pool->closed = true;
+	while (pool->idle_count) {
+		buffer_free(pool->idle[--pool->idle_count]);
+		pool->segment->refs--;
+		pool->alive--;
+	}
+	if (!pool->alive)
+		pool_free(pool);
+}
+
+static int fill(struct neat_pool *pool, uint64_t nbytes)
+{
+	while (pool->alive < pool->count) {
+		struct neat_buffer *buffer;
+		int err = buffer_carve(pool->segment, nbytes, &buffer);
+
+		if (err == -ENOSPC)
+			return fail(ENOSPC, "only %u of a pool's %u buffers fit: %s", pool->alive,
+				    pool->count, neat_last_error());
+		if (err)
+			return err;
+		buffer->refs = 0;
+		buffer->pool = pool;
+		buffer->pool_index = pool->alive++;
+		pool->idle[pool->idle_count++] = buffer;
+	}
+	return 0;
+}
+
+int neat_pool_create(struct neat_segment *segment, uint32_t count, uint64_t nbytes,
+		     struct neat_pool **out)
+{
+	struct neat_pool *pool;
+	int err;
+
+	if (!count || count > NEAT_POOL_MAX)
+		return fail(EINVAL, "a pool holds 1 to %d buffers, not %u", NEAT_POOL_MAX, count);
+	pool = calloc(1, sizeof(*pool) + count * sizeof(*pool->idle));
+	if (!pool)
+		return fail_no_memory();
+	pool->turns = mmap(NULL, count * sizeof(*pool->turns), PROT_READ | PROT_WRITE,
+			   MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (pool->turns == MAP_FAILED) {
+		free(pool);
+		return fail_no_memory();
+	}
+	pool->segment = segment;
+	pool->count = count;
+	pthread_cond_init(&pool->returned, NULL);
+
+	segment_lock(segment);
+	err = fill(pool, nbytes);
+	if (err) {
+		close_locked(pool);
+	} else {
+		segment->refs++;
+		*out = pool;
+	}
+	segment_unlock(segment);
+	return err;
+}
+
+void neat_pool_close(struct neat_pool *pool)
+{
+	struct neat_segment *segment;
+
+	if (!pool)
+		return;
+	segment = pool->segment;
+	segment_lock(segment);
+	close_locked(pool);
+	segment_put_unlock(segment);
+}
+
+/* False: the buffer has left the pool, and is the caller's to free. */
+bool pool_take_back(struct neat_buffer *buffer)
+{
+	struct neat_pool *pool = buffer->pool;
+
+	if (pool->closed || pool->inherited) {
+		if (!--pool->alive && pool->closed)
+			pool_free(pool);
+		return false;
+	}
+	if (pool->forked)
+		atomic_store(&pool->turns[buffer->pool_index], ++buffer->pool_turn);
+	buffer->address_given = false;
+	pool->idle[pool->idle_count++] = buffer;
+	if (pool->waiters)
+		pthread_cond_signal(&pool->returned);
+	return true;
+}
+
+/* For a forked child: the id is still good, but the bytes may be another frame's. */
+bool pool_has_reused(const struct neat_buffer *buffer)
+{
+	return atomic_load(&buffer->pool->turns[buffer->pool_index]) != buffer->pool_turn;
+}
+
+void pool_note_fork(struct neat_pool *pool, bool child)
+{
+	pool->forked = true;
+	pool->inherited |= child;
+}
+
+static bool is_free(const struct neat_buffer *buffer)
+{
+	return !(buffer_status(buffer) & (STATUS_SHARED | STATUS_BUSY));
+}
+
+static struct neat_buffer *pop(struct neat_pool *pool)
+{
+	for (uint32_t i = pool->idle_count; i--;) {
+		struct neat_buffer *buffer = pool->idle[i];
+
+		if (is_free(buffer)) {
+			pool->idle[i] = pool->idle[--pool->idle_count];
+			buffer->refs = 1;
+			return buffer;
+		}
+	}
+	return NULL;
+}
+
+/* Asking for the usage makes the backend take back what dead processes held. */
+static void reap(struct neat_pool *pool)
+{
+	struct neat_segment_usage usage = { 0 };
+
+	pool->segment->backend->get_usage(pool->segment->link, &usage);
+}
+
+static bool is_member(struct neat_segment *segment, uint64_t id, void *pool)
+{
+	struct neat_buffer *buffer = buffer_find(segment, id);
+
+	return buffer && buffer->pool == pool;
+}
+
+static int fail_exhausted(struct neat_pool *pool)
+{
+	uint32_t here = pool->count - pool->idle_count;
+	char holders[256];
+
+	holders_describe(pool->segment, is_member, pool, true, holders, sizeof(holders));
+	return fail(ETIMEDOUT,
+		    "none of the pool's %u buffers in segment '%s' came back in time: this process "
+		    "holds %u%s%s%s. Release buffers and their views sooner, or make a larger pool",
+		    pool->count, segment_name(pool->segment), here, *holders ? "; " : "", holders,
+		    pool->idle_count && !*holders ? "; engines or other handles hold the rest" : "");
+}
+
+static int wait_for_buffer(struct neat_pool *pool, int64_t timeout_ns, struct neat_buffer **buffer)
+{
+	int64_t start = now_ns();
+
+	for (;;) {
+		int64_t now = now_ns(), left = timeout_ns < 0 ? NS_PER_S : timeout_ns - (now - start);
+		int64_t longest = pool->idle_count ? POLL_NS : NS_PER_S;
+		struct timespec until = to_timespec(now + (left < longest ? left : longest));
+
+		if (pool->idle_count)
+			reap(pool);
+		*buffer = pop(pool);
+		if (*buffer)
+			return 0;
+		if (left <= 0)
+			return fail_exhausted(pool);
+		pool->waiters++;
+		pthread_cond_clockwait(&pool->returned, &pool->segment->lock, CLOCK_MONOTONIC, &until);
+		pool->waiters--;
+	}
+}
+
+int neat_pool_acquire(struct neat_pool *pool, int64_t timeout_ns, struct neat_buffer **buffer)
+{
+	int err = 0;
+
+	segment_lock(pool->segment);
+	if (pool->inherited)
+		err = fail(EPERM, "this pool belongs to the process that forked this one. Make a "
+				  "pool here, or acquire there and pass the buffer_id");
+	else if (!(*buffer = pop(pool)))
+		err = wait_for_buffer(pool, timeout_ns, buffer);
+	segment_unlock(pool->segment);
+	return err;
+}
+
+uint32_t neat_pool_get_available(struct neat_pool *pool)
+{
+	uint32_t available = 0;
+
+	segment_lock(pool->segment);
+	reap(pool);
+	for (uint32_t i = 0; i < pool->idle_count && !pool->inherited; i++)
+		available += is_free(pool->idle[i]);
+	segment_unlock(pool->segment);
+	return available;
+}

@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: Apache-2.0
+/* An engine's access to a buffer. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "objects.h"
+
+/* Room for the words that name a live view. */
+typedef char view_name[sizeof(((struct neat_mapping *)0)->label) + 80];
+
+static bool strict(void)
+{
+	const char *value = getenv("NEAT_STRICT");
+
+	return value && *value && strcmp(value, "0");
+}
+
+static int check_tag(const struct neat_segment *segment, const char *engine, enum neat_mode mode)
+{
+	const struct neat_segment_info *info = &segment->link->info;
+	int err = name_check("engine", engine);
+
+	/* The stand-in for a foreign DMA-BUF has no tags: its fd was the permission. */
+	if (err || !*info->name)
+		return err;
+	for (uint32_t i = 0; i < info->engine_count; i++) {
+		if (strcmp(info->engines[i].name, engine))
+			continue;
+		if (mode & NEAT_WRITE && info->engines[i].read_only)
+			return fail(EACCES,
+				    "segment '%s' is read-only for engine '%s'. Use READ, or create "
+				    "the segment with the tag '%s' in place of '%s:ro'",
+				    info->name, engine, engine, engine);
+		return 0;
+	}
+	return fail(EACCES,
+		    "engine '%s' is not in the tags of segment '%s'. Name it among the engines "
+		    "when you create the segment",
+		    engine, info->name);
+}
+
+/* Tell the backend of the mappings that the job overlaps, and name one that would go stale. */
+static void find_views(struct neat_buffer *buffer, struct job *job, view_name name)
+{
+	struct neat_mapping *view;
+
+	if (buffer->segment->link->info.flags & NEAT_SEGMENT_UNCACHED)
+		return;
+	LIST_FOREACH(view, &buffer->mappings, sibling) {
+		if (!access_overlaps(&view->access, &job->access))
+			continue;
+		job->cpu_dirty |= !!(view->access.mode & NEAT_WRITE);
+		if (view->no_wait || !(job->access.mode & NEAT_WRITE))
+			continue;
+		job->cpu_live = true;
+		snprintf(name, sizeof(view_name), "bytes %" PRIu64 " to %" PRIu64 "%s%s",
+			 view->access.offset, view->access.offset + view->access.length,
+			 *view->label ? ", made at " : "", view->label);
+	}
+}
+
+static int fail_live_view(const struct neat_use *use, const view_name name)
+{
+	return fail(EBUSY,
+		    "%s can't write to buffer %" PRIu64 ": without cache coherence, that would make "
+		    "a live view stale (%s). Close the mapping and delete its arrays first",
+		    use->job.engine ?: "an external engine", use->buffer->extent.id, name);
+}
+
+static int get_use_fd(struct neat_use *use)
+{
+	struct neat_buffer *buffer = use->buffer;
+	struct neat_segment *segment = buffer->segment;
+	/* One fd for every mode, so that runtimes can cache what they import from it. */
+	enum neat_mode mode = buffer->extent.read_only ? NEAT_READ : NEAT_READ_WRITE;
+	int err = 0;
+
+	if (buffer->use_fd < 0)
+		err = segment->backend->export(segment->link, &buffer->extent, mode, true,
+					       &buffer->use_fd);
+	return err;
+}
+
+static int add_use(struct neat_use *use, view_name stale)
+{
+	struct neat_buffer *buffer = use->buffer;
+	struct job *job = &use->job;
+	int err = access_check(buffer, &job->access) ?: access_check_own_uses(buffer, &job->access);
+
+	if (err)
+		return err;
+	find_views(buffer, job, stale);
+	if (job->cpu_live && strict())
+		return fail_live_view(use, stale);
+	err = job->engine ? 0 : get_use_fd(use);
+	if (err)
+		return err;
+	LIST_INSERT_HEAD(&buffer->uses, use, sibling);
+	buffer->refs++;
+	return 0;
+}
+
+static void remove_use(struct neat_use *use)
+{
+	segment_lock(use->buffer->segment);
+	LIST_REMOVE(use, sibling);
+	buffer_put_unlock(use->buffer);
+}
+
+static int begin(struct neat_buffer *buffer, const char *engine, struct access access,
+		 int64_t timeout_ns, struct neat_use **out)
+{
+	struct neat_segment *segment = buffer->segment;
+	struct neat_use *use = calloc(1, sizeof(*use));
+	view_name stale;
+	int err;
+
+	if (!use)
+		return fail_no_memory();
+	use->buffer = buffer;
+	use->thread = pthread_self();
+	use->job.access = access;
+	use->job.engine = engine ? strcpy(use->engine, engine) : NULL;
+
+	segment_lock(segment);
+	err = add_use(use, stale);
+	segment_unlock(segment);
+	if (err)
+		goto free_use;
+	err = segment->backend->job_begin(segment->link, &buffer->extent, &use->job, timeout_ns);
+	if (err)
+		goto remove;
+	*out = use;
+	return 0;
+
+remove:
+	if (err == -EBUSY && use->job.cpu_live)
+		fail_live_view(use, stale);
+	remove_use(use);
+free_use:
+	free(use);
+	return err;
+}
+
+int neat_buffer_use(struct neat_buffer *buffer, const char *engine, enum neat_mode mode,
+		    uint64_t offset, uint64_t length, int64_t timeout_ns, struct neat_use **use)
+{
+	struct access access = { .offset = offset, .length = length, .mode = mode };
+
+	return check_tag(buffer->segment, engine, mode)
+		       ?: begin(buffer, engine, access, timeout_ns, use);
+}
+
+int neat_buffer_use_fd(struct neat_buffer *buffer, enum neat_mode mode, int64_t timeout_ns,
+		       struct neat_use **use)
+{
+	return begin(buffer, NULL, (struct access){ .mode = mode }, timeout_ns, use);
+}
+
+uint64_t neat_use_get_paddr(const struct neat_use *use)
+{
+	return use->job.paddr;
+}
+
+int neat_use_get_fd(const struct neat_use *use)
+{
+	return use->job.engine ? -1 : use->buffer->use_fd;
+}
+
+int neat_use_end(struct neat_use *use)
+{
+	struct neat_segment *segment;
+	int err = 0;
+
+	if (!use)
+		return 0;
+	segment = use->buffer->segment;
+	if (!use->inherited)
+		err = segment->backend->job_end(segment->link, &use->buffer->extent, &use->job);
+	remove_use(use);
+	free(use);
+	return err;
+}
+
+int neat_buffer_get_paddr(struct neat_buffer *buffer, const char *engine, uint64_t *paddr)
+{
+	struct neat_segment *segment = buffer->segment;
+	int err = engine ? check_tag(segment, engine, NEAT_READ) : 0;
+
+	if (err)
+		return err;
+	segment_lock(segment);
+	err = buffer_take(buffer)
+		      ?: segment->backend->get_paddr(segment->link, &buffer->extent, engine, paddr);
+	segment_unlock(segment);
+	return err;
+}
