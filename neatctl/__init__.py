@@ -1,1 +1,44 @@
 """Zero-copy tensor memory for Linux boards with accelerators."""
+
+from importlib import import_module
+
+# Names load on first use, so that the command line starts without numpy. Type checkers read the
+# same list in __init__.pyi.
+_EXPORTS = {
+    "memory.buffer": ["TensorBuffer"],
+    "memory.errors": [
+        "AccessError",
+        "BackendError",
+        "BusyError",
+        "ExistsError",
+        "InvalidArgumentError",
+        "NeatError",
+        "NeatTimeoutError",
+        "NotFoundError",
+        "ReleasedError",
+        "SegmentFullError",
+        "UnsupportedError",
+    ],
+    "memory.geometry": ["Quant"],
+    "memory.image": ["ImageFormat"],
+    "memory.listing": ["backend", "buffers", "segments"],
+    "memory.mapping": ["MapMode", "Mapping"],
+    "memory.pool": ["Pool"],
+    "memory.segment": ["Segment"],
+    "memory.sizes": ["format_size", "parse_size"],
+    "memory.status": ["BufferStatus", "Holder", "SegmentStatus"],
+    "memory.tensor": ["Tensor"],
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULES})

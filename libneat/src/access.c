@@ -10,7 +10,8 @@ int access_check(struct neat_buffer *buffer, struct access *access)
 	uint64_t nbytes = buffer->extent.nbytes;
 
 	if (access->mode < NEAT_READ || access->mode > NEAT_READ_WRITE)
-		return fail(EINVAL, "%d is not a mode. Use READ, WRITE or READ_WRITE", access->mode);
+		return fail(EINVAL, "%d is not a mode. Use READ, WRITE or READ_WRITE",
+			    access->mode);
 	if (access->offset >= nbytes)
 		return fail(EINVAL, "offset %" PRIu64 " is outside the buffer's %" PRIu64 " bytes",
 			    access->offset, nbytes);
@@ -34,7 +35,7 @@ int access_check_own_uses(struct neat_buffer *buffer, const struct access *acces
 {
 	struct neat_use *use;
 
-	LIST_FOREACH(use, &buffer->uses, sibling)
+	LIST_FOREACH (use, &buffer->uses, sibling)
 		if (!use->inherited && pthread_equal(use->thread, pthread_self()) &&
 		    (use->job.access.mode | access->mode) & NEAT_WRITE &&
 		    access_overlaps(&use->job.access, access))

@@ -156,8 +156,7 @@ void buffer_put_unlock(struct neat_buffer *buffer)
 		return;
 	}
 	/* A named segment means one of neat's own buffers, which its exporter still holds. */
-	if (on_release && !*segment_name(segment) &&
-	    buffer_status(buffer) & (STATUS_SHARED | STATUS_BUSY)) {
+	if (on_release && !*segment_name(segment) && buffer_status(buffer) & STATUS_SHARED) {
 		buffer->refs = 1;
 		segment_unlock(segment);
 		import_release_later(buffer);
@@ -206,10 +205,11 @@ int neat_buffer_open(struct neat_segment *segment, uint64_t buffer_id, struct ne
 	err = open_locked(segment, buffer_id, buffer);
 	segment_unlock(segment);
 	if (err == -ENOENT)
-		return fail(ENOENT,
-			    "segment '%s' has no buffer %" PRIu64 ". A buffer goes with its last "
-			    "holder, so keep it until it has been opened. See: neatctl buffers list",
-			    segment_name(segment), buffer_id);
+		return fail(
+			ENOENT,
+			"segment '%s' has no buffer %" PRIu64 ". A buffer goes with its last "
+			"holder, so keep it until it has been opened. See: neatctl buffers list",
+			segment_name(segment), buffer_id);
 	return err;
 }
 

@@ -40,7 +40,8 @@ static int add_tag(struct neat_segment_info *info, const char *text)
 	strncat(name, text, sizeof(name) - 1);
 	suffix = strchr(name, ':');
 	if (suffix && strcmp(suffix, ":ro"))
-		return fail(EINVAL, "'%s' is not an engine tag. Write NAME, or NAME:ro for read-only",
+		return fail(EINVAL,
+			    "'%s' is not an engine tag. Write NAME, or NAME:ro for read-only",
 			    name);
 	if (suffix)
 		*suffix = '\0';
@@ -87,8 +88,8 @@ static int check_values(const struct neat_segment_config *config)
 		return fail(EINVAL, "permissions %#o have bits other than read and write. Try 0660",
 			    config->permissions);
 	if (backing && strnlen(backing, NEAT_NAME_MAX + 1) > NEAT_NAME_MAX)
-		return fail(EINVAL, "backing '%.20s...' is too long: the limit is %d bytes", backing,
-			    NEAT_NAME_MAX);
+		return fail(EINVAL, "backing '%.20s...' is too long: the limit is %d bytes",
+			    backing, NEAT_NAME_MAX);
 	return name_check("segment", config->name);
 }
 

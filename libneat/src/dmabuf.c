@@ -49,7 +49,7 @@ static void *release_when_alone(void *buffer)
 {
 	const struct timespec pause = to_timespec(2 * NS_PER_MS);
 
-	while (buffer_status(buffer) & (STATUS_SHARED | STATUS_BUSY))
+	while (buffer_status(buffer) & STATUS_SHARED)
 		nanosleep(&pause, NULL);
 	neat_buffer_release(buffer);
 	return NULL;

@@ -64,7 +64,8 @@ int neat_buffer_map(struct neat_buffer *buffer, enum neat_mode mode, uint64_t of
 	int err;
 
 	if (flags & ~NEAT_MAP_NO_WAIT)
-		return fail(EOPNOTSUPP, "map flags %#x are unknown to libneat " NEAT_VERSION, flags);
+		return fail(EOPNOTSUPP, "map flags %#x are unknown to libneat " NEAT_VERSION,
+			    flags);
 	segment_lock(segment);
 	err = add_mapping(buffer, &access, no_wait, &mapping);
 	status = err ? 0 : buffer_status(buffer);
@@ -144,7 +145,7 @@ int neat_buffer_get_vaddr(struct neat_buffer *buffer, void **vaddr)
 		buffer->address_given |= !err;
 		*vaddr = err ? NULL : buffer->address;
 	} else {
-		LIST_FOREACH(mapping, &buffer->mappings, sibling)
+		LIST_FOREACH (mapping, &buffer->mappings, sibling)
 			if (!mapping->finished)
 				*vaddr = buffer->address;
 	}

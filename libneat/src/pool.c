@@ -19,7 +19,8 @@ struct neat_pool {
 	bool closed;
 	bool forked;
 	bool inherited;
-	/* How often each buffer has come back. Shared with forked children: see pool_has_reused(). */
+	/* How often each buffer has come back. Shared with forked children: see pool_has_reused().
+	 */
 	_Atomic uint32_t *turns;
 	uint32_t idle_count;
 	struct neat_buffer *idle[]; /* a stack, so that the warmest buffer goes out first */
@@ -142,9 +143,10 @@ void pool_note_fork(struct neat_pool *pool, bool child)
 	pool->inherited |= child;
 }
 
+/* One that an engine is busy with may go out: its next mapping or use waits. */
 static bool is_free(const struct neat_buffer *buffer)
 {
-	return !(buffer_status(buffer) & (STATUS_SHARED | STATUS_BUSY));
+	return !(buffer_status(buffer) & STATUS_SHARED);
 }
 
 static struct neat_buffer *pop(struct neat_pool *pool)
@@ -186,7 +188,8 @@ static int fail_exhausted(struct neat_pool *pool)
 		    "none of the pool's %u buffers in segment '%s' came back in time: this process "
 		    "holds %u%s%s%s. Release buffers and their views sooner, or make a larger pool",
 		    pool->count, segment_name(pool->segment), here, *holders ? "; " : "", holders,
-		    pool->idle_count && !*holders ? "; engines or other handles hold the rest" : "");
+		    pool->idle_count && !*holders ? "; engines or other handles hold the rest"
+						  : "");
 }
 
 static int wait_for_buffer(struct neat_pool *pool, int64_t timeout_ns, struct neat_buffer **buffer)
@@ -194,7 +197,8 @@ static int wait_for_buffer(struct neat_pool *pool, int64_t timeout_ns, struct ne
 	int64_t start = now_ns();
 
 	for (;;) {
-		int64_t now = now_ns(), left = timeout_ns < 0 ? NS_PER_S : timeout_ns - (now - start);
+		int64_t now = now_ns(),
+			left = timeout_ns < 0 ? NS_PER_S : timeout_ns - (now - start);
 		int64_t longest = pool->idle_count ? POLL_NS : NS_PER_S;
 		struct timespec until = to_timespec(now + (left < longest ? left : longest));
 
@@ -206,7 +210,8 @@ static int wait_for_buffer(struct neat_pool *pool, int64_t timeout_ns, struct ne
 		if (left <= 0)
 			return fail_exhausted(pool);
 		pool->waiters++;
-		pthread_cond_clockwait(&pool->returned, &pool->segment->lock, CLOCK_MONOTONIC, &until);
+		pthread_cond_clockwait(&pool->returned, &pool->segment->lock, CLOCK_MONOTONIC,
+				       &until);
 		pool->waiters--;
 	}
 }

@@ -36,7 +36,7 @@ static int prepare_segment(struct neat_segment *segment)
 
 	if (!ids)
 		return -ENOMEM;
-	LIST_FOREACH(buffer, &segment->buffers, sibling) {
+	LIST_FOREACH (buffer, &segment->buffers, sibling) {
 		if (buffer->pool)
 			pool_note_fork(buffer->pool, false);
 		if (has_view(buffer))
@@ -53,7 +53,7 @@ static void inherit_buffer(struct neat_buffer *buffer)
 	struct neat_use *use;
 
 	buffer->on_release = NULL;
-	LIST_FOREACH(use, &buffer->uses, sibling)
+	LIST_FOREACH (use, &buffer->uses, sibling)
 		use->inherited = true;
 	if (buffer->pool)
 		pool_note_fork(buffer->pool, true);
@@ -72,7 +72,7 @@ static void before_fork(void)
 	struct neat_segment *segment;
 
 	registry_lock();
-	LIST_FOREACH(segment, &segments, registered) {
+	LIST_FOREACH (segment, &segments, registered) {
 		segment_lock(segment);
 		segment->fork_failed = prepare_segment(segment) != 0;
 	}
@@ -84,10 +84,10 @@ static void after_fork(bool child)
 	struct neat_buffer *buffer;
 	int fork_errno = errno;
 
-	LIST_FOREACH(segment, &segments, registered) {
+	LIST_FOREACH (segment, &segments, registered) {
 		segment->backend->fork_finish(segment->link, child);
 		if (child)
-			LIST_FOREACH(buffer, &segment->buffers, sibling)
+			LIST_FOREACH (buffer, &segment->buffers, sibling)
 				inherit_buffer(buffer);
 		segment_unlock(segment);
 	}
@@ -130,7 +130,8 @@ static int choose(void)
 	}
 	if (forced || !access(CONFIG, F_OK))
 		return fail(ENODEV,
-			    "%s, but " DEVICE " is missing. Load the module (modprobe neat), or set "
+			    "%s, but " DEVICE
+			    " is missing. Load the module (modprobe neat), or set "
 			    "NEAT_BACKEND=host to work without device engines",
 			    forced ? "NEAT_BACKEND is kernel" : CONFIG " exists");
 	chosen = &host_backend;

@@ -29,10 +29,11 @@ static int check_tag(const struct neat_segment *segment, const char *engine, enu
 		if (strcmp(info->engines[i].name, engine))
 			continue;
 		if (mode & NEAT_WRITE && info->engines[i].read_only)
-			return fail(EACCES,
-				    "segment '%s' is read-only for engine '%s'. Use READ, or create "
-				    "the segment with the tag '%s' in place of '%s:ro'",
-				    info->name, engine, engine, engine);
+			return fail(
+				EACCES,
+				"segment '%s' is read-only for engine '%s'. Use READ, or create "
+				"the segment with the tag '%s' in place of '%s:ro'",
+				info->name, engine, engine, engine);
 		return 0;
 	}
 	return fail(EACCES,
@@ -48,7 +49,7 @@ static void find_views(struct neat_buffer *buffer, struct job *job, view_name na
 
 	if (buffer->segment->link->info.flags & NEAT_SEGMENT_UNCACHED)
 		return;
-	LIST_FOREACH(view, &buffer->mappings, sibling) {
+	LIST_FOREACH (view, &buffer->mappings, sibling) {
 		if (!access_overlaps(&view->access, &job->access))
 			continue;
 		job->cpu_dirty |= !!(view->access.mode & NEAT_WRITE);
@@ -64,7 +65,8 @@ static void find_views(struct neat_buffer *buffer, struct job *job, view_name na
 static int fail_live_view(const struct neat_use *use, const view_name name)
 {
 	return fail(EBUSY,
-		    "%s can't write to buffer %" PRIu64 ": without cache coherence, that would make "
+		    "%s can't write to buffer %" PRIu64
+		    ": without cache coherence, that would make "
 		    "a live view stale (%s). Close the mapping and delete its arrays first",
 		    use->job.engine ?: "an external engine", use->buffer->extent.id, name);
 }

@@ -41,13 +41,14 @@ static int folder_lock(struct folder *folder, const char *path)
 	folder->fd = -1;
 	/* Anyone can plant a link under the default name. */
 	if (path || !mkdir(configured, 0700) || errno == EEXIST)
-		folder->fd = open(configured,
-				  O_RDONLY | O_DIRECTORY | O_CLOEXEC | (is_default ? O_NOFOLLOW : 0));
+		folder->fd = open(configured, O_RDONLY | O_DIRECTORY | O_CLOEXEC |
+						      (is_default ? O_NOFOLLOW : 0));
 	if (folder->fd < 0)
-		return fail(ENODEV,
-			    "can't use %.200s for segments: %s. Set NEAT_RUNTIME_DIR to a folder of "
-			    "yours on a tmpfs",
-			    configured, strerror(errno));
+		return fail(
+			ENODEV,
+			"can't use %.200s for segments: %s. Set NEAT_RUNTIME_DIR to a folder of "
+			"yours on a tmpfs",
+			configured, strerror(errno));
 	if (fstat(folder->fd, &status) || status.st_uid != geteuid() || status.st_mode & S_IWOTH ||
 	    !realpath(configured, folder->path)) {
 		close(folder->fd);
@@ -127,15 +128,16 @@ static int reserve(struct folder *folder, int fd, const struct neat_segment_info
 		while ((err = posix_fallocate(fd, 0, needed)) == EINTR)
 			;
 	if (err == ENOSPC)
-		return fail(ENOSPC,
-			    "segment '%s' needs %s, but %.200s has %s free of %s. Enlarge that "
-			    "tmpfs (in a container: --shm-size), or set NEAT_RUNTIME_DIR to another",
-			    info->name, SIZE_TEXT(needed), folder->path,
-			    SIZE_TEXT(disk.f_bavail * disk.f_frsize),
-			    SIZE_TEXT(disk.f_blocks * disk.f_frsize));
+		return fail(
+			ENOSPC,
+			"segment '%s' needs %s, but %.200s has %s free of %s. Enlarge that "
+			"tmpfs (in a container: --shm-size), or set NEAT_RUNTIME_DIR to another",
+			info->name, SIZE_TEXT(needed), folder->path,
+			SIZE_TEXT(disk.f_bavail * disk.f_frsize),
+			SIZE_TEXT(disk.f_blocks * disk.f_frsize));
 	if (err)
-		return fail(err, "can't reserve %s for segment '%s' in %.200s: %m", SIZE_TEXT(needed),
-			    info->name, folder->path);
+		return fail(err, "can't reserve %s for segment '%s' in %.200s: %m",
+			    SIZE_TEXT(needed), info->name, folder->path);
 	return 0;
 }
 
@@ -241,7 +243,8 @@ int host_open(const char *name, struct link **link)
 		return err;
 	err = fd = open_file(&folder, name);
 	if (fd >= 0) {
-		err = read_info(&folder, name, fd, &info) ?: attach(&folder, fd, &info, false, link);
+		err = read_info(&folder, name, fd, &info)
+			      ?: attach(&folder, fd, &info, false, link);
 		close(fd);
 	}
 	folder_unlock(&folder);

@@ -154,7 +154,8 @@ int table_lock(struct host_link *host)
 	int err = byte_lock(host->seat.fd, F_OFD_SETLKW, F_WRLCK, BYTE_TABLE);
 
 	if (err == -EBADF)
-		return fail(ESTALE, "segment '%s' was lost in fork(). Open it again in this process",
+		return fail(ESTALE,
+			    "segment '%s' was lost in fork(). Open it again in this process",
 			    host->link.info.name);
 	if (err)
 		return fail(-err, "can't lock segment '%s': %m", host->link.info.name);

@@ -1,0 +1,207 @@
+"""Memory that something else owns: a numpy array, or a decoder's frame."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neatctl.memory import frames
+from neatctl.memory.errors import AccessError, InvalidArgumentError, ReleasedError, UnsupportedError
+from neatctl.memory.geometry import Geometry, check_dtype, guess_layout
+from neatctl.memory.image import Plane, describe, pixel_format, plane_shapes
+from neatctl.memory.mapping import MapMode, Mapping, check_mode
+
+
+class _Loan(NamedTuple):
+    source: Any  # keeps the memory alive
+    array: NDArray[Any] | None  # None if the planes are separate allocations
+    addresses: tuple[int, ...]
+
+
+class _Pointer:
+    """Lets numpy view an address, and keeps the owner of that memory alive for the view."""
+
+    def __init__(self, owner: Any, address: int, plane: Plane, stride: int, readonly: bool) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, readonly),
+            "shape": plane.shape,
+            "typestr": plane.dtype.str,
+            "strides": plane.strides(stride),
+        }
+
+
+class _BorrowedMapping(Mapping):
+    __slots__ = ()
+
+    @property
+    def array(self) -> NDArray[Any]:
+        loan: _Loan = self._live()
+        if loan.array is None:
+            raise UnsupportedError("the planes of this image are separate. Use map(...).planes")
+        view = loan.array.view()
+        if self.mode is MapMode.READ:
+            view.flags.writeable = False
+        return view
+
+    @property
+    def planes(self) -> tuple[NDArray[Any], ...]:
+        loan, image = self._live(), self._image()
+        return tuple(
+            np.asarray(_Pointer(loan.source, address, plane, stride, self.mode is MapMode.READ))
+            for address, plane, stride in zip(
+                loan.addresses, image.planes, image.strides, strict=True
+            )
+        )
+
+    @property
+    def address(self) -> int:
+        return int(self._live().addresses[0])
+
+    @property
+    def plane_addresses(self) -> tuple[int, ...]:
+        self._image()
+        return tuple(self._live().addresses)
+
+
+class Borrowed:
+    """Stands where a tensor's buffer would."""
+
+    __slots__ = ("_loan", "readonly")
+
+    def __init__(self, loan: _Loan | None, readonly: bool) -> None:
+        self._loan = loan
+        self.readonly = readonly
+
+    def share(self) -> "Borrowed":
+        return Borrowed(self._live(), self.readonly)
+
+    def release(self) -> None:
+        self._loan = None
+
+    def _live(self) -> _Loan:
+        loan = self._loan
+        if loan is None:
+            raise ReleasedError("this borrowed tensor was released. Borrow its source again")
+        return loan
+
+    def _map(
+        self,
+        mode: MapMode,
+        offset: int,
+        length: int,
+        wait: bool,
+        timeout: float | None,
+        geometry: Geometry | None,
+    ) -> Mapping:
+        mode = check_mode(mode)
+        if self.readonly and mode is not MapMode.READ:
+            raise AccessError(
+                "this tensor is borrowed read-only (a decoder may still predict from its frames). "
+                "Map it with MapMode.READ, and write to a tensor of your own"
+            )
+        return _BorrowedMapping(self._live(), geometry, length, mode)
+
+
+def borrow(source: Any, format: str | None, *colour: Any) -> tuple[Borrowed, Geometry]:
+    """Describe `source`; `colour` is matrix, range, siting, rotation and mirror."""
+    if frames.is_video_frame(source):
+        image, addresses, nbytes = frames.read(source, format, *colour)
+        return Borrowed(_Loan(source, None, addresses), True), Geometry.of_bytes(nbytes, image)
+    if format is None:
+        if any(value is not None for value in colour):
+            raise InvalidArgumentError("only an image has colour or rotation. Give its format too")
+        array = _as_array(source)
+        loan = _Loan(array, array, (array.ctypes.data,))
+        return Borrowed(loan, not array.flags.writeable), _geometry(array)
+
+    whole = None if isinstance(source, list | tuple) else _as_array(source)
+    planes = [_as_array(plane) for plane in source] if whole is None else _split(whole, format)
+    width, height = _check_planes(planes, format)
+    # numpy gives an axis of length 1 any stride.
+    strides = tuple(p.strides[0] if len(p) > 1 else p[0].nbytes for p in planes)
+    image = describe(format, width, height, strides, (0,) * len(planes), *colour)
+    loan = _Loan(planes, whole, tuple(plane.ctypes.data for plane in planes))
+    memory = Borrowed(loan, not all(plane.flags.writeable for plane in planes))
+    if whole is None:
+        return memory, Geometry.of_bytes(sum(plane.nbytes for plane in planes), image)
+    return memory, replace(_geometry(whole), image=image)
+
+
+def _as_array(source: Any) -> NDArray[Any]:
+    """Return a view of its own, so that a later change to the source's shape can't mislead."""
+    try:
+        if isinstance(source, np.ndarray):
+            array = source.view(np.ndarray)
+        elif hasattr(source, "__dlpack__"):
+            array = np.from_dlpack(source)
+        else:
+            array = np.asarray(memoryview(source))
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise InvalidArgumentError(
+            f"can't borrow a {type(source).__name__} without a copy. Give a numpy array, a PyAV "
+            "video frame, or an object that exports CPU memory through DLPack or a buffer"
+        ) from error
+    check_dtype(array.dtype)
+    return array
+
+
+def _geometry(array: NDArray[Any]) -> Geometry:
+    shape, layout = array.shape, guess_layout(array.shape)
+    return Geometry(shape, array.dtype, shape, array.strides, 0, 0, array.nbytes, layout=layout)
+
+
+def _split(array: NDArray[Any], format: str) -> list[NDArray[Any]]:
+    """Find the planes in one array: the only one, a stack of them, or their rows end to end."""
+    count = pixel_format(format).planes
+    if count == 1:
+        return [array]
+    if array.ndim == 3 and len(array) == count:
+        return list(array)
+    if array.ndim == 2 and array.size:
+        rows, width = array.shape
+        rows_per_luma_row = sum(np.prod(p.shape) for p in plane_shapes(format, 2, 2)) / 4
+        shapes = [p.shape for p in plane_shapes(format, width, int(rows / rows_per_luma_row) or 1)]
+        sizes = [int(np.prod(shape)) for shape in shapes]
+        if sum(sizes) == array.size and array.flags.c_contiguous:
+            parts = np.split(array.reshape(-1), np.cumsum(sizes)[:-1])
+            return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+        if sum(sizes) == array.size and all(np.prod(shape[1:]) == width for shape in shapes):
+            return np.split(array, np.cumsum([shape[0] for shape in shapes])[:-1])
+    raise InvalidArgumentError(
+        f"can't find the {count} planes of {format} in an array of shape {array.shape}. Give their "
+        "rows end to end in one contiguous array, or a list of one array for each plane"
+    )
+
+
+def _check_planes(planes: Sequence[NDArray[Any]], format: str) -> tuple[int, int]:
+    """Return the width and height, if the arrays are that image's planes, with packed rows."""
+    first = planes[0] if planes else np.empty(0)
+    if first.ndim not in (2, 3) or not first.size:
+        raise InvalidArgumentError(f"an array of shape {first.shape} is not a plane of {format}")
+    height, width = first.shape[:2]
+    wanted = plane_shapes(format, width, height)
+    if len(planes) != len(wanted) or any(
+        array.dtype != plane.dtype
+        or array.shape not in (plane.shape, (*plane.shape, 1), _rows_of(plane))
+        for array, plane in zip(planes, wanted, strict=True)
+    ):
+        given = ", ".join(f"{array.dtype} {array.shape}" for array in planes)
+        needed = ", ".join(f"{plane.dtype} {plane.shape}" for plane in wanted)
+        raise InvalidArgumentError(f"{width}x{height} {format} needs {needed}, but got {given}")
+    for array in planes:
+        if not array[0].flags.c_contiguous or (
+            len(array) > 1 and abs(array.strides[0]) < array[0].nbytes
+        ):
+            raise InvalidArgumentError(
+                f"can't borrow an image with strides {array.strides}: the pixels of a row must lie "
+                "side by side. Use numpy.ascontiguousarray, or say BGR or a rotation instead"
+            )
+    return width, height
+
+
+def _rows_of(plane: Plane) -> tuple[int, int]:
+    return plane.shape[0], plane.row_bytes // plane.dtype.itemsize

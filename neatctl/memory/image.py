@@ -1,0 +1,152 @@
+"""Pixel formats, colour, and where the planes of an image lie."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neatctl.memory._native import check, choice, decode, encode, ffi, integer, lib
+from neatctl.memory.errors import InvalidArgumentError
+
+# In the order of libneat's enums.
+MATRICES = ("bt601", "bt709", "bt2020")
+RANGES = ("limited", "full")
+SITINGS = ("left", "center", "topleft")
+
+
+class Plane(NamedTuple):
+    """The visible part of a plane: (rows, columns), or (rows, columns, channels)."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    row_bytes: int
+
+    def strides(self, row_stride: int) -> tuple[int, ...]:
+        """Return the strides of an array over the plane."""
+        return (row_stride, self.row_bytes // self.shape[1], self.dtype.itemsize)[: len(self.shape)]
+
+
+@dataclass(frozen=True)
+class ImageFormat:
+    """How to read an image.
+
+    `width` and `height` are as stored. To make the image upright, turn it clockwise by
+    `rotation`, then swap left and right if `mirror`. `assumed` names the fields that the source
+    did not state. The `offsets` of a borrowed image are 0: its planes lie anywhere.
+    """
+
+    format: str
+    width: int
+    height: int
+    strides: tuple[int, ...]
+    offsets: tuple[int, ...]
+    matrix: str = "bt709"
+    range: str = "limited"
+    siting: str = "left"
+    rotation: int = 0
+    mirror: bool = False
+    assumed: tuple[str, ...] = ()
+
+    @property
+    def planes(self) -> tuple[Plane, ...]:
+        """The shape and dtype of each plane."""
+        return plane_shapes(self.format, self.width, self.height)
+
+
+class PixelFormat(NamedTuple):
+    """A row of libneat's table of formats."""
+
+    code: int
+    name: str
+    planes: int
+    range: str
+
+
+def pixel_format(name: str) -> PixelFormat:
+    """Look a format up by neat's, FFmpeg's, GStreamer's or V4L2's name."""
+    usual_range = ffi.new("enum neat_range *")
+    code = check(lib.neat_format_parse(encode(name), usual_range))
+    own_name = decode(lib.neat_format_name(code))
+    return PixelFormat(code, own_name, lib.neat_format_planes(code), RANGES[usual_range[0]])
+
+
+def _struct(format: str, width: int, height: int) -> Any:
+    image = ffi.new("struct neat_image *")
+    image.size = ffi.sizeof(image[0])
+    image.format = pixel_format(format).code
+    image.width = integer(width, "width", 1, lib.NEAT_DIMENSION_MAX)
+    image.height = integer(height, "height", 1, lib.NEAT_DIMENSION_MAX)
+    return image
+
+
+@functools.lru_cache(maxsize=256)
+def plane_shapes(format: str, width: int, height: int) -> tuple[Plane, ...]:
+    """Return the planes of an image of that format and size."""
+    image = _struct(format, width, height)
+    plane = ffi.new("struct neat_plane *", [ffi.sizeof("struct neat_plane")])
+    planes = []
+    for index in range(lib.neat_format_planes(image.format)):
+        check(lib.neat_image_plane(image, index, plane))
+        shape = (plane.rows, plane.columns, plane.channels)[: 2 + (plane.channels > 1)]
+        row_bytes = plane.columns * plane.channels * plane.sample_bytes
+        planes.append(Plane(shape, np.dtype(f"<u{plane.sample_bytes}"), row_bytes))
+    return tuple(planes)
+
+
+def describe(
+    format: str,
+    width: int,
+    height: int,
+    strides: tuple[int, ...],
+    offsets: tuple[int, ...],
+    matrix: str | None = None,
+    range: str | None = None,
+    siting: str | None = None,
+    rotation: int | None = None,
+    mirror: bool | None = None,
+    assumed: tuple[str, ...] = (),
+) -> ImageFormat:
+    """Check the colour and the orientation, and fill in what is None."""
+    known = pixel_format(format)
+    turn = integer(rotation or 0, "rotation", -270, 360) % 360
+    if turn % 90:
+        raise InvalidArgumentError(f"rotation is {rotation}. Choose from: 0, 90, 180, 270")
+    return ImageFormat(
+        known.name,
+        width,
+        height,
+        strides,
+        offsets,
+        choice(matrix or "bt709", "matrix", MATRICES),
+        choice(range or known.range, "range", RANGES),
+        choice(siting or "left", "siting", SITINGS),
+        turn,
+        bool(mirror),
+        assumed,
+    )
+
+
+def lay_out(
+    width: int,
+    height: int,
+    format: str,
+    strides: Sequence[int] | int | None = None,
+    offsets: Sequence[int] | int | None = None,
+    **colour: Any,
+) -> tuple[ImageFormat, int, int]:
+    """Place an image in one buffer. Also return the bytes that it spans, and those to allocate."""
+    image = _struct(format, width, height)
+    count = lib.neat_format_planes(image.format)
+    for field, given in (("strides", strides), ("offsets", offsets)):
+        values = [0] * count if given is None else np.atleast_1d(np.array(given, object)).tolist()
+        if len(values) != count:
+            raise InvalidArgumentError(
+                f"{format} has {count} planes, but {field} has {len(values)}. Give one for each"
+            )
+        setattr(image, field, [integer(value, f"one of the {field}") for value in values])
+    sizes = ffi.new("uint64_t[2]")
+    check(lib.neat_image_layout(image, sizes, sizes + 1))
+    placed = tuple(image.strides[0:count]), tuple(image.offsets[0:count])
+    return describe(format, image.width, image.height, *placed, **colour), sizes[0], sizes[1]

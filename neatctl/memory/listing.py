@@ -1,0 +1,50 @@
+"""What exists on this machine. Nothing here imports numpy, so that listing starts quickly."""
+
+import errno
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from neatctl.memory._native import adopt, check, decode, encode, ffi, lib
+from neatctl.memory.errors import NeatError
+from neatctl.memory.status import (
+    BufferStatus,
+    SegmentStatus,
+    buffer_statuses,
+    segment_names,
+    segment_status,
+)
+
+
+def backend() -> str:
+    """Return "kernel" if the process uses /dev/neat, else "host"."""
+    name = ffi.new("const char **")
+    check(lib.neat_backend_name(name))
+    return decode(name[0])
+
+
+def segments() -> list[SegmentStatus]:
+    """Return every segment, by name."""
+    return [segment_status(segment) for segment in _open_each()]
+
+
+def buffers(segment: str | None = None) -> list[BufferStatus]:
+    """Return the buffers of the segment of that name, or of every segment."""
+    opened = _open_each() if segment is None else [open_segment(segment)]
+    return [status for each in opened for status in buffer_statuses(each)]
+
+
+def open_segment(name: str) -> Any:
+    """Return a handle on the `struct neat_segment` of that name."""
+    kind = "struct neat_segment **"
+    return adopt(kind, lib.neat_segment_close, lib.neat_segment_open, encode(name))
+
+
+def _open_each() -> Iterator[Any]:
+    for name in segment_names():
+        try:
+            yield open_segment(name)
+        except NeatError as error:
+            # One may go between the listing and the opening; a bad one must not hide the rest.
+            if error.errno != errno.ENOENT:
+                warnings.warn(str(error), RuntimeWarning, stacklevel=3)

@@ -1,0 +1,231 @@
+"""A segment: a named region that buffers are carved from."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+from numpy.typing import DTypeLike
+
+from neatctl.memory._native import adopt, check, choice, encode, ffi, integer, lib
+from neatctl.memory.buffer import TensorBuffer, adopt_buffer
+from neatctl.memory.errors import InvalidArgumentError, ReleasedError
+from neatctl.memory.geometry import Geometry
+from neatctl.memory.image import lay_out
+from neatctl.memory.listing import open_segment
+from neatctl.memory.pool import Pool
+from neatctl.memory.sizes import parse_size
+from neatctl.memory.status import CPU_LEVELS, SegmentStatus, describe_segment, segment_status
+from neatctl.memory.tensor import Tensor
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Segment:
+    """A handle on a segment, from `Segment.create` or `Segment.open`.
+
+    Buffers, pools and views stay valid after it is closed.
+    """
+
+    def __init__(self, handle: Any, is_open: bool = True) -> None:
+        self._info = describe_segment(handle)
+        self._handle = handle if is_open else None
+        # Finding where a view was made takes time, so do it only if an engine may object to it.
+        self._labels_views = bool(self.engines or not is_open or os.environ.get("NEAT_STRICT"))
+
+    @classmethod
+    def create(
+        cls,
+        name: str,
+        size: int | str,
+        backing: str = "auto",
+        cpu: str = "direct",
+        engines: Iterable[str] = (),
+        persistent: bool = False,
+        *,
+        uncached: bool = False,
+        pinnable: bool = False,
+        permissions: int | None = None,
+        group: str | int | None = None,
+    ) -> "Self":
+        """Make a segment. Unless it is `persistent`, it goes with its last user.
+
+        `cpu` is "direct", "explicit" or "none". `engines` holds tags: "mla", or "mla:ro" for an
+        engine that may only read. `uncached` mappings suit descriptor rings, and `pinnable` ones
+        work with O_DIRECT and V4L2 USERPTR. `permissions` are as for chmod.
+        """
+        tags = [engines] if isinstance(engines, str) else list(engines or ())
+        texts = [ffi.new("char[]", encode(text)) for text in (name, backing, *tags)]
+        tag_array = ffi.new("char *[]", [*texts[2:], ffi.NULL])
+        group_text = ffi.NULL if group is None else ffi.new("char[]", encode(str(group)))
+        config = {
+            "struct_size": ffi.sizeof("struct neat_segment_config"),
+            "name": texts[0],
+            "size": parse_size(size),
+            "backing": texts[1],
+            "engines": tag_array,
+            "group": group_text,
+            "permissions": 0
+            if permissions is None
+            else integer(permissions, "permissions", 1, 0o777),
+            "flags": (lib.NEAT_SEGMENT_PERSISTENT if persistent else 0)
+            | (lib.NEAT_SEGMENT_UNCACHED if uncached else 0)
+            | (lib.NEAT_SEGMENT_PINNABLE if pinnable else 0),
+            "cpu": CPU_LEVELS.index(choice(cpu, "cpu", CPU_LEVELS)),
+        }
+        struct = ffi.new("struct neat_segment_config *", config)
+        kind = "struct neat_segment **"
+        return cls(adopt(kind, lib.neat_segment_close, lib.neat_segment_create, struct))
+
+    @classmethod
+    def open(cls, name: str) -> "Self":
+        """Open the segment that any process made under that name."""
+        return cls(open_segment(name))
+
+    @property
+    def name(self) -> str:
+        """Empty for the stand-in that holds a foreign DMA-BUF."""
+        return self._info.name
+
+    @property
+    def size(self) -> int:
+        """In bytes, rounded up to whole pages."""
+        return self._info.size
+
+    @property
+    def backing(self) -> str:
+        """Where its pages come from."""
+        return self._info.backing
+
+    @property
+    def cpu(self) -> str:
+        """What the CPU may do: "direct", "explicit" or "none"."""
+        return self._info.cpu
+
+    @property
+    def engines(self) -> tuple[str, ...]:
+        """Its engine tags."""
+        return self._info.engines
+
+    @property
+    def persistent(self) -> bool:
+        """Whether it stays until it is destroyed."""
+        return self._info.persistent
+
+    def status(self) -> SegmentStatus:
+        """Return how much of the segment is in use, by all processes."""
+        return segment_status(self._live())
+
+    def alloc(self, nbytes: int | str) -> TensorBuffer:
+        """Carve a zeroed, page-aligned buffer."""
+        nbytes = parse_size(nbytes)
+        return TensorBuffer(adopt_buffer(lib.neat_buffer_alloc, self._live(), nbytes), self)
+
+    def buffer(self, buffer_id: int) -> TensorBuffer:
+        """Hold a buffer that another process of this user holds."""
+        buffer_id = integer(buffer_id, "buffer_id", 0, 2**64 - 1)
+        return TensorBuffer(adopt_buffer(lib.neat_buffer_open, self._live(), buffer_id), self)
+
+    def tensor(
+        self,
+        shape: Sequence[int] | int,
+        dtype: DTypeLike,
+        strides: Sequence[int] | None = None,
+        offset: int = 0,
+        quant: tuple[float, int] | None = None,
+        tile: tuple[int, int] | None = None,
+        layout: str | None = None,
+    ) -> Tensor:
+        """Carve a tensor. `quant` is (scale, zero_point), and `tile` is (height, width)."""
+        geometry = _from_start(Geometry.of(shape, dtype, strides, offset, quant, tile, layout))
+        return Tensor(self.alloc(geometry.end), geometry, owner=True)
+
+    def image(
+        self,
+        width: int,
+        height: int,
+        format: str,
+        strides: Sequence[int] | None = None,
+        offsets: Sequence[int] | None = None,
+        matrix: str = "bt709",
+        range: str | None = None,
+        **orientation: Any,
+    ) -> Tensor:
+        """Carve a buffer for an image, packed unless each plane's stride or offset is given.
+
+        `range` defaults to "limited" for YUV, else "full". `orientation` takes `siting`,
+        `rotation` and `mirror`: see `ImageFormat`.
+        """
+        geometry = _image_geometry(
+            width, height, format, strides, offsets, matrix=matrix, range=range, **orientation
+        )
+        return Tensor(self.alloc(geometry.end), geometry, owner=True)
+
+    @overload
+    def pool(self, count: int, nbytes: int | str) -> Pool[TensorBuffer]: ...
+    @overload
+    def pool(self, count: int, **item: Any) -> Pool[Tensor]: ...
+    def pool(self, count: int, nbytes: int | str | None = None, **item: Any) -> Pool[Any]:
+        """Carve `count` items for reuse: all of them, or none.
+
+        Give `nbytes` for buffers, the arguments of `tensor` for tensors, or those of `image`.
+        """
+        count = integer(count, "a pool's count", 1, lib.NEAT_POOL_MAX)
+        geometry = None
+        if nbytes is None and {"shape", "dtype"} <= item.keys() and "format" not in item:
+            geometry = _from_start(Geometry.of(**item))
+        elif (
+            nbytes is None and {"width", "height", "format"} <= item.keys() and "shape" not in item
+        ):
+            geometry = _image_geometry(**item)
+        elif nbytes is None or item:
+            raise InvalidArgumentError(
+                "say what the pool holds, in one way: nbytes; shape and dtype; or width, height "
+                "and format"
+            )
+        size = geometry.end if geometry else parse_size(nbytes or 0)
+        kind, close = "struct neat_pool **", lib.neat_pool_close
+        handle = adopt(kind, close, lib.neat_pool_create, self._live(), count, size)
+        return Pool(handle, self, count, size, geometry)
+
+    def destroy(self, force: bool = False) -> None:
+        """Remove the name, and close this handle. Live buffers stay valid.
+
+        Raises `BusyError` if another process holds buffers, unless `force` is set.
+        """
+        check(lib.neat_segment_destroy(self._live(), bool(force)))
+        self.close()
+
+    def close(self) -> None:
+        """Close this handle. May be repeated."""
+        self._handle = None
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = ", closed" if self._handle is None else ""
+        return f"<Segment {self.name!r}, {self.size} bytes, cpu={self.cpu}{state}>"
+
+    def _live(self) -> Any:
+        handle = self._handle
+        if handle is None:
+            raise ReleasedError(f"this handle on segment '{self.name}' is closed. Use Segment.open")
+        return handle
+
+
+def _from_start(geometry: Geometry) -> Geometry:
+    if geometry.start < 0:
+        raise InvalidArgumentError(
+            f"strides {geometry.strides} reach before the buffer. Give an offset of at least "
+            f"{geometry.offset - geometry.start}"
+        )
+    return geometry
+
+
+def _image_geometry(*args: Any, **kwargs: Any) -> Geometry:
+    image, _, nbytes = lay_out(*args, **kwargs)
+    return Geometry.of_bytes(nbytes, image)

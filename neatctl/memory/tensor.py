@@ -1,0 +1,225 @@
+"""A tensor: a typed view of a buffer, or of memory that something else owns."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from neatctl.memory.borrow import Borrowed, borrow
+from neatctl.memory.errors import AccessError, InvalidArgumentError, UnsupportedError
+from neatctl.memory.geometry import Geometry, Quant
+from neatctl.memory.image import ImageFormat
+from neatctl.memory.mapping import MapMode, Mapping
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from neatctl.memory.buffer import TensorBuffer
+    from neatctl.memory.segment import Segment
+
+_DLPACK_CPU = 1
+
+
+class _ExportError(UnsupportedError, BufferError):
+    """DLPack's consumers expect a BufferError."""
+
+
+class Tensor:
+    """A view of a buffer, from a segment, a buffer, a pool or `Tensor.borrow`.
+
+    The elements of an image are its bytes; `map(...).planes` gives its pixels.
+    """
+
+    __slots__ = ("__weakref__", "_geometry", "_memory", "_owner")
+
+    def __init__(self, memory: "TensorBuffer | Borrowed", geometry: Geometry, owner: bool) -> None:
+        self._memory = memory
+        self._geometry = geometry
+        self._owner = owner
+
+    @classmethod
+    def borrow(
+        cls,
+        source: Any,
+        format: str | None = None,
+        *,
+        matrix: str | None = None,
+        range: str | None = None,
+        siting: str | None = None,
+        rotation: int | None = None,
+        mirror: bool | None = None,
+    ) -> "Tensor":
+        """View an array or a PyAV frame without copying it. A frame is read-only.
+
+        With `format`, an array, or a sequence of one array per plane, is an image. The other
+        arguments override what a frame says of itself.
+        """
+        return cls(*borrow(source, format, matrix, range, siting, rotation, mirror), owner=True)
+
+    @property
+    def buffer(self) -> "TensorBuffer | None":
+        """The buffer under the tensor; None if it is borrowed."""
+        return None if isinstance(self._memory, Borrowed) else self._memory
+
+    @property
+    def segment(self) -> "Segment | None":
+        """The buffer's segment; None if the tensor is borrowed."""
+        return None if isinstance(self._memory, Borrowed) else self._memory.segment
+
+    @property
+    def borrowed(self) -> bool:
+        """Whether something other than neat owns the memory."""
+        return isinstance(self._memory, Borrowed)
+
+    @property
+    def readonly(self) -> bool:
+        """Whether the tensor may only be read."""
+        return self._memory.readonly
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The logical shape, whether or not the tensor is tiled."""
+        return self._geometry.shape
+
+    @property
+    def storage_shape(self) -> tuple[int, ...]:
+        """The shape of the arrays over it: `shape`, unless it is tiled.
+
+        Tiled NCHW is (N, tiles down, tiles across, C, tile height, tile width); tiled NHWC has
+        C last. Tiles at the edges are padded to full size.
+        """
+        return self._geometry.storage_shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the stored elements."""
+        return self._geometry.dtype
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The bytes between neighbours along each axis of `storage_shape`."""
+        return self._geometry.strides
+
+    @property
+    def offset(self) -> int:
+        """The bytes from the start of the buffer to the first element."""
+        return self._geometry.offset
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes in the stored elements."""
+        return math.prod(self._geometry.storage_shape) * self._geometry.dtype.itemsize
+
+    @property
+    def quant(self) -> Quant | None:
+        """The scale and zero point of a quantised tensor."""
+        return self._geometry.quant
+
+    @property
+    def tile(self) -> tuple[int, int] | None:
+        """The height and width of the tiles of a tiled tensor."""
+        return self._geometry.tile
+
+    @property
+    def layout(self) -> str | None:
+        """NCHW or NHWC, as given or as the shape suggests."""
+        return self._geometry.layout
+
+    @property
+    def image(self) -> ImageFormat | None:
+        """The format, size and colour of an image."""
+        return self._geometry.image
+
+    def map(
+        self, mode: MapMode | None = None, *, wait: bool = True, timeout: float | None = None
+    ) -> Mapping:
+        """Give the CPU the tensor's bytes, as `TensorBuffer.map` does.
+
+        The default mode is READ_WRITE, or READ if the tensor is read-only.
+        """
+        if mode is None:
+            mode = MapMode.READ if self.readonly else MapMode.READ_WRITE
+        g = self._geometry
+        return self._memory._map(mode, g.start, g.end - g.start, wait, timeout, g)
+
+    def peek(self, index: Sequence[int] | int) -> Any:
+        """Return one stored element. Needs a `direct` segment."""
+        mapping, at = self._map_element(index, MapMode.READ, "peek")
+        with mapping:
+            return mapping.array[at].item()
+
+    def poke(self, index: Sequence[int] | int, value: Any) -> None:
+        """Store one element. Needs a `direct` segment."""
+        mapping, at = self._map_element(index, MapMode.WRITE, "poke")
+        with mapping:
+            try:
+                mapping.array[at] = value
+            except (OverflowError, TypeError, ValueError) as error:
+                raise InvalidArgumentError(f"can't store {value!r} as {self.dtype}") from error
+
+    def share(self) -> "Tensor":
+        """Return a second hold on the tensor, which is released on its own."""
+        return Tensor(self._memory.share(), self._geometry, owner=True)
+
+    def release(self) -> None:
+        """Let go of the memory. May be repeated. A buffer that was only viewed stays held."""
+        if not self._owner:
+            self._memory = copy.copy(self._memory)
+        self._memory.release()
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.release()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """Return a view, whose mapping lasts as long as it does. Needs a `direct` segment."""
+        self._need_direct("export")
+        array = self.map().array
+        if dtype is None or array.dtype == dtype:
+            return array.copy() if copy else array
+        if copy is False:
+            raise InvalidArgumentError(f"{self.dtype} can't be read as {dtype} without a copy")
+        return array.astype(dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if min(self.strides, default=0) < 0 and not options.get("copy"):
+            # Some consumers abort the process on them.
+            raise _ExportError("negative strides can't go through DLPack. Use numpy.asarray")
+        return self.__array__().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU, 0
+
+    def __repr__(self) -> str:
+        image, segment = self.image, self.segment
+        what = f"{self.dtype} {self.shape}"
+        if image is not None:
+            what = f"{image.format} {image.width}x{image.height}"
+        return f"<Tensor {what}, {'borrowed' if segment is None else f'in {segment.name!r}'}>"
+
+    def _need_direct(self, verb: str) -> None:
+        segment = self.segment
+        if segment is not None and segment.cpu != "direct":
+            way = "Use `with tensor.map(...)`, or create" if segment.cpu == "explicit" else "Create"
+            raise AccessError(
+                f"can't {verb} a tensor in segment '{segment.name}', whose CPU level is "
+                f"{segment.cpu}. {way} the segment with cpu='direct'"
+            )
+
+    def _map_element(
+        self, index: Sequence[int] | int, mode: MapMode, verb: str
+    ) -> tuple[Mapping, tuple[int, ...]]:
+        self._need_direct(verb)
+        g = self._geometry
+        at = g.locate(index)
+        if self.borrowed:
+            return self.map(mode), at
+        # Only these bytes are synced, and only an engine that has them is waited for.
+        start = g.offset + sum(i * step for i, step in zip(at, g.strides, strict=True))
+        one = Geometry((), g.dtype, (), (), start, start, start + g.dtype.itemsize)
+        return self._memory._map(mode, start, g.dtype.itemsize, True, None, one), ()
