@@ -5,6 +5,7 @@ from importlib import import_module
 # Names load on first use, so that the command line starts without numpy. Type checkers read the
 # same list in __init__.pyi.
 _EXPORTS = {
+    "memory.affine": ["Affine"],
     "memory.buffer": ["TensorBuffer"],
     "memory.errors": [
         "AccessError",
@@ -24,6 +25,7 @@ _EXPORTS = {
     "memory.listing": ["backend", "buffers", "segments"],
     "memory.mapping": ["MapMode", "Mapping"],
     "memory.pool": ["Pool"],
+    "memory.preprocess": ["detessellate", "preprocess", "simd"],
     "memory.segment": ["Segment"],
     "memory.sizes": ["format_size", "parse_size"],
     "memory.status": ["BufferStatus", "Holder", "SegmentStatus"],

@@ -1,3 +1,4 @@
+from neatctl.memory.affine import Affine as Affine
 from neatctl.memory.buffer import TensorBuffer as TensorBuffer
 from neatctl.memory.errors import AccessError as AccessError
 from neatctl.memory.errors import BackendError as BackendError
@@ -18,6 +19,9 @@ from neatctl.memory.listing import segments as segments
 from neatctl.memory.mapping import MapMode as MapMode
 from neatctl.memory.mapping import Mapping as Mapping
 from neatctl.memory.pool import Pool as Pool
+from neatctl.memory.preprocess import detessellate as detessellate
+from neatctl.memory.preprocess import preprocess as preprocess
+from neatctl.memory.preprocess import simd as simd
 from neatctl.memory.segment import Segment as Segment
 from neatctl.memory.sizes import format_size as format_size
 from neatctl.memory.sizes import parse_size as parse_size

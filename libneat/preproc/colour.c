@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: Apache-2.0
+/* From samples to the numbers that a model wants. */
+#include "colour.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "error.h"
+#include "format.h"
+#include "half.h"
+#include "tensor.h"
+
+/* The shares of red and blue in luma. */
+static const struct {
+	double red, blue;
+} shares[] = {
+	[NEAT_MATRIX_BT601] = { 0.299, 0.114 },
+	[NEAT_MATRIX_BT709] = { 0.2126, 0.0722 },
+	[NEAT_MATRIX_BT2020] = { 0.2627, 0.0593 },
+};
+
+struct linear {
+	double gain[3], bias;
+};
+
+enum {
+	RED,
+	GREEN,
+	BLUE,
+	LUMA
+};
+
+/* One of those four, from 0 to 255, as a function of the samples. */
+static struct linear decode(const struct neat_image *image, int colour)
+{
+	const struct format *format = format_find(image->format);
+	bool rgb = format->model == MODEL_RGB;
+	bool full = rgb || image->range == NEAT_RANGE_FULL;
+	double red = shares[rgb ? NEAT_MATRIX_BT601 : image->matrix].red;
+	double blue = shares[rgb ? NEAT_MATRIX_BT601 : image->matrix].blue;
+	double green = 1 - red - blue;
+	double white = 65536 - (65536 >> format->depth);
+	double y = 255 / (full ? white : 219 * 256), c = 255 / (full ? white : 224 * 256);
+	double u = 2 * (1 - blue) * c, v = 2 * (1 - red) * c;
+	struct linear linear = { .bias = (SAMPLE_BIAS - (full ? 0 : 16 * 256)) * y };
+	const double from_rgb[][3] = {
+		{ y, 0, 0 }, { 0, y, 0 }, { 0, 0, y }, { red * y, green * y, blue * y }
+	};
+	const double from_yuv[][3] = {
+		{ y, 0, v }, { y, -u * blue / green, -v * red / green }, { y, u, 0 }, { y, 0, 0 }
+	};
+
+	if (format->model == MODEL_GRAY)
+		colour = LUMA;
+	memcpy(linear.gain, rgb ? from_rgb[colour] : from_yuv[colour], sizeof(linear.gain));
+	return linear;
+}
+
+static int check_normalisation(double mean, double std)
+{
+	if (!isfinite(mean) || !isfinite(std) || std <= 0)
+		return fail(EINVAL, "mean must be finite and std above 0, not %g and %g", mean,
+			    std);
+	if (mean > 1)
+		return fail(EINVAL,
+			    "a mean of %g is for pixels from 0 to 255, but these are from 0 to 1. "
+			    "Divide mean and std by 255",
+			    mean);
+	return 0;
+}
+
+int colour_mix(struct mix *mix, const struct neat_image *image, const struct neat_tensor *tensor,
+	       const struct neat_preprocess_options *options)
+{
+	static const double limits[][2] = {
+		[NEAT_DTYPE_FLOAT32] = { -FLT_MAX, FLT_MAX },
+		[NEAT_DTYPE_FLOAT16] = { -HALF_MAX, HALF_MAX },
+		[NEAT_DTYPE_INT8] = { INT8_MIN, INT8_MAX },
+		[NEAT_DTYPE_UINT8] = { 0, UINT8_MAX },
+	};
+	const double *limit = limits[tensor->dtype];
+	bool grey = tensor->channels == 1;
+
+	for (uint32_t channel = 0; channel < tensor->channels; channel++, mix++) {
+		int colour = options->bgr && !grey ? BLUE - channel : channel;
+		struct linear linear = decode(image, grey ? LUMA : colour);
+		double mean = options->mean[colour], std = options->std[colour];
+		double unit = std * (tensor->scale ?: 1);
+		double gain = 1 / (255 * unit), black = tensor->zero_point - mean / unit;
+		int err = check_normalisation(mean, std);
+
+		if (err)
+			return err;
+		if (dtype_is_integer(tensor->dtype) && !tensor->scale) {
+			gain = 1;
+			black = limit[0];
+		}
+		/* With this much room, even colours far out of gamut round to an int32_t. */
+		if (fabs(black) + 255 * gain > 1e8)
+			return fail(EINVAL,
+				    "with mean %g, std %g and scale %g, pixels would exceed 1e8",
+				    mean, std, tensor->scale ?: 1);
+		for (int i = 0; i < 3; i++)
+			mix->gain[i] = linear.gain[i] * gain;
+		mix->bias = linear.bias * gain + black;
+		mix->low = fmin(fmax(black, limit[0]), limit[1]);
+		mix->high = fmin(fmax(black + 255 * gain, limit[0]), limit[1]);
+	}
+	return 0;
+}

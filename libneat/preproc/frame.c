@@ -1,0 +1,250 @@
+// SPDX-License-Identifier: Apache-2.0
+/* One frame's work: which lines to make, and where in the tensor they go. */
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "error.h"
+#include "preprocessor.h"
+#include "transpose.h"
+#include "workers.h"
+
+/* Lines in a task. When they become columns, this many bytes fill a cache line of the tensor. */
+#define STRIP 64
+
+struct frame {
+	const struct neat_preprocessor *job;
+	const void *const *planes;
+	char *out;
+	uint32_t strips, tasks;
+	atomic_uint next_task;
+};
+
+/* What one thread needs for itself. */
+struct scratch {
+	int16_t *lines; /* for each component, one line, or a strip of them if transposed */
+	size_t pitch;	/* samples from line to line */
+	char *staging;	/* a row of pixels on its way into tiles */
+	float *blended;
+};
+
+/* Room for a filter's zero weights past the last sample. */
+#define BLENDED_SLACK 8
+
+static bool scratch_init(struct scratch *scratch, const struct neat_preprocessor *job)
+{
+	/* An odd number of cache lines keeps a column out of a single cache set. */
+	size_t pitch = roundup(job->geometry.x.count, 32) | 32;
+	size_t lines = 3 * (job->geometry.transposed ? STRIP : 1) * pitch * sizeof(int16_t);
+	size_t staging = job->line_bytes * job->tiling.planes, blended = 0;
+	void *memory;
+
+	for (int i = 0; i < job->source_count && !job->gathers; i++)
+		blended = MAX(blended, (job->sources[i].end + BLENDED_SLACK) * sizeof(float));
+	memory = workers_scratch(lines + staging + blended);
+	if (memory)
+		*scratch =
+			(struct scratch){ memory, pitch, memory + lines, memory + lines + staging };
+	return memory;
+}
+
+static struct rows find_rows(const struct frame *frame, const struct source *source, uint32_t line)
+{
+	const struct filter *y = &source->y;
+	ptrdiff_t stride = frame->job->strides[source->component.plane], first = y->first[line];
+	struct rows rows = {
+		.top = frame->planes[source->component.plane] + first * stride,
+		.stride = stride,
+		.ahead = ((ptrdiff_t)y->first[MIN(line + 1, y->count - 1)] - first) * stride,
+		.weights = &y->weights[(size_t)line * y->span],
+		.count = y->taps,
+	};
+
+	for (; !rows.weights[0]; rows.weights++, rows.count--)
+		rows.top += stride;
+	while (!rows.weights[rows.count - 1])
+		rows.count--;
+	return rows;
+}
+
+static void resample(const struct frame *frame, const struct scratch *scratch, uint32_t line,
+		     int16_t *const *lines)
+{
+	const struct neat_preprocessor *job = frame->job;
+
+	for (int i = 0; i < job->source_count; i++) {
+		const struct source *source = &job->sources[i];
+		struct rows rows = find_rows(frame, source, line);
+
+		if (job->gathers) {
+			job->kernels->gather(&source->gather, &rows, &lines[i]);
+			i += source->gather.paired;
+			continue;
+		}
+		if (!i || source->component.plane != source[-1].component.plane) {
+			job->kernels->blend(job->format, &rows, source->begin, source->end,
+					    scratch->blended);
+			/* Stale bytes could be a NaN, which a weight of 0 would not cancel. */
+			memset(scratch->blended + source->end, 0, BLENDED_SLACK * sizeof(float));
+		}
+		job->kernels->convolve(&source->x, scratch->blended + source->component.first,
+				       lines[i]);
+	}
+}
+
+/* Tiles make many short copies, for which a call costs more than the bytes do. */
+static inline void copy(char *to, const char *from, size_t bytes)
+{
+	if (bytes % 16 || bytes > 256)
+		memcpy(to, from, bytes);
+	else
+		for (size_t i = 0; i < bytes; i += 16)
+			memcpy(to + i, from + i, 16);
+}
+
+/* Copy @count encoded pixels to row @y of the tensor, from column @x on. */
+static void place(const struct frame *frame, const char *pixels, uint32_t y, uint32_t x,
+		  uint32_t count)
+{
+	const struct tiling tiling = frame->job->tiling;
+	const size_t line_bytes = frame->job->line_bytes;
+	char *tile = frame->out + tiling_row(&tiling, y) + x / tiling.tile_width * tiling.tile;
+
+	for (x %= tiling.tile_width; count; x = 0, tile += tiling.tile) {
+		uint32_t run = MIN(count, tiling.tile_width - x);
+
+		for (uint32_t plane = 0; plane < tiling.planes; plane++)
+			copy(tile + plane * tiling.plane + x * tiling.pixel,
+			     pixels + plane * line_bytes, run * tiling.pixel);
+		pixels += run * tiling.pixel;
+		count -= run;
+	}
+}
+
+static void write_row(const struct frame *frame, const struct scratch *scratch,
+		      int16_t *const *lines, uint32_t y, uint32_t x, uint32_t count)
+{
+	const struct neat_preprocessor *job = frame->job;
+	const struct tiling *tiling = &job->tiling;
+
+	if (count >= BLOCK && tiling->width == tiling->tile_width) {
+		job->kernels->emit(&job->encoding, lines, count,
+				   frame->out + tiling_row(tiling, y) + x * tiling->pixel,
+				   tiling->plane);
+		return;
+	}
+	job->kernels->emit(&job->encoding, lines, MAX(count, BLOCK), scratch->staging,
+			   job->line_bytes);
+	place(frame, scratch->staging, y, x, count);
+}
+
+/* With one component, all three lines are that one; the mix ignores the other two. */
+static void point_lines(const struct neat_preprocessor *job, int16_t *lines[3], int16_t *first,
+			size_t apart)
+{
+	for (int i = 0; i < 3; i++)
+		lines[i] = first + i % job->source_count * apart;
+}
+
+static void make_rows(const struct frame *frame, const struct scratch *scratch, uint32_t first,
+		      uint32_t count)
+{
+	const struct geometry *geometry = &frame->job->geometry;
+	int16_t *lines[3];
+
+	point_lines(frame->job, lines, scratch->lines, scratch->pitch);
+	for (uint32_t line = first; line < first + count; line++) {
+		resample(frame, scratch, line, lines);
+		write_row(frame, scratch, lines, geometry->y.start + line, geometry->x.start,
+			  geometry->x.count);
+	}
+}
+
+static void make_columns(const struct frame *frame, const struct scratch *scratch, uint32_t first,
+			 uint32_t count)
+{
+	const struct neat_preprocessor *job = frame->job;
+	const struct geometry *geometry = &job->geometry;
+	const size_t pitch = scratch->pitch;
+	_Alignas(32) int16_t turned[3][8][STRIP] = { 0 };
+	int16_t *lines[3];
+
+	for (uint32_t i = 0; i < count; i++) {
+		point_lines(job, lines, scratch->lines + i * pitch, STRIP * pitch);
+		resample(frame, scratch, first + i, lines);
+	}
+	for (uint32_t x = 0; x < geometry->x.count; x += 8) {
+		for (int c = 0; c < job->source_count; c++)
+			for (uint32_t i = 0; i < count; i += 8)
+				transpose(scratch->lines + (c * STRIP + i) * pitch + x, pitch,
+					  &turned[c][0][i], STRIP);
+		for (uint32_t i = 0; i < 8 && x + i < geometry->x.count; i++) {
+			point_lines(job, lines, (int16_t *)turned + i * STRIP, 8 * STRIP);
+			write_row(frame, scratch, lines, geometry->x.start + x + i,
+				  geometry->y.start + first, count);
+		}
+	}
+}
+
+static void pad_rows(const struct frame *frame, uint32_t first, uint32_t count)
+{
+	const struct neat_preprocessor *job = frame->job;
+	const struct neat_affine *content = &job->affine;
+	uint32_t right = content->left + content->width, width = job->tiling.width;
+
+	for (uint32_t y = first; y < first + count; y++) {
+		if (y < content->top || y >= content->top + content->height) {
+			place(frame, job->padding, y, 0, width);
+		} else if (content->width < width) {
+			place(frame, job->padding, y, 0, content->left);
+			place(frame, job->padding, y, right, width - right);
+		}
+	}
+}
+
+/* The strips of the image come first, then those of the padding, which are quicker. */
+static void work(void *argument)
+{
+	struct frame *frame = argument;
+	const struct neat_preprocessor *job = frame->job;
+	struct scratch scratch;
+	uint32_t task;
+
+	if (!scratch_init(&scratch, job))
+		return;
+	while ((task = atomic_fetch_add(&frame->next_task, 1)) < frame->tasks) {
+		bool pads = task >= frame->strips;
+		uint32_t first = (pads ? task - frame->strips : task) * STRIP;
+		uint32_t count =
+			MIN(STRIP, (pads ? job->tiling.height : job->geometry.y.count) - first);
+
+		if (pads)
+			pad_rows(frame, first, count);
+		else if (job->geometry.transposed)
+			make_columns(frame, &scratch, first, count);
+		else
+			make_rows(frame, &scratch, first, count);
+	}
+}
+
+int neat_preprocessor_run(const struct neat_preprocessor *job, const void *const *planes, void *out)
+{
+	struct frame frame = { job, planes, out, .strips = howmany(job->geometry.y.count, STRIP) };
+
+	for (int i = 0; i < job->source_count; i++) {
+		int plane = job->sources[i].component.plane;
+
+		if (!planes[plane] || (uintptr_t)planes[plane] % format_sample_bytes(job->format))
+			return fail(
+				EINVAL,
+				"the address of plane %d is NULL, or not aligned to its samples",
+				plane);
+	}
+	if (!out || (uintptr_t)out % job->tiling.element)
+		return fail(EINVAL, "the tensor's address is NULL, or not aligned to its elements");
+
+	frame.tasks = frame.strips + howmany(job->tiling.height, STRIP);
+	workers_run(work, &frame, MIN(job->threads, frame.tasks));
+	/* A thread without scratch memory takes no task; one with it leaves none. */
+	return frame.next_task ? 0 : fail(ENOMEM, "no memory for a few rows of the image");
+}

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The inner loops. Each works on one line, so that what passes between them stays in the first
+ * level of cache:
+ *
+ *   source rows -> gather ------------> a line of samples for each component -> emit -> tensor
+ *               -> blend -> convolve ->
+ *
+ * gather is the short way, for 8-bit bilinear sampling. The other takes any filter and depth.
+ */
+#ifndef NEAT_KERNELS_H
+#define NEAT_KERNELS_H
+
+#include <stddef.h>
+
+#include "colour.h"
+#include "format.h"
+#include "gather.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+/* The source rows that make one line. The first and last weights are not 0. */
+struct rows {
+	const uint8_t *top;
+	ptrdiff_t stride;
+	ptrdiff_t ahead; /* from @top to that of the next line, to prefetch */
+	const float *weights;
+	uint32_t count;
+};
+
+enum arrangement {
+	ARRANGE_GREY,
+	ARRANGE_PLANAR,
+	ARRANGE_PACKED,
+};
+
+struct encoding {
+	enum neat_dtype dtype;
+	enum arrangement arrangement;
+	struct mix mix[3];
+};
+
+struct kernels {
+	const char *name;
+	uint32_t lanes; /* floats in a vector */
+
+	/* Resample one or two rows into @lines[0], and into @lines[1] if paired. May be NULL. */
+	void (*gather)(const struct gather *gather, const struct rows *rows, int16_t *const *lines);
+
+	/* Sum samples @begin to @end of the rows into the same elements of @out. */
+	void (*blend)(const struct format *format, const struct rows *rows, uint32_t begin,
+		      uint32_t end, float *out);
+	void (*convolve)(const struct filter *filter, const float *row, int16_t *line);
+
+	/* Write exactly @count pixels, at least BLOCK. Planes are @plane bytes apart. */
+	void (*emit)(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
+		     void *out, size_t plane);
+};
+
+extern const struct kernels plain_kernels, avx2_kernels, neon_kernels;
+
+/* The best that this CPU runs and NEAT_SIMD allows. */
+const struct kernels *kernels_get(void);
+
+/* The share of the second of two rows, of 32768. If 0, only the first row counts. */
+static inline int lower_share(const struct rows *rows)
+{
+	int share = rows->count > 1 ? rows->weights[1] * 32768 + 0.5f : 0;
+
+	return share < INT16_MAX ? share : INT16_MAX;
+}
+
+#endif

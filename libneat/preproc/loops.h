@@ -1,0 +1,174 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The kernels that are the same on every CPU. The file that includes this one first defines `vec`,
+ * a vector of LANES floats, and these:
+ *
+ *   splat, madd, load_floats, store_floats     the obvious
+ *   load_bytes, load_words, load_samples       widen LANES integers
+ *   store_sums                                 add up each of LANES vectors, and store as samples
+ *   store_plane, store_pixels                  clamp, round and store a block of one channel, or
+ *                                              of three interleaved
+ */
+#include <sys/param.h>
+
+#define VECS (BLOCK / LANES)
+
+/* Enough independent sums to hide the latency of a multiply-add. */
+#define SUMS (LANES > 1 ? 8 : 32)
+
+INLINE void blend_run(const struct rows *rows, uint32_t x, float *out, uint16_t mask, float gain,
+		      bool wide)
+{
+	const uint8_t *row = rows->top + (wide ? 2 * x : x);
+	vec sums[SUMS];
+
+	for (int i = 0; i < SUMS; i++)
+		sums[i] = splat(-SAMPLE_BIAS);
+	for (uint32_t k = 0; k < rows->count; k++, row += rows->stride) {
+		vec weight = splat(rows->weights[k] * gain);
+
+		for (int i = 0; i < SUMS; i++)
+			sums[i] = madd(wide ? load_words((const uint16_t *)row + i * LANES, mask)
+					    : load_bytes(row + i * LANES),
+				       weight, sums[i]);
+	}
+	for (int i = 0; i < SUMS; i++)
+		store_floats(out + x + i * LANES, sums[i]);
+}
+
+static void blend(const struct format *format, const struct rows *rows, uint32_t begin,
+		  uint32_t end, float *out)
+{
+	uint16_t mask = ((1 << format->depth) - 1) << format->low_bits;
+	float gain = 1 << (16 - format->depth - format->low_bits);
+	bool wide = format_sample_bytes(format) == 2;
+	const uint32_t run = SUMS * LANES;
+
+	/* The last run steps back over the one before it, so as not to pass the end. */
+	for (uint32_t x = begin; x < end && end >= run; x += run) {
+		if (wide)
+			blend_run(rows, MIN(x, end - run), out, mask, gain, true);
+		else
+			blend_run(rows, MIN(x, end - run), out, mask, gain, false);
+	}
+	for (uint32_t x = begin; x < end && end < run; x++) {
+		const uint8_t *row = rows->top;
+
+		out[x] = -SAMPLE_BIAS;
+		for (uint32_t k = 0; k < rows->count; k++, row += rows->stride)
+			out[x] += (wide ? ((const uint16_t *)row)[x] & mask : row[x]) *
+				  rows->weights[k] * gain;
+	}
+}
+
+static void convolve(const struct filter *filter, const float *row, int16_t *line)
+{
+	size_t span = filter->span, step = LANES > 1 ? LANES : filter->step;
+
+	for (uint32_t x = 0; x < filter->count; x += LANES) {
+		const float *weights = filter->weights + x * span;
+		const uint32_t *first = filter->first + x;
+		vec sums[LANES];
+
+		for (int i = 0; i < LANES; i++)
+			sums[i] = splat(0);
+		for (size_t k = 0; k < span; k += step)
+			for (int i = 0; i < LANES; i++)
+				sums[i] = madd(load_floats(row + first[i] + k),
+					       load_floats(weights + i * span + k), sums[i]);
+		store_sums(line + x, sums);
+	}
+}
+
+INLINE void emit_as(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
+		    char *out, size_t plane, enum neat_dtype dtype, enum arrangement arrangement)
+{
+	const int channels = arrangement == ARRANGE_GREY ? 1 : 3;
+	const int16_t *const in[3] = { lines[0], lines[1], lines[2] };
+	struct bounds bounds[3];
+	vec gain[3][3], bias[3];
+
+	for (int c = 0; c < channels; c++) {
+		for (int k = 0; k < 3; k++)
+			gain[c][k] = splat(encoding->mix[c].gain[k]);
+		bias[c] = splat(encoding->mix[c].bias);
+		bounds[c] = bounds_of(&encoding->mix[c], dtype);
+	}
+	for (size_t next = 0; next < count; next += BLOCK) {
+		size_t x = MIN(next, count - BLOCK);
+		vec samples[3][VECS], block[3][VECS];
+
+		UNROLL
+		for (int k = 0; k < 3; k++)
+			for (int i = 0; i < VECS; i++)
+				samples[k][i] = load_samples(in[k] + x + i * LANES);
+		UNROLL
+		for (int c = 0; c < channels; c++) {
+			for (int i = 0; i < VECS; i++)
+				block[c][i] = madd(samples[2][i], gain[c][2],
+						   madd(samples[1][i], gain[c][1],
+							madd(samples[0][i], gain[c][0], bias[c])));
+			if (arrangement != ARRANGE_PACKED)
+				store_plane(out + c * plane + x * dtype_bytes(dtype), block[c],
+					    bounds[c], dtype);
+		}
+		if (arrangement == ARRANGE_PACKED)
+			store_pixels(out + 3 * x * dtype_bytes(dtype), block, bounds, dtype);
+	}
+}
+
+/* Constant arguments make the compiler write a loop for each case. */
+INLINE void emit_dtype(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
+		       void *out, size_t plane, enum neat_dtype dtype)
+{
+	if (encoding->arrangement == ARRANGE_PLANAR)
+		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PLANAR);
+	else if (encoding->arrangement == ARRANGE_PACKED)
+		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PACKED);
+	else
+		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_GREY);
+}
+
+static void emit(const struct encoding *encoding, int16_t *const *lines, uint32_t count, void *out,
+		 size_t plane)
+{
+	if (encoding->dtype == NEAT_DTYPE_FLOAT32)
+		emit_dtype(encoding, lines, count, out, plane, NEAT_DTYPE_FLOAT32);
+	else if (encoding->dtype == NEAT_DTYPE_FLOAT16)
+		emit_dtype(encoding, lines, count, out, plane, NEAT_DTYPE_FLOAT16);
+	else if (encoding->dtype == NEAT_DTYPE_INT8)
+		emit_dtype(encoding, lines, count, out, plane, NEAT_DTYPE_INT8);
+	else
+		emit_dtype(encoding, lines, count, out, plane, NEAT_DTYPE_UINT8);
+}
+
+#ifdef HAS_GATHER
+INLINE void gather_windows(const struct gather *table, const struct rows *rows,
+			   int16_t *const *lines, uint32_t windows)
+{
+	int share = lower_share(rows);
+
+	if (table->paired && share)
+		gather_as(table, rows, lines, windows, true, true);
+	else if (table->paired)
+		gather_as(table, rows, lines, windows, true, false);
+	else if (share)
+		gather_as(table, rows, lines, windows, false, true);
+	else
+		gather_as(table, rows, lines, windows, false, false);
+}
+
+static void gather(const struct gather *table, const struct rows *rows, int16_t *const *lines)
+{
+	if (table->windows == 1)
+		gather_windows(table, rows, lines, 1);
+	else if (table->windows == 2)
+		gather_windows(table, rows, lines, 2);
+	else if (table->windows == 3)
+		gather_windows(table, rows, lines, 3);
+	else if (table->windows == 4)
+		gather_windows(table, rows, lines, 4);
+	else
+		gather_windows(table, rows, lines, table->windows);
+}
+#endif

@@ -1,0 +1,228 @@
+"""From an image to a model's input in one pass, and from a model's output to plain floats."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neatctl.memory._native import adopt, check, choice, decode, ffi, integer, lib
+from neatctl.memory.affine import Affine
+from neatctl.memory.errors import InvalidArgumentError, UnsupportedError
+from neatctl.memory.geometry import Geometry, guess_layout
+from neatctl.memory.image import MATRICES, RANGES, SITINGS, ImageFormat, pixel_format
+from neatctl.memory.mapping import MapMode
+from neatctl.memory.tensor import Tensor
+
+# In the order of libneat's enums.
+FITS = ("letterbox", "stretch", "crop")
+DTYPES = tuple(np.dtype(name) for name in ("float32", "float16", "int8", "uint8"))
+_LAYOUTS = ("NCHW", "NHWC")
+
+_Colour = float | Sequence[float] | NDArray[Any]
+
+
+def preprocess(
+    image: Tensor,
+    out: Tensor | NDArray[Any],
+    *,
+    fit: str = "letterbox",
+    mean: _Colour = (0, 0, 0),
+    std: _Colour = (1, 1, 1),
+    pad: _Colour = 114,
+    antialias: bool = False,
+    threads: int | None = None,
+    bgr: bool = False,
+) -> Affine:
+    """Resize, convert, normalise, quantise and tile `image` into `out`, in one pass.
+
+    `image` is a tensor with a pixel format, or a PyAV frame. `out` gets `(RGB / 255 - mean) / std`
+    in its own size, layout, dtype, quantisation and tiles. Without quantisation, uint8 gets plain
+    RGB and int8 gets RGB - 128. One channel gets the luma.
+
+    `fit` is letterbox, stretch or crop. `mean`, `std` and `pad` (0 to 255) are one number, or
+    three in the order R, G, B even with `bgr`. `threads=None` chooses by the size of the job.
+    """
+    image, out = _tensor(image), _tensor(out)
+    pixels, geometry = image.image, out._geometry
+    if pixels is None:
+        raise InvalidArgumentError(
+            f"{image!r} has no pixel format. Use Tensor.borrow(array, format='RGB'), or .image()"
+        )
+    options = fit, _hashable(mean), _hashable(std), _hashable(pad), antialias, threads, bgr
+    try:
+        handle, affine = _plan(pixels, geometry, *options)
+    except TypeError:  # An option is not hashable: let its own check name it.
+        handle, affine = _plan.__wrapped__(pixels, geometry, *options)
+    with image.map(MapMode.READ) as source, out.map(MapMode.WRITE) as target:
+        planes = [ffi.cast("void *", address) for address in source.plane_addresses]
+        check(lib.neat_preprocessor_run(handle, planes, ffi.cast("void *", target.address)))
+    return affine
+
+
+def detessellate(tensor: Tensor, out: Tensor | NDArray[Any]) -> None:
+    """Untile and dequantise `tensor` into `out`, which is packed float32 of the same shape."""
+    tensor, out = _tensor(tensor), _tensor(out)
+    if out.dtype != np.float32 or out.shape != tensor.shape or out.tile or not _packed(out):
+        raise InvalidArgumentError(
+            f"can't detessellate into {out!r}. Give packed, untiled float32 of shape {tensor.shape}"
+        )
+    if tensor.dtype.kind not in "iuf":
+        raise UnsupportedError(f"can't read {tensor.dtype} as float32. Give integers or floats")
+    item = _item(tensor._geometry) if tensor.tile else None
+    with tensor.map(MapMode.READ) as source, out.map(MapMode.WRITE) as target:
+        if item is None:
+            scale, zero_point = tensor.quant or (1, 0)
+            np.subtract(source.array, zero_point, out=target.array, dtype=np.float32)
+            if scale != 1:
+                np.multiply(target.array, np.float32(scale), out=target.array)
+            return
+        for index in range(tensor.shape[0]):
+            data = ffi.cast("void *", source.address + index * tensor.strides[0])
+            floats = ffi.cast("float *", target.address + index * out.strides[0])
+            check(lib.neat_detessellate(item, data, floats))
+
+
+def simd() -> str:
+    """Return the kernels in use: "avx2", "neon", or "off" for plain C."""
+    return decode(lib.neat_simd())
+
+
+def _tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else Tensor.borrow(value)
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return tuple(value.ravel().tolist())
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _packed(tensor: Tensor) -> bool:
+    return _is_packed(tensor.storage_shape, tensor.strides, tensor.dtype.itemsize)
+
+
+def _is_packed(shape: Sequence[int], strides: Sequence[int], step: int) -> bool:
+    for length, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if length > 1 and stride != step:
+            return False
+        step *= length
+    return True
+
+
+def _struct(name: str, **fields: Any) -> Any:
+    return ffi.new(f"struct {name} *", {"size": ffi.sizeof(f"struct {name}"), **fields})
+
+
+@functools.lru_cache(maxsize=64)
+def _item(geometry: Geometry) -> Any:
+    """Describe one item of a batch as a `struct neat_tensor`."""
+    g = geometry
+    if g.dtype not in DTYPES:
+        raise UnsupportedError(f"the tensor is {g.dtype}. Use float32, float16, int8 or uint8")
+    shape = (1,) * (4 - len(g.shape)) + g.shape
+    layout = g.layout or guess_layout(shape)
+    if layout is None or len(g.shape) < 2:
+        raise InvalidArgumentError(
+            f"a tensor of shape {g.shape} can't hold an image. Give (1, C, H, W) or (1, H, W, C), "
+            "with 1 or 3 channels"
+        )
+    planar = layout == "NCHW"
+    sizes = [integer(length, "a side of the tensor", 1, 2**31 - 1) for length in shape[1:]]
+    channels, height, width = sizes if planar else (sizes[2], *sizes[:2])
+    item = _struct(
+        "neat_tensor",
+        dtype=DTYPES.index(g.dtype),
+        layout=_LAYOUTS.index(layout),
+        channels=channels,
+        height=height,
+        width=width,
+    )
+    if g.quant:
+        item.scale, item.zero_point = g.quant
+        if not item.scale:
+            raise InvalidArgumentError(f"a scale of {g.quant.scale} is too small for float32")
+    if g.tile:
+        item.tile_height, item.tile_width = (
+            integer(side, "a side of a tile", 1, lib.NEAT_DIMENSION_MAX) for side in g.tile
+        )
+        inner, outer = 1, []
+    else:
+        # libneat reads a stride of 0 as packed; an axis of length 1 may have any stride.
+        strides = (0,) * (4 - len(g.shape)) + g.strides
+        inner = -1 if planar else -2
+        outer = [("row_stride", inner - 1)] + [("channel_stride", 1)] * planar
+        outer = [(field, strides[axis]) for field, axis in outer if shape[axis] > 1]
+    if any(stride <= 0 for _, stride in outer) or not _is_packed(
+        g.storage_shape[inner:], g.strides[inner:], g.dtype.itemsize
+    ):
+        raise InvalidArgumentError(
+            f"can't use a tensor of shape {g.shape} with strides {g.strides}. The pixels of a row, "
+            "or the tiles, must lie side by side, and no stride may be 0 or negative"
+        )
+    for field, stride in outer:
+        setattr(item, field, stride)
+    return item
+
+
+def _three(value: Any, what: str, channels: int) -> list[float]:
+    try:
+        numbers = np.array(value, ndmin=1)
+    except ValueError:
+        numbers = np.empty(0)
+    if numbers.dtype.kind not in "iuf" or numbers.shape not in ((1,), (3,)):
+        raise InvalidArgumentError(f"{what} is {value!r}. Give one number, or three for R, G and B")
+    if channels == 1 and np.ptp(numbers) > 0:
+        raise InvalidArgumentError(f"{what} is {value!r}, but the tensor is grey. Give one number")
+    return [float(number) for number in np.broadcast_to(numbers, 3)]
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def _plan(
+    image: ImageFormat,
+    geometry: Geometry,
+    fit: str,
+    mean: Any,
+    std: Any,
+    pad: Any,
+    antialias: bool,
+    threads: int | None,
+    bgr: bool,
+) -> tuple[Any, Affine]:
+    """Return a `struct neat_preprocessor`, which costs several frames' time to make."""
+    tensor = _item(geometry)
+    if len(geometry.shape) == 4 and geometry.shape[0] != 1:
+        raise InvalidArgumentError(
+            f"the tensor is a batch of {geometry.shape[0]}, but there is one image. Give one item: "
+            "array[i], or buffer.tensor(shape, dtype, offset=...)"
+        )
+    source = _struct(
+        "neat_image",
+        format=pixel_format(image.format).code,
+        width=image.width,
+        height=image.height,
+        matrix=MATRICES.index(image.matrix),
+        range=RANGES.index(image.range),
+        siting=SITINGS.index(image.siting),
+        rotation=image.rotation,
+        mirror=image.mirror,
+        strides=image.strides,
+    )
+    options = _struct(
+        "neat_preprocess_options",
+        fit=FITS.index(choice(fit, "fit", FITS)),
+        antialias=bool(antialias),
+        bgr=bool(bgr),
+        threads=0 if threads is None else integer(threads, "threads", 1, lib.NEAT_THREADS_MAX),
+        mean=_three(mean, "mean", tensor.channels),
+        std=_three(std, "std", tensor.channels),
+        pad=_three(pad, "pad", tensor.channels),
+    )
+    create, destroy = lib.neat_preprocessor_create, lib.neat_preprocessor_destroy
+    handle = adopt("struct neat_preprocessor **", destroy, create, source, tensor, options)
+    placed = _struct("neat_affine")
+    check(lib.neat_preprocessor_affine(handle, placed))
+    a, b, c, d, e, f = placed.matrix
+    content = placed.left, placed.top, placed.width, placed.height
+    return handle, Affine(((a, b, c), (d, e, f)), content, (image.width, image.height))
