@@ -1,0 +1,51 @@
+import itertools
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import neatctl as neat
+
+settings.register_profile(
+    "neat", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("neat")
+
+_serial = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def runtime_dir(monkeypatch):
+    """Each test has host segments of its own."""
+    path = tempfile.mkdtemp(prefix="neat-test-", dir="/dev/shm")
+    monkeypatch.setenv("NEAT_RUNTIME_DIR", path)
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def name():
+    """A segment name that no other test uses: the kernel backend has one namespace."""
+    unique = f"test-{os.getpid()}-{next(_serial)}"
+    yield unique
+    try:
+        neat.Segment.open(unique).destroy(force=True)
+    except neat.NeatError:
+        return
+
+
+@pytest.fixture
+def segment(name):
+    with neat.Segment.create(name, "16MiB") as made:
+        yield made
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"nothing may be skipped in CI: {report.longrepr}"
+    return report

@@ -1,0 +1,116 @@
+"""What only the host backend has: a folder of files that anything may happen to."""
+
+import contextlib
+import mmap
+import os
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from processes import Child
+
+import neatctl as neat
+
+PAGE = mmap.PAGESIZE
+
+
+def file_of(segment):
+    return Path(os.environ["NEAT_RUNTIME_DIR"], f"{segment.name}.segment")
+
+
+def test_a_tmpfs_that_is_too_small_is_an_error_at_creation(name, runtime_dir):
+    size = shutil.disk_usage(runtime_dir).total
+    with pytest.raises(
+        neat.SegmentFullError, match=f"free of {neat.format_size(size)}.*--shm-size"
+    ):
+        neat.Segment.create(name, size)
+    assert not os.listdir(runtime_dir)
+
+
+def test_every_page_is_reserved_and_given_back(name, runtime_dir):
+    with neat.Segment.create(name, "8M") as segment:
+        assert file_of(segment).stat().st_blocks * 512 >= 8 << 20
+    assert not os.listdir(runtime_dir)
+
+
+def test_a_folder_that_others_can_write_is_refused(name, runtime_dir):
+    os.chmod(runtime_dir, 0o777)
+    with pytest.raises(neat.AccessError, match="yours alone"):
+        neat.Segment.create(name, PAGE)
+
+
+def test_a_folder_that_cannot_be_made_is_named(name, monkeypatch, tmp_path):
+    monkeypatch.setenv("NEAT_RUNTIME_DIR", str(tmp_path / "a" / "b"))
+    with pytest.raises(neat.BackendError, match=r"a/b for segments.*NEAT_RUNTIME_DIR"):
+        neat.segments()
+
+
+def test_a_removed_file_is_noticed(segment):
+    tensor = segment.tensor(1, "uint8")
+    file_of(segment).unlink()
+    with pytest.raises(neat.ReleasedError, match="RemoveIPC"):
+        segment.alloc(1)
+    assert tensor.peek(0) == 0
+
+
+def test_a_half_made_file_is_swept_and_a_damaged_one_named(segment, runtime_dir):
+    Path(runtime_dir, "half.segment").write_bytes(bytes(PAGE))
+    Path(runtime_dir, "bad.segment").write_bytes(b"something else")
+    with pytest.warns(RuntimeWarning, match=r"remove .*bad\.segment"):
+        assert [status.name for status in neat.segments()] == [segment.name]
+    assert not Path(runtime_dir, "half.segment").exists()
+
+
+def test_the_limit_on_handles_is_named(segment):
+    handles = [neat.Segment.open(segment.name) for _ in range(255)]
+    with pytest.raises(neat.BackendError, match="open 256 times"):
+        neat.Segment.open(segment.name)
+
+    def child_without_a_seat():
+        with pytest.raises(neat.ReleasedError, match="lost in fork"):
+            segment.alloc(1)
+        yield True
+
+    with Child(child_without_a_seat) as child:
+        assert child.step()
+    handles.pop()
+    assert neat.Segment.open(segment.name).size == segment.size
+
+
+def test_a_scribbled_table_never_leads_outside_the_segment(name):
+    chance = random.Random(1)
+    for _ in range(60):
+        with neat.Segment.create(name, 100 * PAGE) as segment:
+            held = [segment.alloc(chance.randint(1, 9 * PAGE)) for _ in range(6)]
+            start = min(buffer.vaddr for buffer in held)
+            with file_of(segment).open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+                table = len(memory) - segment.size
+                for _ in range(chance.choice([5, 500, 5000])):
+                    memory[chance.randrange(8, table)] = chance.choice([0, 1, 127, 255])
+            for _ in range(12):
+                with contextlib.suppress(neat.NeatError):
+                    held.append(segment.alloc(chance.randint(1, 20 * PAGE)))
+                    assert 0 <= held[-1].vaddr - start <= segment.size - held[-1].nbytes
+                    del held[0]
+                    assert segment.status().used <= segment.size
+                    neat.buffers(name)
+            segment.destroy(force=True)
+
+
+def test_dmabuf_needs_the_module(segment):
+    with pytest.raises(neat.UnsupportedError, match="can't become a DMA-BUF"):
+        segment.alloc(1).export_dmabuf()
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [("HOST", "host\n"), ("", "host\n"), ("kernel", "modprobe neat"), ("gpu", "host or kernel")],
+)
+def test_a_forced_backend_never_falls_back(value, words):
+    code = "import neatctl; print(neatctl.backend())"
+    environment = {**os.environ, "NEAT_BACKEND": value}
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
+    assert words in (done.stdout + done.stderr).decode()
