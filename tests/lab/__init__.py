@@ -1,0 +1,1 @@
+"""The QEMU lab: `runner` boots a guest, and the other modules serve the tests inside it."""

@@ -1,0 +1,59 @@
+"""The pytest plugin that keeps each test on its side of QEMU, and holds the guest's fixtures."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from .engines import UIO_EDU, Engine
+from .kernel_log import KernelLog
+
+IN_GUEST = os.environ.get("NEAT_LAB") == "1"
+TESTS = Path(__file__).resolve().parent.parent
+GUEST_ONLY = (TESTS / "kernel", TESTS / "devices")
+HOST_ONLY = (TESTS / "lab",)
+
+
+def _misplaced(path: Path) -> bool:
+    return any(map(path.resolve().is_relative_to, HOST_ONLY if IN_GUEST else GUEST_ONLY))
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for argument in config.args:
+        if _misplaced(Path(argument.partition("::")[0])):
+            way = "outside the lab" if IN_GUEST else f"with: tests/lab/run -- pytest {argument}"
+            raise pytest.UsageError(f"run {argument} {way}")
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    return _misplaced(collection_path) or None
+
+
+@pytest.fixture(autouse=IN_GUEST)
+def kernel_log() -> Iterator[KernelLog]:
+    """The runner would fail the whole run; this says which test it was."""
+    log = KernelLog()
+    yield log
+    complaints = log.complaints()
+    log.close()
+    if complaints:
+        pytest.fail("the kernel complained:\n" + "\n".join(complaints), pytrace=False)
+
+
+def _engine_fixture(name: str) -> object:
+    @pytest.fixture(name=name)
+    def fixture() -> Iterator[Engine]:
+        with Engine(name) as engine:
+            yield engine
+
+    return fixture
+
+
+mla, ev74, cache0, cache1 = map(_engine_fixture, ("mla", "ev74", "cache0", "cache1"))
+
+
+@pytest.fixture
+def uio_edu() -> str:
+    """The PCI address of the edu that uio_pci_generic drives. It is not bound as an engine."""
+    return UIO_EDU

@@ -1,0 +1,48 @@
+"""checkpatch --strict, sparse and W=1, on neat.ko and the test drivers. Any output is a failure."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from . import kernel, modules, targets
+from .host import ROOT, LabError, call, need, say
+
+
+def checkpatch(built: kernel.Kernel, files: list[Path]) -> str:
+    script = built.source / "scripts/checkpatch.pl"
+    options = ("--strict", "--quiet", "--terse", "--show-types", f"--root={built.source}")
+    try:
+        return call("perl", script, *options, "--file", *files, cwd=ROOT)
+    except LabError as error:
+        return error.output or str(error)
+
+
+def compile_strictly(built: kernel.Kernel, tree: Path) -> str:
+    try:
+        output = built.make(f"M={tree}", "W=1", "C=1", "modules")
+    except LabError as error:
+        output = error.output or str(error)
+    for name, folder in modules.FOLDERS.items():
+        output = output.replace(str(tree / name), str(folder.relative_to(ROOT)))
+    return output
+
+
+def main() -> int:
+    try:
+        need("sparse", "perl")
+        built = kernel.build(targets.DEFAULT)
+    except LabError as error:
+        say(str(error))
+        return 1
+    files = [
+        path.relative_to(ROOT)
+        for folder in modules.FOLDERS.values()
+        for path in modules.sources(folder)
+        if path.suffix in (".c", ".h")
+    ]
+    # A fresh tree, since the compiler says nothing about a file that is up to date.
+    with tempfile.TemporaryDirectory(prefix="neat-lint-") as tree:
+        modules.mirror(Path(tree))
+        findings = checkpatch(built, files) + compile_strictly(built, Path(tree))
+    print(findings, end="", file=sys.stderr)
+    return 1 if findings.strip() else 0

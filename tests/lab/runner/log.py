@@ -1,0 +1,91 @@
+"""Judge the kernel's log. The runner reads it from the console, and the tests from /dev/kmsg.
+
+Every message of warning level or worse is a complaint, unless it was asked for. The guest asks
+in the log itself, so that a permission covers exactly the messages between its two marks.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+WARNING = 4
+
+START = "lab: start"
+EXIT = "lab: exit "
+ALLOW = "lab: allow "
+FORBID = "lab: forbid "
+
+#: While booting, the kernel grumbles about QEMU's hardware. Only these count then.
+SPLAT = re.compile(r"WARNING:|BUG:|Oops|Kernel panic|Call Trace|DMA-API: .*disabl|DMAR: .*fault")
+HARMLESS = re.compile(
+    r"loading out-of-tree module taints kernel|^reboot: Power down$"
+    # Emulation on a busy host is slow.
+    r"|hrtimer: interrupt took|sched: (RT throttling|DL replenish)|clocksource: Long readout"
+)
+REPORT_START = "------------[ cut here ]------------"
+REPORT_END = "---[ end trace"
+
+
+@dataclass(frozen=True)
+class Message:
+    level: int
+    text: str
+
+
+def parse_console(text: str) -> Iterator[Message]:
+    """Read what `console_msg_format=syslog` prints. What has no level is the init script's."""
+    for line in text.splitlines():
+        if found := re.match(r"<(\d+)>\[[ \d.]+\] ?(.*)", line):
+            yield Message(int(found[1]) & 7, found[2])
+        elif line.strip():
+            yield Message(7, line)
+
+
+def _reports(messages: Iterable[Message]) -> Iterator[list[Message]]:
+    """Keep the lines of a WARN() together, so that allowing one of them allows its backtrace."""
+    report: list[Message] = []
+    for message in messages:
+        if message.text == REPORT_START and report:
+            yield report
+            report = []
+        if message.text.startswith("lab: ") or not (report or message.text == REPORT_START):
+            yield [message]
+            continue
+        report.append(message)
+        if message.text.startswith(REPORT_END):
+            yield report
+            report = []
+    if report:
+        yield report
+
+
+def complaints(
+    messages: Iterable[Message], allowed: Iterable[str] = (), booting: bool = False
+) -> list[str]:
+    """The lines that nobody asked for. `allowed` holds regular expressions."""
+    patterns = list(allowed)
+    found = []
+    for report in _reports(messages):
+        first = report[0].text
+        if first == START:
+            booting = False
+        elif first.startswith(ALLOW):
+            patterns.append(first.removeprefix(ALLOW))
+        elif first.startswith(FORBID) and first.removeprefix(FORBID) in patterns:
+            patterns.remove(first.removeprefix(FORBID))
+        elif not first.startswith(EXIT):
+            lines = [message.text for message in report if message.level <= WARNING]
+            text = "\n".join(lines)
+            if booting and not SPLAT.search(text):
+                continue
+            if len(lines) == 1 and HARMLESS.search(text):
+                continue
+            if not any(re.search(pattern, text) for pattern in patterns):
+                found += lines
+    return found
+
+
+def exit_status(messages: Iterable[Message]) -> int | None:
+    """The command's exit status, or None if the guest stopped before it had one."""
+    marks = [message.text for message in messages if message.text.startswith(EXIT)]
+    return int(marks[-1].removeprefix(EXIT)) if marks else None

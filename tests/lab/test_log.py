@@ -1,0 +1,37 @@
+"""Which kernel messages count as complaints."""
+
+from lab.runner import log
+
+FAULT = "DMAR: [DMA Write NO_PASID] Request device [00:10.0] fault addr 0x1000"
+
+
+def complaints(*lines, **arguments):
+    console = "".join(f"<{level}>[    1.500000] {text}\r\n" for level, text in lines)
+    return log.complaints(log.parse_console(console), **arguments)
+
+
+def warning(text):
+    return (4, log.REPORT_START), (4, text), (4, "Call Trace:"), (4, "---[ end trace 0 ]---")
+
+
+def test_only_warnings_and_worse_count():
+    assert complaints((6, "news"), (5, "notice"), (4, "warning"), (0, "dire")) == ["warning", "dire"]
+
+
+def test_a_permission_covers_only_what_is_between_its_marks():
+    marks = (0, log.ALLOW + "DMAR"), (3, FAULT), (3, "other"), (0, log.FORBID + "DMAR")
+    assert complaints((3, FAULT + " early"), *marks, (3, FAULT + " late")) == [
+        FAULT + " early",
+        "other",
+        FAULT + " late",
+    ]
+
+
+def test_an_allowed_warning_covers_its_own_backtrace_and_no_other():
+    found = complaints(*warning("known"), *warning("new"), (3, FAULT), allowed=["known"])
+    assert found == [text for _, text in warning("new")] + [FAULT]
+
+
+def test_while_booting_only_splats_count():
+    lines = (4, "odd firmware"), (3, "BUG: early"), (0, log.START), (4, "odd driver")
+    assert complaints(*lines, booting=True) == ["BUG: early", "odd driver"]

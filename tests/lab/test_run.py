@@ -1,0 +1,71 @@
+"""The lab itself, from outside. Each test boots a guest."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+RUN = Path(__file__).with_name("run")
+
+# The first one may have to build the kernel.
+pytestmark = pytest.mark.timeout(2400)
+
+
+def lab(script, *options, **arguments):
+    command = [RUN, "--no-module", *options, "--", "sh", "-c", script]
+    arguments.setdefault("input", b"")
+    return subprocess.run(command, capture_output=True, **arguments)
+
+
+def test_streams_and_status_are_the_commands():
+    data = os.urandom(300_000)
+    done = lab("cat; sleep 600 & echo said >/dev/stderr; exit 42", input=data)
+    assert (done.returncode, done.stdout) == (42, data)
+    assert done.stderr.endswith(b"said\n")
+
+
+def test_only_a_writable_folder_changes_on_the_host(tmp_path):
+    shared = tmp_path / "it's, shared"
+    shared.mkdir()
+    done = lab(
+        'echo lost >kept-out && echo "$WORD" $(command -v neatctl) >"$FOLDER/result"',
+        *("--writable", shared, "--env", "WORD=a 'b' $c", "--env", f"FOLDER={shared}"),
+        cwd=tmp_path,
+    )
+    assert done.returncode == 0, done.stderr
+    assert not (tmp_path / "kept-out").exists()
+    neatctl = RUN.parents[2] / ".venv/bin/neatctl"
+    assert (shared / "result").read_text() == f"a 'b' $c {neatctl}\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "report"),
+    [
+        ("warning", b"neat_trouble was asked to warn"),
+        ("lockdep", b"possible circular locking dependency"),
+        ("sleep", b"sleeping function called from invalid context"),
+        ("dma", b"frees DMA memory with different size"),
+        ("iommu", b"Request device [00:12.0] fault addr 0x1000"),
+    ],
+)
+def test_a_kernel_complaint_fails_the_run(kind, report):
+    done = lab(f"modprobe neat_trouble kind={kind}")
+    assert done.returncode == 125
+    assert b"exited with 0, but the kernel complained" in done.stderr
+    assert report in done.stderr
+
+
+def test_a_complaint_that_was_asked_for_passes():
+    done = lab("modprobe neat_trouble kind=warning", "--allow", "asked to warn")
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_panic_fails_the_run():
+    done = lab("echo c >/proc/sysrq-trigger")
+    assert done.returncode == 125
+    assert b"Kernel panic" in done.stderr
+
+
+def test_a_guest_that_hangs_is_stopped():
+    assert lab("sleep 600", "--timeout", "1").returncode == 124
