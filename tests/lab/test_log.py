@@ -15,7 +15,10 @@ def warning(text):
 
 
 def test_only_warnings_and_worse_count():
-    assert complaints((6, "news"), (5, "notice"), (4, "warning"), (0, "dire")) == ["warning", "dire"]
+    assert complaints((6, "news"), (5, "notice"), (4, "warning"), (0, "dire")) == [
+        "warning",
+        "dire",
+    ]
 
 
 def test_a_permission_covers_only_what_is_between_its_marks():

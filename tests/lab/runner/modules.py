@@ -8,7 +8,11 @@ from .host import LAB, ROOT, call, locked
 from .kernel import Kernel
 
 #: Each is built by its own Kbuild file, into the folder that is named here.
-FOLDERS = {"kmod": ROOT / "kmod", "drivers": LAB / "drivers", "probes": ROOT / "tests/kernel/drivers"}
+FOLDERS = {
+    "kmod": ROOT / "kmod",
+    "drivers": LAB / "drivers",
+    "probes": ROOT / "tests/kernel/drivers",
+}
 
 
 def sources(folder: Path) -> list[Path]:

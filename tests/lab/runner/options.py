@@ -64,7 +64,13 @@ def parse() -> Options:
     add("--no-module", dest="module", action="store_false", help="do not load neat.ko")
     add("--no-iommu", dest="iommu", action="store_false", help="boot a board without an IOMMU")
     add("--kvm", action="store_true", help="use KVM, not emulation")
-    add("--cpus", type=int, default=1, choices=range(1, 5), help="default: 1, which emulates fastest")
+    add(
+        "--cpus",
+        type=int,
+        default=1,
+        choices=range(1, 5),
+        help="default: 1, which emulates fastest",
+    )
     add("--memory", default="3G", metavar="SIZE", help="default: 3G")
     add("--timeout", type=float, metavar="SECONDS", help="stop a guest that runs for longer")
     add("-v", "--verbose", action="store_true", help="show the kernel's whole log, on stderr")
