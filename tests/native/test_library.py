@@ -1,0 +1,56 @@
+"""libneat as a C programmer meets it."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def run(*command, **environment):
+    done = subprocess.run(
+        command, env={**os.environ, **environment}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("libneat")
+    options = "--buildtype=debug", f"--prefix={folder}", "--libdir=lib"
+    run("meson", "setup", folder / "build", ROOT, *options)
+    run("meson", "install", "-C", folder / "build")
+    return folder
+
+
+def test_the_example_builds_against_the_installed_library(prefix):
+    flags = run(
+        "pkg-config", "--cflags", "--libs", "neat", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig"
+    )
+    strict = "-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"
+    run("cc", *strict, ROOT / "examples/frame.c", *flags.split(), "-o", prefix / "frame")
+    assert "RGB 1.0 0.0 0.0" in run(prefix / "frame", LD_LIBRARY_PATH=f"{prefix}/lib")
+
+
+def test_exactly_the_declared_functions_are_exported_with_a_version(prefix):
+    declared = run("cc", "-E", "-P", f"-I{prefix}/include", prefix / "include/neat.h")
+    declared = re.sub(r"typedef[^;]*;", "", declared)
+    exported = re.findall(r" T (\S+)", run("nm", "-D", prefix / "lib/libneat.so"))
+    assert all(re.search(r"@@NEAT_\d", symbol) for symbol in exported)
+    assert {symbol.split("@")[0] for symbol in exported} == set(
+        re.findall(r"(neat_\w+)\(", declared)
+    )
+
+
+@pytest.mark.parametrize("sanitizers", ["thread", "address,undefined"])
+def test_threads_race_cleanly(tmp_path, sanitizers):
+    flags = f"-fsanitize={sanitizers}", "-g", "-D_GNU_SOURCE", '-DNEAT_VERSION="test"'
+    includes = [f"-I{ROOT / folder}" for folder in ("libneat/include", "libneat/src", "kmod")]
+    sources = Path(__file__).with_name("race.c"), *(ROOT / "libneat/src").rglob("*.c")
+    run("cc", *flags, *includes, *sources, "-pthread", "-lm", "-o", tmp_path / "race")
+    # Older sanitizers can't place their shadow memory under recent kernels' address randomisation.
+    run("setarch", "-R", tmp_path / "race", UBSAN_OPTIONS="halt_on_error=1")
