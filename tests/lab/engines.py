@@ -24,6 +24,17 @@ EDU_IOC_COPY = 0x401845ED
 SYNC_IOC_FILE_INFO = 0xC0383E04
 
 
+@contextlib.contextmanager
+def cpu_cache(without: Literal["flush", "invalidate"] | None = None) -> Iterator[None]:
+    """Model the CPU's cache too, for up to 1024 pages that only it, cache0 and cache1 touch."""
+    parameter = Path("/sys/module/neat_cache/parameters/cpu_cache")
+    parameter.write_text(f"no-{without}" if without else "on")
+    try:
+        yield
+    finally:
+        parameter.write_text("off")
+
+
 class Stats(NamedTuple):
     """What neat has asked of a caching engine since its driver was bound."""
 

@@ -14,6 +14,7 @@
 #include <linux/wait.h>
 
 #include "engine.h"
+#include "memory.h"
 #include "model.h"
 
 #define FIRST_SLOT 0x13
@@ -21,10 +22,10 @@
 /* Each has another mask, so that one's address is no good to the other. */
 static const struct {
 	const char *name;
-	unsigned int dma_bits, flags;
+	unsigned int dma_bits;
 } units[] = {
-	{ "cache0", 36, 0 },
-	{ "cache1", 38, NEAT_ENGINE_NO_SNOOP },
+	{ "cache0", 36 },
+	{ "cache1", 38 },
 };
 
 static unsigned int timeout_ms;
@@ -189,7 +190,8 @@ static int cache_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 	unsigned int unit = PCI_SLOT(pdev->devfn) - FIRST_SLOT;
 	struct neat_engine_config config = {
 		.ops = &cache_ops,
-		.cache_line = MODEL_LINE_SIZE,
+		.cache_line = LINE_SIZE,
+		.flags = NEAT_ENGINE_NO_SNOOP,
 		.timeout_ms = READ_ONCE(timeout_ms),
 	};
 	struct device *dev = &pdev->dev;
@@ -217,7 +219,6 @@ static int cache_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 	dev_set_drvdata(dev, cache);
 
 	config.name = units[unit].name;
-	config.flags = units[unit].flags;
 	config.data = cache;
 	return PTR_ERR_OR_ZERO(devm_neat_engine_register(dev, &config));
 }
@@ -233,7 +234,19 @@ static struct pci_driver cache_driver = {
 	.probe = cache_probe,
 	.dev_groups = cache_groups,
 };
-module_pci_driver(cache_driver);
+
+static int __init cache_init(void)
+{
+	return pci_register_driver(&cache_driver);
+}
+module_init(cache_init);
+
+static void __exit cache_exit(void)
+{
+	pci_unregister_driver(&cache_driver);
+	memory_stop();
+}
+module_exit(cache_exit);
 
 MODULE_DESCRIPTION("neat test engines with a modelled write-back cache");
 MODULE_LICENSE("GPL");

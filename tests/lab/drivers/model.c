@@ -7,18 +7,18 @@
  * both work on whole lines.
  */
 #include <linux/bitmap.h>
-#include <linux/dma-direct.h>
-#include <linux/highmem.h>
-#include <linux/iommu.h>
+#include <linux/device.h>
+#include <linux/mm.h>
 #include <linux/mutex.h>
 #include <linux/sched.h>
 #include <linux/sizes.h>
 #include <linux/vmalloc.h>
 
+#include "memory.h"
 #include "model.h"
 
 #define BLOCKS		(SZ_16M / PAGE_SIZE)
-#define BLOCK_LINES	(PAGE_SIZE / MODEL_LINE_SIZE)
+#define BLOCK_LINES	(PAGE_SIZE / LINE_SIZE)
 
 /* The state of one page's worth of lines. */
 struct block {
@@ -49,29 +49,14 @@ static struct span span_of(dma_addr_t address, size_t size)
 	span.page = address - span.offset;
 	span.size = min_t(size_t, size, PAGE_SIZE - span.offset);
 	span.index = (address >> PAGE_SHIFT) & (BLOCKS - 1);
-	span.first = span.offset / MODEL_LINE_SIZE;
-	span.end = DIV_ROUND_UP(span.offset + span.size, MODEL_LINE_SIZE);
+	span.first = span.offset / LINE_SIZE;
+	span.end = DIV_ROUND_UP(span.offset + span.size, LINE_SIZE);
 	return span;
-}
-
-/* Walks the IOMMU's real page table, but cannot see its read-only bit. */
-static u8 *map_page(struct model *model, dma_addr_t page)
-{
-	struct iommu_domain *domain = iommu_get_domain_for_dev(model->dev);
-	phys_addr_t phys;
-
-	if (domain && domain->type != IOMMU_DOMAIN_IDENTITY)
-		phys = iommu_iova_to_phys(domain, page);
-	else
-		phys = dma_to_phys(model->dev, page);
-	if (!phys || !pfn_valid(PHYS_PFN(phys)))
-		return NULL;
-	return kmap_local_page(pfn_to_page(PHYS_PFN(phys)));
 }
 
 static void copy_line(u8 *to, const u8 *from, unsigned int line)
 {
-	memcpy(to + line * MODEL_LINE_SIZE, from + line * MODEL_LINE_SIZE, MODEL_LINE_SIZE);
+	memcpy(to + line * LINE_SIZE, from + line * LINE_SIZE, LINE_SIZE);
 }
 
 static int write_back(struct model *model, struct span span)
@@ -82,13 +67,12 @@ static int write_back(struct model *model, struct span span)
 
 	if (block->address != span.page || line == span.end)
 		return 0;
-	memory = map_page(model, span.page);
+	memory = memory_page(model->dev, span.page);
 	if (!memory)
 		return -EFAULT;
 	for (; line < span.end; line++)
 		if (__test_and_clear_bit(line, block->dirty))
 			copy_line(memory, model->data[span.index], line);
-	kunmap_local(memory);
 	return 0;
 }
 
@@ -106,13 +90,12 @@ static u8 *fill(struct model *model, struct span span)
 		if (err)
 			return NULL;
 	}
-	memory = map_page(model, span.page);
+	memory = memory_page(model->dev, span.page);
 	if (!memory)
 		return NULL;
 	for (line = span.first; line < span.end; line++)
 		if (!__test_and_set_bit(line, block->valid))
 			copy_line(model->data[span.index], memory, line);
-	kunmap_local(memory);
 	return model->data[span.index] + span.offset;
 }
 

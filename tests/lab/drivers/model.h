@@ -5,8 +5,6 @@
 
 #include <linux/types.h>
 
-#define MODEL_LINE_SIZE	64
-
 struct device;
 struct model;
 

@@ -8,11 +8,13 @@ from . import kernel, modules, targets
 from .host import ROOT, LabError, call, need, say
 
 
-def checkpatch(built: kernel.Kernel, files: list[Path]) -> str:
-    script = built.source / "scripts/checkpatch.pl"
-    options = ("--strict", "--quiet", "--terse", "--show-types", f"--root={built.source}")
+def checkpatch(built: kernel.Kernel, files: list[Path], *ignored: str) -> str:
+    # In a git checkout it would start spdxcheck.py, which works only on the kernel's own.
+    command = ["env", "GIT_DIR=/nonexistent", "perl", str(built.source / "scripts/checkpatch.pl")]
+    command += ["--strict", "--terse", "--no-summary", "--show-types", f"--root={built.source}"]
+    command += [f"--ignore={kind}" for kind in ignored]
     try:
-        return call("perl", script, *options, "--file", *files, cwd=ROOT)
+        return call(*command, "--file", *files, cwd=ROOT)
     except LabError as error:
         return error.output or str(error)
 
@@ -40,9 +42,12 @@ def main() -> int:
         for path in modules.sources(folder)
         if path.suffix in (".c", ".h")
     ]
+    # Userspace has no BIT(), so checkpatch excuses the kernel's own uapi headers likewise.
+    findings = checkpatch(built, [path for path in files if "uapi" in path.parts], "BIT_MACRO")
+    findings += checkpatch(built, [path for path in files if "uapi" not in path.parts])
     # A fresh tree, since the compiler says nothing about a file that is up to date.
     with tempfile.TemporaryDirectory(prefix="neat-lint-") as tree:
         modules.mirror(Path(tree))
-        findings = checkpatch(built, files) + compile_strictly(built, Path(tree))
+        findings += compile_strictly(built, Path(tree))
     print(findings, end="", file=sys.stderr)
     return 1 if findings.strip() else 0
