@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Where a segment's pages come from. Every source ends as one array of zeroed pages. */
+#include <linux/dma-map-ops.h>
+#include <linux/highmem.h>
+#include <linux/platform_device.h>
+#include <linux/sched/signal.h>
+
+#include "internal.h"
+
+/* Reaches the CMA area, and is as coherent as a device that firmware does not describe. */
+static struct platform_device *platform;
+
+static void heap_empty(struct neat_segment *segment)
+{
+	unsigned long i;
+
+	for (i = 0; i < segment->page_count && segment->pages[i]; i++) {
+		put_page(segment->pages[i]);
+		cond_resched();
+	}
+}
+
+/*
+ * Runs of pages make mapping and syncing cheaper, so take them while they are
+ * free for the asking. Too large a segment fails; it never wakes the OOM killer.
+ */
+static int heap_fill(struct neat_segment *segment)
+{
+	const gfp_t gfp = GFP_HIGHUSER | __GFP_ACCOUNT | __GFP_ZERO | __GFP_NOWARN;
+	unsigned long done = 0, i;
+	unsigned int order = 4;
+
+	while (done < segment->page_count) {
+		struct page *page;
+
+		order = min_t(unsigned int, order, ilog2(segment->page_count - done));
+		page = alloc_pages(order ? gfp & ~__GFP_RECLAIM : gfp | __GFP_RETRY_MAYFAIL, order);
+		if (page) {
+			split_page(page, order);
+			for (i = 0; i < BIT(order); i++)
+				segment->pages[done++] = page + i;
+		}
+		if (fatal_signal_pending(current) || (!page && !order)) {
+			heap_empty(segment);
+			return fatal_signal_pending(current) ? -EINTR : -ENOMEM;
+		}
+		if (!page)
+			order = 0;
+		cond_resched();
+	}
+	return 0;
+}
+
+static void cma_empty(struct neat_segment *segment)
+{
+	dma_free_pages(&platform->dev, neat_bytes(segment->page_count), segment->pages[0],
+		       segment->cma_handle, DMA_BIDIRECTIONAL);
+}
+
+/* If the CMA area is full, a small request comes from the page allocator: as contiguous. */
+static int cma_fill(struct neat_segment *segment)
+{
+	struct page *page;
+	unsigned long i;
+
+	if (neat_bytes(segment->page_count) > SIZE_MAX / 2)
+		return -ENOMEM;
+	page = dma_alloc_pages(&platform->dev, neat_bytes(segment->page_count),
+			       &segment->cma_handle, DMA_BIDIRECTIONAL,
+			       GFP_KERNEL | __GFP_NOWARN | __GFP_RETRY_MAYFAIL);
+	if (!page)
+		return -ENOMEM;
+	for (i = 0; i < segment->page_count; i++)
+		segment->pages[i] = pfn_to_page(page_to_pfn(page) + i);
+	return 0;
+}
+
+/* "auto" is the first that will do. */
+static const struct neat_backing backings[] = {
+	{ .name = "heap", .fill = heap_fill, .empty = heap_empty },
+	{ .name = "cma", .fill = cma_fill, .empty = cma_empty, .contiguous = true },
+};
+
+const struct neat_backing *neat_backing_find(const char *name, bool contiguous)
+{
+	const struct neat_backing *backing;
+
+	for (backing = backings; backing < backings + ARRAY_SIZE(backings); backing++) {
+		if (!strcmp(name, backing->name))
+			return backing;
+		if (!strcmp(name, "auto") && backing->contiguous >= contiguous)
+			return backing;
+	}
+	return NULL;
+}
+
+int neat_backing_fill(struct neat_segment *segment)
+{
+	struct page **pages;
+	int err;
+
+	pages = kvcalloc(segment->page_count, sizeof(*pages), GFP_KERNEL_ACCOUNT | __GFP_NOWARN);
+	if (!pages)
+		return -ENOMEM;
+	segment->pages = pages;
+	err = segment->backing->fill(segment);
+	if (!err && (segment->flags & NEAT_ABI_SEGMENT_UNCACHED)) {
+		err = neat_pages_set_uncached(pages, segment->page_count);
+		if (err)
+			segment->backing->empty(segment);
+	}
+	if (err) {
+		kvfree(pages);
+		segment->pages = NULL;
+	}
+	return err;
+}
+
+void neat_backing_empty(struct neat_segment *segment)
+{
+	if (segment->flags & NEAT_ABI_SEGMENT_UNCACHED)
+		neat_pages_set_cached(segment->pages, segment->page_count);
+	segment->backing->empty(segment);
+	kvfree(segment->pages);
+}
+
+/*
+ * Write back and drop the CPU's lines for an uncached buffer. Its user mappings
+ * bypass the cache, but zeroing and snooping engines go through it.
+ */
+void neat_backing_evict(struct neat_buffer *buffer, struct neat_range range)
+{
+	struct page **pages = buffer->segment->pages + buffer->extent.first;
+	struct device *dev = &platform->dev;
+	unsigned long i;
+
+	if (!(buffer->segment->flags & NEAT_ABI_SEGMENT_UNCACHED) || dev_is_dma_coherent(dev))
+		return;
+	for (i = range.start >> PAGE_SHIFT; neat_bytes(i) < range.end; i++) {
+		dma_addr_t address = dma_map_page_attrs(dev, pages[i], 0, PAGE_SIZE,
+							DMA_BIDIRECTIONAL, DMA_ATTR_SKIP_CPU_SYNC);
+
+		if (dma_mapping_error(dev, address))
+			continue;
+		dma_sync_single_for_device(dev, address, PAGE_SIZE, DMA_BIDIRECTIONAL);
+		dma_unmap_page(dev, address, PAGE_SIZE, DMA_BIDIRECTIONAL);
+	}
+}
+
+void neat_backing_zero(struct neat_buffer *buffer)
+{
+	struct page **pages = buffer->segment->pages + buffer->extent.first;
+	unsigned long i;
+
+	for (i = 0; i < buffer->extent.count; i++) {
+		clear_highpage(pages[i]);
+		cond_resched();
+	}
+	neat_backing_evict(buffer, neat_buffer_whole(buffer));
+}
+
+bool neat_platform_snoops(void)
+{
+	return dev_is_dma_coherent(&platform->dev);
+}
+
+int neat_backing_init(void)
+{
+	const struct platform_device_info info = {
+		.name = "neat",
+		.id = PLATFORM_DEVID_NONE,
+		.dma_mask = DMA_BIT_MASK(BITS_PER_TYPE(dma_addr_t)),
+	};
+
+	platform = platform_device_register_full(&info);
+	return PTR_ERR_OR_ZERO(platform);
+}
+
+void neat_backing_exit(void)
+{
+	platform_device_unregister(platform);
+}

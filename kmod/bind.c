@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Engines that an administrator makes, for devices that userspace drives. */
+#include <linux/dma-mapping.h>
+#include <linux/pci.h>
+#include <linux/platform_device.h>
+
+#include "internal.h"
+
+static struct device *find_device(const char *name)
+{
+	struct device *dev = bus_find_device_by_name(&platform_bus_type, NULL, name);
+
+	if (!dev && IS_ENABLED(CONFIG_PCI))
+		dev = bus_find_device_by_name(&pci_bus_type, NULL, name);
+	return dev;
+}
+
+/* A device's DMA is set up when a driver probes it, and VFIO swaps its domain at will. */
+static bool has_settled_dma(struct device *dev)
+{
+	if (!dev->driver)
+		return false;
+	if (dev_is_pci(dev))
+		return !to_pci_driver(dev->driver)->driver_managed_dma;
+	return !to_platform_driver(dev->driver)->driver_managed_dma;
+}
+
+static int check_free(struct device *dev, const char *name)
+{
+	struct neat_engine *engine;
+	int err = 0;
+
+	mutex_lock(&neat_lock);
+	list_for_each_entry(engine, &neat_engines, node)
+		if (engine->dev == dev)
+			err = -EBUSY;
+	if (neat_engine_find(name))
+		err = -EEXIST;
+	mutex_unlock(&neat_lock);
+	return err;
+}
+
+static int bind_device(struct device *dev, const struct neat_ioc_engine *arg, bool deviceless)
+{
+	const struct neat_engine_config config = { .name = arg->name };
+	int err;
+
+	device_lock(dev);
+	/* Before the mask is touched: it may be that of an engine in use. */
+	err = deviceless || has_settled_dma(dev) ? check_free(dev, arg->name) : -ENXIO;
+	if (!err && arg->dma_bits && dma_set_mask_and_coherent(dev, DMA_BIT_MASK(arg->dma_bits)))
+		err = -ERANGE;
+	if (!err)
+		err = PTR_ERR_OR_ZERO(neat_engine_add(dev, &config, arg->flags, deviceless));
+	device_unlock(dev);
+	return err;
+}
+
+static int bind_by_name(const struct neat_ioc_engine *arg)
+{
+	struct device *dev = find_device(arg->device);
+	int err = dev ? bind_device(dev, arg, false) : -ENODEV;
+
+	put_device(dev);
+	return err;
+}
+
+/* The DMA API needs a device, so logic that has none gets one. */
+static int bind_deviceless(const struct neat_ioc_engine *arg)
+{
+	const struct platform_device_info info = {
+		.name = "neat-engine",
+		.id = PLATFORM_DEVID_AUTO,
+		.dma_mask = DMA_BIT_MASK(32),
+	};
+	struct platform_device *platform = platform_device_register_full(&info);
+	int err;
+
+	if (IS_ERR(platform))
+		return PTR_ERR(platform);
+	err = bind_device(&platform->dev, arg, true);
+	if (err)
+		platform_device_unregister(platform);
+	return err;
+}
+
+/* Only its driver knows how the engine is coherent and what it can address. */
+static int bind_again(struct neat_engine *engine, const struct neat_ioc_engine *arg)
+{
+	if (!engine->by_driver || READ_ONCE(engine->bound) ||
+	    (arg->device[0] && strcmp(arg->device, dev_name(engine->dev))))
+		return -EEXIST;
+	return arg->flags || arg->dma_bits ? -EINVAL : neat_engine_start(engine);
+}
+
+int neat_ioctl_engine_bind(struct neat_call *call)
+{
+	const struct neat_ioc_engine *arg = call->arg;
+	struct neat_engine *engine;
+	int err;
+
+	if (arg->reserved)
+		return -EOPNOTSUPP;
+	if (!memchr(arg->device, 0, sizeof(arg->device)) ||
+	    (arg->dma_bits && (arg->dma_bits < 24 || arg->dma_bits > 64)))
+		return -EINVAL;
+	engine = neat_engine_get(arg->name);
+	if (PTR_ERR(engine) == -ENOENT)
+		return arg->device[0] ? bind_by_name(arg) : bind_deviceless(arg);
+	if (IS_ERR(engine))
+		return PTR_ERR(engine);
+	err = bind_again(engine, arg);
+	neat_engine_put(engine);
+	return err;
+}
+
+static int unbind(struct neat_engine *engine)
+{
+	struct device *dev = engine->dev;
+	bool listed;
+
+	/* Its driver keeps a pointer, so it stays listed and can be bound again. */
+	if (engine->by_driver)
+		return neat_engine_stop(engine);
+
+	/* The device lock keeps a driver that is leaving from running the same action. */
+	device_lock(dev);
+	mutex_lock(&neat_lock);
+	listed = !list_empty(&engine->node);
+	mutex_unlock(&neat_lock);
+	if (listed)
+		devm_release_action(dev, neat_engine_remove, engine);
+	device_unlock(dev);
+	if (listed && engine->deviceless)
+		platform_device_unregister(to_platform_device(dev));
+	return listed ? 0 : -ENOENT;
+}
+
+static int unbind_by_name(const char *name)
+{
+	struct neat_engine *engine = neat_engine_get(name);
+	int err;
+
+	if (IS_ERR(engine))
+		return PTR_ERR(engine);
+	err = unbind(engine);
+	neat_engine_put(engine);
+	return err;
+}
+
+int neat_ioctl_engine_unbind(struct neat_call *call)
+{
+	const struct neat_ioc_engine *arg = call->arg;
+
+	return arg->reserved ? -EOPNOTSUPP : unbind_by_name(arg->name);
+}
+
+/* Drivers that registered an engine depend on the module, so they are gone already. */
+void neat_bind_exit(void)
+{
+	char name[NEAT_ABI_NAME_SIZE];
+	struct neat_engine *engine;
+
+	do {
+		mutex_lock(&neat_lock);
+		engine = list_first_entry_or_null(&neat_engines, struct neat_engine, node);
+		if (engine)
+			strscpy(name, engine->name, sizeof(name));
+		mutex_unlock(&neat_lock);
+		if (engine)
+			unbind_by_name(name);
+	} while (engine);
+}

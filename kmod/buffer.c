@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * A buffer: a run of a segment's pages. References keep the memory from being
+ * reused; holders, a subset of them, are those that mean to use it.
+ */
+#include <linux/cred.h>
+#include <linux/timekeeping.h>
+
+#include "internal.h"
+
+static atomic64_t last_id;
+
+/* Nothing carves once a nanosecond, so ids stay unique when the module is reloaded. */
+void neat_buffer_init(void)
+{
+	atomic64_set(&last_id, ktime_get_boottime_ns());
+}
+
+/* Tell userspace whether it may skip its system calls. */
+void neat_buffer_publish_status(struct neat_buffer *buffer)
+{
+	struct neat_segment *segment = buffer->segment;
+	u32 status = 0;
+
+	lockdep_assert_held(&buffer->lock);
+	if (buffer->holders > 1)
+		status |= NEAT_ABI_STATUS_SHARED;
+	if (!list_empty(&buffer->jobs))
+		status |= NEAT_ABI_STATUS_BUSY;
+	if (READ_ONCE(segment->needs_sync))
+		status |= NEAT_ABI_STATUS_SYNC;
+	/* Foreign drivers tell nobody what they do. */
+	if (buffer->exports || segment->foreign)
+		status |= NEAT_ABI_STATUS_BUSY | NEAT_ABI_STATUS_SYNC;
+	/* Without SYNC no NEAT_IOC_CPU_END will come. */
+	if (!(status & NEAT_ABI_STATUS_SYNC))
+		neat_cpu_forget(buffer, NULL);
+	/* Whoever sees a bit clear also sees the bytes written before. */
+	smp_store_release(&segment->status[buffer->extent.first], status);
+}
+
+/* An engine has mapped or unmapped the segment. */
+void neat_buffers_retag(struct neat_segment *segment)
+{
+	struct neat_extent *extent;
+
+	mutex_lock(&segment->lock);
+	for (extent = neat_extent_from(&segment->extents, 0); extent;
+	     extent = neat_extent_next(&segment->extents, extent)) {
+		struct neat_buffer *buffer = container_of(extent, struct neat_buffer, extent);
+
+		mutex_lock(&buffer->lock);
+		if (buffer->id && !(segment->status[extent->first] & NEAT_ABI_STATUS_SYNC))
+			buffer->untracked = true;
+		neat_cache_written(buffer, neat_buffer_whole(buffer));
+		neat_buffer_publish_status(buffer);
+		mutex_unlock(&buffer->lock);
+		cond_resched();
+	}
+	mutex_unlock(&segment->lock);
+}
+
+static struct neat_buffer *buffer_alloc(struct neat_segment *segment, u64 nbytes)
+{
+	struct neat_buffer *buffer = kzalloc(sizeof(*buffer), GFP_KERNEL_ACCOUNT);
+
+	if (!buffer)
+		return NULL;
+	kref_init(&buffer->ref);
+	mutex_init(&buffer->lock);
+	init_waitqueue_head(&buffer->changed);
+	INIT_LIST_HEAD(&buffer->holds);
+	INIT_LIST_HEAD(&buffer->jobs);
+	INIT_LIST_HEAD(&buffer->spans);
+	INIT_LIST_HEAD(&buffer->attachments);
+	dma_resv_init(&buffer->own_resv);
+	buffer->resv = segment->foreign ? segment->foreign->resv : &buffer->own_resv;
+	buffer->nbytes = nbytes;
+	buffer->uid = current_fsuid();
+	buffer->born_ns = ktime_get_ns();
+	buffer->segment = segment;
+	kref_get(&segment->ref);
+	return buffer;
+}
+
+static void buffer_free(struct neat_buffer *buffer)
+{
+	if (buffer->charged)
+		neat_quota_uncharge(buffer->uid, ALIGN(buffer->nbytes, (u64)PAGE_SIZE), 0);
+	neat_cpu_forget(buffer, NULL);
+	dma_resv_fini(&buffer->own_resv);
+	neat_segment_put(buffer->segment);
+	kfree(buffer);
+}
+
+/* Entered with segment->lock, so whoever finds a buffer under it may take a reference. */
+static void buffer_release(struct kref *ref)
+{
+	struct neat_buffer *buffer = container_of(ref, struct neat_buffer, ref);
+	struct neat_segment *segment = buffer->segment;
+
+	if (buffer->id)
+		xa_erase(&segment->buffers, buffer->id);
+	neat_extent_give(&segment->extents, &buffer->extent);
+	mutex_unlock(&segment->lock);
+	buffer_free(buffer);
+}
+
+void neat_buffer_put(struct neat_buffer *buffer)
+{
+	might_lock(&buffer->segment->lock);
+	kref_put_mutex(&buffer->ref, buffer_release, &buffer->segment->lock);
+}
+
+static int take_pages(struct neat_buffer *buffer)
+{
+	struct neat_segment *segment = buffer->segment;
+	unsigned long pages = DIV_ROUND_UP_ULL(buffer->nbytes, PAGE_SIZE);
+	int err;
+
+	/* A user's own segments were charged whole. */
+	if (!uid_eq(buffer->uid, segment->uid)) {
+		/* A pin outlives the buffer, so the next owner has to be the same user. */
+		if (segment->flags & NEAT_ABI_SEGMENT_PINNABLE)
+			return -EACCES;
+		err = neat_quota_charge(buffer->uid, neat_bytes(pages), 0);
+		if (err)
+			return err;
+		buffer->charged = true;
+	}
+	mutex_lock(&segment->lock);
+	err = segment->destroyed ? -ESTALE :
+				   neat_extent_take(&segment->extents, &buffer->extent, pages);
+	mutex_unlock(&segment->lock);
+	return err;
+}
+
+static int assign_id(struct neat_buffer *buffer)
+{
+	struct neat_segment *segment = buffer->segment;
+	u64 id;
+	int err;
+
+	mutex_lock(&segment->lock);
+	/* On a 32-bit kernel an old buffer may have the same low bits. */
+	do {
+		id = atomic64_inc_return(&last_id);
+		err = xa_insert(&segment->buffers, id, buffer, GFP_KERNEL);
+	} while (err == -EBUSY);
+	if (!err)
+		buffer->id = id;
+	mutex_unlock(&segment->lock);
+	return err;
+}
+
+/* Returns a zeroed buffer with one reference and no holder. */
+struct neat_buffer *neat_buffer_carve(struct neat_segment *segment, u64 nbytes)
+{
+	struct neat_buffer *buffer;
+	int err;
+
+	if (!nbytes)
+		return ERR_PTR(-EINVAL);
+	if (nbytes > U64_MAX - (PAGE_SIZE - 1))
+		return ERR_PTR(-EOVERFLOW);
+	if (nbytes > neat_bytes(segment->page_count))
+		return ERR_PTR(-ENOSPC);
+	buffer = buffer_alloc(segment, nbytes);
+	if (!buffer)
+		return ERR_PTR(-ENOMEM);
+	err = take_pages(buffer);
+	if (err) {
+		buffer_free(buffer);
+		return ERR_PTR(err);
+	}
+
+	if (!segment->foreign)
+		neat_backing_zero(buffer);
+	mutex_lock(&buffer->lock);
+	/* Zeroes left in the cache would be lost at the first invalidate. */
+	neat_cache_clean(buffer, neat_buffer_whole(buffer));
+	neat_buffer_publish_status(buffer);
+	mutex_unlock(&buffer->lock);
+
+	err = assign_id(buffer);
+	if (err) {
+		neat_buffer_put(buffer);
+		return ERR_PTR(err);
+	}
+	return buffer;
+}

@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Which maintenance a hand-over needs. One rule keeps it small: whoever writes
+ * flushes when done, so memory is current whenever a range is idle, and whoever
+ * comes next only has to invalidate. An engine that snoops is on the CPU's side
+ * of the CPU's cache. An engine's own cache is spared the invalidate where nobody
+ * else has written since its last one.
+ */
+#include "internal.h"
+
+static struct neat_range intersect(struct neat_range a, struct neat_range b)
+{
+	return (struct neat_range){ max(a.start, b.start), min(a.end, b.end) };
+}
+
+/*
+ * The DMA API maintains the CPU's cache only through some device's mapping. Any
+ * that does not snoop will do; if there is none, nobody can tell the difference.
+ */
+static struct neat_dma *find_mapping(struct neat_buffer *buffer, bool writable)
+{
+	struct neat_segment *segment = buffer->segment;
+	struct neat_attachment *attachment;
+	unsigned int i;
+
+	for (i = 0; i < segment->tag_count; i++) {
+		struct neat_tag *tag = &segment->tags[i];
+
+		if (tag->engine && !tag->engine->snoops && !(writable && tag->read_only))
+			return &tag->dma;
+	}
+	list_for_each_entry(attachment, &buffer->attachments, node)
+		if (!writable || attachment->dma.direction == DMA_BIDIRECTIONAL)
+			return &attachment->dma;
+	return NULL;
+}
+
+static void sync_cpu(struct neat_buffer *buffer, struct neat_range range, bool invalidate)
+{
+	struct neat_segment *segment = buffer->segment;
+	u64 offset = neat_buffer_offset(buffer);
+	struct neat_dma *dma;
+
+	lockdep_assert_held(&buffer->lock);
+	if (range.start >= range.end || segment->foreign ||
+	    (segment->flags & NEAT_ABI_SEGMENT_UNCACHED))
+		return;
+	down_read(&segment->tag_lock);
+	dma = find_mapping(buffer, invalidate);
+	if (dma)
+		neat_dma_sync(dma, offset + range.start, offset + range.end, invalidate);
+	up_read(&segment->tag_lock);
+}
+
+void neat_cache_clean(struct neat_buffer *buffer, struct neat_range range)
+{
+	sync_cpu(buffer, range, false);
+}
+
+static bool has_unknown_writers(const struct neat_buffer *buffer)
+{
+	return buffer->exports || buffer->untracked || buffer->segment->foreign;
+}
+
+/* Drop the CPU's lines, but never one that may hold a write: mappings overlap freely. */
+void neat_cache_invalidate(struct neat_buffer *buffer, struct neat_range range)
+{
+	struct neat_span *span;
+
+	if (has_unknown_writers(buffer))
+		neat_cache_clean(buffer, range);
+	list_for_each_entry(span, &buffer->spans, node) {
+		sync_cpu(buffer, intersect(range, (struct neat_range){ 0, span->range.start }), true);
+		range.start = max(range.start, span->range.end);
+	}
+	sync_cpu(buffer, range, true);
+}
+
+void neat_cache_add_span(struct neat_buffer *buffer, struct neat_span *span)
+{
+	struct neat_span *next;
+
+	list_for_each_entry(next, &buffer->spans, node)
+		if (next->range.start >= span->range.start)
+			break;
+	list_add_tail(&span->node, &next->node);
+}
+
+/* Engines' caches may now be stale here. A page is the longest line that one can have. */
+void neat_cache_written(struct neat_buffer *buffer, struct neat_range range)
+{
+	unsigned int i;
+
+	for (i = 0; i < NEAT_ABI_TAGS_MAX; i++)
+		if (neat_overlap(buffer->fresh[i], range, PAGE_SIZE))
+			buffer->fresh[i] = (struct neat_range){};
+}
+
+static void sync_engine(const struct neat_job *job, struct neat_range range, bool invalidate)
+{
+	struct neat_segment *segment = job->buffer->segment;
+	const struct neat_tag *tag = &segment->tags[job->tag];
+	struct neat_engine *engine = job->engine;
+	void (*op)(void *data, dma_addr_t paddr, size_t length);
+
+	if (!engine || range.start >= range.end)
+		return;
+	op = invalidate ? engine->ops.invalidate : engine->ops.flush;
+	if (!op)
+		return;
+	down_read(&segment->tag_lock);
+	/* Once the mapping is revoked, the driver may be gone. */
+	if (tag->engine == engine)
+		op(engine->data, tag->base + neat_buffer_offset(job->buffer) + range.start,
+		   range.end - range.start);
+	up_read(&segment->tag_lock);
+}
+
+void neat_cache_to_cpu(struct neat_buffer *buffer, const struct neat_access *access)
+{
+	struct neat_job *job;
+
+	/* A job overlaps only if the CPU did not wait. Show what it has written so far. */
+	list_for_each_entry(job, &buffer->jobs, buffer_node)
+		if (job->access.write)
+			sync_engine(job, intersect(access->range, job->access.range), false);
+	neat_cache_invalidate(buffer, access->range);
+}
+
+void neat_cache_from_cpu(struct neat_buffer *buffer, const struct neat_access *access)
+{
+	struct neat_job *job;
+
+	if (!access->write) {
+		neat_cache_invalidate(buffer, access->range);
+		return;
+	}
+	neat_cache_clean(buffer, access->range);
+	neat_cache_written(buffer, access->range);
+	list_for_each_entry(job, &buffer->jobs, buffer_node)
+		sync_engine(job, intersect(access->range, job->access.range), true);
+}
+
+/* Whether the job would write behind the back of a CPU mapping that is open. */
+bool neat_cache_would_go_stale(const struct neat_job *job)
+{
+	const struct neat_buffer *buffer = job->buffer;
+	const struct neat_span *span;
+
+	if (job->engine ? neat_engine_is_coherent(job->engine) : neat_platform_snoops())
+		return false;
+	if (job->flags & NEAT_ABI_JOB_CPU_LIVE)
+		return true;
+	if (!job->access.write || (buffer->segment->flags & NEAT_ABI_SEGMENT_UNCACHED))
+		return false;
+	/* Those of other processes; their libraries can't know of this job. */
+	list_for_each_entry(span, &buffer->spans, node)
+		if (span->link && neat_overlap(span->range, job->access.range, 1))
+			return true;
+	return false;
+}
+
+/* Flush what the CPU is still writing. Returns whether there may be any. */
+static bool clean_open_writes(struct neat_job *job)
+{
+	struct neat_buffer *buffer = job->buffer;
+	struct neat_range range = job->access.range;
+	struct neat_span *span;
+	bool found = false;
+
+	if ((job->flags & NEAT_ABI_JOB_CPU_DIRTY) || has_unknown_writers(buffer)) {
+		neat_cache_clean(buffer, range);
+		return true;
+	}
+	list_for_each_entry(span, &buffer->spans, node) {
+		neat_cache_clean(buffer, intersect(range, span->range));
+		found |= neat_overlap(range, span->range, PAGE_SIZE);
+	}
+	return found;
+}
+
+/* An external engine may be the CPU itself, or snoop, or not: it gets the care for each. */
+static bool is_on_cpu_side(const struct neat_job *job)
+{
+	return !job->engine || job->engine->snoops;
+}
+
+void neat_cache_to_engine(struct neat_job *job)
+{
+	struct neat_buffer *buffer = job->buffer;
+	struct neat_range *fresh = &buffer->fresh[job->tag];
+	struct neat_range range = job->access.range;
+	bool unsettled = clean_open_writes(job);
+
+	if (unsettled)
+		neat_cache_written(buffer, range);
+	if (is_on_cpu_side(job)) {
+		neat_cache_invalidate(buffer, range);
+		neat_backing_evict(buffer, range);
+	}
+	if (!job->engine)
+		return;
+	if (job->engine->snoops && job->access.write) {
+		job->span.range = range;
+		neat_cache_add_span(buffer, &job->span);
+	}
+	if (range.start < fresh->start || range.end > fresh->end) {
+		sync_engine(job, range, true);
+		if (!unsettled)
+			*fresh = range;
+	}
+}
+
+void neat_cache_from_engine(struct neat_job *job)
+{
+	struct neat_buffer *buffer = job->buffer;
+	struct neat_range own = buffer->fresh[job->tag];
+	struct neat_range range = job->access.range;
+
+	list_del_init(&job->span.node);
+	if (!job->access.write)
+		return;
+	sync_engine(job, range, false);
+	if (is_on_cpu_side(job)) {
+		neat_cache_clean(buffer, range);
+		neat_backing_evict(buffer, range);
+	}
+	neat_cache_written(buffer, range);
+	if (job->engine)
+		buffer->fresh[job->tag] = own;
+}

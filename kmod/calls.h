@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* What each file offers the others. Included by internal.h. */
+#ifndef NEAT_CALLS_H
+#define NEAT_CALLS_H
+
+/* backing.c */
+int neat_backing_init(void);
+void neat_backing_exit(void);
+const struct neat_backing *neat_backing_find(const char *name, bool contiguous);
+int neat_backing_fill(struct neat_segment *segment);
+void neat_backing_empty(struct neat_segment *segment);
+void neat_backing_zero(struct neat_buffer *buffer);
+void neat_backing_evict(struct neat_buffer *buffer, struct neat_range range);
+bool neat_platform_snoops(void);
+
+/* bind.c */
+void neat_bind_exit(void);
+int neat_ioctl_engine_bind(struct neat_call *call);
+int neat_ioctl_engine_unbind(struct neat_call *call);
+
+/* buffer.c */
+void neat_buffer_init(void);
+struct neat_buffer *neat_buffer_carve(struct neat_segment *segment, u64 nbytes);
+void neat_buffer_put(struct neat_buffer *buffer);
+void neat_buffer_publish_status(struct neat_buffer *buffer);
+void neat_buffers_retag(struct neat_segment *segment);
+
+/* cache.c: all under buffer->lock */
+void neat_cache_clean(struct neat_buffer *buffer, struct neat_range range);
+void neat_cache_invalidate(struct neat_buffer *buffer, struct neat_range range);
+void neat_cache_written(struct neat_buffer *buffer, struct neat_range range);
+void neat_cache_add_span(struct neat_buffer *buffer, struct neat_span *span);
+void neat_cache_to_cpu(struct neat_buffer *buffer, const struct neat_access *access);
+void neat_cache_from_cpu(struct neat_buffer *buffer, const struct neat_access *access);
+bool neat_cache_would_go_stale(const struct neat_job *job);
+void neat_cache_to_engine(struct neat_job *job);
+void neat_cache_from_engine(struct neat_job *job);
+
+/* copy.c */
+int neat_copy_init(void);
+void neat_copy_exit(void);
+int neat_ioctl_engine_copy(struct neat_call *call);
+int neat_ioctl_buffer_copy(struct neat_call *call);
+
+/* cpu.c */
+int neat_cpu_begin(struct neat_buffer *buffer, const struct neat_link *link,
+		   const struct neat_access *access, bool wait, long timeout);
+int neat_cpu_end(struct neat_buffer *buffer, const struct neat_link *link,
+		 const struct neat_access *access);
+void neat_cpu_forget(struct neat_buffer *buffer, const struct neat_link *link);
+int neat_ioctl_cpu_begin(struct neat_call *call);
+int neat_ioctl_cpu_end(struct neat_call *call);
+
+/* dma.c */
+bool neat_dma_is_translated(struct device *dev);
+bool neat_dma_is_contiguous(struct sg_table *sgt);
+int neat_dma_map(struct neat_dma *dma, struct device *dev, struct neat_segment *segment,
+		 unsigned long first, unsigned long count, bool writable);
+void neat_dma_unmap(struct neat_dma *dma);
+void neat_dma_sync(struct neat_dma *dma, u64 start, u64 end, bool for_cpu);
+
+/* driver.c */
+struct neat_job *neat_driver_job_begin(struct neat_engine *engine, struct dma_buf *dmabuf,
+				       u64 offset, u64 length, bool write, long *timeout);
+
+/* engine.c */
+struct neat_engine *neat_engine_add(struct device *dev, const struct neat_engine_config *config,
+				    u32 abi_flags, bool deviceless);
+void neat_engine_remove(void *engine);
+int neat_engine_start(struct neat_engine *engine);
+int neat_engine_stop(struct neat_engine *engine);
+struct neat_engine *neat_engine_find(const char *name);
+struct neat_engine *neat_engine_get(const char *name);
+void neat_engine_put(struct neat_engine *engine);
+void neat_engine_describe(struct neat_engine *engine, struct neat_ioc_engine *info);
+int neat_ioctl_engine_reset(struct neat_call *call);
+int neat_ioctl_engine_query(struct neat_call *call);
+
+/* export.c */
+struct neat_buffer *neat_export_unwrap(struct dma_buf *dmabuf);
+int neat_ioctl_buffer_export(struct neat_call *call);
+
+/* extent.c */
+void neat_extents_init(struct neat_extents *extents, unsigned long pages);
+int neat_extent_take(struct neat_extents *extents, struct neat_extent *extent, unsigned long count);
+void neat_extent_give(struct neat_extents *extents, struct neat_extent *extent);
+unsigned long neat_extents_largest_gap(const struct neat_extents *extents);
+struct neat_extent *neat_extent_from(struct neat_extents *extents, unsigned long page);
+struct neat_extent *neat_extent_next(struct neat_extents *extents, struct neat_extent *extent);
+
+/* fence.c */
+struct dma_fence *neat_fence_create(const struct neat_job *job);
+void neat_fence_signal(struct dma_fence *fence, int error);
+int neat_fence_publish(struct neat_job *job);
+int neat_fence_wait_foreign(struct neat_buffer *buffer, bool write, long *timeout);
+
+/* foreign.c */
+struct neat_buffer *neat_buffer_from_dmabuf(struct dma_buf *dmabuf);
+int neat_foreign_map(struct neat_segment *segment, struct neat_tag *tag, struct device *dev);
+void neat_foreign_unmap(struct neat_segment *segment, struct neat_tag *tag);
+
+/* hold.c */
+typedef int neat_hold_visitor(const struct neat_abi_hold *hold, void *context);
+int neat_hold_add(struct neat_link *link, struct neat_buffer *buffer, bool writable);
+void neat_holds_drop_all(struct neat_link *link);
+struct neat_buffer *neat_hold_get(struct neat_link *link, u64 id, bool *writable);
+struct neat_buffer *neat_hold_get_at(struct neat_link *link, unsigned long page, bool *writable);
+int neat_holds_walk(struct neat_segment *segment, u64 *cursor, neat_hold_visitor *visit,
+		    void *context);
+int neat_ioctl_segment_holds(struct neat_call *call);
+int neat_ioctl_buffer_carve(struct neat_call *call);
+int neat_ioctl_buffer_hold(struct neat_call *call);
+int neat_ioctl_buffer_import(struct neat_call *call);
+int neat_ioctl_buffer_drop(struct neat_call *call);
+
+/* ioctl.c */
+long neat_ioctl(struct file *file, unsigned int command, unsigned long argument);
+bool neat_name_is_valid(const char *name);
+long neat_timeout(s64 ns);
+int neat_access_init(struct neat_access *access, const struct neat_buffer *buffer, u64 offset,
+		     u64 length, bool write);
+struct neat_buffer *neat_access_get(struct neat_link *link, const struct neat_abi_access *from,
+				    struct neat_access *access);
+
+/* job.c */
+struct neat_job *neat_job_create(struct neat_buffer *buffer, struct neat_engine *engine,
+				 const struct neat_access *access);
+void neat_job_put(struct neat_job *job);
+int neat_jobs_wait_and_lock(struct neat_buffer *buffer, const struct neat_access *access,
+			    bool external_too, long *timeout);
+int neat_job_start(struct neat_job *job, long *timeout);
+bool neat_job_retire(struct neat_job *job, int error);
+void neat_job_quarantine(struct neat_job *job);
+void neat_jobs_retire_all(struct neat_engine *engine, bool running_too);
+
+/* link.c */
+extern const struct file_operations neat_link_fops;
+void neat_link_attach(struct neat_link *link, struct neat_segment *segment, u32 rights, bool owner);
+int neat_ioctl_link_disown(struct neat_call *call);
+int neat_ioctl_link_adopt(struct neat_call *call);
+int neat_ioctl_link_fork(struct neat_call *call);
+
+/* mmap.c */
+int neat_mmap_buffer(struct neat_buffer *buffer, struct vm_area_struct *vma, unsigned long page,
+		     bool writable, bool pinnable);
+int neat_mmap(struct file *file, struct vm_area_struct *vma);
+
+/* netlink.c */
+int neat_netlink_init(void);
+void neat_netlink_exit(void);
+void neat_netlink_event(enum neat_nl_command command, const char *segment, const char *engine,
+			u64 buffer_id);
+
+/* quota.c */
+int neat_quota_charge(kuid_t uid, u64 bytes, unsigned int segments);
+void neat_quota_uncharge(kuid_t uid, u64 bytes, unsigned int segments);
+
+/* registry.c */
+u32 neat_segment_rights(const struct neat_segment *segment);
+void neat_segment_disown(struct neat_segment *segment);
+void neat_registry_exit(void);
+int neat_ioctl_segment_create(struct neat_call *call);
+int neat_ioctl_segment_open(struct neat_call *call);
+int neat_ioctl_segment_query(struct neat_call *call);
+int neat_ioctl_segment_destroy(struct neat_call *call);
+int neat_ioctl_segment_next(struct neat_call *call);
+
+/* segment.c */
+struct neat_segment *neat_segment_create(const struct neat_ioc_segment *config, kgid_t gid);
+struct neat_segment *neat_segment_create_stand_in(struct dma_buf *foreign);
+int neat_segment_register(struct neat_segment *segment);
+void neat_segment_put(struct neat_segment *segment);
+void neat_segment_describe(struct neat_segment *segment, struct neat_ioc_segment *info);
+
+/* tag.c */
+int neat_tag_map(struct neat_segment *segment, struct neat_tag *tag, struct neat_engine *engine);
+void neat_tag_unmap(struct neat_segment *segment, struct neat_tag *tag);
+void neat_tags_bind(struct neat_engine *engine);
+void neat_tags_revoke(struct neat_engine *engine);
+int neat_tag_find(struct neat_segment *segment, const char *name);
+struct neat_engine *neat_tag_get_engine(struct neat_segment *segment, const char *name);
+int neat_ioctl_buffer_address(struct neat_call *call);
+
+/* use.c */
+void neat_uses_abandon(struct neat_link *link);
+int neat_ioctl_job_begin(struct neat_call *call);
+int neat_ioctl_job_end(struct neat_call *call);
+
+#endif

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The fences of drivers' jobs, and waiting for the fences of others. */
+#include <linux/dma-fence.h>
+#include <linux/module.h>
+
+#include "internal.h"
+
+/* May outlive its job, buffer and engine, so it points to none of them. */
+struct neat_fence {
+	struct dma_fence base;
+	spinlock_t lock; /* for @base */
+	u64 buffer_id;
+	char engine[NEAT_ABI_NAME_SIZE];
+};
+
+static struct neat_fence *to_neat_fence(struct dma_fence *fence)
+{
+	return container_of(fence, struct neat_fence, base);
+}
+
+static const char *driver_name(struct dma_fence *fence)
+{
+	return "neat";
+}
+
+static const char *timeline_name(struct dma_fence *fence)
+{
+	return to_neat_fence(fence)->engine;
+}
+
+static void fence_release(struct dma_fence *fence)
+{
+	dma_fence_free(fence);
+	module_put(THIS_MODULE);
+}
+
+static const struct dma_fence_ops fence_ops = {
+	.get_driver_name = driver_name,
+	.get_timeline_name = timeline_name,
+	.release = fence_release,
+};
+
+struct dma_fence *neat_fence_create(const struct neat_job *job)
+{
+	struct neat_fence *fence = kzalloc(sizeof(*fence), GFP_KERNEL_ACCOUNT);
+
+	if (!fence)
+		return NULL;
+	spin_lock_init(&fence->lock);
+	fence->buffer_id = job->buffer->id;
+	strscpy(fence->engine, job->engine->name, sizeof(fence->engine));
+	/* Jobs end in any order, so each is a timeline of its own. */
+	dma_fence_init(&fence->base, &fence_ops, &fence->lock, dma_fence_context_alloc(1), 1);
+	/* Fence operations have no owner that would do this for us. */
+	__module_get(THIS_MODULE);
+	return &fence->base;
+}
+
+/* The first result stands. Callers hold the buffer's lock, so none can come between. */
+void neat_fence_signal(struct dma_fence *fence, int error)
+{
+	if (dma_fence_is_signaled(fence))
+		return;
+	if (error)
+		dma_fence_set_error(fence, error);
+	dma_fence_signal(fence);
+}
+
+/* Let other drivers, poll() and DMA_BUF_IOCTL_SYNC see the job. */
+int neat_fence_publish(struct neat_job *job)
+{
+	struct dma_resv *resv = job->buffer->resv;
+	int err;
+
+	dma_resv_lock(resv, NULL);
+	err = dma_resv_reserve_fences(resv, 1);
+	if (!err)
+		dma_resv_add_fence(resv, job->fence,
+				   job->access.write ? DMA_RESV_USAGE_WRITE : DMA_RESV_USAGE_READ);
+	dma_resv_unlock(resv);
+	return err;
+}
+
+/* The buffer's own jobs are left to the caller, who knows their ranges. */
+int neat_fence_wait_foreign(struct neat_buffer *buffer, bool write, long *timeout)
+{
+	struct dma_resv_iter cursor;
+	struct dma_fence *fence;
+	long left = 1;
+
+	dma_resv_iter_begin(&cursor, buffer->resv, dma_resv_usage_rw(write));
+	dma_resv_for_each_fence_unlocked(&cursor, fence) {
+		if (fence->ops == &fence_ops && to_neat_fence(fence)->buffer_id == buffer->id)
+			continue;
+		left = dma_fence_wait_timeout(fence, true, *timeout);
+		if (left <= 0)
+			break;
+		*timeout = min(*timeout, left);
+	}
+	dma_resv_iter_end(&cursor);
+	if (left > 0)
+		return 0;
+	return left ? -EINTR : -ETIMEDOUT;
+}

@@ -1,0 +1,273 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * The module's objects. Locks nest in this order:
+ *
+ *   link->lock, or the device lock and then engine->state_lock
+ *   neat_lock		names, the lists of segments and engines, tags coming and going
+ *   segment->lock	its extents, and who holds which buffer
+ *   dma_resv
+ *   buffer->lock	its jobs, spans, attachments and status word
+ *   segment->tag_lock	keeps a tag's engine and mapping while they are used
+ *
+ * Fences are signalled under the last two, so nothing allocates under them. The
+ * last put of a buffer or segment takes segment->lock and neat_lock.
+ */
+#ifndef NEAT_INTERNAL_H
+#define NEAT_INTERNAL_H
+
+#include <linux/dma-buf.h>
+#include <linux/dma-resv.h>
+#include <linux/kref.h>
+#include <linux/mutex.h>
+#include <linux/rbtree.h>
+#include <linux/rwsem.h>
+#include <linux/scatterlist.h>
+#include <linux/sched.h>
+#include <linux/slab.h>
+#include <linux/workqueue.h>
+#include <linux/xarray.h>
+
+#include "compat.h"
+#include "engine.h"
+#include "uapi/neat.h"
+
+/* Bytes of a buffer; @end is the first one outside. */
+struct neat_range {
+	u64 start;
+	u64 end;
+};
+
+struct neat_access {
+	struct neat_range range;
+	bool write;
+};
+
+struct neat_engine {
+	struct kref ref;
+	struct list_head node;
+	char name[NEAT_ABI_NAME_SIZE];
+	struct device *dev;
+	struct neat_engine_ops ops;
+	void *data;
+	unsigned long timeout;
+	unsigned int cache_line;
+	bool snoops;		/* it sees the CPU's caches */
+	bool iommu;
+	bool by_driver;
+	bool deviceless;	/* @dev is a stand-in of ours */
+
+	struct mutex state_lock;	/* one start, stop or reset at a time */
+	struct rw_semaphore copy_lock;	/* read-held while ops.copy runs */
+	spinlock_t job_lock;		/* the rest; @bound is written under neat_lock too */
+	bool bound;
+	struct list_head jobs;
+	unsigned int job_count;
+	unsigned int quarantined;
+	unsigned int driver_jobs;	/* those of its driver that are not quarantined */
+	wait_queue_head_t idle;
+};
+
+/* Pages of a segment, mapped for one device. */
+struct neat_dma {
+	struct device *dev;
+	struct page **pages;	/* the segment's */
+	unsigned long first;
+	unsigned long count;
+	unsigned long step;	/* no entry of @sgt crosses a multiple of this many pages */
+	enum dma_data_direction direction;
+	bool contiguous;
+	struct sg_table sgt;
+};
+
+/* An engine's right to reach a segment, and its mapping while it is bound. */
+struct neat_tag {
+	char name[NEAT_ABI_NAME_SIZE];
+	bool read_only;
+	int error;		/* why the bound engine has no mapping */
+	struct neat_engine *engine;
+	dma_addr_t base;
+	struct neat_dma dma;
+	struct dma_buf_attachment *attachment;	/* these two replace @dma for foreign memory */
+	struct sg_table *foreign_sgt;
+};
+
+/* A run of pages in use, in a tree by address. */
+struct neat_extent {
+	struct rb_node node;
+	unsigned long first;
+	unsigned long count;
+	unsigned long gap;	/* free pages before it */
+	unsigned long max_gap;	/* in its subtree */
+};
+
+struct neat_extents {
+	struct rb_root root;
+	struct neat_extent end;	/* empty; owns the gap at the end */
+	unsigned long used;
+	unsigned long count;
+};
+
+struct neat_segment;
+
+/* A source of pages. */
+struct neat_backing {
+	const char *name;
+	bool contiguous;
+	int (*fill)(struct neat_segment *segment);
+	void (*empty)(struct neat_segment *segment);
+};
+
+struct neat_segment {
+	struct kref ref;
+	u32 index;		/* in neat_segments */
+	char name[NEAT_ABI_NAME_SIZE];
+	u32 flags;
+	u32 cpu;
+	u32 permissions;
+	kuid_t uid;
+	kgid_t gid;
+
+	const struct neat_backing *backing;	/* NULL for the stand-in of @foreign */
+	struct dma_buf *foreign;
+	unsigned long page_count;
+	struct page **pages;
+	dma_addr_t cma_handle;
+	u32 *status;		/* a word for each page; userspace maps it */
+
+	bool named;		/* these two are under neat_lock */
+	unsigned int owners;
+
+	struct mutex lock;	/* the next three */
+	bool destroyed;
+	struct neat_extents extents;
+	struct xarray buffers;	/* by the low bits of the id */
+
+	struct rw_semaphore tag_lock;
+	unsigned int tag_count;
+	struct neat_tag tags[NEAT_ABI_TAGS_MAX];
+	bool needs_sync;	/* these two sum up the mapped tags */
+	unsigned int cache_line;
+};
+
+/* Bytes that may be dirty in the CPU's cache, which an invalidate would lose. */
+struct neat_span {
+	struct list_head node;
+	struct neat_range range;
+	const struct neat_link *link;	/* NULL if a job embeds it */
+	unsigned int count;
+};
+
+struct neat_buffer {
+	struct kref ref;
+	struct neat_segment *segment;
+	struct neat_extent extent;
+	struct list_head holds;	/* under segment->lock */
+	u64 id;			/* zero until it is published */
+	u64 nbytes;
+	u64 born_ns;
+	kuid_t uid;
+	bool charged;
+	struct dma_resv *resv;
+	struct dma_resv own_resv;
+
+	struct mutex lock;	/* the rest */
+	unsigned int holders;
+	unsigned int exports;
+	bool untracked;		/* it was mapped before CPU access needed system calls */
+	struct list_head jobs;
+	struct list_head spans;		/* by start */
+	struct list_head attachments;	/* those that are mapped, and do not snoop */
+	struct neat_range fresh[NEAT_ABI_TAGS_MAX];	/* where a tag's cache has nothing stale */
+	unsigned int changes;
+	wait_queue_head_t changed;	/* a job ended or was quarantined */
+};
+
+/* A foreign device's mapping of an exported buffer. */
+struct neat_attachment {
+	struct list_head node;
+	struct neat_dma dma;
+};
+
+struct neat_link {
+	struct mutex lock;	/* attaching, and @owner */
+	struct neat_segment *segment;	/* set once */
+	u32 rights;		/* enum neat_abi_mode, from the segment's permissions */
+	bool owner;
+	kgid_t device_gid;
+	struct xarray jobs;
+	u32 next_job;
+
+	struct list_head holds;	/* these three are under segment->lock */
+	struct pid *pid;
+	char command[TASK_COMM_LEN];
+};
+
+enum neat_job_state {
+	NEAT_JOB_IDLE,
+	NEAT_JOB_RUNNING,
+	NEAT_JOB_QUARANTINED,
+};
+
+struct neat_job {
+	struct kref ref;	/* its owner's, and one while it is not idle */
+	struct neat_buffer *buffer;
+	struct neat_engine *engine;	/* NULL: an external one */
+	unsigned int tag;
+	struct neat_access access;
+	u32 flags;
+	dma_addr_t paddr;
+	struct dma_fence *fence;	/* only a driver's job has one */
+	struct delayed_work watchdog;
+
+	enum neat_job_state state;	/* written under buffer->lock and engine->job_lock */
+	struct list_head buffer_node;
+	struct list_head engine_node;
+	struct neat_span span;
+};
+
+/* One ioctl. A handler that makes a file leaves it here, to be given an fd. */
+struct neat_call {
+	struct neat_link *link;
+	struct neat_segment *segment;	/* the link's, if it is attached */
+	void *arg;
+	struct file *file;
+};
+
+extern struct mutex neat_lock;
+extern struct xarray neat_segments;
+extern struct list_head neat_engines;
+
+static inline u64 neat_bytes(unsigned long pages)
+{
+	return (u64)pages << PAGE_SHIFT;
+}
+
+static inline u64 neat_buffer_offset(const struct neat_buffer *buffer)
+{
+	return neat_bytes(buffer->extent.first);
+}
+
+static inline struct neat_range neat_buffer_whole(const struct neat_buffer *buffer)
+{
+	return (struct neat_range){ 0, neat_bytes(buffer->extent.count) };
+}
+
+/* Whether two ranges touch the same block of @grain bytes, a power of two. */
+static inline bool neat_overlap(struct neat_range a, struct neat_range b, u64 grain)
+{
+	return round_down(a.start, grain) < b.end && round_down(b.start, grain) < a.end;
+}
+
+static inline bool neat_engine_has_cache(const struct neat_engine *engine)
+{
+	return engine->ops.flush || engine->ops.invalidate;
+}
+
+static inline bool neat_engine_is_coherent(const struct neat_engine *engine)
+{
+	return engine->snoops && !neat_engine_has_cache(engine);
+}
+
+#include "calls.h"
+
+#endif

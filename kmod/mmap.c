@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * User mappings. A VMA pins its file, and the link's file must close when its
+ * fd does, so each VMA is handed a file of its own that pins only the memory.
+ */
+#include <linux/anon_inodes.h>
+#include <linux/cred.h>
+#include <linux/file.h>
+#include <linux/mm.h>
+#include <linux/module.h>
+
+#include "internal.h"
+
+static int buffer_view_release(struct inode *inode, struct file *file)
+{
+	neat_buffer_put(file->private_data);
+	return 0;
+}
+
+static int status_view_release(struct inode *inode, struct file *file)
+{
+	neat_segment_put(file->private_data);
+	return 0;
+}
+
+static const struct file_operations buffer_view_fops = {
+	.owner = THIS_MODULE,
+	.release = buffer_view_release,
+};
+
+static const struct file_operations status_view_fops = {
+	.owner = THIS_MODULE,
+	.release = status_view_release,
+};
+
+static int give_own_file(struct vm_area_struct *vma, const struct file_operations *fops,
+			 void *object, struct kref *ref)
+{
+	struct file *file = anon_inode_getfile("[neat]", fops, object, O_RDWR);
+
+	if (IS_ERR(file))
+		return PTR_ERR(file);
+	kref_get(ref);
+	vma_set_file(vma, file);
+	fput(file);
+	return 0;
+}
+
+/* A private mapping would copy on write, which is neither shared nor refused. */
+static int check_protection(struct vm_area_struct *vma, bool writable)
+{
+	if (!(vma->vm_flags & VM_MAYSHARE))
+		return -EINVAL;
+	if (writable)
+		return 0;
+	if (vma->vm_flags & VM_WRITE)
+		return -EACCES;
+	vm_flags_clear(vma, VM_MAYWRITE);
+	return 0;
+}
+
+/* As bare frames, which get_user_pages() refuses: a pin would outlive the buffer. */
+static int insert_frames(struct vm_area_struct *vma, struct page **pages)
+{
+	unsigned long count = vma_pages(vma), i, run;
+	int err = 0;
+
+	for (i = 0; i < count && !err; i += run) {
+		unsigned long pfn = page_to_pfn(pages[i]);
+
+		for (run = 1; i + run < count && page_to_pfn(pages[i + run]) == pfn + run; run++)
+			;
+		err = remap_pfn_range(vma, vma->vm_start + (i << PAGE_SHIFT), pfn,
+				      run << PAGE_SHIFT, vma->vm_page_prot);
+	}
+	return err;
+}
+
+/* Map the buffer from its page @page on. The VMA's file must pin the buffer. */
+int neat_mmap_buffer(struct neat_buffer *buffer, struct vm_area_struct *vma, unsigned long page,
+		     bool writable, bool pinnable)
+{
+	struct neat_segment *segment = buffer->segment;
+	unsigned long count = vma_pages(vma);
+	struct page **pages;
+	int err;
+
+	if (segment->cpu == NEAT_ABI_CPU_NONE)
+		return -EACCES;
+	if (page >= buffer->extent.count || count > buffer->extent.count - page)
+		return -EINVAL;
+	err = check_protection(vma, writable);
+	if (err)
+		return err;
+	if (segment->foreign)
+		return dma_buf_mmap(segment->foreign, vma, page);
+
+	vm_flags_set(vma, VM_DONTEXPAND | VM_DONTDUMP);
+	if (segment->flags & NEAT_ABI_SEGMENT_UNCACHED)
+		vma->vm_page_prot = pgprot_writecombine(vma->vm_page_prot);
+	pages = segment->pages + buffer->extent.first + page;
+	if (!pinnable)
+		return insert_frames(vma, pages);
+	vm_flags_set(vma, VM_MIXEDMAP);
+	return vm_insert_pages(vma, vma->vm_start, pages, &count);
+}
+
+static int mmap_status(struct neat_segment *segment, struct vm_area_struct *vma)
+{
+	unsigned long words = segment->foreign ? 1 : segment->page_count, i;
+	int err;
+
+	if (vma_pages(vma) > DIV_ROUND_UP(words * sizeof(u32), PAGE_SIZE))
+		return -EINVAL;
+	err = check_protection(vma, false);
+	if (err)
+		return err;
+	err = give_own_file(vma, &status_view_fops, segment, &segment->ref);
+	vm_flags_set(vma, VM_DONTEXPAND);
+	for (i = 0; i < vma_pages(vma) && !err; i++)
+		err = vm_insert_page(vma, vma->vm_start + (i << PAGE_SHIFT),
+				     vmalloc_to_page((void *)segment->status + (i << PAGE_SHIFT)));
+	return err;
+}
+
+int neat_mmap(struct file *file, struct vm_area_struct *vma)
+{
+	struct neat_link *link = file->private_data;
+	/* Pairs with neat_link_attach(). */
+	struct neat_segment *segment = smp_load_acquire(&link->segment);
+	struct neat_buffer *buffer;
+	bool writable, pinnable;
+	int err = 0;
+
+	if (!segment)
+		return -ENOTCONN;
+	if (vma->vm_pgoff == NEAT_ABI_STATUS_OFFSET >> PAGE_SHIFT)
+		return mmap_status(segment, vma);
+	buffer = neat_hold_get_at(link, vma->vm_pgoff, &writable);
+	if (!buffer)
+		return -ENOENT;
+
+	pinnable = (segment->flags & NEAT_ABI_SEGMENT_PINNABLE) &&
+		   uid_eq(current_fsuid(), segment->uid);
+	/* Foreign memory is mapped, and pinned, by its own file. */
+	if (!segment->foreign)
+		err = give_own_file(vma, &buffer_view_fops, buffer, &buffer->ref);
+	if (!err)
+		err = neat_mmap_buffer(buffer, vma, vma->vm_pgoff - buffer->extent.first, writable,
+				       pinnable);
+	neat_buffer_put(buffer);
+	return err;
+}

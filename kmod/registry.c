@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Segments' names: who may make, find and remove them, and how long they last. */
+#include <linux/cred.h>
+
+#include "internal.h"
+
+DEFINE_MUTEX(neat_lock);
+/* Every segment that has memory, with a name or not, since each may be mapped. */
+DEFINE_XARRAY_ALLOC1(neat_segments);
+
+static struct neat_segment *find(const char *name)
+{
+	struct neat_segment *segment;
+	unsigned long index;
+
+	lockdep_assert_held(&neat_lock);
+	xa_for_each(&neat_segments, index, segment)
+		if (segment->named && !strcmp(segment->name, name))
+			return segment;
+	return NULL;
+}
+
+/* The caller's rights, as an enum neat_abi_mode, or zero. */
+u32 neat_segment_rights(const struct neat_segment *segment)
+{
+	u32 bits = segment->permissions;
+
+	if (uid_eq(current_fsuid(), segment->uid))
+		bits >>= 6;
+	else if (in_group_p(segment->gid))
+		bits >>= 3;
+	if ((bits & 06) == 06 || ns_capable_noaudit(&init_user_ns, CAP_DAC_OVERRIDE))
+		return NEAT_ABI_READ_WRITE;
+	return bits & 04 ? NEAT_ABI_READ : 0;
+}
+
+/* Returns whether the name held a reference, which the caller must put. */
+static bool remove_name(struct neat_segment *segment)
+{
+	if (!segment->named)
+		return false;
+	segment->named = false;
+	neat_netlink_event(NEAT_NL_SEGMENT_REMOVED, segment->name, NULL, 0);
+	return segment->flags & NEAT_ABI_SEGMENT_PERSISTENT;
+}
+
+void neat_segment_disown(struct neat_segment *segment)
+{
+	mutex_lock(&neat_lock);
+	if (!--segment->owners && !(segment->flags & NEAT_ABI_SEGMENT_PERSISTENT))
+		remove_name(segment);
+	mutex_unlock(&neat_lock);
+}
+
+static void destroy(struct neat_segment *segment)
+{
+	bool put;
+
+	mutex_lock(&segment->lock);
+	segment->destroyed = true;
+	mutex_unlock(&segment->lock);
+
+	mutex_lock(&neat_lock);
+	put = remove_name(segment);
+	mutex_unlock(&neat_lock);
+	if (put)
+		neat_segment_put(segment);
+}
+
+static int publish(struct neat_segment *segment, s32 *bad_tag)
+{
+	unsigned int i;
+	int err;
+
+	if (find(segment->name))
+		return -EEXIST;
+	err = neat_segment_register(segment);
+	if (err)
+		return err;
+	for (i = 0; i < segment->tag_count; i++) {
+		struct neat_engine *engine = neat_engine_find(segment->tags[i].name);
+
+		err = engine && engine->bound ? neat_tag_map(segment, &segment->tags[i], engine) : 0;
+		if (err) {
+			*bad_tag = i;
+			return err;
+		}
+	}
+	if (segment->flags & NEAT_ABI_SEGMENT_PERSISTENT)
+		kref_get(&segment->ref);
+	segment->named = true;
+	segment->owners = 1;
+	neat_netlink_event(NEAT_NL_SEGMENT_CREATED, segment->name, NULL, 0);
+	return 0;
+}
+
+static int choose_group(const struct neat_link *link, u32 wanted, kgid_t *gid)
+{
+	*gid = wanted == (u32)-1 ? link->device_gid : make_kgid(current_user_ns(), wanted);
+	if (!gid_valid(*gid))
+		return -EINVAL;
+	if (gid_eq(*gid, link->device_gid) || in_group_p(*gid) || capable(CAP_CHOWN))
+		return 0;
+	return -EPERM;
+}
+
+int neat_ioctl_segment_create(struct neat_call *call)
+{
+	struct neat_ioc_segment *arg = call->arg;
+	struct neat_segment *segment;
+	kgid_t gid;
+	int err;
+
+	arg->bad_tag = -1;
+	if (!neat_name_is_valid(arg->name))
+		return -EINVAL;
+	err = choose_group(call->link, arg->gid, &gid);
+	if (err)
+		return err;
+	/* publish() decides; this only spares a loser the allocation. */
+	mutex_lock(&neat_lock);
+	segment = find(arg->name);
+	mutex_unlock(&neat_lock);
+	if (segment)
+		return -EEXIST;
+
+	segment = neat_segment_create(arg, gid);
+	if (IS_ERR(segment))
+		return PTR_ERR(segment);
+	mutex_lock(&neat_lock);
+	err = publish(segment, &arg->bad_tag);
+	mutex_unlock(&neat_lock);
+	if (err) {
+		neat_segment_put(segment);
+		return err;
+	}
+	neat_segment_describe(segment, arg);
+	neat_link_attach(call->link, segment, NEAT_ABI_READ_WRITE, true);
+	return 0;
+}
+
+int neat_ioctl_segment_open(struct neat_call *call)
+{
+	struct neat_ioc_segment *arg = call->arg;
+	struct neat_segment *segment;
+	u32 rights;
+
+	if (!neat_name_is_valid(arg->name))
+		return -EINVAL;
+	mutex_lock(&neat_lock);
+	segment = find(arg->name);
+	rights = segment ? neat_segment_rights(segment) : 0;
+	if (rights) {
+		kref_get(&segment->ref);
+		segment->owners++;
+	}
+	mutex_unlock(&neat_lock);
+	if (!rights)
+		return segment ? -EACCES : -ENOENT;
+	neat_segment_describe(segment, arg);
+	neat_link_attach(call->link, segment, rights, true);
+	return 0;
+}
+
+int neat_ioctl_segment_query(struct neat_call *call)
+{
+	neat_segment_describe(call->segment, call->arg);
+	return 0;
+}
+
+int neat_ioctl_segment_destroy(struct neat_call *call)
+{
+	if (!uid_eq(current_fsuid(), call->segment->uid) && !capable(CAP_SYS_ADMIN))
+		return -EPERM;
+	destroy(call->segment);
+	return 0;
+}
+
+int neat_ioctl_segment_next(struct neat_call *call)
+{
+	struct neat_ioc_next *arg = call->arg;
+	struct neat_segment *segment;
+	unsigned long index;
+	int err = -ENOENT;
+
+	mutex_lock(&neat_lock);
+	xa_for_each_start(&neat_segments, index, segment, min_t(u64, arg->cursor, U32_MAX)) {
+		if (segment->named && neat_segment_rights(segment)) {
+			strscpy(arg->name, segment->name, sizeof(arg->name));
+			arg->cursor = index + 1;
+			err = 0;
+			break;
+		}
+	}
+	mutex_unlock(&neat_lock);
+	return err;
+}
+
+/* Only persistent names still refer to a segment. */
+void neat_registry_exit(void)
+{
+	struct neat_segment *segment;
+	unsigned long index;
+
+	xa_for_each(&neat_segments, index, segment)
+		destroy(segment);
+}

@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* A segment's memory, from first page to last reference. Its name is in registry.c. */
+#include <linux/cred.h>
+#include <linux/mm.h>
+#include <linux/vmalloc.h>
+
+#include "internal.h"
+
+static size_t status_bytes(const struct neat_segment *segment)
+{
+	return PAGE_ALIGN((segment->foreign ? 1 : segment->page_count) * sizeof(u32));
+}
+
+static struct neat_segment *segment_alloc(u64 nbytes, struct dma_buf *foreign)
+{
+	struct neat_segment *segment = kzalloc(sizeof(*segment), GFP_KERNEL_ACCOUNT);
+
+	if (!segment)
+		return NULL;
+	kref_init(&segment->ref);
+	mutex_init(&segment->lock);
+	init_rwsem(&segment->tag_lock);
+	xa_init_flags(&segment->buffers, XA_FLAGS_ACCOUNT);
+	segment->uid = current_fsuid();
+	segment->gid = current_fsgid();
+	segment->cache_line = 1;
+	segment->foreign = foreign;
+	segment->page_count = DIV_ROUND_UP_ULL(nbytes, PAGE_SIZE);
+	neat_extents_init(&segment->extents, segment->page_count);
+	segment->status = __vmalloc(status_bytes(segment),
+				    GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN);
+	if (!segment->status) {
+		kfree(segment);
+		return NULL;
+	}
+	return segment;
+}
+
+static void segment_free(struct neat_segment *segment)
+{
+	vfree(segment->status);
+	kfree(segment);
+}
+
+static int check_tags(const struct neat_ioc_segment *config)
+{
+	unsigned int i, j;
+
+	if (config->tag_count > NEAT_ABI_TAGS_MAX)
+		return -EINVAL;
+	for (i = 0; i < config->tag_count; i++) {
+		const struct neat_abi_tag *tag = &config->tags[i];
+
+		if ((tag->flags & ~NEAT_ABI_TAG_READ_ONLY) || tag->reserved)
+			return -EOPNOTSUPP;
+		if (!neat_name_is_valid(tag->name))
+			return -EINVAL;
+		for (j = 0; j < i; j++)
+			if (!strcmp(tag->name, config->tags[j].name))
+				return -EINVAL;
+	}
+	return 0;
+}
+
+static int check_config(const struct neat_ioc_segment *config)
+{
+	if (!memchr(config->backing, 0, sizeof(config->backing)))
+		return -EINVAL;
+	if (!config->nbytes || config->cpu > NEAT_ABI_CPU_NONE || config->permissions > 0777)
+		return -EINVAL;
+	if (config->nbytes > U64_MAX - (PAGE_SIZE - 1))
+		return -EOVERFLOW;
+	if (config->nbytes > NEAT_ABI_SIZE_MAX)
+		return -EFBIG;
+	return check_tags(config);
+}
+
+static const struct neat_backing *choose_backing(const struct neat_ioc_segment *config)
+{
+	const struct neat_backing *backing;
+	bool contiguous = false;
+	unsigned int i;
+
+	mutex_lock(&neat_lock);
+	for (i = 0; i < config->tag_count; i++) {
+		struct neat_engine *engine = neat_engine_find(config->tags[i].name);
+
+		contiguous |= engine && !engine->iommu;
+	}
+	mutex_unlock(&neat_lock);
+
+	backing = neat_backing_find(config->backing, contiguous);
+	if (!backing)
+		return ERR_PTR(-ENODEV);
+	/* Only heap pages have reference counts of their own, and a pin maps them cached. */
+	if ((config->flags & NEAT_ABI_SEGMENT_PINNABLE) &&
+	    (backing->contiguous || (config->flags & NEAT_ABI_SEGMENT_UNCACHED)))
+		return ERR_PTR(-EINVAL);
+	return backing;
+}
+
+static void configure(struct neat_segment *segment, const struct neat_ioc_segment *config)
+{
+	unsigned int i;
+
+	strscpy(segment->name, config->name, sizeof(segment->name));
+	segment->flags = config->flags;
+	segment->cpu = config->cpu;
+	segment->permissions = config->permissions;
+	segment->tag_count = config->tag_count;
+	for (i = 0; i < config->tag_count; i++) {
+		strscpy(segment->tags[i].name, config->tags[i].name, NEAT_ABI_NAME_SIZE);
+		segment->tags[i].read_only = config->tags[i].flags & NEAT_ABI_TAG_READ_ONLY;
+	}
+}
+
+/* The segment has its pages, but is not registered, named or mapped. */
+struct neat_segment *neat_segment_create(const struct neat_ioc_segment *config, kgid_t gid)
+{
+	u64 nbytes = ALIGN(config->nbytes, (u64)PAGE_SIZE);
+	const struct neat_backing *backing;
+	struct neat_segment *segment;
+	int err;
+
+	err = check_config(config);
+	if (err)
+		return ERR_PTR(err);
+	backing = choose_backing(config);
+	if (IS_ERR(backing))
+		return ERR_CAST(backing);
+	err = neat_quota_charge(current_fsuid(), nbytes, 1);
+	if (err)
+		return ERR_PTR(err);
+
+	/* What plainly can't fit is refused before it empties the page cache. */
+	err = -ENOMEM;
+	if (nbytes > neat_bytes(max(si_mem_available(), 0L)))
+		goto uncharge;
+	segment = segment_alloc(nbytes, NULL);
+	if (!segment)
+		goto uncharge;
+	configure(segment, config);
+	segment->gid = gid;
+	segment->backing = backing;
+	err = neat_backing_fill(segment);
+	if (!err)
+		return segment;
+
+	segment_free(segment);
+uncharge:
+	neat_quota_uncharge(current_fsuid(), nbytes, 1);
+	return ERR_PTR(err);
+}
+
+/* A nameless segment for the one buffer that is all of @foreign. Not registered. */
+struct neat_segment *neat_segment_create_stand_in(struct dma_buf *foreign)
+{
+	struct neat_segment *segment;
+
+	if ((u64)foreign->size > NEAT_ABI_SIZE_MAX)
+		return ERR_PTR(-EFBIG);
+	segment = segment_alloc(foreign->size, foreign);
+	if (!segment)
+		return ERR_PTR(-ENOMEM);
+	get_dma_buf(foreign);
+	segment->permissions = 0600;
+	return segment;
+}
+
+/* From now on engines that come and go find the segment. */
+int neat_segment_register(struct neat_segment *segment)
+{
+	lockdep_assert_held(&neat_lock);
+	return xa_alloc(&neat_segments, &segment->index, segment, xa_limit_31b, GFP_KERNEL);
+}
+
+/* Entered with neat_lock, so whoever walks neat_segments needs no reference. */
+static void segment_release(struct kref *ref)
+{
+	struct neat_segment *segment = container_of(ref, struct neat_segment, ref);
+	unsigned int i;
+
+	if (segment->index)
+		xa_erase(&neat_segments, segment->index);
+	for (i = 0; i < segment->tag_count; i++)
+		neat_tag_unmap(segment, &segment->tags[i]);
+	mutex_unlock(&neat_lock);
+
+	if (segment->foreign) {
+		dma_buf_put(segment->foreign);
+	} else {
+		neat_backing_empty(segment);
+		neat_quota_uncharge(segment->uid, neat_bytes(segment->page_count), 1);
+	}
+	segment_free(segment);
+}
+
+void neat_segment_put(struct neat_segment *segment)
+{
+	might_lock(&neat_lock);
+	kref_put_mutex(&segment->ref, segment_release, &neat_lock);
+}
+
+void neat_segment_describe(struct neat_segment *segment, struct neat_ioc_segment *info)
+{
+	unsigned int i;
+
+	memset(&info->flags, 0, sizeof(*info) - offsetof(struct neat_ioc_segment, flags));
+	strscpy(info->name, segment->name, sizeof(info->name));
+	strscpy(info->backing, segment->foreign ? "dmabuf" : segment->backing->name,
+		sizeof(info->backing));
+	info->flags = segment->flags;
+	info->nbytes = neat_bytes(segment->page_count);
+	info->cpu = segment->cpu;
+	info->permissions = segment->permissions;
+	info->uid = from_kuid_munged(current_user_ns(), segment->uid);
+	info->gid = from_kgid_munged(current_user_ns(), segment->gid);
+	info->bad_tag = -1;
+	/* A stand-in's tags are no rights; they only remember who has mapped it. */
+	info->tag_count = segment->foreign ? 0 : segment->tag_count;
+	for (i = 0; i < info->tag_count; i++) {
+		strscpy(info->tags[i].name, segment->tags[i].name, NEAT_ABI_NAME_SIZE);
+		info->tags[i].flags = segment->tags[i].read_only ? NEAT_ABI_TAG_READ_ONLY : 0;
+	}
+
+	mutex_lock(&segment->lock);
+	info->used = neat_bytes(segment->extents.used);
+	info->largest_free = neat_bytes(neat_extents_largest_gap(&segment->extents));
+	info->buffers = segment->extents.count;
+	mutex_unlock(&segment->lock);
+}
