@@ -1,0 +1,116 @@
+"""How a model wants its picture: the contract that drives preprocessing."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+from neatctl.memory.errors import InvalidArgumentError
+from neatctl.memory.geometry import Quant
+from neatctl.pipeline.contract import check_choice
+from neatctl.pipeline.spec import TensorSpec
+
+DTYPES = ("float32", "float16", "int8", "uint8")
+_SIDE_MAX = 16384
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputContract:
+    """The tensor that a model takes, which holds (RGB / 255 - mean) / std.
+
+    Without `quant`, a uint8 tensor holds plain pixels, and an int8 one pixels less 128.
+    """
+
+    size: tuple[int, int]
+    """Width and height."""
+    channels: int = 3
+    """3, or 1 for a model that takes the luma."""
+    layout: str = "NCHW"
+    dtype: str = "float32"
+    mean: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    std: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    bgr: bool = False
+    fit: str = "stretch"
+    pad: int = 114
+    antialias: bool = False
+    quant: Quant | None = None
+    tile: tuple[int, int] | None = None
+    """Height and width of a tile."""
+    assumed: frozenset[str] = frozenset()
+    """The fields whose values are only a guess."""
+
+    def __post_init__(self) -> None:
+        checked = {
+            "size": check_sides("size", self.size),
+            "tile": None if self.tile is None else check_sides("tile", self.tile),
+            "mean": _check_channels("mean", self.mean),
+            "std": _check_channels("std", self.std),
+            "assumed": frozenset(self.assumed),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        check_choice("layout", self.layout, ("NCHW", "NHWC"))
+        check_choice("dtype", self.dtype, DTYPES)
+        check_choice("fit", self.fit, ("stretch", "letterbox", "crop"))
+        for name in ("bgr", "antialias"):
+            if getattr(self, name) not in (True, False):
+                raise InvalidArgumentError(f"{name} must be true or false")
+        if self.channels not in (1, 3):
+            raise InvalidArgumentError(f"channels must be 3 or 1, not {self.channels!r}")
+        if self.pad not in range(256):
+            raise InvalidArgumentError(f"pad must be a grey level from 0 to 255, not {self.pad!r}")
+        if min(self.std) <= 0:
+            raise InvalidArgumentError(f"std must be above 0, not {spell(self.std)}")
+        object.__setattr__(self, "quant", self.spec.quant)
+
+    @property
+    def normalised(self) -> bool:
+        """Whether mean and std apply."""
+        return self.quant is not None or self.dtype.startswith("float")
+
+    def override(self, **values: Any) -> InputContract:
+        """A copy with those of `values` that are not None. They no longer count as assumed."""
+        given = {name: value for name, value in values.items() if value is not None}
+        return dataclasses.replace(self, **given, assumed=self.assumed - set(given))
+
+    @property
+    def spec(self) -> TensorSpec:
+        width, height = self.size
+        c = self.channels
+        shape = (1, c, height, width) if self.layout == "NCHW" else (1, height, width, c)
+        return TensorSpec(shape, self.dtype, layout=self.layout, quant=self.quant, tile=self.tile)
+
+
+def spell(values: tuple[float, ...]) -> str:
+    """Numbers as --mean takes them."""
+    return ",".join(f"{value:.4g}" for value in (values[:1] if len(set(values)) == 1 else values))
+
+
+def check_sides(name: str, value: Any) -> tuple[int, int]:
+    sides = tuple(value) if isinstance(value, (tuple, list)) else (value, value)
+    if len(sides) != 2 or not all(
+        isinstance(side, numbers.Integral) and 1 <= int(side) <= _SIDE_MAX for side in sides
+    ):
+        raise InvalidArgumentError(
+            f"{name} must be one or two whole numbers from 1 to {_SIDE_MAX}, not {value!r}"
+        )
+    return int(sides[0]), int(sides[1])
+
+
+def _check_channels(name: str, value: Any) -> tuple[float, ...]:
+    try:
+        values = (float(value),) if isinstance(value, numbers.Real) else tuple(map(float, value))
+    except (TypeError, ValueError, OverflowError):
+        values = ()
+    if len(values) not in (1, 3) or not all(map(math.isfinite, values)):
+        raise InvalidArgumentError(f"{name} must be one or three numbers, not {value!r}")
+    if max(map(abs, values)) > 1:
+        raise InvalidArgumentError(
+            f"{name} {','.join(f'{v:g}' for v in values)} looks meant for pixels in 0 to 255, but "
+            f"it applies to pixels in 0 to 1. Divide it by 255: "
+            f"{spell(tuple(v / 255 for v in values))}"
+        )
+    return values * (3 // len(values))

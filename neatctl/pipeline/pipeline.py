@@ -1,0 +1,99 @@
+"""A chain of stages that can be planned and run."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Generator
+
+from neatctl.memory.errors import BusyError, InvalidArgumentError
+from neatctl.pipeline.plan import Plan
+from neatctl.pipeline.runner import Run
+from neatctl.pipeline.sample import Sample
+from neatctl.pipeline.stage import Source, Stage
+from neatctl.pipeline.trace import ConversionPolicy
+
+_STAGES_MAX = 1024
+_QUEUE_MAX = 64
+
+
+class Pipeline:
+    """A source and the stages after it. Iterating runs it, from the start each time.
+
+    Up to `queue_size` samples wait between two stages. The application may keep `max_held` samples
+    more than the one in hand; pools grow for those, and beyond that the run ends with an error.
+    """
+
+    def __init__(
+        self,
+        *stages: Stage,
+        policy: ConversionPolicy = ConversionPolicy.ALLOW_WITH_TRACE,
+        queue_size: int = 2,
+        max_held: int = 512,
+    ) -> None:
+        if not stages or not isinstance(stages[0], Source):
+            raise InvalidArgumentError("a pipeline starts with a source, such as VideoFile(path)")
+        if len(stages) > _STAGES_MAX:
+            raise InvalidArgumentError(f"a pipeline has at most {_STAGES_MAX} stages")
+        for stage in stages[1:]:
+            if not isinstance(stage, Stage):
+                raise InvalidArgumentError(f"{stage!r} is not an instance of Stage")
+            if isinstance(stage, Source):
+                raise InvalidArgumentError(f"{stage.name} is a source, so it must come first")
+        if len(set(map(id, stages))) < len(stages):
+            raise InvalidArgumentError("each stage needs an instance of its own")
+        if queue_size not in range(1, _QUEUE_MAX + 1):
+            raise InvalidArgumentError(f"queue_size must be from 1 to {_QUEUE_MAX}")
+        if not isinstance(max_held, int) or max_held < 0:
+            raise InvalidArgumentError("max_held must be a whole number, 0 or more")
+        if not isinstance(policy, ConversionPolicy):
+            raise InvalidArgumentError(f"policy must be a ConversionPolicy, not {policy!r}")
+        self.source = stages[0]
+        self.stages = stages
+        self._settings = policy, queue_size, max_held
+        self._run: Run | None = None
+
+    def plan(self) -> Plan:
+        """Where each buffer will live, and each copy. During a run, the plan in force.
+
+        This opens the source and reads its first frame, which the next run then starts with.
+        """
+        return self._current().plan
+
+    def run(self, frames: int | None = None) -> Generator[Sample, None, None]:
+        """Yield the samples in order, at most `frames` of them. Leaving early stops the run."""
+        if frames is not None and frames < 0:
+            raise InvalidArgumentError(f"frames must be 0 or more, not {frames}")
+        run = self._current()
+        if run.started:
+            raise BusyError("the pipeline is already running; finish that loop or call close()")
+        try:
+            run.start(frames)
+            # Not a loop variable, which would hold the last sample for the application.
+            yield from iter(run.next, None)
+        finally:
+            run.close()
+
+    def __iter__(self) -> Generator[Sample, None, None]:
+        return self.run()
+
+    def close(self) -> None:
+        """Stop the run, from any thread, and close the stages. Samples in hand stay valid."""
+        if self._run is not None:
+            self._run.close()
+
+    def __enter__(self) -> Pipeline:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _current(self) -> Run:
+        if self._run is None or self._run.closed:
+            if self._run is not None:
+                self._finalizer.detach()
+            self._run = Run(self.stages, *self._settings)
+            # Also runs at exit, before the interpreter would stop threads inside a library.
+            self._finalizer: weakref.finalize[[], Pipeline] = weakref.finalize(
+                self, self._run.close
+            )
+        return self._run

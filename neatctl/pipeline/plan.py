@@ -1,0 +1,200 @@
+"""The planner's answer: where each buffer lives, and each copy with its reason."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from neatctl import _text
+from neatctl.memory.sizes import format_size
+from neatctl.pipeline.contract import MemoryContract
+from neatctl.pipeline.spec import TensorSpec
+from neatctl.pipeline.trace import Conversion, ConversionKind
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PlannedSegment:
+    """A segment that the plan uses: the board's if `existing`, else private to the run."""
+
+    name: str
+    existing: bool
+    size: int
+    """The bytes that the plan takes from it."""
+    backing: str
+    cpu: str
+    engines: tuple[str, ...]
+    note: str = ""
+    """Why it is private though the board has a segment for the purpose."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Where one output lives: in a pool of `count` buffers, or borrowed from its `lender`."""
+
+    spec: TensorSpec
+    segment: PlannedSegment | None
+    lender: str | None
+    count: int
+    readers: tuple[str, ...]
+
+    @property
+    def where(self) -> str:
+        return self.segment.name if self.segment else f"borrowed from {self.lender}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Copy:
+    """A copy that the planner put before a stage, of the frame or of the tensor at `index`."""
+
+    index: int | None
+    conversion: Conversion
+    placement: Placement
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One stage of the plan."""
+
+    stage: str
+    contract: MemoryContract
+    copies: tuple[Copy, ...]
+    outputs: tuple[Placement, ...]
+
+    @property
+    def placements(self) -> list[Placement]:
+        return [*(copy.placement for copy in self.copies), *self.outputs]
+
+    @property
+    def conversions(self) -> list[Conversion]:
+        return [*(copy.conversion for copy in self.copies), *self.contract.conversions]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Print it, or read it: `to_dict` has the same facts as plain data."""
+
+    steps: tuple[Step, ...]
+    syncs: tuple[tuple[str, str], ...]
+    """The hand-overs, as pairs of engines, between which a cache may need maintenance."""
+
+    @property
+    def placements(self) -> list[Placement]:
+        return [placement for step in self.steps for placement in step.placements]
+
+    @property
+    def segments(self) -> list[PlannedSegment]:
+        return list(dict.fromkeys(p.segment for p in self.placements if p.segment))
+
+    @property
+    def conversions(self) -> list[Conversion]:
+        return [conversion for step in self.steps for conversion in step.conversions]
+
+    @property
+    def transfers(self) -> list[Conversion]:
+        return [c for c in self.conversions if c.kind is ConversionKind.TRANSFER]
+
+    @property
+    def bytes_copied(self) -> int:
+        """For each frame."""
+        return sum(conversion.bytes_copied for conversion in self.conversions)
+
+    def housed(self, segment: PlannedSegment) -> list[Placement]:
+        """The placements in one of `segments`."""
+        return [placement for placement in self.placements if placement.segment is segment]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "stages": [_step_to_dict(step) for step in self.steps],
+            "segments": [asdict(s) | {"engines": list(s.engines)} for s in self.segments],
+            "syncs": [list(pair) for pair in self.syncs],
+            "transfers": len(self.transfers),
+            "bytes_copied": self.bytes_copied,
+        }
+
+    def render(self, width: int = 80) -> str:
+        sections = [
+            self._buffer_table(width),
+            self._segment_table(width),
+            self._settings(width),
+            self._costs(width),
+        ]
+        return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+    def __str__(self) -> str:
+        return self.render()
+
+    def _buffer_table(self, width: int) -> list[str]:
+        rows = [["STAGE", "WRITES", "WHERE"]]
+        for step in self.steps:
+            for copy in step.copies:
+                name = f"({copy.conversion.kind.name})"
+                rows.append([name, str(copy.placement.spec), copy.placement.where])
+            nothing = ["in place" if step.contract.in_place else "-", ""]
+            for index, what in enumerate(
+                [[str(p.spec), p.where] for p in step.outputs] or [nothing]
+            ):
+                rows.append(["" if index else step.stage, *what])
+        return _text.table(rows, width=width)
+
+    def _segment_table(self, width: int) -> list[str]:
+        rows = [
+            [
+                segment.name,
+                "board" if segment.existing else "private",
+                segment.cpu,
+                ", ".join(segment.engines) or "-",
+                sum(p.count for p in self.housed(segment)),
+                format_size(segment.size),
+            ]
+            for segment in self.segments
+        ]
+        head = ["SEGMENT", "OWNER", "CPU", "ENGINES", "BUFFERS", "TAKES"]
+        notes = [_text.wrap(segment.note, width) for segment in self.segments if segment.note]
+        return [*_text.table([head, *rows], right=(4, 5), width=width), *notes] if rows else []
+
+    def _settings(self, width: int) -> list[str]:
+        rows = []
+        for step in self.steps:
+            contract = step.contract
+            rows.append([step.stage, "engine", f"{contract.engine} ({contract.kind})"])
+            rows += [
+                ["", name, f"{value} (assumed)" if name in contract.assumed else value]
+                for name, value in contract.settings.items()
+            ]
+        return _text.table(rows, width=width)
+
+    def _costs(self, width: int) -> list[str]:
+        syncs = ", ".join(" -> ".join(pair) for pair in self.syncs)
+        lines = [f"Syncs: {syncs or 'none, since every engine runs on the CPU'}"]
+        lines += [f"{step.stage}: {c}" for step in self.steps for c in step.conversions]
+        lines.append(f"Each frame: {describe_copies(len(self.transfers), self.bytes_copied)}")
+        return [_text.wrap(line, width, hanging="  ") for line in lines]
+
+
+def describe_copies(transfers: int, bytes_copied: int) -> str:
+    return f"{_text.count(transfers, 'transfer')}, {_text.count(bytes_copied, 'byte')} copied"
+
+
+def _step_to_dict(step: Step) -> dict[str, Any]:
+    return {
+        "name": step.stage,
+        "engine": step.contract.engine,
+        "kind": step.contract.kind,
+        "settings": dict(step.contract.settings),
+        "assumed": list(step.contract.assumed),
+        "buffers": [
+            {
+                "name": p.spec.name,
+                "shape": list(p.spec.shape),
+                "dtype": str(p.spec.dtype),
+                "format": p.spec.image.format if p.spec.image else None,
+                "nbytes": p.spec.nbytes,
+                "count": p.count,
+                "segment": p.segment.name if p.segment else None,
+                "borrowed_from": p.lender,
+                "readers": list(p.readers),
+            }
+            for p in step.placements
+        ],
+        "conversions": [asdict(c) | {"kind": c.kind.value} for c in step.conversions],
+    }

@@ -1,0 +1,116 @@
+"""Descriptions of tensors that do not exist yet."""
+
+from __future__ import annotations
+
+import dataclasses
+import mmap
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from neatctl.memory.errors import InvalidArgumentError
+from neatctl.memory.geometry import Geometry, Quant, check_dtype
+from neatctl.memory.image import ImageFormat, lay_out
+from neatctl.memory.tensor import Tensor
+
+_COLOUR = ("matrix", "range", "siting", "rotation", "mirror")
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """What a tensor will be: enough to allocate it, and for the next stage to plan by.
+
+    A dimension of None is known only at run time, so the stage that writes it allocates it.
+    """
+
+    shape: tuple[int | None, ...]
+    dtype: Any = "float32"
+    _: KW_ONLY
+    name: str = ""
+    layout: str | None = None
+    quant: Quant | None = None
+    tile: tuple[int, int] | None = None
+    image: ImageFormat | None = None
+    """Set for a picture, which travels as `Sample.frame`."""
+    dense: bool = True
+    """False if it may be strided, or have padded rows."""
+    labels: tuple[str, ...] = field(default=(), repr=False)
+    """The names of the classes that it scores."""
+    storage_shape: tuple[int | None, ...] = field(init=False, repr=False)
+    """Its shape as it lies in memory, which differs from `shape` if it is tiled."""
+    nbytes: int | None = field(init=False, repr=False)
+    """Its size when packed, or None if a dimension is unknown."""
+
+    def __post_init__(self) -> None:
+        shape: Any = (self.shape,) if isinstance(self.shape, int) else tuple(self.shape)
+        known = None not in shape
+        if self.tile and not known:
+            raise InvalidArgumentError(f"a tiled tensor needs a known shape, not {shape}")
+        sides = [1 if side is None else side for side in shape]
+        checked = Geometry.of(sides, self.dtype, None, 0, self.quant, self.tile, self.layout)
+        for name, value in {
+            "shape": checked.shape if known else shape,
+            "dtype": check_dtype(self.dtype),
+            "layout": checked.layout if known else self.layout,
+            "quant": checked.quant,
+            "tile": checked.tile,
+            "labels": tuple(self.labels),
+            "storage_shape": checked.storage_shape if known else shape,
+            "nbytes": checked.end if known else None,
+        }.items():
+            object.__setattr__(self, name, value)
+
+    @classmethod
+    def picture(cls, width: int, height: int, format: str, **colour: Any) -> TensorSpec:
+        """Describe a packed picture. `colour` is as for `Segment.image`."""
+        image, _, nbytes = lay_out(width, height, format, **colour)
+        return cls((nbytes,), "uint8", image=image)
+
+    @classmethod
+    def of(cls, tensor: Tensor, name: str = "") -> TensorSpec:
+        """Describe a tensor, leaving out where its bytes happen to lie."""
+        if (image := tensor.image) is not None:
+            packed = cls.picture(**_picture_arguments(image))
+            assert packed.image is not None
+            image = dataclasses.replace(packed.image, assumed=image.assumed)
+            return dataclasses.replace(packed, name=name, image=image, dense=False)
+        return cls(
+            tuple(side or None for side in tensor.shape),
+            tensor.dtype,
+            name=name,
+            layout=tensor.layout,
+            quant=tensor.quant,
+            tile=tensor.tile,
+            dense=is_dense(tensor),
+        )
+
+    def __str__(self) -> str:
+        if self.image is not None:
+            return f"{self.image.width}x{self.image.height} {self.image.format}"
+        shape = "x".join("?" if side is None else str(side) for side in self.shape) or "scalar"
+        return f"{shape} {self.dtype}{' tiled' if self.tile else ''}"
+
+
+def allocation(spec: TensorSpec) -> dict[str, Any]:
+    """The arguments with which `Segment.pool` makes such tensors."""
+    if spec.image is not None:
+        return _picture_arguments(spec.image)
+    return {name: getattr(spec, name) for name in ("shape", "dtype", "quant", "tile", "layout")}
+
+
+def _picture_arguments(image: ImageFormat) -> dict[str, Any]:
+    return {name: getattr(image, name) for name in ("width", "height", "format", *_COLOUR)}
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether its elements lie in C order, with no gaps."""
+    step = tensor.dtype.itemsize
+    for side, stride in zip(reversed(tensor.storage_shape), reversed(tensor.strides), strict=True):
+        if side > 1 and stride != step:
+            return not tensor.nbytes
+        step *= side
+    return True
+
+
+def footprint(spec: TensorSpec) -> int:
+    """What one such tensor takes from its segment: whole pages."""
+    return -(-(spec.nbytes or 0) // mmap.PAGESIZE) * mmap.PAGESIZE

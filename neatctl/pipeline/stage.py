@@ -1,0 +1,83 @@
+"""The base of every stage, built in or not."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+from neatctl.pipeline import trace
+from neatctl.pipeline.contract import MemoryContract, StageContext
+from neatctl.pipeline.input import InputContract
+from neatctl.pipeline.sample import Sample
+
+
+class Stage(abc.ABC):
+    """One step of a pipeline. It runs on a thread of its own, and only `process` is required."""
+
+    name: str = ""
+    """What plans, traces and errors call it. Default: the name of its class."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+
+    def open(self) -> None:
+        """Take what a run needs. Called before any other method."""
+        return
+
+    def wants(self) -> InputContract | None:
+        """The input that an earlier `Preprocess` should make for this stage."""
+        return None
+
+    def contract(self, context: StageContext) -> MemoryContract:
+        """State the stage's memory needs, or raise PlanError if it can't work in this context.
+
+        Called again whenever the stream's format changes, but never while a sample of the old
+        format is in a stage. So what it learns may be kept on `self`, for `process`.
+        """
+        return MemoryContract()
+
+    @abc.abstractmethod
+    def process(self, sample: Sample, outputs: list[Any]) -> None:
+        """Work on one sample.
+
+        `outputs` has a tensor to fill for each of the contract's `writes`, with stale bytes in
+        it. Where the stage allocates, the entry is None, and the stage puts its own tensor there.
+        """
+
+    def interrupt(self) -> None:
+        """Make a blocked `process` or `samples` return soon. Called from another thread."""
+        return
+
+    def close(self) -> None:
+        """Give back what `open` took. Called once for each `open` that returned."""
+        return
+
+    def copying(self, conversion: trace.Conversion) -> AbstractContextManager[None]:
+        """Wrap a copy that the stage makes itself, so that the policy and collectors see it."""
+        return trace.recording(self.name, conversion)
+
+
+class Source(Stage):
+    """The first stage of a pipeline. Only `samples` is required."""
+
+    @property
+    def length(self) -> int | None:
+        """How many samples to expect, if that is known once the source is open."""
+        return None
+
+    @abc.abstractmethod
+    def samples(self) -> Iterator[Sample]:
+        """Yield a new `Sample` for each frame, from the start."""
+
+    def contract(self, context: StageContext) -> MemoryContract:
+        """As for any stage, but `context` describes the sample that the source just yielded."""
+        writes = [context.frame] if context.frame else []
+        return MemoryContract(reads=(), writes=[*writes, *context.tensors], allocator=self.name)
+
+    def process(self, sample: Sample, outputs: list[Any]) -> None:
+        """Lend what was yielded. A source that fills the plan's buffers does that here."""
+        outputs[:] = sample.tensors if sample.frame is None else (sample.frame, *sample.tensors)

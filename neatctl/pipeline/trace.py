@@ -1,0 +1,146 @@
+"""The ledger of copies: what each is, whether it is allowed, and who hears of it."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import contextvars
+import enum
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from neatctl.memory.sizes import format_size
+from neatctl.pipeline.errors import PlanError
+
+
+class ConversionKind(enum.Enum):
+    REINTERPRET = "reinterpret"
+    """The same bytes, as another dtype or shape."""
+    VIEW = "view"
+    """A part of the same bytes."""
+    PACK = "pack"
+    """Strided elements, copied into a dense tensor."""
+    CONVERT = "convert"
+    """A pass of its own into another format."""
+    TRANSFER = "transfer"
+    """The same bytes, copied to where the next stage can use them."""
+
+
+class ConversionPolicy(enum.Enum):
+    STRICT = "strict"
+    """Any copy is a PlanError."""
+    ALLOW_WITH_TRACE = "allow_with_trace"
+    ALLOW_SILENT = "allow_silent"
+    """Copies are in the plan, but collectors do not hear of them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion:
+    """A conversion that each sample needs, why, and the change that would remove it."""
+
+    kind: ConversionKind
+    src: str
+    dst: str
+    bytes_copied: int
+    reason: str = ""
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        what = f"{self.kind.name} of {format_size(self.bytes_copied)}, {self.src} -> {self.dst}"
+        return ". ".join(filter(None, (what, self.reason, self.remedy))) + "."
+
+
+@dataclass(frozen=True, slots=True)
+class ConversionRecord:
+    """A conversion that ran."""
+
+    stage: str
+    kind: ConversionKind
+    src: str
+    dst: str
+    bytes_copied: int
+    elapsed_us: float
+
+
+policy = contextvars.ContextVar("policy", default=ConversionPolicy.ALLOW_WITH_TRACE)
+# Planning reads the first frame early. What that cost is published when the run starts.
+postponed = contextvars.ContextVar[list[ConversionRecord] | None]("postponed", default=None)
+
+# Not a context variable: a copy on a thread that the user started must not go unseen.
+_collectors: list[ConversionTraceCollector] = []
+_lock = threading.Lock()
+
+
+class ConversionTraceCollector:
+    """While entered, records the conversions of every thread of the process. Collectors nest.
+
+    The totals count all conversions; `records` has the latest `max_records`.
+    """
+
+    def __init__(self, *, max_records: int | None = 100_000) -> None:
+        self._records = collections.deque[ConversionRecord](maxlen=max_records)
+        self._counts = collections.Counter[ConversionKind]()
+        self._bytes_copied = 0
+
+    @property
+    def records(self) -> list[ConversionRecord]:
+        with _lock:
+            return list(self._records)
+
+    @property
+    def bytes_copied(self) -> int:
+        """By conversions of every kind."""
+        return self._bytes_copied
+
+    @property
+    def transfers(self) -> int:
+        return self.count(ConversionKind.TRANSFER)
+
+    def count(self, kind: ConversionKind) -> int:
+        return self._counts[kind]
+
+    def __enter__(self) -> ConversionTraceCollector:
+        with _lock:
+            _collectors.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with _lock:
+            _collectors.remove(self)
+
+
+def check_allowed(stage: str, conversion: Conversion, under: ConversionPolicy) -> None:
+    if under is ConversionPolicy.STRICT and conversion.bytes_copied:
+        raise PlanError(f"the STRICT policy forbids the copy that {stage} needs: {conversion}")
+
+
+@contextlib.contextmanager
+def recording(stage: str, conversion: Conversion) -> Iterator[None]:
+    """Apply the running pipeline's policy to the conversion made in the block, and record it."""
+    check_allowed(stage, conversion, policy.get())
+    start = time.perf_counter_ns()
+    yield
+    if policy.get() is ConversionPolicy.ALLOW_SILENT:
+        return
+    record = ConversionRecord(
+        stage,
+        conversion.kind,
+        conversion.src,
+        conversion.dst,
+        conversion.bytes_copied,
+        (time.perf_counter_ns() - start) / 1000,
+    )
+    if (later := postponed.get()) is None:
+        publish(record)
+    else:
+        later.append(record)
+
+
+def publish(record: ConversionRecord) -> None:
+    with _lock:
+        for collector in set(_collectors):
+            collector._records.append(record)
+            collector._counts[record.kind] += 1
+            collector._bytes_copied += record.bytes_copied
