@@ -30,6 +30,25 @@ _EXPORTS = {
     "memory.sizes": ["format_size", "parse_size"],
     "memory.status": ["BufferStatus", "Holder", "SegmentStatus"],
     "memory.tensor": ["Tensor"],
+    "pipeline.contract": ["MemoryContract", "StageContext"],
+    "pipeline.errors": ["ModelError", "PlanError", "SourceError"],
+    "pipeline.input": ["InputContract"],
+    "pipeline.pipeline": ["Pipeline"],
+    "pipeline.plan": ["Plan"],
+    "pipeline.sample": ["Prediction", "Sample"],
+    "pipeline.spec": ["TensorSpec"],
+    "pipeline.stage": ["Source", "Stage"],
+    "pipeline.trace": [
+        "Conversion",
+        "ConversionKind",
+        "ConversionPolicy",
+        "ConversionRecord",
+        "ConversionTraceCollector",
+    ],
+    "stages.model": ["Model"],
+    "stages.postprocess": ["Postprocess", "postprocess"],
+    "stages.preprocess": ["Preprocess"],
+    "stages.video": ["VideoFile"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULES)

@@ -1,0 +1,54 @@
+"""What the built-in stages share: their optional libraries, and checks of their arguments."""
+
+import importlib
+import os
+import stat
+from typing import Any
+
+from neatctl._text import printable
+from neatctl.memory._native import integer
+from neatctl.memory.errors import NeatError, UnsupportedError
+
+_THREADS_MAX = 64
+
+
+def require(module: str, purpose: str) -> Any:
+    """Import a library of the `video` extra."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        state = "is not installed" if error.name == module else f"can't be loaded ({error})"
+        raise UnsupportedError(
+            f"{purpose} needs the package {module}, which {state}. "
+            "Install it with: pip install 'neatctl[video]'"
+        ) from None
+
+
+def check_threads(threads: int | None) -> int | None:
+    return None if threads is None else integer(threads, "threads", 1, _THREADS_MAX)
+
+
+def quoted(path: str) -> str:
+    return f"'{printable(path)}'"
+
+
+def check_file(path: str | os.PathLike[str], what: str, error: type[NeatError]) -> str:
+    """Return the path as text, or say why it is no file to read. A pipe will do."""
+    text = os.fsdecode(path)
+    try:
+        status = os.stat(text)
+    except (OSError, ValueError) as cause:
+        problem = str(getattr(cause, "strerror", cause)).lower()
+        if "://" in text:
+            # Not repeated, since a URL may hold a password.
+            raise error(f"the {what} is a URL, but only files are read. Download it") from None
+    else:
+        if stat.S_ISDIR(status.st_mode):
+            problem = "it is a folder"
+        elif stat.S_ISREG(status.st_mode) and not status.st_size:
+            problem = "the file is empty"
+        elif not os.access(text, os.R_OK):
+            problem = "permission denied"
+        else:
+            return text
+    raise error(f"can't read the {what} {quoted(text)}: {problem}")

@@ -1,0 +1,132 @@
+"""The fused pass from a frame to a model's input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from neatctl.memory.errors import InvalidArgumentError
+from neatctl.memory.preprocess import preprocess, simd
+from neatctl.pipeline.contract import MemoryContract, StageContext, check_choice
+from neatctl.pipeline.errors import PlanError
+from neatctl.pipeline.input import InputContract, spell
+from neatctl.pipeline.sample import Sample
+from neatctl.pipeline.stage import Stage
+from neatctl.stages._support import check_threads
+
+# The size counts only where the model leaves it open.
+_PRESETS: dict[str, dict[str, Any]] = {
+    "imagenet": {
+        "size": 224,
+        "mean": (0.485, 0.456, 0.406),
+        "std": (0.229, 0.224, 0.225),
+        "bgr": False,
+        "fit": "crop",
+        "antialias": True,
+    },
+    "yolo": {
+        "size": 640,
+        "mean": 0,
+        "std": 1,
+        "bgr": False,
+        "fit": "letterbox",
+        "antialias": False,
+    },
+}
+_GUESSED = frozenset({"size", "mean", "std", "bgr", "fit"})
+
+
+class Preprocess(Stage):
+    """Resize, convert, normalise, quantise and tile each frame, in one pass into `mla_input`.
+
+    It makes what the next model asks for. `preset` ("imagenet" or "yolo") overrides that, and the
+    other arguments, which are those of `InputContract`, override both. With no model after it,
+    give at least `size` or `preset`.
+    """
+
+    def __init__(
+        self,
+        *,
+        preset: str | None = None,
+        size: int | tuple[int, int] | None = None,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        bgr: bool | None = None,
+        fit: str | None = None,
+        pad: int | None = None,
+        antialias: bool | None = None,
+        layout: str | None = None,
+        dtype: str | None = None,
+        threads: int | None = None,
+    ) -> None:
+        if preset is not None:
+            check_choice("preset", preset, tuple(_PRESETS))
+        self._preset = _PRESETS[preset] if preset else {}
+        self._given = {
+            "size": size,
+            "mean": mean,
+            "std": std,
+            "bgr": bgr,
+            "fit": fit,
+            "pad": pad,
+            "antialias": antialias,
+            "layout": layout,
+            "dtype": dtype,
+        }
+        self._default = InputContract(size=(1, 1), assumed=_GUESSED)
+        self._default.override(**self._given)  # To refuse a bad one now.
+        self._threads = check_threads(threads)
+
+    def contract(self, context: StageContext) -> MemoryContract:
+        if context.frame is None:
+            raise PlanError(f"{self.name} needs a frame, but the stages before it give none")
+        wish = self._resolve(context.wanted())
+        self._arguments: dict[str, Any] = {
+            name: getattr(wish, name) for name in ("fit", "pad", "antialias", "bgr")
+        } | ({"mean": wish.mean, "std": wish.std} if wish.normalised else {})
+        settings = _describe(wish)
+        return MemoryContract(
+            engine="preproc",
+            cpu="explicit",
+            reads=["frame"],
+            writes=[wish.spec],
+            segment="mla_input",
+            settings=settings | {"simd": simd()},
+            assumed=[name for name in settings if name in wish.assumed],
+        )
+
+    def process(self, sample: Sample, outputs: list[Any]) -> None:
+        assert sample.frame is not None
+        sample.affine = preprocess(
+            sample.frame, outputs[0], threads=self._threads, **self._arguments
+        )
+
+    def _resolve(self, wanted: InputContract | None) -> InputContract:
+        if wanted is None and not (self._preset or self._given["size"]):
+            raise PlanError(
+                f"{self.name} does not know what to make. Put a Model after it, or give it a size"
+            )
+        wish = wanted or self._default
+        preset = self._preset | ({} if "size" in wish.assumed else {"size": None})
+        wish = wish.override(**preset).override(**self._given)
+        if not wish.normalised and not (self._given["mean"] is self._given["std"] is None):
+            raise InvalidArgumentError(
+                f"mean and std do not apply: a {wish.dtype} input with no scale takes plain "
+                "pixels. Leave them out, or declare its scale and zero point in the model"
+            )
+        return wish
+
+
+def _describe(wish: InputContract) -> dict[str, str]:
+    settings = {
+        "size": "{}x{}".format(*wish.size),
+        "layout": wish.layout + (" in {}x{} tiles".format(*wish.tile) if wish.tile else ""),
+        "fit": wish.fit + (", antialiased" if wish.antialias else ""),
+    }
+    if wish.channels == 3:
+        settings["bgr"] = "yes" if wish.bgr else "no"
+    if wish.normalised:
+        settings |= {"mean": spell(wish.mean), "std": spell(wish.std)}
+    if wish.quant:
+        settings["quant"] = f"scale {wish.quant.scale:.4g}, zero point {wish.quant.zero_point}"
+    return settings

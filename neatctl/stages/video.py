@@ -1,0 +1,115 @@
+"""Frames from a video file, borrowed from the decoder that wrote them."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from neatctl.memory.errors import UnsupportedError
+from neatctl.memory.image import describe
+from neatctl.memory.tensor import Tensor
+from neatctl.pipeline.contract import MemoryContract, StageContext
+from neatctl.pipeline.errors import SourceError
+from neatctl.pipeline.sample import Sample
+from neatctl.pipeline.stage import Source
+from neatctl.pipeline.trace import Conversion, ConversionKind
+from neatctl.stages._support import check_file, check_threads, require
+from neatctl.stages.decoder import Decoder
+
+
+class VideoFile(Source):
+    """Decode a video or a still picture with FFmpeg.
+
+    `matrix`, `range`, `rotation` and `mirror` override what the file says, as in `Tensor.borrow`.
+    `threads` is for the decoder, which by default uses every core.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        threads: int | None = None,
+        matrix: str | None = None,
+        range: str | None = None,
+        rotation: int | None = None,
+        mirror: bool | None = None,
+    ) -> None:
+        self.path = check_file(path, "video", SourceError)
+        self._threads = check_threads(threads)
+        self._overrides: dict[str, Any] = {
+            "matrix": matrix,
+            "range": range,
+            "rotation": rotation,
+            "mirror": mirror,
+        }
+        describe("I420", 2, 2, (), (), **self._overrides)  # To refuse a bad one now.
+        self._av = require("av", "reading video")
+        self._length: int | None = None
+
+    @property
+    def length(self) -> int | None:
+        return self._length
+
+    def open(self) -> None:
+        self._decoder = Decoder(self._av, self.path, self._threads)
+        self._length = self._decoder.length
+        self._reformatter = self._av.video.reformatter.VideoReformatter()
+        self._conversion: Conversion | None = None
+
+    def close(self) -> None:
+        self._decoder.close()
+        del self._decoder, self._reformatter
+
+    def samples(self) -> Iterator[Sample]:
+        for frame in self._decoder.frames():
+            yield Sample(self._borrow(frame), pts=frame.time)
+
+    def contract(self, context: StageContext) -> MemoryContract:
+        assert context.frame is not None
+        assert context.frame.image is not None
+        image = context.frame.image
+        settings = {"codec": self._decoder.codec}
+        if "R" not in image.format:
+            settings |= {"matrix": image.matrix} if image.format != "GRAY8" else {}
+            settings["range"] = image.range
+        if image.rotation or image.mirror:
+            settings["rotation"] = f"{image.rotation}{', mirrored' if image.mirror else ''}"
+        return dataclasses.replace(
+            super().contract(context),
+            engine="ffmpeg",
+            allocator="the decoder",
+            conversions=[self._conversion] if self._conversion else [],
+            settings=settings,
+            assumed=[name for name in image.assumed if name in settings],
+        )
+
+    def _borrow(self, frame: Any) -> Tensor:
+        self._conversion = None
+        try:
+            return Tensor.borrow(frame, **self._overrides)
+        except UnsupportedError:
+            pass
+        # YUV stays YUV, so that the matrix and the range are applied as for any other frame.
+        old = frame.format
+        if old.is_rgb or old.has_palette or old.name.startswith("xyz"):
+            new, planes = "rgb24", 3
+        elif len(old.components) <= 2:
+            new, planes = "gray", 1
+        else:
+            new, planes = "yuvj444p" if old.name.startswith("yuvj") else "yuv444p", 3
+        self._conversion = Conversion(
+            kind=ConversionKind.CONVERT,
+            src=old.name,
+            dst=new,
+            bytes_copied=frame.width * frame.height * planes,
+            reason=f"Preprocessing does not read {old.name} in place",
+            remedy="Encode the video as yuv420p",
+        )
+        try:
+            with self.copying(self._conversion):
+                frame = self._reformatter.reformat(frame, format=new)
+        except self._av.FFmpegError as error:
+            raise SourceError(f"can't convert {old.name} frames: {error.strerror}") from None
+        return Tensor.borrow(frame, **self._overrides)
