@@ -17,7 +17,12 @@ from neatctl.cli import output
 
 # A module is imported only when its command runs, so no command pays for another's libraries.
 # The summaries are here so that --help imports none of them.
-_COMMANDS: dict[str, str] = {}
+_COMMANDS = {
+    "run": "Run a video through a model.",
+    "plan": "Show where a run's buffers would live, and any copy.",
+    "segments": "List, inspect, create and destroy segments.",
+    "buffers": "List buffers and their holders.",
+}
 
 _INTERRUPTED = 130
 

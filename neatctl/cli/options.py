@@ -1,0 +1,88 @@
+"""The arguments that `run` and `plan` share, and the pipeline that they describe."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+import neatctl as neat
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
+
+def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else list(map(float, re.split(r"[,\s]+", text.strip("([ ])"))))
+    except ValueError:
+        raise click.BadParameter(
+            f"{text!r} is not one number, or three as in 0.5,0.5,0.5"
+        ) from None
+
+
+def _size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX*,]\s*(\d{1,9})\s*)?", text)):
+        raise click.BadParameter(f"{text!r} is not a size such as 640 or 640x384")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _choice(flag: str, *choices: str, help: str) -> Callable[[_Command], _Command]:
+    return click.option(flag, type=click.Choice(choices, case_sensitive=False), help=help)
+
+
+_OPTIONS: list[Callable[[Any], Any]] = [
+    click.argument("source"),
+    click.option("-m", "--model", required=True, metavar="M.onnx", help="The ONNX model."),
+    _choice("--preset", "imagenet", "yolo", help="Usual mean, std and fit for such a model."),
+    click.option("--mean", callback=_numbers, metavar="R,G,B", help="For pixels in 0 to 1."),
+    click.option("--std", callback=_numbers, metavar="R,G,B", help="For pixels in 0 to 1."),
+    click.option("--bgr/--rgb", default=None, help="The model's order of channels."),
+    _choice("--fit", "stretch", "letterbox", "crop", help="How a frame is fitted to the input."),
+    click.option("--size", callback=_size, metavar="WxH", help="If the model leaves it open."),
+    click.option("--antialias/--no-antialias", default=None, help="Average when shrinking."),
+    click.option("--labels", metavar="FILE", help="Class names: one a line, or JSON."),
+    click.option("--top", type=int, default=5, metavar="N", help="Answers a frame. [default: 5]"),
+    _choice("--matrix", "bt601", "bt709", "bt2020", help="Override the video's colour matrix."),
+    _choice("--range", "limited", "full", help="Override the video's range."),
+    _choice("--rotation", "0", "90", "180", "270", help="Override the video's clockwise turn."),
+    click.option(
+        "--provider",
+        "providers",
+        multiple=True,
+        metavar="P",
+        help="An ONNX Runtime execution provider. May be repeated.",
+    ),
+    click.option("--threads", type=int, metavar="N", help="For preprocessing, and for the model."),
+    click.option("--decoder-threads", type=int, metavar="N", help="For the decoder."),
+    click.option("--strict", is_flag=True, help="Fail rather than copy."),
+]
+
+
+def pipeline_options(command: _Command) -> _Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def build(options: dict[str, Any]) -> neat.Pipeline:
+    def pick(*names: str) -> dict[str, Any]:
+        return {name: options[name] for name in names}
+
+    # The model is loaded last, so that a slip in any other argument is reported at once.
+    preprocess = neat.Preprocess(
+        **pick("preset", "mean", "std", "bgr", "fit", "size", "antialias", "threads")
+    )
+    postprocess = neat.Postprocess(**pick("top", "labels"))
+    video = neat.VideoFile(
+        options["source"],
+        threads=options["decoder_threads"],
+        rotation=options["rotation"] and int(options["rotation"]),
+        **pick("matrix", "range"),
+    )
+    model = neat.Model(options["model"], **pick("providers", "threads"))
+    policy = neat.ConversionPolicy["STRICT" if options["strict"] else "ALLOW_WITH_TRACE"]
+    return neat.Pipeline(video, preprocess, model, postprocess, policy=policy)
