@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 C_SOURCES = $(shell find libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*')
 
-.PHONY: build test lint format clean
+.PHONY: build demo test lint format clean
 
 build: build/build.ninja
 	@ninja --quiet -C build
@@ -15,6 +15,10 @@ build: build/build.ninja
 
 build/build.ninja: | .venv/ready
 	meson setup build -Dpython=true -Dwerror=true -Ddebug=true >/dev/null
+
+demo: build
+	@model=$$(python examples/resnet18.py) && set -x && \
+		neatctl run examples/data/cockatoo.mp4 --model "$$model"
 
 test: build
 	pytest
