@@ -4,6 +4,7 @@ neat_sources += files(
   'config.c',
   'dmabuf.c',
   'error.c',
+  'heap.c',
   'holders.c',
   'host/backend.c',
   'host/folder.c',
