@@ -10,8 +10,6 @@
 #define DEVICE "/dev/neat"
 #define CONFIG "/etc/neat/segments.toml"
 
-#pragma weak kernel_backend
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, neat_segment) segments = LIST_HEAD_INITIALIZER(segments);
 static const struct backend *chosen;

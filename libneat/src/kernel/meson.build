@@ -1,1 +1,1 @@
-neat_sources += files()
+neat_sources += files('backend.c', 'engine.c', 'explain.c', 'link.c')

@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Buffers and their hand-overs, and the table of the kernel backend. */
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "kernel.h"
+
+static void describe(struct link *link, const struct neat_ioc_buffer *buffer, struct extent *extent)
+{
+	*extent = (struct extent){
+		.id = buffer->id,
+		.nbytes = buffer->nbytes,
+		.offset = buffer->offset,
+		.status = &kernel_of(link)->status[buffer->offset / getpagesize()],
+		.read_only = !(buffer->mode & NEAT_ABI_WRITE),
+	};
+}
+
+static int kernel_carve(struct link *link, uint64_t nbytes, struct extent *extent)
+{
+	struct neat_ioc_buffer buffer = { .nbytes = nbytes };
+	int err = kernel_call(kernel_of(link)->fd, BUFFER_CARVE, &buffer);
+
+	switch (-err) {
+	case 0:
+		describe(link, &buffer, extent);
+		return 0;
+	case ESTALE:
+		return fail(ESTALE, "segment '%s' was destroyed. Create it again", link->info.name);
+	case EDQUOT:
+		return explain_quota(nbytes);
+	case EACCES:
+		return fail(EACCES,
+			    "this user may not allocate from segment '%s': %s. Create a segment of "
+			    "your own",
+			    link->info.name,
+			    link->info.flags & NEAT_SEGMENT_PINNABLE
+				    ? "it is pinnable, and so for its owner alone"
+				    : "that needs write permission");
+	default:
+		return explain_call(err, "allocate a buffer");
+	}
+}
+
+static int kernel_hold(struct link *link, uint64_t id, struct extent *extent)
+{
+	struct neat_ioc_buffer buffer = { .id = id };
+	int err = kernel_call(kernel_of(link)->fd, BUFFER_HOLD, &buffer);
+
+	if (err == -EACCES)
+		return fail(EACCES,
+			    "buffer %" PRIu64 " is another user's, and an id gives no access. Have "
+			    "its owner export it, and import the DMA-BUF fd",
+			    id);
+	if (err)
+		return explain_call(err, "open the buffer");
+	describe(link, &buffer, extent);
+	return 0;
+}
+
+static int kernel_import(int dmabuf, struct link **link, struct extent *extent)
+{
+	struct neat_ioc_buffer buffer = { .fd = dmabuf };
+	int err, fd = kernel_open_device();
+
+	if (fd < 0)
+		return fd;
+	err = kernel_call(fd, BUFFER_IMPORT, &buffer);
+	if (err == -EBADF)
+		fail(EBADF,
+		     "fd %d is not a DMA-BUF. Pass one from export_dmabuf(), a dma-heap, V4L2 or DRM; "
+		     "udmabuf makes one from a memfd",
+		     dmabuf);
+	else
+		err = err ? explain_call(err, "import the DMA-BUF")
+			  : kernel_attach_imported(fd, link);
+	if (err)
+		close(fd);
+	else
+		describe(*link, &buffer, extent);
+	return err;
+}
+
+static void kernel_drop(struct link *link, const struct extent *extent)
+{
+	struct neat_ioc_buffer buffer = { .id = extent->id };
+
+	(void)kernel_call(kernel_of(link)->fd, BUFFER_DROP, &buffer);
+}
+
+static int kernel_mmap(struct link *link, const struct extent *extent, void **address)
+{
+	int protection = extent->read_only ? PROT_READ : PROT_READ | PROT_WRITE;
+	void *mapped = MAP_FAILED;
+
+	errno = ENOMEM;
+	if (extent->nbytes == (size_t)extent->nbytes)
+		mapped = mmap(NULL, extent->nbytes, protection, MAP_SHARED, kernel_of(link)->fd,
+			      extent->offset);
+	if (mapped == MAP_FAILED && errno == ENOMEM)
+		return fail(
+			ENOMEM,
+			"this process has no room to map %s more. Each buffer that it has touched "
+			"is one mapping: release some, or raise the sysctl vm.max_map_count",
+			SIZE_TEXT(extent->nbytes));
+	if (mapped == MAP_FAILED)
+		return explain_call(-errno, "map the buffer");
+	*address = mapped;
+	return 0;
+}
+
+static void kernel_munmap(struct link *link, const struct extent *extent, void *address)
+{
+	(void)link;
+	munmap(address, extent->nbytes);
+}
+
+static struct neat_abi_access access_of(const struct extent *extent, const struct access *access)
+{
+	return (struct neat_abi_access){
+		.id = extent->id,
+		.offset = access->offset,
+		.length = access->length,
+		.mode = access->mode,
+	};
+}
+
+static int kernel_cpu_begin(struct link *link, const struct extent *extent,
+			    const struct access *access, bool wait, int64_t timeout_ns)
+{
+	struct neat_ioc_cpu cpu = {
+		.flags = wait ? 0 : NEAT_ABI_CPU_NO_WAIT,
+		.access = access_of(extent, access),
+		.timeout_ns = timeout_ns,
+	};
+	int err = kernel_call(kernel_of(link)->fd, CPU_BEGIN, &cpu);
+
+	if (err == -EMLINK)
+		return fail(EMLINK,
+			    "buffer %" PRIu64
+			    " has too many ranges mapped for writing. Close some, "
+			    "or map one range that covers them",
+			    extent->id);
+	return err ? explain_wait(err, extent->id, timeout_ns) : 0;
+}
+
+static int kernel_cpu_end(struct link *link, const struct extent *extent,
+			  const struct access *access)
+{
+	struct neat_ioc_cpu cpu = { .access = access_of(extent, access) };
+	int err = kernel_call(kernel_of(link)->fd, CPU_END, &cpu);
+
+	return err ? explain_call(err, "flush the mapping") : 0;
+}
+
+static int kernel_job_begin(struct link *link, const struct extent *extent, struct job *job,
+			    int64_t timeout_ns)
+{
+	struct neat_ioc_job request = {
+		.flags = (job->cpu_dirty ? NEAT_ABI_JOB_CPU_DIRTY : 0) |
+			 (job->cpu_live ? NEAT_ABI_JOB_CPU_LIVE : 0),
+		.access = access_of(extent, &job->access),
+		.timeout_ns = timeout_ns,
+	};
+	int err;
+
+	strcpy(request.engine, job->engine ?: "");
+	err = kernel_call(kernel_of(link)->fd, JOB_BEGIN, &request);
+	job->paddr = request.paddr;
+	job->cookie = request.job;
+	if (err == -ETIMEDOUT || err == -EINTR || err == -EIO || err == -EBUSY)
+		return explain_wait(err, extent->id, timeout_ns);
+	return err ? explain_engine(err, request.engine, link->info.name) : 0;
+}
+
+static int kernel_job_end(struct link *link, const struct extent *extent, const struct job *job)
+{
+	struct neat_ioc_job_end end = { .job = job->cookie };
+	int err = kernel_call(kernel_of(link)->fd, JOB_END, &end);
+
+	if (err == -ENODEV)
+		return fail(ENODEV,
+			    "engine '%s' was unbound while it had buffer %" PRIu64
+			    ", so its work may "
+			    "be unfinished. Bind it, and do the work again",
+			    job->engine, extent->id);
+	return err ? explain_call(err, "end the use") : 0;
+}
+
+static int kernel_get_paddr(struct link *link, const struct extent *extent, const char *engine,
+			    uint64_t *paddr)
+{
+	struct neat_ioc_address address = { .id = extent->id };
+	int err;
+
+	strcpy(address.engine, engine ?: "");
+	err = kernel_call(kernel_of(link)->fd, BUFFER_ADDRESS, &address);
+	if (err)
+		return explain_engine(err, address.engine, link->info.name);
+	*paddr = address.paddr;
+	return 0;
+}
+
+static int kernel_export(struct link *link, const struct extent *extent, enum neat_mode mode,
+			 bool weak, int *fd)
+{
+	struct neat_ioc_export export = {
+		.flags = weak ? NEAT_ABI_EXPORT_WEAK : 0,
+		.id = extent->id,
+		.mode = mode,
+	};
+	int err = kernel_call(kernel_of(link)->fd, BUFFER_EXPORT, &export);
+
+	if (err)
+		return explain_call(err, "export the buffer");
+	*fd = export.fd;
+	return 0;
+}
+
+const struct backend kernel_backend = {
+	.name = "kernel",
+	.create = kernel_create,
+	.open = kernel_open,
+	.list = kernel_list,
+	.destroy = kernel_destroy,
+	.disown = kernel_disown,
+	.detach = kernel_detach,
+	.get_usage = kernel_get_usage,
+	.list_holds = kernel_list_holds,
+	.fork_prepare = kernel_fork_prepare,
+	.fork_finish = kernel_fork_finish,
+	.carve = kernel_carve,
+	.hold = kernel_hold,
+	.drop = kernel_drop,
+	.mmap = kernel_mmap,
+	.munmap = kernel_munmap,
+	.cpu_begin = kernel_cpu_begin,
+	.cpu_end = kernel_cpu_end,
+	.job_begin = kernel_job_begin,
+	.job_end = kernel_job_end,
+	.get_paddr = kernel_get_paddr,
+	.export = kernel_export,
+	.import = kernel_import,
+};
