@@ -7,6 +7,7 @@ from importlib import import_module
 _EXPORTS = {
     "memory.affine": ["Affine"],
     "memory.buffer": ["TensorBuffer"],
+    "memory.engines": ["EngineStatus", "bind_engine", "engines", "reset_engine", "unbind_engine"],
     "memory.errors": [
         "AccessError",
         "BackendError",

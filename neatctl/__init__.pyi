@@ -1,5 +1,10 @@
 from neatctl.memory.affine import Affine as Affine
 from neatctl.memory.buffer import TensorBuffer as TensorBuffer
+from neatctl.memory.engines import EngineStatus as EngineStatus
+from neatctl.memory.engines import bind_engine as bind_engine
+from neatctl.memory.engines import engines as engines
+from neatctl.memory.engines import reset_engine as reset_engine
+from neatctl.memory.engines import unbind_engine as unbind_engine
 from neatctl.memory.errors import AccessError as AccessError
 from neatctl.memory.errors import BackendError as BackendError
 from neatctl.memory.errors import BusyError as BusyError

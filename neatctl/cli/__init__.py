@@ -22,6 +22,8 @@ _COMMANDS = {
     "plan": "Show where a run's buffers would live, and any copy.",
     "segments": "List, inspect, create and destroy segments.",
     "buffers": "List buffers and their holders.",
+    "engines": "List, bind, unbind and reset engines.",
+    "selftest": "Check that the CPU and each device see the same bytes.",
 }
 
 _INTERRUPTED = 130

@@ -25,11 +25,19 @@ def backend() -> str:
 
 def segments() -> list[SegmentStatus]:
     """Return every segment, by name."""
+    if backend() == "kernel":
+        from neatctl.memory import netlink
+
+        return netlink.segments()
     return [segment_status(segment) for segment in _open_each()]
 
 
 def buffers(segment: str | None = None) -> list[BufferStatus]:
     """Return the buffers of the segment of that name, or of every segment."""
+    if segment is None and backend() == "kernel":
+        from neatctl.memory import netlink
+
+        return netlink.buffers()
     opened = _open_each() if segment is None else [open_segment(segment)]
     return [status for each in opened for status in buffer_statuses(each)]
 

@@ -31,7 +31,7 @@ def mirror(tree: Path) -> None:
     for link in list(tree.rglob("*")):
         if link.is_symlink() and not link.exists():
             link.unlink()
-    folders = {name: folder for name, folder in FOLDERS.items() if folder.exists()}
+    folders = {name: folder for name, folder in FOLDERS.items() if (folder / "Kbuild").exists()}
     for name, folder in folders.items():
         for path in sources(folder):
             link = tree / name / path.relative_to(folder)
@@ -40,7 +40,7 @@ def mirror(tree: Path) -> None:
                 link.unlink(missing_ok=True)
                 link.symlink_to(path)
     lines = ["subdir-ccflags-y := -I$(src)/kmod -I$(src)/drivers"]
-    lines += [f"obj-m += {name}/" for name in folders if (tree / name / "Kbuild").exists()]
+    lines += [f"obj-m += {name}/" for name in folders]
     (tree / "Kbuild").write_text("\n".join(lines) + "\n")
 
 

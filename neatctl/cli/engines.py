@@ -1,0 +1,91 @@
+"""neatctl engines: list, bind, unbind and reset."""
+
+from importlib.util import find_spec
+
+import click
+
+from neatctl._text import count
+from neatctl.cli import output
+from neatctl.memory import engines as devices
+from neatctl.memory.engines import EngineStatus
+
+# The engines of the built-in stages, and the package that each needs.
+_SOFTWARE = {"ffmpeg": "av", "onnxruntime": "onnxruntime", "postproc": "numpy", "preproc": "numpy"}
+
+
+@click.group()
+def engines() -> None:
+    """List, bind, unbind and reset engines."""
+
+
+@engines.command("list")
+@output.json_option
+def list_(as_json: bool) -> None:
+    """List the device engines that are bound, and the software engines that are installed."""
+    software = [EngineStatus(name, "software") for name in _SOFTWARE if find_spec(_SOFTWARE[name])]
+    found = [*devices.engines(), *software]
+    if as_json:
+        output.print_json([status._asdict() for status in found])
+        return
+    output.print_table(
+        ["name", "kind", "device", "coherent", "iommu", "bits", "jobs"],
+        map(_row, found),
+        right=["bits", "jobs"],
+    )
+    for status in found:
+        if status.quarantined:
+            first = "Run" if status.driver else "Stop the device, then run"
+            output.note(
+                f"{status.name} has {count(status.quarantined, 'job')} in quarantine. "
+                f"{first}: neatctl engines reset {status.name}"
+            )
+
+
+@engines.command()
+@click.argument("name")
+@click.argument("device", required=False)
+@click.option(
+    "--dma-bits",
+    type=click.IntRange(24, 64),
+    metavar="N",
+    help="How many address bits it drives. [default: as its driver set, or 32]",
+)
+@click.option("--coherent", is_flag=True, help="It snoops the CPU's caches: skip maintenance.")
+def bind(name: str, device: str | None, dma_bits: int | None, coherent: bool) -> None:
+    """Make DEVICE the engine NAME.
+
+    DEVICE is a PCI or platform device that has a driver, such as a UIO one, by its name in sysfs:
+    0000:01:00.0, a0000000.dma. Leave it out for FPGA logic that has no device node, or to bring
+    back an engine of a driver that was unbound.
+    """
+    devices.bind_engine(name, device, dma_bits=dma_bits, coherent=coherent)
+    output.say(f"Bound engine '{name}'" + (f" to {device}." if device else "."))
+
+
+@engines.command()
+@click.argument("name")
+def unbind(name: str) -> None:
+    """Revoke the addresses of the engine NAME, and end its jobs. Buffers stay valid.
+
+    Without an IOMMU nothing can revoke an address, so stop the device first.
+    """
+    devices.unbind_engine(name)
+    output.say(f"Unbound engine '{name}'.")
+
+
+@engines.command()
+@click.argument("name")
+def reset(name: str) -> None:
+    """Give back the buffers that are quarantined for the engine NAME.
+
+    An engine's driver stops the device first. If userspace drives it, stop it yourself.
+    """
+    devices.reset_engine(name)
+    output.say(f"Reset engine '{name}'.")
+
+
+def _row(status: EngineStatus) -> list[object]:
+    if status.kind == "software":
+        return [status.name, status.kind, "cpu", "yes", "-", "-", "-"]
+    flags = ["yes" if flag else "no" for flag in (status.coherent, status.iommu)]
+    return [status.name, status.kind, status.device or "-", *flags, status.dma_bits, status.jobs]
