@@ -58,9 +58,9 @@ def read_disk(buffer):
     data = os.urandom(buffer.nbytes)
     with open("/dev/ram0", "wb") as disk:
         disk.write(data)
-    with open(os.open("/dev/ram0", os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as disk:
-        with buffer.map(neat.MapMode.WRITE) as mapping:
-            assert os.readv(disk.fileno(), [mapping.array]) == len(data)
+    fd = os.open("/dev/ram0", os.O_RDONLY | os.O_DIRECT)
+    with open(fd, "rb", buffering=0), buffer.map(neat.MapMode.WRITE) as mapping:
+        assert os.readv(fd, [mapping.array]) == len(data)
     assert read(buffer) == data
 
 
