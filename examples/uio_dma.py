@@ -58,19 +58,19 @@ def main(engine: str) -> None:
     edu = Edu(address)
 
     with neat.Segment.create("uio-example", "1MiB", engines=[engine]) as segment:
-        sent, received = segment.tensor(256, "float32"), segment.tensor(256, "float32")
+        sent, received = segment.alloc(256), segment.alloc(256)
         with sent.map(neat.MapMode.WRITE) as mapping:
             mapping.array[:] = np.arange(256)
 
         # Inside the block the buffers are the device's. It must be done before the block ends.
         with (
-            sent.buffer.use(engine, neat.MapMode.READ) as source,
-            received.buffer.use(engine, neat.MapMode.WRITE) as to,
+            sent.use(engine, neat.MapMode.READ) as source,
+            received.use(engine, neat.MapMode.WRITE) as to,
         ):
             edu.copy(to, source, sent.nbytes)
 
         with received.map(neat.MapMode.READ) as mapping:
-            print(f"{engine} moved {source:#x} to {to:#x}; the sum is {mapping.array.sum():.0f}")
+            print(f"{engine} moved {source:#x} to {to:#x}; the sum is {mapping.array.sum()}")
 
 
 if __name__ == "__main__":

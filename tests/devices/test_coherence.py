@@ -105,6 +105,7 @@ def test_a_new_owner_sees_zeroes_whichever_cache_it_reads_through(name, cache0):
         other, secret = segment.alloc(page), segment.alloc(page)
         write(other, b"s" * page)
         move(cache0, secret, other)
+        assert read(secret) == b"s" * page
         secret.release()
         fresh = segment.alloc(page)
         move(cache0, other, fresh)

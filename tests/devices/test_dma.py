@@ -117,12 +117,11 @@ def test_a_read_only_device_reads_but_faults_when_it_writes(name, mla, kernel_lo
     ):
         weights, scratch = segment.alloc(64), own.alloc(64)
         data = write(weights, os.urandom(64))
-        move(mla, scratch, weights)
-        assert read(scratch) == data
-
-        write(scratch, bytes(64))
-        with pytest.raises(neat.AccessError, match="mla"):
-            move(mla, weights, scratch)
+        # Write first: QEMU blocks a write to a page that is in its IOTLB, but reports no fault.
         with kernel_log.iommu_fault(mla, "Write"):
             mla.copy(weights.paddr, scratch.paddr, 64)
+        with pytest.raises(neat.AccessError, match="mla"):
+            move(mla, weights, scratch)
         assert read(weights) == data
+        move(mla, scratch, weights)
+        assert read(scratch) == data

@@ -1,6 +1,8 @@
 """The lab itself, from outside. Each test boots a guest."""
 
+import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -69,3 +71,12 @@ def test_a_panic_fails_the_run():
 
 def test_a_guest_that_hangs_is_stopped():
     assert lab("sleep 600", "--timeout", "1").returncode == 124
+
+
+def test_without_an_iommu_the_devices_work_on_contiguous_memory():
+    command = [RUN, "--no-iommu", "--", "neatctl", "selftest", "--json", "mla", "cache0"]
+    done = subprocess.run(command, input=b"", capture_output=True)
+    assert done.returncode == 0, done.stderr + done.stdout
+    mla = json.loads(done.stdout)["checks"][1]
+    # Memory below 4 GiB ends at 1 GiB, and an IOMMU's addresses start just under 4 GiB.
+    assert all(int(paddr, 16) < 1 << 30 for paddr in re.findall(r"0x\w+", mla["detail"]))

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from . import initramfs, kernel, log, modules, qemu, targets
-from .host import ROOT, LabError, call, locked, say
+from .host import ROOT, LabError, call, locked, need, say
 from .options import Options, parse
 
 TIMED_OUT = 124
@@ -15,6 +15,7 @@ FAILED = 125
 
 
 def build_userspace() -> None:
+    need("udev")
     with locked(ROOT / "build/lab/userspace"):
         call("make", "build", cwd=ROOT)
         # The guest compiles many times more slowly, and forgets the result.
