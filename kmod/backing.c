@@ -130,15 +130,16 @@ void neat_backing_empty(struct neat_segment *segment)
  */
 void neat_backing_evict(struct neat_buffer *buffer, struct neat_range range)
 {
-	struct page **pages = buffer->segment->pages + buffer->extent.first;
+	struct page **pages = buffer->segment->pages;
 	struct device *dev = &platform->dev;
 	unsigned long i;
 
 	if (!(buffer->segment->flags & NEAT_ABI_SEGMENT_UNCACHED) || dev_is_dma_coherent(dev))
 		return;
 	for (i = range.start >> PAGE_SHIFT; neat_bytes(i) < range.end; i++) {
-		dma_addr_t address = dma_map_page_attrs(dev, pages[i], 0, PAGE_SIZE,
-							DMA_BIDIRECTIONAL, DMA_ATTR_SKIP_CPU_SYNC);
+		dma_addr_t address = dma_map_page_attrs(dev, pages[buffer->extent.first + i], 0,
+							PAGE_SIZE, DMA_BIDIRECTIONAL,
+							DMA_ATTR_SKIP_CPU_SYNC);
 
 		if (dma_mapping_error(dev, address))
 			continue;
@@ -152,7 +153,7 @@ void neat_backing_zero(struct neat_buffer *buffer)
 	struct page **pages = buffer->segment->pages + buffer->extent.first;
 	unsigned long i;
 
-	for (i = 0; i < buffer->extent.count; i++) {
+	for (i = 0; i < buffer->page_count; i++) {
 		clear_highpage(pages[i]);
 		cond_resched();
 	}

@@ -30,7 +30,7 @@ void neat_buffer_publish_status(struct neat_buffer *buffer)
 	if (READ_ONCE(segment->needs_sync))
 		status |= NEAT_ABI_STATUS_SYNC;
 	/* Foreign drivers tell nobody what they do. */
-	if (buffer->exports || segment->foreign)
+	if (buffer->exports || buffer->foreign)
 		status |= NEAT_ABI_STATUS_BUSY | NEAT_ABI_STATUS_SYNC;
 	/* Without SYNC no NEAT_IOC_CPU_END will come. */
 	if (!(status & NEAT_ABI_STATUS_SYNC))
@@ -39,18 +39,31 @@ void neat_buffer_publish_status(struct neat_buffer *buffer)
 	smp_store_release(&segment->status[buffer->extent.first], status);
 }
 
+static struct neat_buffer *buffer_of(struct neat_extent *extent)
+{
+	return extent ? container_of(extent, struct neat_buffer, extent) : NULL;
+}
+
+/* These two walk by offset, under segment->lock. This one starts at the segment's @page. */
+struct neat_buffer *neat_buffer_from(struct neat_segment *segment, unsigned long page)
+{
+	return buffer_of(neat_extent_from(&segment->extents, page));
+}
+
+struct neat_buffer *neat_buffer_next(struct neat_buffer *buffer)
+{
+	return buffer_of(neat_extent_next(&buffer->segment->extents, &buffer->extent));
+}
+
 /* An engine has mapped or unmapped the segment. */
 void neat_buffers_retag(struct neat_segment *segment)
 {
-	struct neat_extent *extent;
+	struct neat_buffer *buffer;
 
 	mutex_lock(&segment->lock);
-	for (extent = neat_extent_from(&segment->extents, 0); extent;
-	     extent = neat_extent_next(&segment->extents, extent)) {
-		struct neat_buffer *buffer = container_of(extent, struct neat_buffer, extent);
-
+	for (buffer = neat_buffer_from(segment, 0); buffer; buffer = neat_buffer_next(buffer)) {
 		mutex_lock(&buffer->lock);
-		if (buffer->id && !(segment->status[extent->first] & NEAT_ABI_STATUS_SYNC))
+		if (buffer->id && !(segment->status[buffer->extent.first] & NEAT_ABI_STATUS_SYNC))
 			buffer->untracked = true;
 		neat_cache_written(buffer, neat_buffer_whole(buffer));
 		neat_buffer_publish_status(buffer);
@@ -60,12 +73,22 @@ void neat_buffers_retag(struct neat_segment *segment)
 	mutex_unlock(&segment->lock);
 }
 
-static struct neat_buffer *buffer_alloc(struct neat_segment *segment, u64 nbytes)
+static struct neat_buffer *buffer_alloc(struct neat_segment *segment, u64 nbytes,
+					struct dma_buf *foreign)
 {
 	struct neat_buffer *buffer = kzalloc(sizeof(*buffer), GFP_KERNEL_ACCOUNT);
 
 	if (!buffer)
 		return NULL;
+	if (foreign) {
+		buffer->foreign = kzalloc(sizeof(*buffer->foreign), GFP_KERNEL_ACCOUNT);
+		if (!buffer->foreign) {
+			kfree(buffer);
+			return NULL;
+		}
+		buffer->foreign->dmabuf = foreign;
+		get_dma_buf(foreign);
+	}
 	kref_init(&buffer->ref);
 	mutex_init(&buffer->lock);
 	init_waitqueue_head(&buffer->changed);
@@ -74,7 +97,8 @@ static struct neat_buffer *buffer_alloc(struct neat_segment *segment, u64 nbytes
 	INIT_LIST_HEAD(&buffer->spans);
 	INIT_LIST_HEAD(&buffer->attachments);
 	dma_resv_init(&buffer->own_resv);
-	buffer->resv = segment->foreign ? segment->foreign->resv : &buffer->own_resv;
+	buffer->resv = foreign ? foreign->resv : &buffer->own_resv;
+	buffer->page_count = DIV_ROUND_UP_ULL(foreign ? foreign->size : nbytes, PAGE_SIZE);
 	buffer->nbytes = nbytes;
 	buffer->uid = current_fsuid();
 	buffer->born_ns = ktime_get_ns();
@@ -86,7 +110,10 @@ static struct neat_buffer *buffer_alloc(struct neat_segment *segment, u64 nbytes
 static void buffer_free(struct neat_buffer *buffer)
 {
 	if (buffer->charged)
-		neat_quota_uncharge(buffer->uid, ALIGN(buffer->nbytes, (u64)PAGE_SIZE), 0);
+		neat_quota_uncharge(buffer->uid, neat_bytes(buffer->page_count), 0);
+	if (buffer->foreign)
+		dma_buf_put(buffer->foreign->dmabuf);
+	kfree(buffer->foreign);
 	neat_cpu_forget(buffer, NULL);
 	dma_resv_fini(&buffer->own_resv);
 	neat_segment_put(buffer->segment);
@@ -98,7 +125,11 @@ static void buffer_release(struct kref *ref)
 {
 	struct neat_buffer *buffer = container_of(ref, struct neat_buffer, ref);
 	struct neat_segment *segment = buffer->segment;
+	unsigned int i;
 
+	for (i = 0; buffer->foreign && i < NEAT_ABI_TAGS_MAX; i++)
+		neat_foreign_unmap(buffer, i);
+	segment->used_pages -= buffer->page_count;
 	if (buffer->id)
 		xa_erase(&segment->buffers, buffer->id);
 	neat_extent_give(&segment->extents, &buffer->extent);
@@ -115,7 +146,7 @@ void neat_buffer_put(struct neat_buffer *buffer)
 static int take_pages(struct neat_buffer *buffer)
 {
 	struct neat_segment *segment = buffer->segment;
-	unsigned long pages = DIV_ROUND_UP_ULL(buffer->nbytes, PAGE_SIZE);
+	unsigned long pages = buffer->page_count;
 	int err;
 
 	/* A user's own segments were charged whole. */
@@ -129,8 +160,15 @@ static int take_pages(struct neat_buffer *buffer)
 		buffer->charged = true;
 	}
 	mutex_lock(&segment->lock);
-	err = segment->destroyed ? -ESTALE :
-				   neat_extent_take(&segment->extents, &buffer->extent, pages);
+	if (segment->destroyed)
+		err = -ESTALE;
+	else if (pages > segment->page_count - segment->used_pages)
+		err = -ENOSPC;
+	else
+		err = neat_extent_take(&segment->extents, &buffer->extent,
+				       buffer->foreign ? 1 : pages);
+	if (!err)
+		segment->used_pages += pages;
 	mutex_unlock(&segment->lock);
 	return err;
 }
@@ -153,8 +191,9 @@ static int assign_id(struct neat_buffer *buffer)
 	return err;
 }
 
-/* Returns a zeroed buffer with one reference and no holder. */
-struct neat_buffer *neat_buffer_carve(struct neat_segment *segment, u64 nbytes)
+/* Returns a buffer with one reference and no holder: zeroed, or in a budget, @foreign. */
+struct neat_buffer *neat_buffer_carve(struct neat_segment *segment, u64 nbytes,
+				      struct dma_buf *foreign)
 {
 	struct neat_buffer *buffer;
 	int err;
@@ -165,7 +204,7 @@ struct neat_buffer *neat_buffer_carve(struct neat_segment *segment, u64 nbytes)
 		return ERR_PTR(-EOVERFLOW);
 	if (nbytes > neat_bytes(segment->page_count))
 		return ERR_PTR(-ENOSPC);
-	buffer = buffer_alloc(segment, nbytes);
+	buffer = buffer_alloc(segment, nbytes, foreign);
 	if (!buffer)
 		return ERR_PTR(-ENOMEM);
 	err = take_pages(buffer);
@@ -174,7 +213,7 @@ struct neat_buffer *neat_buffer_carve(struct neat_segment *segment, u64 nbytes)
 		return ERR_PTR(err);
 	}
 
-	if (!segment->foreign)
+	if (!foreign)
 		neat_backing_zero(buffer);
 	mutex_lock(&buffer->lock);
 	/* Zeroes left in the cache would be lost at the first invalidate. */

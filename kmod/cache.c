@@ -42,7 +42,7 @@ static void sync_cpu(struct neat_buffer *buffer, struct neat_range range, bool i
 	struct neat_dma *dma;
 
 	lockdep_assert_held(&buffer->lock);
-	if (range.start >= range.end || segment->foreign ||
+	if (range.start >= range.end || buffer->foreign ||
 	    (segment->flags & NEAT_ABI_SEGMENT_UNCACHED))
 		return;
 	down_read(&segment->tag_lock);
@@ -59,7 +59,7 @@ void neat_cache_clean(struct neat_buffer *buffer, struct neat_range range)
 
 static bool has_unknown_writers(const struct neat_buffer *buffer)
 {
-	return buffer->exports || buffer->untracked || buffer->segment->foreign;
+	return buffer->exports || buffer->untracked || buffer->foreign;
 }
 
 /* Drop the CPU's lines, but never one that may hold a write: mappings overlap freely. */
@@ -70,7 +70,9 @@ void neat_cache_invalidate(struct neat_buffer *buffer, struct neat_range range)
 	if (has_unknown_writers(buffer))
 		neat_cache_clean(buffer, range);
 	list_for_each_entry(span, &buffer->spans, node) {
-		sync_cpu(buffer, intersect(range, (struct neat_range){ 0, span->range.start }), true);
+		struct neat_range before = { range.start, min(range.end, span->range.start) };
+
+		sync_cpu(buffer, before, true);
 		range.start = max(range.start, span->range.end);
 	}
 	sync_cpu(buffer, range, true);
@@ -99,9 +101,9 @@ void neat_cache_written(struct neat_buffer *buffer, struct neat_range range)
 static void sync_engine(const struct neat_job *job, struct neat_range range, bool invalidate)
 {
 	struct neat_segment *segment = job->buffer->segment;
-	const struct neat_tag *tag = &segment->tags[job->tag];
 	struct neat_engine *engine = job->engine;
 	void (*op)(void *data, dma_addr_t paddr, size_t length);
+	dma_addr_t paddr;
 
 	if (!engine || range.start >= range.end)
 		return;
@@ -110,9 +112,8 @@ static void sync_engine(const struct neat_job *job, struct neat_range range, boo
 		return;
 	down_read(&segment->tag_lock);
 	/* Once the mapping is revoked, the driver may be gone. */
-	if (tag->engine == engine)
-		op(engine->data, tag->base + neat_buffer_offset(job->buffer) + range.start,
-		   range.end - range.start);
+	if (!neat_tag_paddr(job->buffer, job->tag, engine, &paddr))
+		op(engine->data, paddr + range.start, range.end - range.start);
 	up_read(&segment->tag_lock);
 }
 

@@ -20,7 +20,10 @@ int neat_ioctl_engine_unbind(struct neat_call *call);
 
 /* buffer.c */
 void neat_buffer_init(void);
-struct neat_buffer *neat_buffer_carve(struct neat_segment *segment, u64 nbytes);
+struct neat_buffer *neat_buffer_carve(struct neat_segment *segment, u64 nbytes,
+				      struct dma_buf *foreign);
+struct neat_buffer *neat_buffer_from(struct neat_segment *segment, unsigned long page);
+struct neat_buffer *neat_buffer_next(struct neat_buffer *buffer);
 void neat_buffer_put(struct neat_buffer *buffer);
 void neat_buffer_publish_status(struct neat_buffer *buffer);
 void neat_buffers_retag(struct neat_segment *segment);
@@ -96,8 +99,9 @@ int neat_fence_wait_foreign(struct neat_buffer *buffer, bool write, long *timeou
 
 /* foreign.c */
 struct neat_buffer *neat_buffer_from_dmabuf(struct dma_buf *dmabuf);
-int neat_foreign_map(struct neat_segment *segment, struct neat_tag *tag, struct device *dev);
-void neat_foreign_unmap(struct neat_segment *segment, struct neat_tag *tag);
+struct neat_buffer *neat_foreign_carve(struct neat_segment *segment, int fd, u64 nbytes);
+int neat_foreign_map(struct neat_buffer *buffer, unsigned int tag, struct neat_engine *engine);
+void neat_foreign_unmap(struct neat_buffer *buffer, unsigned int tag);
 
 /* hold.c */
 typedef int neat_hold_visitor(const struct neat_abi_hold *hold, void *context);
@@ -167,7 +171,7 @@ int neat_ioctl_segment_next(struct neat_call *call);
 
 /* segment.c */
 struct neat_segment *neat_segment_create(const struct neat_ioc_segment *config, kgid_t gid);
-struct neat_segment *neat_segment_create_stand_in(struct dma_buf *foreign);
+struct neat_segment *neat_segment_create_stand_in(u64 nbytes);
 int neat_segment_register(struct neat_segment *segment);
 void neat_segment_put(struct neat_segment *segment);
 void neat_segment_describe(struct neat_segment *segment, struct neat_ioc_segment *info);
@@ -178,7 +182,9 @@ void neat_tag_unmap(struct neat_segment *segment, struct neat_tag *tag);
 void neat_tags_bind(struct neat_engine *engine);
 void neat_tags_revoke(struct neat_engine *engine);
 int neat_tag_find(struct neat_segment *segment, const char *name);
-struct neat_engine *neat_tag_get_engine(struct neat_segment *segment, const char *name);
+struct neat_engine *neat_tag_get_engine(struct neat_buffer *buffer, const char *name);
+int neat_tag_paddr(const struct neat_buffer *buffer, unsigned int tag,
+		   const struct neat_engine *engine, dma_addr_t *paddr);
 int neat_ioctl_buffer_address(struct neat_call *call);
 
 /* use.c */

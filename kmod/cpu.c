@@ -78,7 +78,7 @@ void neat_cpu_forget(struct neat_buffer *buffer, const struct neat_link *link)
 int neat_cpu_begin(struct neat_buffer *buffer, const struct neat_link *link,
 		   const struct neat_access *access, bool wait, long timeout)
 {
-	struct dma_buf *foreign = buffer->segment->foreign;
+	struct neat_foreign *foreign = buffer->foreign;
 	struct neat_span *spare = NULL;
 	int err = 0;
 
@@ -102,7 +102,7 @@ int neat_cpu_begin(struct neat_buffer *buffer, const struct neat_link *link,
 	if (err || !foreign)
 		goto free_spare;
 
-	err = dma_buf_begin_cpu_access(foreign, direction_of(access));
+	err = dma_buf_begin_cpu_access(foreign->dmabuf, direction_of(access));
 	if (err && link && access->write) {
 		mutex_lock(&buffer->lock);
 		close_span(buffer, link, access->range);
@@ -116,8 +116,8 @@ free_spare:
 int neat_cpu_end(struct neat_buffer *buffer, const struct neat_link *link,
 		 const struct neat_access *access)
 {
-	struct dma_buf *foreign = buffer->segment->foreign;
-	int err = foreign ? dma_buf_end_cpu_access(foreign, direction_of(access)) : 0;
+	struct neat_foreign *foreign = buffer->foreign;
+	int err = foreign ? dma_buf_end_cpu_access(foreign->dmabuf, direction_of(access)) : 0;
 
 	mutex_lock(&buffer->lock);
 	neat_cache_from_cpu(buffer, access);

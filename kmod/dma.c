@@ -132,7 +132,8 @@ static void sync_pieces(struct neat_dma *dma, dma_addr_t address, u64 start, u64
 	unsigned long limit = DIV_ROUND_UP_ULL(end, PAGE_SIZE);
 
 	while (start < end) {
-		size_t length = min(end, neat_bytes(run_end(dma, start >> PAGE_SHIFT, limit))) - start;
+		u64 next = neat_bytes(run_end(dma, start >> PAGE_SHIFT, limit));
+		size_t length = min(end, next) - start;
 
 		if (for_cpu)
 			dma_sync_single_for_cpu(dma->dev, address, length, DMA_FROM_DEVICE);

@@ -28,7 +28,7 @@ static struct neat_job *create(struct neat_engine *engine, struct neat_buffer *b
 	err = neat_access_init(&access, buffer, offset, length, write);
 	if (err)
 		return ERR_PTR(err);
-	mapped = neat_tag_get_engine(buffer->segment, engine->name);
+	mapped = neat_tag_get_engine(buffer, engine->name);
 	if (IS_ERR(mapped))
 		return ERR_CAST(mapped);
 	job = mapped == engine ? neat_job_create(buffer, engine, &access) : ERR_PTR(-ENODEV);

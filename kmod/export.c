@@ -55,7 +55,7 @@ static struct sg_table *export_map(struct dma_buf_attachment *outer,
 		return ERR_PTR(-ENOMEM);
 	INIT_LIST_HEAD(&attachment->node);
 	err = neat_dma_map(&attachment->dma, outer->dev, buffer->segment, buffer->extent.first,
-			   buffer->extent.count, direction != DMA_TO_DEVICE);
+			   buffer->page_count, direction != DMA_TO_DEVICE);
 	if (err) {
 		kfree(attachment);
 		return ERR_PTR(err);
@@ -137,7 +137,7 @@ static int export_vmap(struct dma_buf *dmabuf, struct iosys_map *map)
 		return -EACCES;
 	if (export->foreign)
 		return dma_buf_vmap(export->foreign, map);
-	address = vmap(segment->pages + buffer->extent.first, buffer->extent.count, VM_MAP,
+	address = vmap(segment->pages + buffer->extent.first, buffer->page_count, VM_MAP,
 		       uncached ? pgprot_writecombine(PAGE_KERNEL) : PAGE_KERNEL);
 	if (!address)
 		return -ENOMEM;
@@ -210,9 +210,11 @@ static struct dma_buf *export_create(struct neat_buffer *buffer, bool writable, 
 
 	if (!export)
 		return ERR_PTR(-ENOMEM);
-	*export = (struct neat_export){ buffer, buffer->segment->foreign, writable, weak };
+	*export = (struct neat_export){ .buffer = buffer, .writable = writable, .weak = weak };
+	if (buffer->foreign)
+		export->foreign = buffer->foreign->dmabuf;
 	info.ops = &export_ops;
-	info.size = export->foreign ? export->foreign->size : neat_bytes(buffer->extent.count);
+	info.size = export->foreign ? export->foreign->size : neat_bytes(buffer->page_count);
 	info.flags = writable ? O_RDWR : O_RDONLY;
 	info.resv = buffer->resv;
 	info.priv = export;

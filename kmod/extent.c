@@ -33,7 +33,9 @@ static void set_gap(struct neat_extent *extent, unsigned long gap)
 
 void neat_extents_init(struct neat_extents *extents, unsigned long pages)
 {
-	*extents = (struct neat_extents){ .end = { .first = pages, .gap = pages, .max_gap = pages } };
+	*extents = (struct neat_extents){
+		.end = { .first = pages, .gap = pages, .max_gap = pages },
+	};
 	rb_link_node(&extents->end.node, NULL, &extents->root.rb_node);
 	rb_insert_color(&extents->end.node, &extents->root);
 }
@@ -62,7 +64,6 @@ int neat_extent_take(struct neat_extents *extents, struct neat_extent *extent, u
 		node = *slot;
 	rb_link_node(&extent->node, node, slot);
 	rb_insert_augmented(&extent->node, &extents->root, &gaps);
-	extents->used += count;
 	extents->count++;
 	return 0;
 }
@@ -73,7 +74,6 @@ void neat_extent_give(struct neat_extents *extents, struct neat_extent *extent)
 
 	rb_erase_augmented(&extent->node, &extents->root, &gaps);
 	set_gap(next, next->gap + extent->count + extent->gap);
-	extents->used -= extent->count;
 	extents->count--;
 }
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * Other exporters' DMA-BUFs. They hide their pages and sync only whole, so each
- * is one buffer in a stand-in segment, and is mapped through its exporter.
+ * is one buffer, of a budget or of a stand-in segment, mapped through its exporter.
  */
 #include <linux/dma-map-ops.h>
 
@@ -9,7 +9,7 @@
 
 static struct neat_buffer *wrap(struct dma_buf *dmabuf)
 {
-	struct neat_segment *segment = neat_segment_create_stand_in(dmabuf);
+	struct neat_segment *segment = neat_segment_create_stand_in(dmabuf->size);
 	struct neat_buffer *buffer;
 	int err;
 
@@ -18,7 +18,7 @@ static struct neat_buffer *wrap(struct dma_buf *dmabuf)
 	mutex_lock(&neat_lock);
 	err = neat_segment_register(segment);
 	mutex_unlock(&neat_lock);
-	buffer = err ? ERR_PTR(err) : neat_buffer_carve(segment, dmabuf->size);
+	buffer = err ? ERR_PTR(err) : neat_buffer_carve(segment, dmabuf->size, dmabuf);
 	neat_segment_put(segment);
 	return buffer;
 }
@@ -36,9 +36,27 @@ struct neat_buffer *neat_buffer_from_dmabuf(struct dma_buf *dmabuf)
 	return buffer;
 }
 
-static enum dma_data_direction direction_of(const struct neat_tag *tag)
+/* Make the DMA-BUF @fd a buffer of the budget @segment. */
+struct neat_buffer *neat_foreign_carve(struct neat_segment *segment, int fd, u64 nbytes)
 {
-	return tag->read_only ? DMA_TO_DEVICE : DMA_BIDIRECTIONAL;
+	struct dma_buf *dmabuf = dma_buf_get(fd);
+	struct neat_buffer *buffer;
+
+	if (IS_ERR(dmabuf))
+		return ERR_PTR(-EBADF);
+	if ((dmabuf->file->f_flags & O_ACCMODE) != O_RDWR)
+		buffer = ERR_PTR(-EACCES);
+	else if (nbytes > dmabuf->size || neat_export_unwrap(dmabuf))
+		buffer = ERR_PTR(-EINVAL);
+	else
+		buffer = neat_buffer_carve(segment, nbytes, dmabuf);
+	dma_buf_put(dmabuf);
+	return buffer;
+}
+
+static enum dma_data_direction direction_of(const struct neat_buffer *buffer, unsigned int tag)
+{
+	return buffer->segment->tags[tag].read_only ? DMA_TO_DEVICE : DMA_BIDIRECTIONAL;
 }
 
 static int check_mapping(struct device *dev, struct sg_table *sgt)
@@ -53,28 +71,59 @@ static int check_mapping(struct device *dev, struct sg_table *sgt)
 	return 0;
 }
 
-int neat_foreign_map(struct neat_segment *segment, struct neat_tag *tag, struct device *dev)
+static void set_table(struct neat_buffer *buffer, unsigned int tag, struct sg_table *sgt)
 {
+	down_write(&buffer->segment->tag_lock);
+	buffer->foreign->maps[tag].sgt = sgt;
+	up_write(&buffer->segment->tag_lock);
+}
+
+static int attach(struct neat_buffer *buffer, unsigned int tag, struct device *dev)
+{
+	struct neat_foreign *foreign = buffer->foreign;
+	struct dma_buf_attachment *attachment = dma_buf_attach(foreign->dmabuf, dev);
+	struct sg_table *sgt;
 	int err;
 
-	tag->attachment = dma_buf_attach(segment->foreign, dev);
-	if (IS_ERR(tag->attachment))
-		return PTR_ERR(tag->attachment);
-	tag->foreign_sgt = dma_buf_map_attachment_unlocked(tag->attachment, direction_of(tag));
-	if (IS_ERR(tag->foreign_sgt)) {
-		dma_buf_detach(segment->foreign, tag->attachment);
-		return PTR_ERR(tag->foreign_sgt);
+	if (IS_ERR(attachment))
+		return PTR_ERR(attachment);
+	sgt = dma_buf_map_attachment_unlocked(attachment, direction_of(buffer, tag));
+	err = IS_ERR(sgt) ? PTR_ERR(sgt) : check_mapping(dev, sgt);
+	if (!err) {
+		foreign->maps[tag].attachment = attachment;
+		set_table(buffer, tag, sgt);
+		return 0;
 	}
-	err = check_mapping(dev, tag->foreign_sgt);
-	if (err)
-		neat_foreign_unmap(segment, tag);
-	else
-		tag->base = sg_dma_address(tag->foreign_sgt->sgl);
+	if (!IS_ERR(sgt))
+		dma_buf_unmap_attachment_unlocked(attachment, sgt, direction_of(buffer, tag));
+	dma_buf_detach(foreign->dmabuf, attachment);
 	return err;
 }
 
-void neat_foreign_unmap(struct neat_segment *segment, struct neat_tag *tag)
+/* A revoke clears the tag and then unmaps under segment->lock, so it misses nothing made here. */
+int neat_foreign_map(struct neat_buffer *buffer, unsigned int tag, struct neat_engine *engine)
 {
-	dma_buf_unmap_attachment_unlocked(tag->attachment, tag->foreign_sgt, direction_of(tag));
-	dma_buf_detach(segment->foreign, tag->attachment);
+	struct neat_segment *segment = buffer->segment;
+	int err;
+
+	mutex_lock(&segment->lock);
+	down_read(&segment->tag_lock);
+	err = segment->tags[tag].engine == engine ? 0 : -ENODEV;
+	up_read(&segment->tag_lock);
+	if (!err && !buffer->foreign->maps[tag].sgt)
+		err = attach(buffer, tag, engine->dev);
+	mutex_unlock(&segment->lock);
+	return err;
+}
+
+void neat_foreign_unmap(struct neat_buffer *buffer, unsigned int tag)
+{
+	struct neat_foreign_map map = buffer->foreign->maps[tag];
+
+	lockdep_assert_held(&buffer->segment->lock);
+	if (!map.sgt)
+		return;
+	set_table(buffer, tag, NULL);
+	dma_buf_unmap_attachment_unlocked(map.attachment, map.sgt, direction_of(buffer, tag));
+	dma_buf_detach(buffer->foreign->dmabuf, map.attachment);
 }

@@ -59,13 +59,11 @@ struct neat_buffer *neat_hold_get(struct neat_link *link, u64 id, bool *writable
 /* The same for the buffer that has the segment's page @page. */
 struct neat_buffer *neat_hold_get_at(struct neat_link *link, unsigned long page, bool *writable)
 {
-	struct neat_buffer *buffer = NULL;
-	struct neat_extent *extent;
+	struct neat_buffer *buffer;
 
 	mutex_lock(&link->segment->lock);
-	extent = neat_extent_from(&link->segment->extents, page);
-	if (extent && extent->first <= page)
-		buffer = get_held(link, container_of(extent, struct neat_buffer, extent), writable);
+	buffer = neat_buffer_from(link->segment, page);
+	buffer = buffer && buffer->extent.first <= page ? get_held(link, buffer, writable) : NULL;
 	mutex_unlock(&link->segment->lock);
 	return buffer;
 }
@@ -154,7 +152,8 @@ int neat_ioctl_buffer_carve(struct neat_call *call)
 
 	if (!(call->link->rights & NEAT_ABI_WRITE))
 		return -EACCES;
-	buffer = neat_buffer_carve(call->segment, arg->nbytes);
+	buffer = call->segment->backing ? neat_buffer_carve(call->segment, arg->nbytes, NULL) :
+					  neat_foreign_carve(call->segment, arg->fd, arg->nbytes);
 	return IS_ERR(buffer) ? PTR_ERR(buffer) : reply(call, buffer, true, false);
 }
 
@@ -204,7 +203,7 @@ int neat_ioctl_buffer_import(struct neat_call *call)
 		return err;
 	}
 	/* A stand-in has no permissions of its own that could outrank the fd's. */
-	rights = segment->foreign ? 0 : neat_segment_rights(segment);
+	rights = neat_segment_is_stand_in(segment) ? 0 : neat_segment_rights(segment);
 	neat_link_attach(call->link, segment, rights, false);
 	return 0;
 }
@@ -266,18 +265,17 @@ int neat_holds_walk(struct neat_segment *segment, u64 *cursor, neat_hold_visitor
 		    void *context)
 {
 	unsigned long page = upper_32_bits(*cursor);
-	struct neat_extent *extent;
+	struct neat_buffer *buffer;
 	int stopped = 0;
 
 	mutex_lock(&segment->lock);
-	for (extent = neat_extent_from(&segment->extents, page); extent && !stopped;
-	     extent = neat_extent_next(&segment->extents, extent)) {
-		struct neat_buffer *buffer = container_of(extent, struct neat_buffer, extent);
-		u32 next = extent->first == page ? lower_32_bits(*cursor) : 0;
+	for (buffer = neat_buffer_from(segment, page); buffer && !stopped;
+	     buffer = neat_buffer_next(buffer)) {
+		u32 next = buffer->extent.first == page ? lower_32_bits(*cursor) : 0;
 
 		if (buffer->id)
 			stopped = walk_buffer(buffer, &next, visit, context);
-		*cursor = (u64)extent->first << 32 | next;
+		*cursor = (u64)buffer->extent.first << 32 | next;
 	}
 	mutex_unlock(&segment->lock);
 	if (!stopped)
@@ -312,7 +310,7 @@ int neat_ioctl_segment_holds(struct neat_call *call)
 		return -EOPNOTSUPP;
 	if (!arg->count)
 		return -EINVAL;
-	if (!call->link->rights && !call->segment->foreign)
+	if (!call->link->rights && !neat_segment_is_stand_in(call->segment))
 		return -EACCES;
 	/* A page fault takes mmap_lock, which mmap() holds while it takes segment->lock. */
 	batch = kmalloc(sizeof(*batch), GFP_KERNEL);

@@ -85,13 +85,19 @@ struct neat_tag {
 	bool read_only;
 	int error;		/* why the bound engine has no mapping */
 	struct neat_engine *engine;
-	dma_addr_t base;
-	struct neat_dma dma;
-	struct dma_buf_attachment *attachment;	/* these two replace @dma for foreign memory */
-	struct sg_table *foreign_sgt;
+	struct neat_dma dma;	/* not in a budget, whose buffers are mapped one by one */
 };
 
-/* A run of pages in use, in a tree by address. */
+/* Another exporter's memory, and each tag's mapping of it, made at first use. */
+struct neat_foreign {
+	struct dma_buf *dmabuf;
+	struct neat_foreign_map {
+		struct dma_buf_attachment *attachment;
+		struct sg_table *sgt;	/* written under segment->lock and tag_lock */
+	} maps[NEAT_ABI_TAGS_MAX];
+};
+
+/* A run of pages in use, in a tree by address. In a budget, one page stands for a buffer. */
 struct neat_extent {
 	struct rb_node node;
 	unsigned long first;
@@ -103,7 +109,6 @@ struct neat_extent {
 struct neat_extents {
 	struct rb_root root;
 	struct neat_extent end;	/* empty; owns the gap at the end */
-	unsigned long used;
 	unsigned long count;
 };
 
@@ -127,8 +132,8 @@ struct neat_segment {
 	kuid_t uid;
 	kgid_t gid;
 
-	const struct neat_backing *backing;	/* NULL for the stand-in of @foreign */
-	struct dma_buf *foreign;
+	char backing_name[NEAT_ABI_NAME_SIZE];
+	const struct neat_backing *backing;	/* NULL: a budget for foreign buffers */
 	unsigned long page_count;
 	struct page **pages;
 	dma_addr_t cma_handle;
@@ -137,8 +142,9 @@ struct neat_segment {
 	bool named;		/* these two are under neat_lock */
 	unsigned int owners;
 
-	struct mutex lock;	/* the next three */
+	struct mutex lock;	/* the next four */
 	bool destroyed;
+	unsigned long used_pages;
 	struct neat_extents extents;
 	struct xarray buffers;	/* by the low bits of the id */
 
@@ -161,6 +167,8 @@ struct neat_buffer {
 	struct kref ref;
 	struct neat_segment *segment;
 	struct neat_extent extent;
+	unsigned long page_count;
+	struct neat_foreign *foreign;
 	struct list_head holds;	/* under segment->lock */
 	u64 id;			/* zero until it is published */
 	u64 nbytes;
@@ -242,6 +250,17 @@ static inline u64 neat_bytes(unsigned long pages)
 	return (u64)pages << PAGE_SHIFT;
 }
 
+/* The nameless budget that holds one imported DMA-BUF. */
+static inline bool neat_segment_is_stand_in(const struct neat_segment *segment)
+{
+	return !segment->name[0];
+}
+
+static inline size_t neat_status_bytes(const struct neat_segment *segment)
+{
+	return PAGE_ALIGN(segment->extents.end.first * sizeof(*segment->status));
+}
+
 static inline u64 neat_buffer_offset(const struct neat_buffer *buffer)
 {
 	return neat_bytes(buffer->extent.first);
@@ -249,7 +268,7 @@ static inline u64 neat_buffer_offset(const struct neat_buffer *buffer)
 
 static inline struct neat_range neat_buffer_whole(const struct neat_buffer *buffer)
 {
-	return (struct neat_range){ 0, neat_bytes(buffer->extent.count) };
+	return (struct neat_range){ 0, neat_bytes(buffer->page_count) };
 }
 
 /* Whether two ranges touch the same block of @grain bytes, a power of two. */

@@ -157,13 +157,11 @@ static int set_state(struct neat_job *job, enum neat_job_state state)
 static int find_paddr(struct neat_job *job)
 {
 	struct neat_segment *segment = job->buffer->segment;
-	const struct neat_tag *tag = &segment->tags[job->tag];
 	int err;
 
 	down_read(&segment->tag_lock);
-	err = tag->engine == job->engine ? 0 : -ENODEV;
-	if (!err)
-		job->paddr = tag->base + neat_buffer_offset(job->buffer) + job->access.range.start;
+	err = neat_tag_paddr(job->buffer, job->tag, job->engine, &job->paddr);
+	job->paddr += job->access.range.start;
 	up_read(&segment->tag_lock);
 	return err;
 }

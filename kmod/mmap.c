@@ -87,13 +87,13 @@ int neat_mmap_buffer(struct neat_buffer *buffer, struct vm_area_struct *vma, uns
 
 	if (segment->cpu == NEAT_ABI_CPU_NONE)
 		return -EACCES;
-	if (page >= buffer->extent.count || count > buffer->extent.count - page)
+	if (page >= buffer->page_count || count > buffer->page_count - page)
 		return -EINVAL;
 	err = check_protection(vma, writable);
 	if (err)
 		return err;
-	if (segment->foreign)
-		return dma_buf_mmap(segment->foreign, vma, page);
+	if (buffer->foreign)
+		return dma_buf_mmap(buffer->foreign->dmabuf, vma, page);
 
 	vm_flags_set(vma, VM_DONTEXPAND | VM_DONTDUMP);
 	if (segment->flags & NEAT_ABI_SEGMENT_UNCACHED)
@@ -107,10 +107,10 @@ int neat_mmap_buffer(struct neat_buffer *buffer, struct vm_area_struct *vma, uns
 
 static int mmap_status(struct neat_segment *segment, struct vm_area_struct *vma)
 {
-	unsigned long words = segment->foreign ? 1 : segment->page_count, i;
+	unsigned long i;
 	int err;
 
-	if (vma_pages(vma) > DIV_ROUND_UP(words * sizeof(u32), PAGE_SIZE))
+	if (vma_pages(vma) > neat_status_bytes(segment) >> PAGE_SHIFT)
 		return -EINVAL;
 	err = check_protection(vma, false);
 	if (err)
@@ -143,7 +143,7 @@ int neat_mmap(struct file *file, struct vm_area_struct *vma)
 	pinnable = (segment->flags & NEAT_ABI_SEGMENT_PINNABLE) &&
 		   uid_eq(current_fsuid(), segment->uid);
 	/* Foreign memory is mapped, and pinned, by its own file. */
-	if (!segment->foreign)
+	if (!buffer->foreign)
 		err = give_own_file(vma, &buffer_view_fops, buffer, &buffer->ref);
 	if (!err)
 		err = neat_mmap_buffer(buffer, vma, vma->vm_pgoff - buffer->extent.first, writable,

@@ -126,7 +126,8 @@ static int dump_segments_or_holds(struct sk_buff *skb, struct netlink_callback *
 			full = put_segment(&dump, segment);
 		else if (segment->named && neat_segment_rights(segment))
 			full = neat_holds_walk(segment, &cursor, put_hold, &dump);
-		*position = full ? (struct position){ index, cursor } : (struct position){ index + 1 };
+		position->index = full ? index : index + 1;
+		position->cursor = full ? cursor : 0;
 		if (full)
 			break;
 	}
@@ -172,8 +173,7 @@ void neat_netlink_event(enum neat_nl_command command, const char *segment, const
 
 	if (!genl_has_listeners(&family, &init_net, 0))
 		return;
-	skb = genlmsg_new(2 * nla_total_size(NEAT_ABI_NAME_SIZE) + nla_total_size_64bit(sizeof(u64)),
-			  GFP_KERNEL);
+	skb = genlmsg_new(3 * nla_total_size(NEAT_ABI_NAME_SIZE), GFP_KERNEL);
 	header = skb ? genlmsg_put(skb, 0, 0, &family, 0, command) : NULL;
 	if (finish(skb, header, !header ||
 		   (segment && nla_put_string(skb, NEAT_NL_A_SEGMENT, segment)) ||

@@ -4,6 +4,7 @@
 
 #include "internal.h"
 
+/* See internal.h for what it guards. */
 DEFINE_MUTEX(neat_lock);
 /* Every segment that has memory, with a name or not, since each may be mapped. */
 DEFINE_XARRAY_ALLOC1(neat_segments);
@@ -80,7 +81,8 @@ static int publish(struct neat_segment *segment, s32 *bad_tag)
 	for (i = 0; i < segment->tag_count; i++) {
 		struct neat_engine *engine = neat_engine_find(segment->tags[i].name);
 
-		err = engine && engine->bound ? neat_tag_map(segment, &segment->tags[i], engine) : 0;
+		if (engine && engine->bound)
+			err = neat_tag_map(segment, &segment->tags[i], engine);
 		if (err) {
 			*bad_tag = i;
 			return err;

@@ -6,12 +6,7 @@
 
 #include "internal.h"
 
-static size_t status_bytes(const struct neat_segment *segment)
-{
-	return PAGE_ALIGN((segment->foreign ? 1 : segment->page_count) * sizeof(u32));
-}
-
-static struct neat_segment *segment_alloc(u64 nbytes, struct dma_buf *foreign)
+static struct neat_segment *segment_alloc(u64 nbytes, bool stand_in)
 {
 	struct neat_segment *segment = kzalloc(sizeof(*segment), GFP_KERNEL_ACCOUNT);
 
@@ -24,10 +19,9 @@ static struct neat_segment *segment_alloc(u64 nbytes, struct dma_buf *foreign)
 	segment->uid = current_fsuid();
 	segment->gid = current_fsgid();
 	segment->cache_line = 1;
-	segment->foreign = foreign;
 	segment->page_count = DIV_ROUND_UP_ULL(nbytes, PAGE_SIZE);
-	neat_extents_init(&segment->extents, segment->page_count);
-	segment->status = __vmalloc(status_bytes(segment),
+	neat_extents_init(&segment->extents, stand_in ? 1 : segment->page_count);
+	segment->status = __vmalloc(neat_status_bytes(segment),
 				    GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN);
 	if (!segment->status) {
 		kfree(segment);
@@ -75,11 +69,15 @@ static int check_config(const struct neat_ioc_segment *config)
 	return check_tags(config);
 }
 
+/* NULL for a budget, whose heap only userspace can allocate from. */
 static const struct neat_backing *choose_backing(const struct neat_ioc_segment *config)
 {
 	const struct neat_backing *backing;
 	bool contiguous = false;
 	unsigned int i;
+
+	if (str_has_prefix(config->backing, "dmabuf:") || str_has_prefix(config->backing, "ion:"))
+		return config->flags & ~NEAT_ABI_SEGMENT_PERSISTENT ? ERR_PTR(-EINVAL) : NULL;
 
 	mutex_lock(&neat_lock);
 	for (i = 0; i < config->tag_count; i++) {
@@ -136,13 +134,15 @@ struct neat_segment *neat_segment_create(const struct neat_ioc_segment *config, 
 	err = -ENOMEM;
 	if (nbytes > neat_bytes(max(si_mem_available(), 0L)))
 		goto uncharge;
-	segment = segment_alloc(nbytes, NULL);
+	segment = segment_alloc(nbytes, false);
 	if (!segment)
 		goto uncharge;
 	configure(segment, config);
 	segment->gid = gid;
 	segment->backing = backing;
-	err = neat_backing_fill(segment);
+	strscpy(segment->backing_name, backing ? backing->name : config->backing,
+		sizeof(segment->backing_name));
+	err = backing ? neat_backing_fill(segment) : 0;
 	if (!err)
 		return segment;
 
@@ -152,17 +152,17 @@ uncharge:
 	return ERR_PTR(err);
 }
 
-/* A nameless segment for the one buffer that is all of @foreign. Not registered. */
-struct neat_segment *neat_segment_create_stand_in(struct dma_buf *foreign)
+/* Not registered. Its memory is the exporter's, so nobody's quota is charged. */
+struct neat_segment *neat_segment_create_stand_in(u64 nbytes)
 {
 	struct neat_segment *segment;
 
-	if ((u64)foreign->size > NEAT_ABI_SIZE_MAX)
+	if (nbytes > NEAT_ABI_SIZE_MAX)
 		return ERR_PTR(-EFBIG);
-	segment = segment_alloc(foreign->size, foreign);
+	segment = segment_alloc(nbytes, true);
 	if (!segment)
 		return ERR_PTR(-ENOMEM);
-	get_dma_buf(foreign);
+	strscpy(segment->backing_name, "dmabuf", sizeof(segment->backing_name));
 	segment->permissions = 0600;
 	return segment;
 }
@@ -186,12 +186,10 @@ static void segment_release(struct kref *ref)
 		neat_tag_unmap(segment, &segment->tags[i]);
 	mutex_unlock(&neat_lock);
 
-	if (segment->foreign) {
-		dma_buf_put(segment->foreign);
-	} else {
+	if (segment->backing)
 		neat_backing_empty(segment);
+	if (!neat_segment_is_stand_in(segment))
 		neat_quota_uncharge(segment->uid, neat_bytes(segment->page_count), 1);
-	}
 	segment_free(segment);
 }
 
@@ -207,8 +205,7 @@ void neat_segment_describe(struct neat_segment *segment, struct neat_ioc_segment
 
 	memset(&info->flags, 0, sizeof(*info) - offsetof(struct neat_ioc_segment, flags));
 	strscpy(info->name, segment->name, sizeof(info->name));
-	strscpy(info->backing, segment->foreign ? "dmabuf" : segment->backing->name,
-		sizeof(info->backing));
+	strscpy(info->backing, segment->backing_name, sizeof(info->backing));
 	info->flags = segment->flags;
 	info->nbytes = neat_bytes(segment->page_count);
 	info->cpu = segment->cpu;
@@ -217,15 +214,17 @@ void neat_segment_describe(struct neat_segment *segment, struct neat_ioc_segment
 	info->gid = from_kgid_munged(current_user_ns(), segment->gid);
 	info->bad_tag = -1;
 	/* A stand-in's tags are no rights; they only remember who has mapped it. */
-	info->tag_count = segment->foreign ? 0 : segment->tag_count;
+	info->tag_count = neat_segment_is_stand_in(segment) ? 0 : segment->tag_count;
 	for (i = 0; i < info->tag_count; i++) {
 		strscpy(info->tags[i].name, segment->tags[i].name, NEAT_ABI_NAME_SIZE);
 		info->tags[i].flags = segment->tags[i].read_only ? NEAT_ABI_TAG_READ_ONLY : 0;
 	}
 
 	mutex_lock(&segment->lock);
-	info->used = neat_bytes(segment->extents.used);
-	info->largest_free = neat_bytes(neat_extents_largest_gap(&segment->extents));
+	info->used = neat_bytes(segment->used_pages);
+	info->largest_free = segment->backing ?
+			     neat_bytes(neat_extents_largest_gap(&segment->extents)) :
+			     info->nbytes - info->used;
 	info->buffers = segment->extents.count;
 	mutex_unlock(&segment->lock);
 }

@@ -38,7 +38,6 @@ static int map_pages(struct neat_segment *segment, struct neat_tag *tag, struct 
 		neat_dma_unmap(&tag->dma);
 		return -EADDRNOTAVAIL;
 	}
-	tag->base = sg_dma_address(tag->dma.sgt.sgl);
 	return 0;
 }
 
@@ -47,8 +46,7 @@ int neat_tag_map(struct neat_segment *segment, struct neat_tag *tag, struct neat
 	int err;
 
 	lockdep_assert_held(&neat_lock);
-	err = segment->foreign ? neat_foreign_map(segment, tag, engine->dev) :
-				 map_pages(segment, tag, engine);
+	err = segment->backing ? map_pages(segment, tag, engine) : 0;
 
 	down_write(&segment->tag_lock);
 	tag->error = err;
@@ -62,9 +60,19 @@ int neat_tag_map(struct neat_segment *segment, struct neat_tag *tag, struct neat
 
 	neat_buffers_retag(segment);
 	/* Until now nobody had to flush. From the retag on, everybody does. */
-	if (!engine->snoops && !segment->foreign)
+	if (!engine->snoops && segment->backing)
 		neat_dma_sync(&tag->dma, 0, neat_bytes(segment->page_count), false);
 	return 0;
+}
+
+static void unmap_buffers(struct neat_segment *segment, unsigned int tag)
+{
+	struct neat_buffer *buffer;
+
+	mutex_lock(&segment->lock);
+	for (buffer = neat_buffer_from(segment, 0); buffer; buffer = neat_buffer_next(buffer))
+		neat_foreign_unmap(buffer, tag);
+	mutex_unlock(&segment->lock);
 }
 
 void neat_tag_unmap(struct neat_segment *segment, struct neat_tag *tag)
@@ -77,10 +85,10 @@ void neat_tag_unmap(struct neat_segment *segment, struct neat_tag *tag)
 	sum_up(segment);
 	up_write(&segment->tag_lock);
 
-	if (segment->foreign)
-		neat_foreign_unmap(segment, tag);
-	else
+	if (segment->backing)
 		neat_dma_unmap(&tag->dma);
+	else
+		unmap_buffers(segment, tag - segment->tags);
 	neat_buffers_retag(segment);
 }
 
@@ -105,7 +113,7 @@ void neat_tags_bind(struct neat_engine *engine)
 	xa_for_each(&neat_segments, index, segment) {
 		int i = neat_tag_find(segment, engine->name);
 
-		if (i >= 0 && !segment->foreign)
+		if (i >= 0)
 			neat_tag_map(segment, &segment->tags[i], engine);
 	}
 }
@@ -113,14 +121,11 @@ void neat_tags_bind(struct neat_engine *engine)
 /* Do for each buffer what needs the mapping, and would otherwise be left for later. */
 static void settle(struct neat_segment *segment, struct neat_engine *engine)
 {
-	struct neat_extent *extent;
+	struct neat_buffer *buffer;
 	struct neat_job *job;
 
 	mutex_lock(&segment->lock);
-	for (extent = neat_extent_from(&segment->extents, 0); extent;
-	     extent = neat_extent_next(&segment->extents, extent)) {
-		struct neat_buffer *buffer = container_of(extent, struct neat_buffer, extent);
-
+	for (buffer = neat_buffer_from(segment, 0); buffer; buffer = neat_buffer_next(buffer)) {
 		mutex_lock(&buffer->lock);
 		list_for_each_entry(job, &buffer->jobs, buffer_node)
 			if (job->engine == engine)
@@ -151,9 +156,10 @@ void neat_tags_revoke(struct neat_engine *engine)
 	}
 }
 
-/* Any bound engine may use foreign memory, and maps it when it first does. */
-static int borrow_tag(struct neat_segment *segment, const char *name)
+/* Any bound engine may use an imported DMA-BUF, and gets a tag when it first does. */
+static int borrow_tag(struct neat_buffer *buffer, const char *name)
 {
+	struct neat_segment *segment = buffer->segment;
 	struct neat_engine *engine = neat_engine_find(name);
 	int i = neat_tag_find(segment, name);
 
@@ -164,24 +170,25 @@ static int borrow_tag(struct neat_segment *segment, const char *name)
 		if (i == NEAT_ABI_TAGS_MAX)
 			return -EMLINK;
 		strscpy(segment->tags[i].name, name, NEAT_ABI_NAME_SIZE);
-		segment->tags[i].read_only = !(segment->foreign->file->f_mode & FMODE_WRITE);
+		segment->tags[i].read_only = !(buffer->foreign->dmabuf->file->f_mode & FMODE_WRITE);
 		/* Pairs with neat_tag_find(). */
 		smp_store_release(&segment->tag_count, i + 1);
 	}
 	return segment->tags[i].engine ? 0 : neat_tag_map(segment, &segment->tags[i], engine);
 }
 
-/* A reference to the engine @name if it has mapped the segment; an empty name is the first. */
-struct neat_engine *neat_tag_get_engine(struct neat_segment *segment, const char *name)
+/* A reference to the engine @name, which has the buffer mapped. An empty name is the first. */
+struct neat_engine *neat_tag_get_engine(struct neat_buffer *buffer, const char *name)
 {
+	struct neat_segment *segment = buffer->segment;
 	struct neat_engine *engine = NULL;
 	int i, err = 0;
 
 	if (name[0] && !neat_name_is_valid(name))
 		return ERR_PTR(-EINVAL);
-	if (segment->foreign) {
+	if (neat_segment_is_stand_in(segment)) {
 		mutex_lock(&neat_lock);
-		err = borrow_tag(segment, name);
+		err = borrow_tag(buffer, name);
 		mutex_unlock(&neat_lock);
 		if (err)
 			return ERR_PTR(err);
@@ -198,7 +205,29 @@ struct neat_engine *neat_tag_get_engine(struct neat_segment *segment, const char
 	if (engine)
 		kref_get(&engine->ref);
 	up_read(&segment->tag_lock);
-	return engine ?: ERR_PTR(err ?: -ENODEV);
+	if (!engine)
+		return ERR_PTR(err ?: -ENODEV);
+
+	err = buffer->foreign ? neat_foreign_map(buffer, i, engine) : 0;
+	if (err)
+		neat_engine_put(engine);
+	return err ? ERR_PTR(err) : engine;
+}
+
+/* The engine's address of the buffer, or -ENODEV if its mapping was revoked. */
+int neat_tag_paddr(const struct neat_buffer *buffer, unsigned int tag,
+		   const struct neat_engine *engine, dma_addr_t *paddr)
+{
+	const struct neat_tag *tags = buffer->segment->tags;
+
+	lockdep_assert_held(&buffer->segment->tag_lock);
+	if (tags[tag].engine != engine || (buffer->foreign && !buffer->foreign->maps[tag].sgt))
+		return -ENODEV;
+	if (buffer->foreign)
+		*paddr = sg_dma_address(buffer->foreign->maps[tag].sgt->sgl);
+	else
+		*paddr = sg_dma_address(tags[tag].dma.sgt.sgl) + neat_buffer_offset(buffer);
+	return 0;
 }
 
 int neat_ioctl_buffer_address(struct neat_call *call)
@@ -207,27 +236,23 @@ int neat_ioctl_buffer_address(struct neat_call *call)
 	struct neat_ioc_address *arg = call->arg;
 	struct neat_engine *engine;
 	struct neat_buffer *buffer;
-	const struct neat_tag *tag;
+	dma_addr_t paddr = 0;
 	bool writable;
-	u64 offset;
 	int err;
 
 	buffer = neat_hold_get(call->link, arg->id, &writable);
 	if (!buffer)
 		return -ENOENT;
-	offset = neat_buffer_offset(buffer);
+	engine = neat_tag_get_engine(buffer, arg->engine);
+	err = PTR_ERR_OR_ZERO(engine);
+	if (!err) {
+		down_read(&segment->tag_lock);
+		err = neat_tag_paddr(buffer, neat_tag_find(segment, engine->name), engine, &paddr);
+		up_read(&segment->tag_lock);
+		arg->paddr = paddr;
+		strscpy(arg->engine, engine->name, sizeof(arg->engine));
+		neat_engine_put(engine);
+	}
 	neat_buffer_put(buffer);
-
-	engine = neat_tag_get_engine(segment, arg->engine);
-	if (IS_ERR(engine))
-		return PTR_ERR(engine);
-	tag = &segment->tags[neat_tag_find(segment, engine->name)];
-	down_read(&segment->tag_lock);
-	err = tag->engine == engine ? 0 : -ENODEV;
-	if (!err)
-		arg->paddr = tag->base + offset;
-	up_read(&segment->tag_lock);
-	strscpy(arg->engine, engine->name, sizeof(arg->engine));
-	neat_engine_put(engine);
 	return err;
 }

@@ -19,7 +19,7 @@ static struct neat_job *create(struct neat_call *call)
 	if (IS_ERR(buffer))
 		return ERR_CAST(buffer);
 	if (arg->engine[0])
-		engine = neat_tag_get_engine(call->segment, arg->engine);
+		engine = neat_tag_get_engine(buffer, arg->engine);
 	job = IS_ERR(engine) ? ERR_CAST(engine) : neat_job_create(buffer, engine, &access);
 	if (!IS_ERR_OR_NULL(engine))
 		neat_engine_put(engine);
@@ -29,7 +29,6 @@ static struct neat_job *create(struct neat_call *call)
 
 int neat_ioctl_job_begin(struct neat_call *call)
 {
-	struct dma_buf *foreign = call->segment->foreign;
 	struct neat_ioc_job *arg = call->arg;
 	long timeout = neat_timeout(arg->timeout_ns);
 	struct neat_link *link = call->link;
@@ -48,8 +47,8 @@ int neat_ioctl_job_begin(struct neat_call *call)
 		return err == -EBUSY ? -EMLINK : err;
 	}
 	err = 0;
-	if (foreign && (job->flags & NEAT_ABI_JOB_CPU_DIRTY))
-		err = dma_buf_end_cpu_access(foreign, DMA_BIDIRECTIONAL);
+	if (job->buffer->foreign && (job->flags & NEAT_ABI_JOB_CPU_DIRTY))
+		err = dma_buf_end_cpu_access(job->buffer->foreign->dmabuf, DMA_BIDIRECTIONAL);
 	if (!err)
 		err = neat_job_start(job, &timeout);
 	if (err) {

@@ -107,7 +107,9 @@ struct neat_abi_tag {
  * @flags: enum neat_abi_segment_flags
  * @name: letters, digits, '_', and after the first also '.' and '-'. Empty for
  *	the stand-in that holds a foreign DMA-BUF.
- * @backing: "heap" or "cma"; "auto" is heap unless a bound engine has no IOMMU
+ * @backing: "heap" or "cma"; "auto" is heap unless a bound engine has no IOMMU.
+ *	"dmabuf:HEAP" and "ion:HEAP" make a budget, which has no memory of its
+ *	own and can be neither uncached nor pinnable.
  * @nbytes: rounded up to whole pages; at most NEAT_ABI_SIZE_MAX
  * @cpu: enum neat_abi_cpu
  * @permissions: as for chmod. Read allows opening, and write carving.
@@ -242,12 +244,14 @@ struct neat_ioc_fork {
  * @id: in for HOLD and DROP. The same in every process, and never reused.
  * @nbytes: in for CARVE
  * @offset: out: within the segment, and for mmap()
- * @fd: in for IMPORT: a DMA-BUF
+ * @fd: in for IMPORT, and for CARVE from a budget: a DMA-BUF
  * @mode: out: NEAT_ABI_READ or NEAT_ABI_READ_WRITE, what the hold allows
  *
  * CARVE makes a zeroed, page-aligned buffer. ENOSPC: no free run is long
  * enough. ESTALE: the segment was destroyed. EDQUOT: the segment is another
- * user's, and the caller's quota is spent.
+ * user's, and the caller's quota is spent. From a budget, the buffer is @fd: a
+ * writable foreign DMA-BUF of at least @nbytes, charged whole. Its @offset only
+ * names it, and it is mapped from its start.
  *
  * HOLD takes a buffer that something still holds, and that the caller's user
  * carved, unless the caller has CAP_SYS_ADMIN. EEXIST: this link holds it.

@@ -21,7 +21,15 @@ static void describe(struct link *link, const struct neat_ioc_buffer *buffer, st
 static int kernel_carve(struct link *link, uint64_t nbytes, struct extent *extent)
 {
 	struct neat_ioc_buffer buffer = { .nbytes = nbytes };
-	int err = kernel_call(kernel_of(link)->fd, BUFFER_CARVE, &buffer);
+	bool budget = heap_is_backing(link->info.backing);
+	int err;
+
+	buffer.fd = budget ? heap_alloc(&link->info, nbytes) : -1;
+	if (budget && buffer.fd < 0)
+		return buffer.fd;
+	err = kernel_call(kernel_of(link)->fd, BUFFER_CARVE, &buffer);
+	if (budget)
+		close(buffer.fd);
 
 	switch (-err) {
 	case 0:

@@ -138,8 +138,7 @@ int explain_create(int err, const struct neat_segment_info *info, int bad_tag)
 			    "this user has the most segments allowed. Destroy some, or carve "
 			    "more buffers from each");
 	case ENODEV:
-		return fail(EOPNOTSUPP, "this kernel has no backing '%s'. It has: heap, cma",
-			    info->backing);
+		return heap_fail_unknown(info->backing, OWN_BACKINGS);
 	case EPERM:
 		return fail(EPERM, "this user is not in group %u. Choose one of its own groups",
 			    info->gid);

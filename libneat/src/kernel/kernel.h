@@ -8,6 +8,10 @@
 #include "../../../kmod/uapi/neat.h"
 #include "backend.h"
 #include "error.h"
+#include "heap.h"
+
+/* Those of the module, for messages. */
+#define OWN_BACKINGS "heap, cma"
 
 struct kernel_link {
 	struct link link;
