@@ -104,14 +104,10 @@ int neat_foreign_map(struct neat_buffer *buffer, unsigned int tag, struct neat_e
 void neat_foreign_unmap(struct neat_buffer *buffer, unsigned int tag);
 
 /* hold.c */
-typedef int neat_hold_visitor(const struct neat_abi_hold *hold, void *context);
 int neat_hold_add(struct neat_link *link, struct neat_buffer *buffer, bool writable);
 void neat_holds_drop_all(struct neat_link *link);
 struct neat_buffer *neat_hold_get(struct neat_link *link, u64 id, bool *writable);
 struct neat_buffer *neat_hold_get_at(struct neat_link *link, unsigned long page, bool *writable);
-int neat_holds_walk(struct neat_segment *segment, u64 *cursor, neat_hold_visitor *visit,
-		    void *context);
-int neat_ioctl_segment_holds(struct neat_call *call);
 int neat_ioctl_buffer_carve(struct neat_call *call);
 int neat_ioctl_buffer_hold(struct neat_call *call);
 int neat_ioctl_buffer_import(struct neat_call *call);
@@ -143,6 +139,12 @@ void neat_link_attach(struct neat_link *link, struct neat_segment *segment, u32 
 int neat_ioctl_link_disown(struct neat_call *call);
 int neat_ioctl_link_adopt(struct neat_call *call);
 int neat_ioctl_link_fork(struct neat_call *call);
+
+/* listing.c */
+typedef int neat_hold_visitor(const struct neat_abi_hold *hold, void *context);
+int neat_holds_walk(struct neat_segment *segment, u64 *cursor, neat_hold_visitor *visit,
+		    void *context);
+int neat_ioctl_segment_holds(struct neat_call *call);
 
 /* mmap.c */
 int neat_mmap_buffer(struct neat_buffer *buffer, struct vm_area_struct *vma, unsigned long page,

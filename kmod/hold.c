@@ -1,18 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Holds: which link has which buffer. Every right to a buffer comes from one. */
 #include <linux/cred.h>
-#include <linux/uaccess.h>
 
 #include "internal.h"
 
-#define HOLDS_PER_CALL 64
-
-struct neat_hold {
-	struct list_head link_node;
-	struct list_head buffer_node;
-	struct neat_link *link;
-	struct neat_buffer *buffer;
-	bool writable;
+enum {
+	WRITABLE = BIT(0),
+	WEAK = BIT(1),	/* it is not counted among the buffer's holders */
+	BY_ID = BIT(2),	/* it can't bring back a buffer that has no holder */
 };
 
 static struct neat_buffer *find_buffer(struct neat_segment *segment, u64 id)
@@ -40,7 +35,7 @@ static struct neat_buffer *get_held(struct neat_link *link, struct neat_buffer *
 
 	if (!hold)
 		return NULL;
-	*writable = hold->writable;
+	*writable = hold->kind & WRITABLE;
 	kref_get(&buffer->ref);
 	return buffer;
 }
@@ -68,26 +63,26 @@ struct neat_buffer *neat_hold_get_at(struct neat_link *link, unsigned long page,
 	return buffer;
 }
 
-static int add_hold(struct neat_link *link, struct neat_buffer *buffer, bool writable, bool by_id)
+static int add_hold(struct neat_link *link, struct neat_buffer *buffer, unsigned int kind)
 {
 	struct neat_hold *hold = kmalloc(sizeof(*hold), GFP_KERNEL_ACCOUNT);
 	int err = 0;
 
 	if (!hold)
 		return -ENOMEM;
-	*hold = (struct neat_hold){ .link = link, .buffer = buffer, .writable = writable };
+	*hold = (struct neat_hold){ .link = link, .buffer = buffer, .kind = kind };
 
 	mutex_lock(&buffer->segment->lock);
 	mutex_lock(&buffer->lock);
 	if (find_hold(link, buffer)) {
 		err = -EEXIST;
-	} else if (by_id && !buffer->holders) {
+	} else if ((kind & BY_ID) && !buffer->holders) {
 		err = -ENOENT;
 	} else {
 		kref_get(&buffer->ref);
 		list_add_tail(&hold->link_node, &link->holds);
 		list_add_tail(&hold->buffer_node, &buffer->holds);
-		buffer->holders++;
+		buffer->holders += !(kind & WEAK);
 		neat_buffer_publish_status(buffer);
 	}
 	mutex_unlock(&buffer->lock);
@@ -99,7 +94,7 @@ static int add_hold(struct neat_link *link, struct neat_buffer *buffer, bool wri
 
 int neat_hold_add(struct neat_link *link, struct neat_buffer *buffer, bool writable)
 {
-	return add_hold(link, buffer, writable, false);
+	return add_hold(link, buffer, writable ? WRITABLE : 0);
 }
 
 /* Entered with segment->lock, which it releases. */
@@ -113,7 +108,7 @@ static void drop_and_unlock(struct neat_hold *hold)
 
 	mutex_lock(&buffer->lock);
 	neat_cpu_forget(buffer, hold->link);
-	buffer->holders--;
+	buffer->holders -= !(hold->kind & WEAK);
 	neat_buffer_publish_status(buffer);
 	mutex_unlock(&buffer->lock);
 	neat_buffer_put(buffer);
@@ -130,16 +125,16 @@ void neat_holds_drop_all(struct neat_link *link)
 }
 
 /* Turn a reference into a hold, and describe it. */
-static int reply(struct neat_call *call, struct neat_buffer *buffer, bool writable, bool by_id)
+static int reply(struct neat_call *call, struct neat_buffer *buffer, unsigned int kind)
 {
 	struct neat_ioc_buffer *arg = call->arg;
-	int err = add_hold(call->link, buffer, writable, by_id);
+	int err = add_hold(call->link, buffer, kind);
 
 	if (!err) {
 		arg->id = buffer->id;
 		arg->nbytes = buffer->nbytes;
 		arg->offset = neat_buffer_offset(buffer);
-		arg->mode = writable ? NEAT_ABI_READ_WRITE : NEAT_ABI_READ;
+		arg->mode = kind & WRITABLE ? NEAT_ABI_READ_WRITE : NEAT_ABI_READ;
 	}
 	neat_buffer_put(buffer);
 	return err;
@@ -154,12 +149,13 @@ int neat_ioctl_buffer_carve(struct neat_call *call)
 		return -EACCES;
 	buffer = call->segment->backing ? neat_buffer_carve(call->segment, arg->nbytes, NULL) :
 					  neat_foreign_carve(call->segment, arg->fd, arg->nbytes);
-	return IS_ERR(buffer) ? PTR_ERR(buffer) : reply(call, buffer, true, false);
+	return IS_ERR(buffer) ? PTR_ERR(buffer) : reply(call, buffer, WRITABLE);
 }
 
 int neat_ioctl_buffer_hold(struct neat_call *call)
 {
 	const struct neat_ioc_buffer *arg = call->arg;
+	unsigned int kind = call->link->rights & NEAT_ABI_WRITE ? BY_ID | WRITABLE : BY_ID;
 	struct neat_buffer *buffer;
 	int err = 0;
 
@@ -174,22 +170,23 @@ int neat_ioctl_buffer_hold(struct neat_call *call)
 	else
 		kref_get(&buffer->ref);
 	mutex_unlock(&call->segment->lock);
-	return err ?: reply(call, buffer, call->link->rights & NEAT_ABI_WRITE, true);
+	return err ?: reply(call, buffer, kind);
 }
 
 int neat_ioctl_buffer_import(struct neat_call *call)
 {
 	const struct neat_ioc_buffer *arg = call->arg;
 	struct dma_buf *dmabuf = dma_buf_get(arg->fd);
+	unsigned int kind = arg->flags & NEAT_ABI_IMPORT_WEAK ? WEAK : 0;
 	struct neat_segment *segment;
 	struct neat_buffer *buffer;
-	bool writable;
 	u32 rights;
 	int err;
 
 	if (IS_ERR(dmabuf))
 		return -EBADF;
-	writable = dmabuf->file->f_mode & FMODE_WRITE;
+	if (dmabuf->file->f_mode & FMODE_WRITE)
+		kind |= WRITABLE;
 	buffer = neat_buffer_from_dmabuf(dmabuf);
 	dma_buf_put(dmabuf);
 	if (IS_ERR(buffer))
@@ -197,7 +194,7 @@ int neat_ioctl_buffer_import(struct neat_call *call)
 
 	segment = buffer->segment;
 	kref_get(&segment->ref);
-	err = reply(call, buffer, writable, false);
+	err = reply(call, buffer, kind);
 	if (err) {
 		neat_segment_put(segment);
 		return err;
@@ -221,111 +218,4 @@ int neat_ioctl_buffer_drop(struct neat_call *call)
 	}
 	drop_and_unlock(hold);
 	return 0;
-}
-
-/* Visit the buffer's holds from number *@next on, counting those that @visit takes. */
-static int walk_buffer(struct neat_buffer *buffer, u32 *next, neat_hold_visitor *visit,
-		       void *context)
-{
-	struct neat_abi_hold record = {
-		.id = buffer->id,
-		.offset = neat_buffer_offset(buffer),
-		.nbytes = buffer->nbytes,
-		.age_ns = ktime_get_ns() - buffer->born_ns,
-	};
-	struct neat_hold *hold;
-	struct neat_job *job;
-	u32 number = 0;
-
-	mutex_lock(&buffer->lock);
-	list_for_each_entry(job, &buffer->jobs, buffer_node)
-		if (job->state == NEAT_JOB_QUARANTINED)
-			record.flags = NEAT_ABI_HOLD_QUARANTINED;
-	mutex_unlock(&buffer->lock);
-
-	if (list_empty(&buffer->holds))
-		return *next ? 0 : visit(&record, context);
-	list_for_each_entry(hold, &buffer->holds, buffer_node) {
-		if (number++ < *next)
-			continue;
-		record.pid = pid_vnr(hold->link->pid);
-		strscpy_pad(record.command, hold->link->command, sizeof(record.command));
-		if (visit(&record, context))
-			return 1;
-		++*next;
-	}
-	return 0;
-}
-
-/*
- * Returns 1 if @visit refused a hold, with *@cursor left at it, and 0 at the end.
- * The cursor is a page in the high half and the number of a hold in the low half.
- */
-int neat_holds_walk(struct neat_segment *segment, u64 *cursor, neat_hold_visitor *visit,
-		    void *context)
-{
-	unsigned long page = upper_32_bits(*cursor);
-	struct neat_buffer *buffer;
-	int stopped = 0;
-
-	mutex_lock(&segment->lock);
-	for (buffer = neat_buffer_from(segment, page); buffer && !stopped;
-	     buffer = neat_buffer_next(buffer)) {
-		u32 next = buffer->extent.first == page ? lower_32_bits(*cursor) : 0;
-
-		if (buffer->id)
-			stopped = walk_buffer(buffer, &next, visit, context);
-		*cursor = (u64)buffer->extent.first << 32 | next;
-	}
-	mutex_unlock(&segment->lock);
-	if (!stopped)
-		*cursor = U64_MAX;
-	return stopped;
-}
-
-struct batch {
-	u32 count;
-	u32 capacity;
-	struct neat_abi_hold holds[HOLDS_PER_CALL];
-};
-
-static int collect(const struct neat_abi_hold *hold, void *context)
-{
-	struct batch *batch = context;
-
-	if (batch->count == batch->capacity)
-		return 1;
-	batch->holds[batch->count++] = *hold;
-	return 0;
-}
-
-int neat_ioctl_segment_holds(struct neat_call *call)
-{
-	struct neat_ioc_holds *arg = call->arg;
-	struct batch *batch;
-	u64 cursor = arg->cursor;
-	int err = 0;
-
-	if (arg->reserved)
-		return -EOPNOTSUPP;
-	if (!arg->count)
-		return -EINVAL;
-	if (!call->link->rights && !neat_segment_is_stand_in(call->segment))
-		return -EACCES;
-	/* A page fault takes mmap_lock, which mmap() holds while it takes segment->lock. */
-	batch = kmalloc(sizeof(*batch), GFP_KERNEL);
-	if (!batch)
-		return -ENOMEM;
-	batch->count = 0;
-	batch->capacity = min_t(u32, arg->count, HOLDS_PER_CALL);
-	neat_holds_walk(call->segment, &cursor, collect, batch);
-	if (copy_to_user(u64_to_user_ptr(arg->holds), batch->holds,
-			 batch->count * sizeof(*batch->holds))) {
-		err = -EFAULT;
-	} else {
-		arg->cursor = cursor;
-		arg->count = batch->count;
-	}
-	kfree(batch);
-	return err;
 }

@@ -210,6 +210,15 @@ struct neat_link {
 	char command[TASK_COMM_LEN];
 };
 
+/* Under segment->lock. */
+struct neat_hold {
+	struct list_head link_node;
+	struct list_head buffer_node;
+	struct neat_link *link;
+	struct neat_buffer *buffer;
+	unsigned int kind;
+};
+
 enum neat_job_state {
 	NEAT_JOB_IDLE,
 	NEAT_JOB_RUNNING,

@@ -237,10 +237,13 @@ struct neat_ioc_fork {
 	__s32 fd;
 };
 
+#define NEAT_ABI_IMPORT_WEAK	(1 << 0)
+
 /**
  * struct neat_ioc_buffer - NEAT_IOC_BUFFER_CARVE, _HOLD, _IMPORT and _DROP
  * @size: sizeof(struct neat_ioc_buffer)
- * @flags: zero
+ * @flags: for IMPORT, NEAT_ABI_IMPORT_WEAK: the hold gives every right, but does
+ *	not count towards NEAT_ABI_STATUS_SHARED, so a pool may reuse the buffer
  * @id: in for HOLD and DROP. The same in every process, and never reused.
  * @nbytes: in for CARVE
  * @offset: out: within the segment, and for mmap()
