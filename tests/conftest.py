@@ -25,6 +25,19 @@ def runtime_dir(monkeypatch):
     shutil.rmtree(path)
 
 
+@pytest.fixture(autouse=True)
+def backing(monkeypatch):
+    """NEAT_TEST_BACKING puts every segment that does not choose a backing on that one."""
+    chosen, create = os.environ.get("NEAT_TEST_BACKING", "auto"), neat.Segment.create
+
+    def create_on_chosen(name, size, backing=chosen, *args, **kwargs):
+        return create(name, size, backing, *args, **kwargs)
+
+    if chosen != "auto":
+        monkeypatch.setattr(neat.Segment, "create", create_on_chosen)
+    return chosen
+
+
 @pytest.fixture
 def name():
     """A segment name that no other test uses: the kernel backend has one namespace."""

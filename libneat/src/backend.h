@@ -15,6 +15,7 @@
  */
 struct link {
 	struct neat_segment_info info;
+	const struct backend *variant; /* if not NULL, serves this link in place of its maker */
 };
 
 /* Bits of a buffer's status word. While none is set, the frame path makes no call here. */

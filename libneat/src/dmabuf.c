@@ -48,8 +48,11 @@ int neat_buffer_import(int fd, void (*on_release)(void *context), void *context,
 static void *release_when_alone(void *buffer)
 {
 	const struct timespec pause = to_timespec(2 * NS_PER_MS);
+	struct neat_segment_usage usage;
 
-	while (buffer_status(buffer) & STATUS_SHARED)
+	/* Asking for the usage makes the backend take back what dead processes held. */
+	while (!neat_segment_get_usage(neat_buffer_get_segment(buffer), &usage) &&
+	       buffer_status(buffer) & STATUS_SHARED)
 		nanosleep(&pause, NULL);
 	neat_buffer_release(buffer);
 	return NULL;

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/dma-buf.h>
 #include <linux/dma-heap.h>
 #include <linux/udmabuf.h>
 #include <stdio.h>
@@ -174,6 +175,9 @@ static int udmabuf_alloc(int device, uint64_t length)
 	if (fd < 0)
 		fd = -errno;
 	close(pages);
+	/* udmabuf maps its pages for good in the direction of the first sync, so make that both. */
+	if (fd >= 0)
+		ioctl(fd, DMA_BUF_IOCTL_SYNC, &(struct dma_buf_sync){ DMA_BUF_SYNC_RW });
 	return fd;
 }
 

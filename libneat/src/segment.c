@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "names.h"
 #include "objects.h"
 
 int segment_adopt(const struct backend *backend, struct link *link, struct neat_segment **out)
 {
 	struct neat_segment *segment = calloc(1, sizeof(*segment));
 
+	backend = link->variant ?: backend;
 	if (!segment) {
 		backend->disown(link);
 		backend->detach(link);
@@ -122,29 +122,15 @@ int neat_segment_get_usage(struct neat_segment *segment, struct neat_segment_usa
 	return err;
 }
 
-static int append_name(const char *name, void *stream)
-{
-	return fwrite(name, strlen(name) + 1, 1, stream) ? 0 : fail_no_memory();
-}
-
 int neat_segment_list(neat_name_visitor *visit, void *context)
 {
 	const struct backend *backend;
-	char *names = NULL;
-	size_t size = 0;
-	FILE *stream;
+	struct names names;
 	int err = registry_lock_backend(&backend);
 
 	if (err)
 		return err;
-	stream = open_memstream(&names, &size);
-	err = stream ? backend->list(append_name, stream) : fail_no_memory();
-	if (stream && fclose(stream) && !err)
-		err = fail_no_memory();
+	err = names_collect(backend, &names);
 	registry_unlock();
-
-	for (size_t at = 0; !err && at < size; at += strlen(names + at) + 1)
-		err = visit(names + at, context);
-	free(names);
-	return err;
+	return err ?: names_visit(&names, visit, context);
 }

@@ -11,7 +11,7 @@ from .kernel_log import KernelLog
 
 IN_GUEST = os.environ.get("NEAT_LAB") == "1"
 TESTS = Path(__file__).resolve().parent.parent
-GUEST_ONLY = (TESTS / "kernel", TESTS / "devices")
+GUEST_ONLY = (TESTS / "kernel", TESTS / "devices", TESTS / "heaps")
 HOST_ONLY = (TESTS / "lab",)
 
 

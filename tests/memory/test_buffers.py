@@ -14,6 +14,11 @@ from neatctl import MapMode
 PAGE = mmap.PAGESIZE
 
 
+def is_budget(segment):
+    """Such a segment's buffers lie anywhere, so all that is free is one run."""
+    return segment.backing.startswith(("dmabuf:", "ion:"))
+
+
 def test_the_triple(segment):
     with segment.alloc("1K") as buffer, buffer.map(MapMode.READ, 5) as mapping:
         assert buffer.triple == (buffer.buffer_id, None, mapping.array.ctypes.data - 5)
@@ -63,9 +68,10 @@ def test_a_full_segment_tells_free_from_largest_run_and_names_holders(name):
     buffers[1].release()
     buffers[3].release()
     with pytest.raises(neat.SegmentFullError) as caught:
-        segment.alloc("2MiB")
+        segment.alloc("3MiB")
+    run = 2 if is_budget(segment) else 1
     assert str(caught.value) == (
-        f"segment '{name}' has no room for 2.0 MiB: 2.0 MiB free, largest run 1.0 MiB.\n"
+        f"segment '{name}' has no room for 3.0 MiB: 2.0 MiB free, largest run {run}.0 MiB.\n"
         f"3 buffers are held by pid {os.getpid()} (this process). See: neatctl segments show {name}"
     )
     buffers[2].release()
@@ -92,7 +98,8 @@ def test_carving_never_overlaps_and_fails_only_without_a_run(name):
             taken = np.zeros(pages + 2, int)
             taken[[0, -1]] = 1
             for status in neat.buffers(name):
-                taken[1 + status.offset // PAGE :][: -(-status.nbytes // PAGE)] += 1
+                first = taken.argmin() if is_budget(segment) else 1 + status.offset // PAGE
+                taken[first:][: -(-status.nbytes // PAGE)] += 1
             longest = np.diff(np.flatnonzero(taken)).max() - 1
             status = segment.status()
             assert taken.max() == 1

@@ -10,7 +10,25 @@
 #include <unistd.h>
 
 #include "clock.h"
+#include "heap.h"
 #include "host.h"
+
+static int host_create(const struct neat_segment_info *wanted, struct link **link)
+{
+	struct neat_segment_info info = *wanted;
+	int err = 0;
+
+	if (!strcmp(info.backing, "auto"))
+		strcpy(info.backing, "heap");
+	if (info.gid == (uint32_t)-1)
+		info.gid = getegid();
+	if (heap_is_backing(info.backing))
+		err = heap_check(&info, "heap");
+	else if (is_budget(&info))
+		err = heap_fail_unknown(info.backing,
+					"heap (the kernel module adds cma and reserved)");
+	return err ?: folder_create(&info, link);
+}
 
 void host_detach(struct link *link)
 {
@@ -26,6 +44,7 @@ void host_detach(struct link *link)
 		munmap(host->header, host->file_size);
 	if (host->seat.fd >= 0)
 		close(host->seat.fd);
+	free(host->held);
 	free(host->folder);
 	free(host);
 }
@@ -39,7 +58,7 @@ static int lock_and_reap(struct host_link *host)
 	return err;
 }
 
-static int host_get_usage(struct link *link, struct neat_segment_usage *usage)
+int host_get_usage(struct link *link, struct neat_segment_usage *usage)
 {
 	struct host_link *host = host_of(link);
 	uint64_t page = host->page_size;
@@ -49,6 +68,8 @@ static int host_get_usage(struct link *link, struct neat_segment_usage *usage)
 		return err;
 	usage->used = MIN(host->header->used_pages * page, link->info.size);
 	usage->largest_free = MIN(runs_longest(&host->runs) * page, link->info.size);
+	if (host->held)
+		usage->largest_free = link->info.size - usage->used;
 	usage->buffers = host->header->buffers;
 	table_unlock(host);
 	return 0;
@@ -60,7 +81,7 @@ static int visit_holders(struct host_link *host, uint32_t page, neat_hold_visito
 	const struct entry *entry = &host->entries[page];
 	struct neat_hold hold = {
 		.buffer_id = entry->id,
-		.offset = (uint64_t)page * host->page_size,
+		.offset = host->held ? 0 : (uint64_t)page * host->page_size,
 		.nbytes = entry->nbytes,
 		.age_ns = now_ns() - (uint64_t)entry->born_ns,
 	};
@@ -78,7 +99,7 @@ static int visit_holders(struct host_link *host, uint32_t page, neat_hold_visito
 	return err;
 }
 
-static int host_list_holds(struct link *link, neat_hold_visitor *visit, void *context)
+int host_list_holds(struct link *link, neat_hold_visitor *visit, void *context)
 {
 	struct host_link *host = host_of(link);
 	int err = lock_and_reap(host);
@@ -92,7 +113,7 @@ static int host_list_holds(struct link *link, neat_hold_visitor *visit, void *co
 	return err;
 }
 
-static int host_fork_prepare(struct link *link, const uint64_t *ids, size_t count)
+int host_fork_prepare(struct link *link, const uint64_t *ids, size_t count)
 {
 	struct host_link *host = host_of(link);
 	struct seat seat;
@@ -122,7 +143,7 @@ static int host_fork_prepare(struct link *link, const uint64_t *ids, size_t coun
 	return err;
 }
 
-static void host_fork_finish(struct link *link, bool child)
+void host_fork_finish(struct link *link, bool child)
 {
 	struct host_link *host = host_of(link);
 	int theirs = child ? host->seat.fd : host->child_seat.fd;
@@ -156,19 +177,20 @@ static int check_not_removed(struct host_link *host)
 	return 0;
 }
 
-static void describe(struct host_link *host, uint32_t page, uint64_t nbytes, struct extent *extent)
+void host_describe(struct host_link *host, uint32_t page, struct extent *extent)
 {
 	uint64_t offset = (uint64_t)page * host->page_size;
+	uint64_t nbytes = *(volatile uint64_t *)&host->entries[page].nbytes;
 
 	*extent = (struct extent){
 		.id = host->entries[page].id,
-		.nbytes = MIN(nbytes, host->link.info.size - offset),
+		.nbytes = MIN(nbytes, host->link.info.size - (host->held ? 0 : offset)),
 		.offset = offset,
-		.status = &host->entries[page].status,
+		.status = host->held ? NULL : &host->entries[page].status,
 	};
 }
 
-static int host_carve(struct link *link, uint64_t nbytes, struct extent *extent)
+int host_carve(struct link *link, uint64_t nbytes, struct extent *extent)
 {
 	struct host_link *host = host_of(link);
 	uint32_t page, dirty_pages;
@@ -180,12 +202,14 @@ static int host_carve(struct link *link, uint64_t nbytes, struct extent *extent)
 	table_unlock(host);
 	if (err)
 		return err;
-	describe(host, page, nbytes, extent);
-	memset(host->data + extent->offset, 0, dirty_pages * host->page_size);
+	host_describe(host, page, extent);
+	extent->nbytes = nbytes;
+	if (host->data)
+		memset(host->data + extent->offset, 0, dirty_pages * host->page_size);
 	return 0;
 }
 
-static int host_hold(struct link *link, uint64_t id, struct extent *extent)
+int host_hold(struct link *link, uint64_t id, struct extent *extent)
 {
 	struct host_link *host = host_of(link);
 	int page, err = lock_and_reap(host);
@@ -195,19 +219,19 @@ static int host_hold(struct link *link, uint64_t id, struct extent *extent)
 	page = table_find(host, id);
 	if (page >= 0) {
 		table_set_holder(host, page, host->seat.slot, true);
-		describe(host, page, host->entries[page].nbytes, extent);
+		host_describe(host, page, extent);
 	}
 	table_unlock(host);
 	return page < 0 ? page : 0;
 }
 
-static void host_drop(struct link *link, const struct extent *extent)
+void host_drop(struct link *link, const struct extent *extent)
 {
 	struct host_link *host = host_of(link);
 
 	if (table_lock(host))
 		return;
-	table_set_holder(host, extent->offset / host->page_size, host->seat.slot, false);
+	table_set_holder(host, page_of(link, extent), host->seat.slot, false);
 	table_unlock(host);
 }
 
@@ -235,8 +259,8 @@ static int host_cpu_end(struct link *link, const struct extent *extent, const st
 	return 0;
 }
 
-static int host_get_paddr(struct link *link, const struct extent *extent, const char *engine,
-			  uint64_t *paddr)
+int host_get_paddr(struct link *link, const struct extent *extent, const char *engine,
+		   uint64_t *paddr)
 {
 	return fail(ENODEV, "the host backend has no device engines, so its buffers have no paddr. "
 			    "Load the kernel module (modprobe neat) and bind the engine");
@@ -252,15 +276,9 @@ static int host_export(struct link *link, const struct extent *extent, enum neat
 		       bool weak, int *fd)
 {
 	return fail(EOPNOTSUPP,
-		    "segment '%s' is a tmpfs file, which can't become a DMA-BUF. Load the kernel "
-		    "module (modprobe neat)",
+		    "segment '%s' is a tmpfs file, which can't become a DMA-BUF. Create it with a "
+		    "backing such as dmabuf:system, or load the kernel module (modprobe neat)",
 		    link->info.name);
-}
-
-static int host_import(int fd, struct link **link, struct extent *extent)
-{
-	return fail(EOPNOTSUPP, "the host backend can't import a DMA-BUF. Load the kernel module "
-				"(modprobe neat)");
 }
 
 const struct backend host_backend = {

@@ -90,7 +90,7 @@ static int open_file(struct folder *folder, const char *name)
 	return -ENOENT;
 }
 
-/* Visit the segments that live, and so remove those that do not. */
+/* Visit the segments that live, but for stand-ins, and remove those that do not. */
 static int sweep(struct folder *folder, neat_name_visitor *visit, void *context)
 {
 	DIR *files = opendir(folder->path);
@@ -110,7 +110,7 @@ static int sweep(struct folder *folder, neat_name_visitor *visit, void *context)
 		fd = open_file(folder, name);
 		if (fd >= 0)
 			close(fd);
-		if (fd != -ENOENT && visit)
+		if (fd != -ENOENT && visit && *name != '.')
 			err = visit(name, context);
 	}
 	closedir(files);
@@ -120,7 +120,7 @@ static int sweep(struct folder *folder, neat_name_visitor *visit, void *context)
 /* Take every page now, so that a full tmpfs is an error here and not a SIGBUS later. */
 static int reserve(struct folder *folder, int fd, const struct neat_segment_info *info)
 {
-	uint64_t needed = table_file_size(info->size);
+	uint64_t needed = table_file_size(info);
 	struct statvfs disk = { 0 };
 	int err = ENOSPC;
 
@@ -151,16 +151,16 @@ static int read_info(struct folder *folder, const char *name, int fd,
 		     header.page_size == (uint32_t)getpagesize();
 
 	*info = header.info;
+	info->backing[NEAT_NAME_MAX] = '\0';
 	if (!sound || !info->size || info->size % header.page_size ||
 	    info->size / header.page_size > INT32_MAX / 2 ||
-	    table_file_size(info->size) != (uint64_t)status.st_size ||
+	    table_file_size(info) != (uint64_t)status.st_size ||
 	    info->engine_count > NEAT_ENGINES_MAX || (unsigned)info->cpu > NEAT_CPU_NONE)
 		return fail(EUCLEAN,
 			    "segment '%s' is damaged, or was made by another version of neat. Stop "
 			    "its users, and remove %.200s/%s" SUFFIX,
 			    name, folder->path, name);
 	strcpy(info->name, name);
-	strcpy(info->backing, "heap");
 	for (int i = 0; i < NEAT_ENGINES_MAX; i++)
 		info->engines[i].name[NEAT_NAME_MAX] = '\0';
 	return 0;
@@ -175,6 +175,7 @@ static int attach(struct folder *folder, int fd, const struct neat_segment_info 
 	if (!host)
 		return fail_no_memory();
 	host->link.info = *info;
+	strcpy(host->name, info->name);
 	host->seat = host->child_seat = (struct seat){ .fd = -1, .slot = -1 };
 	host->folder = strdup(folder->path);
 	host->seat.fd = openat(folder->fd, FILE_NAME(info->name), OPEN_FLAGS);
@@ -200,33 +201,23 @@ static int attach(struct folder *folder, int fd, const struct neat_segment_info 
 	return 0;
 }
 
-int host_create(const struct neat_segment_info *wanted, struct link **link)
+int folder_create(const struct neat_segment_info *info, struct link **link)
 {
-	struct neat_segment_info info = *wanted;
 	struct folder folder;
-	int err, fd;
+	int fd, err = folder_lock(&folder, NULL);
 
-	if (strcmp(info.backing, "auto") && strcmp(info.backing, "heap"))
-		return fail(EOPNOTSUPP,
-			    "the host backend has no backing '%s'. It has: heap. Others need the "
-			    "kernel module",
-			    info.backing);
-	strcpy(info.backing, "heap");
-	if (info.gid == (uint32_t)-1)
-		info.gid = getegid();
-	err = folder_lock(&folder, NULL);
 	if (err)
 		return err;
 
 	/* What killed processes left behind may hold this name, or the room for it. */
 	sweep(&folder, NULL, NULL);
-	fd = openat(folder.fd, FILE_NAME(info.name), OPEN_FLAGS | O_CREAT | O_EXCL, 0600);
+	fd = openat(folder.fd, FILE_NAME(info->name), OPEN_FLAGS | O_CREAT | O_EXCL, 0600);
 	if (fd < 0) {
 		err = fail(errno, "can't make a file in %.200s: %m", folder.path);
 	} else {
-		err = reserve(&folder, fd, &info) ?: attach(&folder, fd, &info, true, link);
+		err = reserve(&folder, fd, info) ?: attach(&folder, fd, info, true, link);
 		if (err)
-			unlinkat(folder.fd, FILE_NAME(info.name), 0);
+			unlinkat(folder.fd, FILE_NAME(info->name), 0);
 		close(fd);
 	}
 	folder_unlock(&folder);
@@ -278,7 +269,7 @@ int host_destroy(struct link *link)
 	int err = has_name(host) ? folder_lock(&folder, host->folder) : 1;
 
 	if (!err) {
-		if (has_name(host) && unlinkat(folder.fd, FILE_NAME(link->info.name), 0))
+		if (has_name(host) && unlinkat(folder.fd, FILE_NAME(host->name), 0))
 			err = fail(errno, "can't remove segment '%s': %m", link->info.name);
 		folder_unlock(&folder);
 	}
@@ -300,6 +291,6 @@ void host_disown(struct link *link)
 	if (!has_name(host) || folder_lock(&folder, host->folder))
 		return;
 	if (has_name(host))
-		remove_if_lapsed(&folder, link->info.name, host->seat.fd);
+		remove_if_lapsed(&folder, host->name, host->seat.fd);
 	folder_unlock(&folder);
 }

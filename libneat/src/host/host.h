@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * The host backend keeps a segment in one file: a header, an entry for each page,
- * the free runs, then the data.
+ * the free runs, then the data. A budget, whose buffers are DMA-BUFs, has no data,
+ * and each of its buffers takes one entry, whatever its size.
  *
  * All locks are OFD locks on bytes of that file, since the kernel drops them when
  * their owner dies, in any PID namespace. They are taken on a descriptor of their
@@ -11,6 +12,7 @@
 #define NEAT_HOST_H
 
 #include <limits.h>
+#include <string.h>
 #include <sys/types.h>
 
 #include "backend.h"
@@ -21,9 +23,10 @@
 #define HOST_SLOTS 256				/* links to one segment */
 
 enum lock_byte {
-	BYTE_TABLE,  /* exclusive while the table is read or written */
-	BYTE_OWNERS, /* shared by the links that keep the name alive */
-	BYTE_SLOTS,  /* one for each slot: exclusive while its link lives */
+	BYTE_TABLE,			     /* exclusive while the table is read or written */
+	BYTE_OWNERS,			     /* shared by the links that keep the name alive */
+	BYTE_SLOTS,			     /* one for each slot: exclusive while its link lives */
+	BYTE_JOBS = BYTE_SLOTS + HOST_SLOTS, /* one for each entry: held by its use_fd jobs */
 };
 
 enum host_state {
@@ -55,6 +58,7 @@ struct entry {
 	_Atomic uint64_t id; /* 0: none starts here. Modulo the segment's pages, it is this page. */
 	uint64_t nbytes;
 	int64_t born_ns;
+	uint64_t inode; /* of its DMA-BUF, in a budget */
 	uint64_t holders[HOST_SLOTS / 64];
 	_Atomic uint32_t status;
 	uint32_t padding;
@@ -68,6 +72,7 @@ struct seat {
 
 struct host_link {
 	struct link link;
+	char name[NEAT_NAME_MAX + 1]; /* of the file: a stand-in has no other */
 	struct seat seat;
 	struct seat child_seat; /* during fork() */
 	bool owner;
@@ -78,7 +83,25 @@ struct host_link {
 	struct entry *entries;
 	struct runs runs;
 	char *data;
+	struct held *held; /* in a budget: one for each entry */
+	bool first_importer;
 };
+
+/* What this process has of one of a budget's buffers. */
+struct held {
+	uint64_t inode; /* 0: @fd is not open */
+	int fd;
+	int jobs;	      /* readers, or -1 for a writer */
+	_Atomic int own_refs; /* fds and mappings of the DMA-BUF that are no holders */
+	_Atomic bool exported;
+};
+
+#define STAND_IN_BACKING "dmabuf"
+
+static inline bool is_budget(const struct neat_segment_info *info)
+{
+	return strcmp(info->backing, "heap");
+}
 
 static inline struct host_link *host_of(struct link *link)
 {
@@ -86,7 +109,7 @@ static inline struct host_link *host_of(struct link *link)
 }
 
 /* folder.c: segment files by name. */
-int host_create(const struct neat_segment_info *info, struct link **link);
+int folder_create(const struct neat_segment_info *info, struct link **link);
 int host_open(const char *name, struct link **link);
 int host_list(neat_name_visitor *visit, void *context);
 int host_destroy(struct link *link);
@@ -95,7 +118,7 @@ void host_disown(struct link *link);
 /* table.c: what is inside one. */
 int byte_lock(int fd, int command, short type, off_t byte);
 bool byte_is_locked(int fd, off_t byte);
-uint64_t table_file_size(uint64_t size);
+uint64_t table_file_size(const struct neat_segment_info *info);
 int table_map(struct host_link *host, int fd);
 void table_format(struct host_link *host);
 int table_lock(struct host_link *host);
@@ -111,6 +134,44 @@ void table_set_holder(struct host_link *host, uint32_t page, int slot, bool hold
 /* The first page of the next buffer at or after @page, or -1; @count is its pages. */
 int table_next(struct host_link *host, uint32_t page, uint32_t *count);
 
+/* backend.c: what budgets share with regions. */
 void host_detach(struct link *link);
+int host_get_usage(struct link *link, struct neat_segment_usage *usage);
+int host_list_holds(struct link *link, neat_hold_visitor *visit, void *context);
+int host_fork_prepare(struct link *link, const uint64_t *ids, size_t count);
+void host_fork_finish(struct link *link, bool child);
+int host_carve(struct link *link, uint64_t nbytes, struct extent *extent);
+int host_hold(struct link *link, uint64_t id, struct extent *extent);
+void host_drop(struct link *link, const struct extent *extent);
+void host_describe(struct host_link *host, uint32_t page, struct extent *extent);
+int host_get_paddr(struct link *link, const struct extent *extent, const char *engine,
+		   uint64_t *paddr);
+
+static inline uint32_t page_of(const struct link *link, const struct extent *extent)
+{
+	return extent->offset / ((const struct host_link *)link)->page_size;
+}
+
+static inline struct held *held_of(struct link *link, const struct extent *extent)
+{
+	return &host_of(link)->held[page_of(link, extent)];
+}
+
+/* budget.c: buffers that are DMA-BUFs. */
+extern const struct backend host_budget_backend;
+uint64_t dmabuf_inode(int fd);
+void held_set_fd(struct held *held, int fd);
+
+/* import.c */
+int host_import(int fd, struct link **link, struct extent *extent);
+
+/* turns.c: the CPU's and external engines' turns on them. */
+int turn_cpu_begin(struct link *link, const struct extent *extent, const struct access *access,
+		   bool wait, int64_t timeout_ns);
+int turn_cpu_end(struct link *link, const struct extent *extent, const struct access *access);
+int turn_job_begin(struct link *link, const struct extent *extent, struct job *job,
+		   int64_t timeout_ns);
+int turn_job_end(struct link *link, const struct extent *extent, const struct job *job);
+void turn_forget_jobs(struct host_link *host);
 
 #endif

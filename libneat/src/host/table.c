@@ -5,6 +5,7 @@
  */
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -34,17 +35,23 @@ bool byte_is_locked(int fd, off_t byte)
 	return fcntl(fd, F_OFD_GETLK, &lock) || lock.l_type != F_UNLCK;
 }
 
-uint64_t table_file_size(uint64_t size)
+static uint32_t entry_count(const struct neat_segment_info *info)
 {
-	uint64_t page = getpagesize(), pages = size / page;
-	uint64_t table = ENTRIES_OFFSET + pages * sizeof(struct entry) + runs_bytes(pages);
+	return strcmp(info->backing, STAND_IN_BACKING) ? info->size / getpagesize() : 1;
+}
 
-	return (table + page - 1) / page * page + size;
+uint64_t table_file_size(const struct neat_segment_info *info)
+{
+	uint64_t page = getpagesize(), entries = entry_count(info);
+	uint64_t table = ENTRIES_OFFSET + entries * sizeof(struct entry) + runs_bytes(entries);
+
+	return (table + page - 1) / page * page + (is_budget(info) ? 0 : info->size);
 }
 
 int table_map(struct host_link *host, int fd)
 {
-	uint64_t size = host->link.info.size, file_size = table_file_size(size);
+	const struct neat_segment_info *info = &host->link.info;
+	uint64_t file_size = table_file_size(info);
 	char *base = MAP_FAILED;
 
 	errno = ENOMEM;
@@ -52,14 +59,19 @@ int table_map(struct host_link *host, int fd)
 		base = mmap(NULL, file_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (base == MAP_FAILED)
 		return fail(errno, "can't map the %s of segment '%s': %m. Use a smaller one",
-			    SIZE_TEXT(size), host->link.info.name);
+			    SIZE_TEXT(info->size), info->name);
 	host->header = (struct header *)base;
 	host->file_size = file_size;
 	host->page_size = getpagesize();
 	host->entries = (struct entry *)(base + ENTRIES_OFFSET);
-	runs_place(&host->runs, size / host->page_size, host->entries + size / host->page_size);
-	host->data = base + (file_size - size);
-	return 0;
+	runs_place(&host->runs, entry_count(info), host->entries + entry_count(info));
+	if (!is_budget(info)) {
+		host->data = base + (file_size - info->size);
+		return 0;
+	}
+	host->link.variant = &host_budget_backend;
+	host->held = calloc(host->runs.pages, sizeof(*host->held));
+	return host->held ? 0 : fail_no_memory();
 }
 
 void table_format(struct host_link *host)
@@ -77,16 +89,24 @@ void table_format(struct host_link *host)
 	atomic_store(&header->magic, HOST_MAGIC);
 }
 
-/* How many pages the buffer at @page has, or 0 if no sane one starts there. */
+static uint32_t pages_in(struct host_link *host, uint64_t nbytes)
+{
+	return (nbytes + host->page_size - 1) / host->page_size;
+}
+
+/* How many entries the buffer at @page spans, or 0 if no sane one starts there. */
 static uint32_t pages_at(struct host_link *host, uint32_t page)
 {
 	uint64_t nbytes = *(volatile uint64_t *)&host->entries[page].nbytes;
 	uint64_t id = host->entries[page].id;
 
-	if (!id || id % host->runs.pages != page ||
-	    nbytes > (uint64_t)(host->runs.pages - page) * host->page_size)
+	if (!id || id % host->runs.pages != page || !nbytes)
 		return 0;
-	return (nbytes + host->page_size - 1) / host->page_size;
+	if (host->held)
+		return nbytes <= host->link.info.size;
+	if (nbytes > (uint64_t)(host->runs.pages - page) * host->page_size)
+		return 0;
+	return pages_in(host, nbytes);
 }
 
 int table_next(struct host_link *host, uint32_t page, uint32_t *count)
@@ -108,8 +128,10 @@ int table_find(struct host_link *host, uint64_t id)
 
 static void account(struct host_link *host, uint32_t page, uint32_t count, bool used)
 {
+	uint32_t pages = pages_in(host, host->entries[page].nbytes);
+
 	runs_mark(&host->runs, page, count, used);
-	host->header->used_pages += used ? count : -count;
+	host->header->used_pages += used ? pages : -pages;
 	host->header->buffers += used ? 1 : -1;
 }
 
@@ -233,18 +255,25 @@ static bool is_vacant(struct host_link *host, uint32_t first, uint32_t count)
 	return true;
 }
 
+static int find_room(struct host_link *host, uint64_t nbytes, uint32_t count)
+{
+	if ((uint64_t)host->header->used_pages * host->page_size + nbytes > host->link.info.size)
+		return -ENOSPC;
+	return runs_find(&host->runs, count);
+}
+
 int table_carve(struct host_link *host, uint64_t nbytes, uint32_t *page, uint32_t *dirty_pages)
 {
-	uint32_t count = (nbytes + host->page_size - 1) / host->page_size, high_water;
+	uint32_t count = host->held ? 1 : pages_in(host, nbytes), high_water;
 	struct header *header = host->header;
-	int first = runs_find(&host->runs, count);
+	int first = find_room(host, nbytes, count);
 	struct entry *entry;
 
 	if (first < 0 || !is_vacant(host, first, count)) {
 		if (first != -ENOSPC)
 			rebuild(host);
 		table_reap(host);
-		first = runs_find(&host->runs, count);
+		first = find_room(host, nbytes, count);
 	}
 	if (first < 0)
 		return -ENOSPC;
@@ -257,6 +286,7 @@ int table_carve(struct host_link *host, uint64_t nbytes, uint32_t *page, uint32_
 	entry = &host->entries[first];
 	memset(entry->holders, 0, sizeof(entry->holders));
 	entry->nbytes = nbytes;
+	entry->inode = 0;
 	entry->born_ns = now_ns();
 	/* Ids wrap, below 2^63, only after 2^36 buffers from even the largest segment. */
 	header->next_serial = header->next_serial % (INT64_MAX / host->runs.pages - 1) + 1;

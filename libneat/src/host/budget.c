@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Segments whose buffers are DMA-BUFs: from a kernel heap, or imported. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "heap.h"
+#include "host.h"
+
+#define DMA_BUF_FS 0x444d4142
+
+/* 0 unless @fd is a DMA-BUF. */
+uint64_t dmabuf_inode(int fd)
+{
+	struct statfs filesystem;
+	struct stat status;
+
+	if (fstatfs(fd, &filesystem) || filesystem.f_type != DMA_BUF_FS || fstat(fd, &status))
+		return 0;
+	return status.st_ino;
+}
+
+/* An @fd of -1 empties it. */
+void held_set_fd(struct held *held, int fd)
+{
+	if (held->inode)
+		close(held->fd);
+	*held = (struct held){ .inode = dmabuf_inode(fd), .fd = fd, .own_refs = 1 };
+}
+
+static void budget_drop(struct link *link, const struct extent *extent)
+{
+	held_set_fd(held_of(link, extent), -1);
+	host_drop(link, extent);
+}
+
+static int budget_carve(struct link *link, uint64_t nbytes, struct extent *extent)
+{
+	int fd, err;
+
+	if (!*link->info.name)
+		return fail(EOPNOTSUPP, "nothing can be carved from an imported DMA-BUF");
+	err = host_carve(link, nbytes, extent);
+	if (err)
+		return err;
+	fd = heap_alloc(&link->info, nbytes);
+	if (fd >= 0 && !dmabuf_inode(fd)) {
+		close(fd);
+		fd = fail(EOPNOTSUPP, "backing '%s' needs Linux 5.3 or later", link->info.backing);
+	}
+	if (fd < 0) {
+		host_drop(link, extent);
+		return fd;
+	}
+	held_set_fd(held_of(link, extent), fd);
+	host_of(link)->entries[page_of(link, extent)].inode = dmabuf_inode(fd);
+	return 0;
+}
+
+/* Copy a process's fd of the DMA-BUF, which /proc can show but can't open. */
+static int fetch_from(pid_t pid, uint64_t inode)
+{
+	int process = syscall(SYS_pidfd_open, pid, 0), fd = -1;
+	struct stat status;
+	char path[32];
+	DIR *fds;
+
+	snprintf(path, sizeof(path), "/proc/%d/fd", pid);
+	fds = process < 0 ? NULL : opendir(path);
+	for (struct dirent *file; fd < 0 && fds && (file = readdir(fds));) {
+		if (fstatat(dirfd(fds), file->d_name, &status, 0) || status.st_ino != inode)
+			continue;
+		fd = syscall(SYS_pidfd_getfd, process, atoi(file->d_name), 0);
+		if (fd >= 0 && dmabuf_inode(fd) != inode) {
+			close(fd);
+			fd = -1;
+		}
+	}
+	if (fds)
+		closedir(fds);
+	if (process >= 0)
+		close(process);
+	return fd;
+}
+
+static int budget_hold(struct link *link, uint64_t id, struct extent *extent)
+{
+	struct host_link *host = host_of(link);
+	int fd = -1, err = host_hold(link, id, extent);
+	const struct entry *entry;
+
+	if (err)
+		return err;
+	entry = &host->entries[page_of(link, extent)];
+	/* A forked child has kept its parent's fds for this. */
+	if (entry->inode && held_of(link, extent)->inode == entry->inode)
+		return 0;
+	for (int slot = 0; fd < 0 && slot < HOST_SLOTS; slot++)
+		if (slot != host->seat.slot && entry->holders[slot / 64] >> slot % 64 & 1)
+			fd = fetch_from(host->header->slots[slot].pid, entry->inode);
+	held_set_fd(held_of(link, extent), fd);
+	if (fd >= 0 && (uint64_t)lseek(fd, 0, SEEK_END) >= extent->nbytes)
+		return 0;
+	budget_drop(link, extent);
+	return fail(EACCES,
+		    "buffer %" PRIu64 " is a DMA-BUF, and this process may not take its fd from "
+		    "the holder (see kernel.yama.ptrace_scope). Send it through a Channel, or load "
+		    "the kernel module",
+		    id);
+}
+
+/* How many fds, mappings and drivers refer to the DMA-BUF. */
+static long count_refs(int fd)
+{
+	char text[512] = "", *count;
+	int file;
+
+	snprintf(text, sizeof(text), "/proc/self/fdinfo/%d", fd);
+	file = open(text, O_RDONLY | O_CLOEXEC);
+	if (file < 0)
+		return 0;
+	count = read(file, text, sizeof(text) - 1) > 0 ? strstr(text, "\ncount:") : NULL;
+	close(file);
+	return count ? atol(count + strlen("\ncount:")) : 0;
+}
+
+static uint32_t budget_get_status(struct link *link, const struct extent *extent)
+{
+	struct host_link *host = host_of(link);
+	struct held *held = held_of(link, extent);
+	bool shared = host->entries[page_of(link, extent)].status & STATUS_SHARED;
+
+	/* Only one importer may wait for the others, or they would wait for each other. */
+	if (!*link->info.name)
+		shared &= host->first_importer;
+	else if (!shared && held->exported)
+		shared = held->exported = count_refs(held->fd) > held->own_refs;
+	return STATUS_BUSY | STATUS_SYNC | (shared ? STATUS_SHARED : 0);
+}
+
+static int budget_mmap(struct link *link, const struct extent *extent, void **address)
+{
+	struct held *held = held_of(link, extent);
+	int protection = extent->read_only ? PROT_READ : PROT_READ | PROT_WRITE;
+	void *mapped = mmap(NULL, extent->nbytes, protection, MAP_SHARED, held->fd, 0);
+
+	if (mapped == MAP_FAILED)
+		return fail(errno == ENOMEM ? ENOMEM : EACCES,
+			    "the exporter of buffer %" PRIu64
+			    " does not let the CPU map it: %s. Hand "
+			    "it to an engine instead",
+			    extent->id, strerror(errno));
+	held->own_refs++;
+	*address = mapped;
+	return 0;
+}
+
+static void budget_munmap(struct link *link, const struct extent *extent, void *address)
+{
+	munmap(address, extent->nbytes);
+	held_of(link, extent)->own_refs--;
+}
+
+static int budget_export(struct link *link, const struct extent *extent, enum neat_mode mode,
+			 bool weak, int *fd)
+{
+	struct held *held = held_of(link, extent);
+
+	if (mode == NEAT_READ && !extent->read_only)
+		return fail(EOPNOTSUPP,
+			    "a writable DMA-BUF can't be made read-only without the kernel "
+			    "module. Export it with READ_WRITE");
+	*fd = fcntl(held->fd, F_DUPFD_CLOEXEC, 0);
+	if (*fd < 0)
+		return fail(errno, "can't export buffer %" PRIu64 ": %m", extent->id);
+	held->own_refs += weak;
+	held->exported |= !weak;
+	return 0;
+}
+
+static void budget_fork_finish(struct link *link, bool child)
+{
+	host_fork_finish(link, child);
+	if (child) {
+		host_of(link)->first_importer = false;
+		turn_forget_jobs(host_of(link));
+	}
+}
+
+static void budget_detach(struct link *link)
+{
+	struct host_link *host = host_of(link);
+
+	for (uint32_t page = 0; page < host->runs.pages; page++)
+		if (host->held[page].inode)
+			close(host->held[page].fd);
+	/* A stand-in's link has owned it until now. */
+	host_disown(link);
+	host_detach(link);
+}
+
+const struct backend host_budget_backend = {
+	.name = "host",
+	.destroy = host_destroy,
+	.disown = host_disown,
+	.detach = budget_detach,
+	.get_usage = host_get_usage,
+	.list_holds = host_list_holds,
+	.fork_prepare = host_fork_prepare,
+	.fork_finish = budget_fork_finish,
+	.carve = budget_carve,
+	.hold = budget_hold,
+	.drop = budget_drop,
+	.get_status = budget_get_status,
+	.mmap = budget_mmap,
+	.munmap = budget_munmap,
+	.cpu_begin = turn_cpu_begin,
+	.cpu_end = turn_cpu_end,
+	.job_begin = turn_job_begin,
+	.job_end = turn_job_end,
+	.get_paddr = host_get_paddr,
+	.export = budget_export,
+};
