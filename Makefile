@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 C_SOURCES = $(shell find libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*')
 
-.PHONY: build demo test lint format clean
+.PHONY: build demo test test-host test-guest lint format clean
 
 build: build/build.ninja
 	@ninja --quiet -C build
@@ -20,14 +20,20 @@ demo: build
 	@model=$$(python examples/resnet18.py) && set -x && \
 		neatctl run examples/data/cockatoo.mp4 --model "$$model"
 
-test: build
+test: test-host test-guest
+
+test-host: build
 	pytest
+
+test-guest: build
+	tests/lab/run --timeout 1500 -- pytest $(wildcard tests/memory tests/kernel tests/devices)
 
 lint: build
 	ruff check
 	ruff format --check
 	mypy
 	clang-format --dry-run --Werror $(C_SOURCES)
+	tests/lab/lint
 
 format: .venv/ready
 	ruff check --fix --quiet --exit-zero
