@@ -80,3 +80,14 @@ def test_without_an_iommu_the_devices_work_on_contiguous_memory():
     mla = json.loads(done.stdout)["checks"][1]
     # Memory below 4 GiB ends at 1 GiB, and an IOMMU's addresses start just under 4 GiB.
     assert all(int(paddr, 16) < 1 << 30 for paddr in re.findall(r"0x\w+", mla["detail"]))
+
+
+def test_at_a_terminal_the_command_has_one():
+    ours, theirs = os.openpty()
+    script = "test -t 0 && test -t 1 && echo ready && read word && exit ${#word}"
+    command = ["setsid", "--ctty", RUN, "--no-module", "--timeout", "120", "--", "sh", "-c", script]
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs) as run, open(ours, "rb", 0) as tty:
+        os.close(theirs)
+        assert tty.readline().strip() == b"ready"
+        os.write(ours, b"seventh\r")
+        assert run.wait() == 7

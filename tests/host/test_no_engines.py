@@ -1,0 +1,44 @@
+"""The engine commands where there is no module."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def host_backend(monkeypatch):
+    monkeypatch.setenv("NEAT_BACKEND", "host")
+
+
+def neatctl(*arguments):
+    return subprocess.run(["neatctl", *arguments], capture_output=True, text=True)
+
+
+def test_only_software_engines_are_listed():
+    listed = json.loads(neatctl("engines", "list", "--json").stdout)
+    assert {each["kind"] for each in listed} == {"software"}
+
+
+@pytest.mark.parametrize("verb", ["bind", "unbind", "reset"])
+def test_administration_asks_for_the_module(verb):
+    done = neatctl("engines", verb, "mla")
+    assert done.returncode == 1
+    assert "module" in done.stderr
+
+
+def test_selftest_checks_the_memory_and_says_that_no_device_was_tested():
+    done = neatctl("selftest", "--json")
+    assert done.returncode == 0
+    assert [(c["name"], c["result"]) for c in json.loads(done.stdout)["checks"]] == [
+        ("memory", "ok")
+    ]
+    assert "no device was tested" in done.stderr
+
+
+def test_listing_does_not_pay_for_pyroute2():
+    script = "import sys, neatctl as n; n.segments(), n.buffers(), n.engines(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "neatctl.memory.engines" in modules
+    assert "pyroute2" not in modules
