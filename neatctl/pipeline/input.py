@@ -60,6 +60,8 @@ class InputContract:
                 raise InvalidArgumentError(f"{name} must be true or false")
         if self.channels not in (1, 3):
             raise InvalidArgumentError(f"channels must be 3 or 1, not {self.channels!r}")
+        if self.channels == 1 and max(len(set(self.mean)), len(set(self.std))) > 1:
+            raise InvalidArgumentError("the input is grey, so mean and std must be one number each")
         if self.pad not in range(256):
             raise InvalidArgumentError(f"pad must be a grey level from 0 to 255, not {self.pad!r}")
         if min(self.std) <= 0:

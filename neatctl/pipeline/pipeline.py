@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 import weakref
 from collections.abc import Generator
 
@@ -14,6 +16,18 @@ from neatctl.pipeline.trace import ConversionPolicy
 
 _STAGES_MAX = 1024
 _QUEUE_MAX = 64
+
+_runs = weakref.WeakSet[Run]()
+
+
+def _pin_runs() -> None:
+    """Keep a forked child from freeing a decoder, which would wait for threads that it lacks."""
+    for run in _runs:
+        if not run.closed:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(run))
+
+
+os.register_at_fork(after_in_child=_pin_runs)
 
 
 class Pipeline:
@@ -92,6 +106,7 @@ class Pipeline:
             if self._run is not None:
                 self._finalizer.detach()
             self._run = Run(self.stages, *self._settings)
+            _runs.add(self._run)
             # Also runs at exit, before the interpreter would stop threads inside a library.
             self._finalizer: weakref.finalize[[], Pipeline] = weakref.finalize(
                 self, self._run.close

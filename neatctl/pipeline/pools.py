@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-from neatctl.memory.errors import NeatError, SegmentFullError
+from neatctl.memory.errors import NeatError, NeatTimeoutError, SegmentFullError
 from neatctl.memory.pool import Pool
 from neatctl.memory.segment import Segment
 from neatctl.memory.tensor import Tensor
@@ -72,7 +72,11 @@ class Supply:
         self._pools = [home.carve(home.segment, placement, placement.count)]
 
     def acquire(self) -> Tensor:
-        for pool in self._pools:
+        try:
+            return self._pools[0].acquire(0)
+        except NeatTimeoutError:
+            pass
+        for pool in self._pools[1:]:
             if pool.available:
                 return pool.acquire()
         return self._grow().acquire()

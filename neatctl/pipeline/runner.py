@@ -15,7 +15,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from neatctl.memory.errors import ExistsError, NeatError
+from neatctl.memory.errors import BusyError, ExistsError, NeatError
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline import trace
 from neatctl.pipeline.errors import SourceError
@@ -83,6 +83,7 @@ class Run:
         self.plan = self._plan_for(self._first[0])
 
     def start(self, frames: int | None) -> None:
+        self._check_owner()
         self.started = True
         self._allocate(self._first[0])
         for record in self._postponed:
@@ -99,6 +100,7 @@ class Run:
 
     def next(self) -> Sample | None:
         """The next finished sample, or None after the last."""
+        self._check_owner()
         try:
             item = self._links[-1].get()
         except Closed:
@@ -134,6 +136,10 @@ class Run:
             for thread in running:
                 if thread is not threading.current_thread():
                     thread.join(max(deadline - time.monotonic(), 0))
+
+    def _check_owner(self) -> None:
+        if os.getpid() != self._pid:
+            raise BusyError("this run belongs to the parent process. Build a pipeline in the child")
 
     def _release(self) -> None:
         with self._lock:

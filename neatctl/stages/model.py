@@ -42,6 +42,9 @@ class Model(Stage):
     ) -> None:
         self.path = check_file(path, "model", ModelError)
         self._name = quoted(self.path)
+        # Its Linux wheels report to their maker by default, from a thread that also hangs the
+        # exit of a forked child. A board must not call out because it runs a model.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         self._ort = require("onnxruntime", "running a model")
         options = self._ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY

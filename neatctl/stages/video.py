@@ -94,16 +94,18 @@ class VideoFile(Source):
         # YUV stays YUV, so that the matrix and the range are applied as for any other frame.
         old = frame.format
         if old.is_rgb or old.has_palette or old.name.startswith("xyz"):
-            new, planes = "rgb24", 3
+            new, pixel_bytes = "rgb24", 3
         elif len(old.components) <= 2:
-            new, planes = "gray", 1
+            new, pixel_bytes = "gray", 1
+        elif old.components[0].bits > 8:
+            new, pixel_bytes = "yuv444p10le", 6
         else:
-            new, planes = "yuvj444p" if old.name.startswith("yuvj") else "yuv444p", 3
+            new, pixel_bytes = "yuvj444p" if old.name.startswith("yuvj") else "yuv444p", 3
         self._conversion = Conversion(
             kind=ConversionKind.CONVERT,
             src=old.name,
             dst=new,
-            bytes_copied=frame.width * frame.height * planes,
+            bytes_copied=frame.width * frame.height * pixel_bytes,
             reason=f"Preprocessing does not read {old.name} in place",
             remedy="Encode the video as yuv420p",
         )
