@@ -1,0 +1,124 @@
+"""`neatctl run` on 1080p H.264, beside the usual Python loop and beside decoding alone."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from benchmarks import harness
+
+ROOT = Path(__file__).resolve().parent.parent
+SIDE = 640
+ROUNDS = 5
+
+
+def clip() -> Path:
+    """The demo clip as a camera would record it: 1080p, 4:2:0, 30 frames and 8 Mbit a second."""
+    path = ROOT / "build" / "cockatoo-1080p.mp4"
+    if not path.exists():
+        partial = path.with_suffix(".partial.mp4")
+        with av.open(ROOT / "examples/data/cockatoo.mp4") as old, av.open(partial, "w") as new:
+            stream = new.add_stream("libx264", 30, {"preset": "veryfast"})
+            stream.width, stream.height, stream.bit_rate = 1920, 1080, 8_000_000
+            for index, frame in enumerate(old.decode(video=0)):
+                large = frame.reformat(1920, 1080, "yuv420p")
+                large.pts, large.time_base = index, Fraction(1, 30)
+                new.mux(stream.encode(large))
+            new.mux(stream.encode())
+        partial.replace(path)
+    return path
+
+
+def tiny_model(path: Path) -> Path:
+    """Reads all of its 640x640 input, and does almost nothing else."""
+    weights = np.random.default_rng(0).normal(size=(3, 10)).astype(np.float32)
+    graph = helper.make_graph(
+        [
+            helper.make_node("GlobalAveragePool", ["image"], ["pooled"]),
+            helper.make_node("Flatten", ["pooled"], ["colour"]),
+            helper.make_node("MatMul", ["colour", "weights"], ["logits"]),
+        ],
+        "tiny",
+        [helper.make_tensor_value_info("image", TensorProto.FLOAT, [1, 3, SIDE, SIDE])],
+        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, [1, 10])],
+        [numpy_helper.from_array(weights, "weights")],
+    )
+    opsets = [helper.make_opsetid("", 17)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
+    return path
+
+
+def loop(video: Path, threads: int, work: Callable[[av.VideoFrame], object]) -> float:
+    """Seconds a frame. As in `neatctl run`, the clock starts when the first frame is decoded."""
+    with av.open(video) as container:
+        stream = container.streams.video[0]
+        stream.thread_type = "AUTO"
+        stream.codec_context.thread_count = threads
+        start, frames = 0.0, 0
+        for frame in container.decode(stream):
+            start = start or time.perf_counter()
+            work(frame)
+            frames += 1
+        return (time.perf_counter() - start) / frames
+
+
+def usual(model: Path) -> Callable[[av.VideoFrame], object]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # As neat.Model does, before the import.
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options)
+    cv2.setNumThreads(1)
+
+    def work(frame: av.VideoFrame) -> Any:
+        small = cv2.resize(frame.to_ndarray(format="bgr24"), (SIDE, 360))
+        boxed = cv2.copyMakeBorder(small, 140, 140, 0, 0, cv2.BORDER_CONSTANT, value=(114,) * 3)
+        blob = cv2.dnn.blobFromImage(boxed, 1 / 255, swapRB=True)
+        return session.run(None, {"image": blob})[0].argmax()
+
+    return work
+
+
+def neatctl_run(video: Path, model: Path, threads: int) -> float:
+    command = [sys.executable, "-c", "from neatctl.cli import main; main()", "run", str(video)]
+    command += [f"--model={model}", "--preset=yolo", f"--decoder-threads={threads}"]
+    done = subprocess.run([*command, "--threads=1", "--json"], capture_output=True, check=True)
+    return 1 / float(json.loads(done.stdout)["fps"])
+
+
+def run() -> Iterator[harness.Row]:
+    video = clip()
+    with tempfile.TemporaryDirectory() as folder:
+        model = tiny_model(Path(folder, "tiny.onnx"))
+        work = usual(model)
+        for threads in sorted({1, min(len(os.sched_getaffinity(0)), 4)}):
+            # They take turns, so that a busy spell of the machine hits them all.
+            rounds = [
+                (
+                    neatctl_run(video, model, threads),
+                    loop(video, threads, work),
+                    loop(video, threads, lambda _: None),
+                )
+                for _ in range(ROUNDS)
+            ]
+            neat, peer, decoding = map(min, zip(*rounds, strict=True))
+            name = f"`neatctl run`, a 1080p frame, decoder threads: {threads}"
+            yield harness.Row(name, "PyAV, OpenCV and ONNX Runtime in a loop", neat, peer, 1)
+            yield harness.Row(name, "decoding alone", neat, decoding, 0.85)
+
+
+if __name__ == "__main__":
+    harness.main({"run": run})
