@@ -56,7 +56,8 @@ def test_a_budget_is_spent_by_size_and_never_fragments(budget):
     with pytest.raises(neat.SegmentFullError, match="0 B free"):
         budget.alloc(1)
     del buffers[::2]
-    assert budget.alloc(4 * PAGE).nbytes == budget.status().largest_free
+    assert budget.status().largest_free == 4 * PAGE
+    budget.alloc(4 * PAGE).release()
 
 
 def test_an_export_holds_a_pools_buffer_and_comes_back_as_itself(budget):
