@@ -14,15 +14,27 @@
 
 #define LANES 8
 typedef __m256 vec;
+typedef __m256i words;
+typedef __m256i bytes;
 
 #define splat _mm256_set1_ps
 #define madd _mm256_fmadd_ps
 #define load_floats _mm256_loadu_ps
 #define store_floats _mm256_storeu_ps
 #define load_128(from) _mm_loadu_si128((const __m128i *)(from))
-#define load_256(from) _mm256_load_si256((const __m256i *)(from))
+#define load_256(from) _mm256_loadu_si256((const __m256i *)(from))
 #define store_128(to, value) _mm_storeu_si128((__m128i *)(to), value)
 #define store_256(to, value) _mm256_storeu_si256((__m256i *)(to), value)
+
+#define splat_words _mm256_set1_epi16
+#define store_block store_256
+#define add_words _mm256_adds_epi16
+#define scale_words _mm256_mulhrs_epi16
+#define shift_words(value, bits) _mm256_sra_epi16(value, _mm_cvtsi32_si128(bits))
+#define splat_bytes _mm256_set1_epi8
+#define store_bytes store_256
+#define pack_blocks(blocks) _mm256_packs_epi16((blocks)[0], (blocks)[1])
+#define clamp_bytes(value, low, high) _mm256_min_epi8(_mm256_max_epi8(value, low), high)
 
 INLINE vec load_bytes(const uint8_t *from)
 {
@@ -39,10 +51,16 @@ INLINE vec load_samples(const int16_t *from)
 	return _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(load_128(from)));
 }
 
+/* As hadd, which is microcoded on AMD's cores. */
+INLINE vec add_pairs(vec a, vec b)
+{
+	return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd);
+}
+
 INLINE void store_sums(int16_t *to, const vec *v)
 {
-	vec a = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
-	vec b = _mm256_hadd_ps(_mm256_hadd_ps(v[4], v[5]), _mm256_hadd_ps(v[6], v[7]));
+	vec a = add_pairs(add_pairs(v[0], v[1]), add_pairs(v[2], v[3]));
+	vec b = add_pairs(add_pairs(v[4], v[5]), add_pairs(v[6], v[7]));
 	__m256i sums = _mm256_cvtps_epi32(_mm256_blend_ps(a, b, 0xf0) +
 					  _mm256_permute2f128_ps(a, b, 0x21));
 
@@ -121,27 +139,35 @@ INLINE void interleave_reals(void *to, vec r, vec g, vec b, enum neat_dtype dtyp
 	store_real(to, 2, _mm256_blend_ps(_mm256_blend_ps(g, b, 0x92), r, 0x24), dtype);
 }
 
-INLINE void interleave_bytes(__m128i *to, __m128i r, __m128i g, __m128i b)
+/* The same within each half, whose 16 pixels make 48 bytes. */
+INLINE void interleave_bytes(bytes *v)
 {
-	__m128i order = _mm_setr_epi8(0, 11, 6, 1, 12, 7, 2, 13, 8, 3, 14, 9, 4, 15, 10, 5);
-	__m128i second = _mm_setr_epi8(0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0);
-	__m128i third = _mm_slli_si128(second, 1);
+	bytes order = _mm256_broadcastsi128_si256(
+		_mm_setr_epi8(0, 11, 6, 1, 12, 7, 2, 13, 8, 3, 14, 9, 4, 15, 10, 5));
+	bytes second = _mm256_broadcastsi128_si256(
+		_mm_setr_epi8(0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0));
+	bytes third = _mm256_slli_si256(second, 1);
+	bytes r = _mm256_shuffle_epi8(v[0], order);
+	bytes g = _mm256_shuffle_epi8(v[1], _mm256_alignr_epi8(order, order, 15));
+	bytes b = _mm256_shuffle_epi8(v[2], _mm256_alignr_epi8(order, order, 14));
 
-	r = _mm_shuffle_epi8(r, order);
-	g = _mm_shuffle_epi8(g, _mm_alignr_epi8(order, order, 15));
-	b = _mm_shuffle_epi8(b, _mm_alignr_epi8(order, order, 14));
-	store_128(to, _mm_blendv_epi8(_mm_blendv_epi8(r, g, second), b, third));
-	store_128(to + 1, _mm_blendv_epi8(_mm_blendv_epi8(g, b, second), r, third));
-	store_128(to + 2, _mm_blendv_epi8(_mm_blendv_epi8(b, r, second), g, third));
+	v[0] = _mm256_blendv_epi8(_mm256_blendv_epi8(r, g, second), b, third);
+	v[1] = _mm256_blendv_epi8(_mm256_blendv_epi8(g, b, second), r, third);
+	v[2] = _mm256_blendv_epi8(_mm256_blendv_epi8(b, r, second), g, third);
 }
 
 INLINE void store_pixels(char *to, vec block[3][2], const struct bounds *bounds,
 			 enum neat_dtype dtype)
 {
 	if (dtype_is_integer(dtype)) {
-		interleave_bytes((__m128i *)to, narrow(round_block(block[0], bounds[0]), dtype),
-				 narrow(round_block(block[1], bounds[1]), dtype),
-				 narrow(round_block(block[2], bounds[2]), dtype));
+		bytes v[3];
+
+		for (int c = 0; c < 3; c++)
+			v[c] = _mm256_castsi128_si256(
+				narrow(round_block(block[c], bounds[c]), dtype));
+		interleave_bytes(v);
+		for (int i = 0; i < 3; i++)
+			store_128(to + 16 * i, _mm256_castsi256_si128(v[i]));
 		return;
 	}
 	for (int i = 0; i < 2; i++)
@@ -150,62 +176,58 @@ INLINE void store_pixels(char *to, vec block[3][2], const struct bounds *bounds,
 				 clamp(block[2][i], bounds[2]), dtype);
 }
 
-INLINE __m256i pick(const uint8_t *row, const uint32_t *offsets, __m256i shuffle)
+/* Packing works within halves, so take 32 samples in the order that it puts right. */
+INLINE words load_block(const int16_t *from, size_t index)
 {
-	return _mm256_shuffle_epi8(_mm256_loadu2_m128i((const __m128i *)(row + offsets[1]),
-						       (const __m128i *)(row + offsets[0])),
-				   shuffle);
+	return _mm256_loadu2_m128i((const __m128i *)from + index + 2,
+				   (const __m128i *)from + index);
 }
 
-INLINE void gather_as(const struct gather *table, const struct rows *rows, int16_t *const *lines,
-		      uint32_t windows, bool paired, bool two_rows)
+INLINE void store_byte_pixels(char *to, bytes *v)
 {
-	const uint8_t *upper = rows->top, *lower = two_rows ? upper + rows->stride : upper;
-	const uint8_t *next_upper = upper + rows->ahead, *next_lower = lower + rows->ahead;
-	const __m256i upper_weight = _mm256_set1_epi16(32768 - lower_share(rows));
-	const __m256i lower_weight = _mm256_set1_epi16(lower_share(rows));
-	const uint32_t *offsets = *table->offsets;
-	const __m256i *bytes = (const __m256i *)table->bytes;
-	int16_t *first = lines[0], *second = paired ? lines[1] : NULL;
+	interleave_bytes(v);
+	store_256(to, _mm256_inserti128_si256(v[0], _mm256_castsi256_si128(v[1]), 1));
+	store_256(to + 32, _mm256_blend_epi32(v[2], v[0], 0xf0));
+	store_256(to + 64, _mm256_permute2x128_si256(v[1], v[2], 0x31));
+}
 
-	for (size_t step = 0, steps = table->steps; step < steps; step++) {
-		/* The multiplier wants signed bytes. Flipping the top bit subtracts the bias. */
-		__m256i a = _mm256_set1_epi8(-128), b = a, weights;
+/* The multiplier wants signed bytes, and flipping the top bit subtracts the bias. */
+INLINE words gather_row(const struct cursor *at, const uint8_t *row)
+{
+	__m256i taps = _mm256_set1_epi8(-128), halves[2] = { 0 };
 
-		for (uint32_t k = 0; k < windows; k++, offsets += 2) {
-			__m256i shuffle = load_256(bytes++);
+	for (uint32_t k = 0; k < at->windows; k++) {
+		const __m128i *low = (const void *)row + at->offsets[k][0];
+		const __m128i *high = (const void *)row + at->offsets[k][1];
 
-			a ^= pick(upper, offsets, shuffle);
-			if (two_rows)
-				b ^= pick(lower, offsets, shuffle);
-			if (k % 2 == 0) {
-				__builtin_prefetch(next_upper + offsets[k / 2 % 2]);
-				if (two_rows)
-					__builtin_prefetch(next_lower + offsets[k / 2 % 2]);
-			}
-		}
-		weights = load_256(bytes++);
-		a = _mm256_maddubs_epi16(weights, a);
-		if (two_rows)
-			a = _mm256_adds_epi16(_mm256_mulhrs_epi16(a, upper_weight),
-					      _mm256_mulhrs_epi16(_mm256_maddubs_epi16(weights, b),
-								  lower_weight));
-		if (paired) {
-			a = _mm256_permute4x64_epi64(a, 0xd8);
-			store_128(first + 8 * step, _mm256_castsi256_si128(a));
-			store_128(second + 8 * step, _mm256_extracti128_si256(a, 1));
+		if (at->wide) {
+			halves[0] ^=
+				_mm256_shuffle_epi8(load_256(low), load_256(at->shuffles[2 * k]));
+			halves[1] ^= _mm256_shuffle_epi8(load_256(high),
+							 load_256(at->shuffles[2 * k + 1]));
 		} else {
-			store_256(first + 16 * step, a);
+			taps ^= _mm256_shuffle_epi8(_mm256_loadu2_m128i(high, low),
+						    load_256(at->shuffles[k]));
 		}
 	}
+	if (at->wide)
+		taps ^= _mm256_blend_epi32(halves[0], halves[1], 0xf0) ^
+			_mm256_permute2x128_si256(halves[0], halves[1], 0x21);
+	return _mm256_maddubs_epi16(load_256(at->shuffles[at->windows << at->wide]), taps);
 }
 
-#define HAS_GATHER
+INLINE void store_pair(int16_t *first, int16_t *second, words a, words b)
+{
+	store_256(first, _mm256_unpacklo_epi64(a, b));
+	store_256(second, _mm256_unpackhi_epi64(a, b));
+}
+
 #include "loops.h"
+#include "word_loops.h"
 
 #ifdef __clang__
 #pragma clang attribute pop
 #endif
 
-const struct kernels avx2_kernels = { "avx2", LANES, gather, blend, convolve, emit };
+const struct kernels avx2_kernels = { "avx2", LANES, gather, blend, convolve, emit_fastest };
 #endif

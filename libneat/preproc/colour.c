@@ -108,3 +108,37 @@ int colour_mix(struct mix *mix, const struct neat_image *image, const struct nea
 	}
 	return 0;
 }
+
+/*
+ * Three gains, three products and the bias are each rounded. They may add this much error, in
+ * levels of 255, to the 1.66 that 8-bit filter weights can cause. The promise is 2.
+ */
+#define FIXED_ROUNDINGS 7
+#define FIXED_ERROR_MAX 0.2
+
+struct fixed_mix colour_fix(const struct mix *mix, enum neat_dtype dtype)
+{
+	int offset = dtype == NEAT_DTYPE_UINT8 ? INT8_MIN : 0;
+	struct fixed_mix fixed = { .first_chroma = mix->gain[1] ? 1 : 2, .flip = offset };
+	double reach = 1, level = INFINITY, one;
+
+	for (int c = 0; c < 3; c++) {
+		double gains = fabs(mix[c].gain[0]) + fabs(mix[c].gain[1]) + fabs(mix[c].gain[2]);
+
+		reach = fmax(reach, gains * SAMPLE_BIAS + fabs(mix[c].bias + offset) + 1);
+		level = fmin(level, mix[c].gain[0] * 219);
+	}
+	fixed.shift = floor(log2((INT16_MAX - FIXED_ROUNDINGS) / reach));
+	one = ldexp(1, fixed.shift);
+	if (fixed.shift < 1 || FIXED_ROUNDINGS * 0.5 / one > FIXED_ERROR_MAX * level)
+		return (struct fixed_mix){ 0 };
+	for (int c = 0; c < 3; c++) {
+		for (int i = 0; i < 3; i++)
+			fixed.channels[c].gain[i] = lrint(mix[c].gain[i] * SAMPLE_BIAS * one);
+		fixed.channels[c].bias = lrint((mix[c].bias + offset + 0.5) * one);
+		fixed.channels[c].low = lrint(mix[c].low) + offset;
+		fixed.channels[c].high = lrint(mix[c].high) + offset;
+		fixed.clamps |= fixed.channels[c].high - fixed.channels[c].low < UINT8_MAX;
+	}
+	return fixed;
+}

@@ -3,6 +3,7 @@
 #define NEAT_COLOUR_H
 
 #include <neat/preprocess.h>
+#include <stdbool.h>
 
 /*
  * Between resampling and colour conversion a sample is an int16_t: its bits moved to the top, less
@@ -18,8 +19,27 @@ struct mix {
 	float gain[3], bias, low, high;
 };
 
+/*
+ * The same from YUV to three channels of bytes, in 16-bit arithmetic, which is three times as fast:
+ * byte = clamp((gain . samples / 32768 + bias) >> @shift, low, high) ^ @flip. The first and last
+ * channels each depend on only one of U and V.
+ */
+struct fixed_mix {
+	int shift;	  /* 0 if 16 bits are too few for this mix */
+	int first_chroma; /* 1 or 2: the one that the first channel depends on */
+	bool clamps;	  /* else black and white are the ends of the range */
+	int8_t flip;
+	struct {
+		int16_t gain[3], bias;
+		int8_t low, high;
+	} channels[3];
+};
+
 /* Fill in a mix for each channel of @tensor, in stored order. */
 int colour_mix(struct mix *mix, const struct neat_image *image, const struct neat_tensor *tensor,
 	       const struct neat_preprocess_options *options);
+
+/* @mix is from YUV to three channels of @dtype, int8 or uint8. */
+struct fixed_mix colour_fix(const struct mix *mix, enum neat_dtype dtype);
 
 #endif

@@ -7,15 +7,22 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define OUTPUTS (WINDOW / 2)
+#define OUTPUTS (REACH / 2)
 /* A shuffle index that yields 0, on both x86 and Arm. */
 #define NOTHING 0x80
+
+struct row {
+	const struct filter *filter;
+	const uint32_t *firsts;
+	uint32_t bytes, halves;
+	bool paired;
+};
 
 struct half {
 	uint32_t windows;
 	uint32_t offsets[OUTPUTS];
-	uint8_t shuffles[OUTPUTS][WINDOW];
-	uint8_t weights[WINDOW];
+	uint8_t shuffles[OUTPUTS][2][REACH];
+	uint8_t weights[REACH];
 };
 
 /* Find the two bytes of an output, and their weights. */
@@ -32,63 +39,85 @@ static void find_taps(const struct filter *filter, uint32_t index, uint32_t firs
 }
 
 /* Starting each window at the leftmost output not yet covered takes the fewest windows. */
-static void compile_half(struct half *half, const struct filter *filter, uint32_t index,
-			 const uint32_t *firsts, bool paired, uint32_t row_bytes)
+static void compile_half(struct half *half, const struct row *row, uint32_t index, uint32_t window)
 {
-	uint32_t at[OUTPUTS][2], each = paired ? OUTPUTS / 2 : OUTPUTS;
+	uint32_t at[OUTPUTS][2], each = row->paired ? OUTPUTS / 2 : OUTPUTS;
+	uint32_t pixel =
+		row->paired ? index / 4 * BLOCK + index % 2 * 8 + index / 2 % 2 * 4 : index * 8;
 	unsigned int missing = (1 << OUTPUTS) - 1;
 
 	for (uint32_t i = 0; i < OUTPUTS; i++)
-		find_taps(filter, index * each + i % each, firsts[i / each], at[i],
+		find_taps(row->filter, pixel + i % each, row->firsts[i / each], at[i],
 			  &half->weights[2 * i]);
 	memset(half->shuffles, NOTHING, sizeof(half->shuffles));
 	for (half->windows = 0; missing; half->windows++) {
-		uint32_t start = row_bytes - WINDOW;
+		uint32_t start = row->bytes - window;
 
 		for (int i = 0; i < OUTPUTS; i++)
 			if (missing & 1 << i)
 				start = MIN(start, at[i][0]);
 		for (int i = 0; i < OUTPUTS; i++) {
-			if (!(missing & 1 << i) || at[i][1] >= start + WINDOW)
+			if (!(missing & 1 << i) || at[i][1] >= start + window)
 				continue;
-			half->shuffles[half->windows][2 * i] = at[i][0] - start;
-			half->shuffles[half->windows][2 * i + 1] = at[i][1] - start;
+			for (int tap = 0; tap < 2; tap++) {
+				uint32_t byte = at[i][tap] - start;
+
+				half->shuffles[half->windows][byte / REACH][2 * i + tap] =
+					byte % REACH;
+			}
 			missing &= ~(1 << i);
 		}
 		half->offsets[half->windows] = start;
 	}
 }
 
+static uint32_t windows_needed(const struct row *row, uint32_t window)
+{
+	uint32_t most = 0;
+	struct half half;
+
+	for (uint32_t i = 0; i < row->halves; i++) {
+		compile_half(&half, row, i, window);
+		most = MAX(most, half.windows);
+	}
+	return most;
+}
+
 int gather_init(struct gather *gather, const struct filter *filter, const uint32_t *firsts,
 		bool paired, uint32_t row_bytes)
 {
-	struct half half;
+	uint32_t steps = howmany(filter->count, BLOCK), vectors = paired ? 2 * steps : steps;
+	const struct row row = { filter, firsts, row_bytes, 2 * vectors, paired };
+	uint32_t narrow = windows_needed(&row, REACH), broad = windows_needed(&row, WIDE);
+	/* Loads bound the kernel. A wide one does the work of two, but takes two shuffles. */
+	bool wide = broad < narrow && broad <= 4;
+	uint32_t windows = wide ? broad : narrow, pairs = (windows << wide) + 1;
 
-	gather->paired = paired;
-	gather->steps = howmany(filter->count, paired ? OUTPUTS : 2 * OUTPUTS);
-	gather->windows = 0;
-	for (uint32_t i = 0; i < 2 * gather->steps; i++) {
-		compile_half(&half, filter, i, firsts, paired, row_bytes);
-		gather->windows = MAX(gather->windows, half.windows);
-	}
-
-	gather->offsets = calloc(gather->steps * gather->windows, sizeof(*gather->offsets));
-	gather->bytes =
-		aligned_alloc(sizeof(*gather->bytes),
-			      gather->steps * (gather->windows + 1) * sizeof(*gather->bytes));
-	if (!gather->offsets || !gather->bytes)
+	*gather = (struct gather){
+		.steps = steps,
+		.windows = windows,
+		.paired = paired,
+		.wide = wide,
+		.offsets = calloc(vectors * windows, sizeof(*gather->offsets)),
+		.shuffles = aligned_alloc(2 * REACH, vectors * pairs * sizeof(*gather->shuffles)),
+	};
+	if (!gather->offsets || !gather->shuffles)
 		return -ENOMEM;
 
-	for (uint32_t i = 0; i < 2 * gather->steps; i++) {
-		uint32_t(*offsets)[2] = &gather->offsets[i / 2 * gather->windows];
-		uint8_t(*bytes)[2][WINDOW] = &gather->bytes[i / 2 * (gather->windows + 1)];
+	for (uint32_t i = 0; i < row.halves; i++) {
+		uint32_t(*offsets)[2] = &gather->offsets[i / 2 * windows];
+		uint8_t(*shuffles)[2][REACH] = &gather->shuffles[i / 2 * pairs];
+		struct half half;
 
-		compile_half(&half, filter, i, firsts, paired, row_bytes);
-		for (uint32_t k = 0; k < gather->windows; k++) {
+		compile_half(&half, &row, i, wide ? WIDE : REACH);
+		for (uint32_t k = 0; k < windows; k++) {
 			offsets[k][i % 2] = half.offsets[MIN(k, half.windows - 1)];
-			memcpy(bytes[k][i % 2], half.shuffles[k], WINDOW);
+			if (wide)
+				memcpy(shuffles[2 * k + i % 2], half.shuffles[k], WIDE);
+			else
+				memcpy(shuffles[k][i % 2], half.shuffles[k], REACH);
 		}
-		memcpy(bytes[gather->windows][i % 2], half.weights, WINDOW);
+		memcpy(shuffles[pairs - 1][i % 2], half.weights, REACH);
 	}
 	return 0;
 }
@@ -96,5 +125,5 @@ int gather_init(struct gather *gather, const struct filter *filter, const uint32
 void gather_free(struct gather *gather)
 {
 	free(gather->offsets);
-	free(gather->bytes);
+	free(gather->shuffles);
 }

@@ -4,25 +4,32 @@
 
 #include "filter.h"
 
-#define WINDOW 16
+/* The bytes that one shuffle reaches, and those of a wide window. */
+#define REACH 16
+#define WIDE 32
 
 /*
  * A bilinear filter over 8-bit samples, compiled into byte shuffles, so that one kernel reads every
  * format and touches only the bytes it needs.
  *
- * A step has two halves of 8 outputs. Each half loads @windows runs of WINDOW bytes from the row,
- * shuffles the two taps of each output side by side, and weighs them. When @paired, a half is 4
- * outputs of one component and then 4 of another, which share their loads.
+ * A step makes a block of each component, from one vector a component. Each half of a vector loads
+ * @windows runs of bytes from the row, shuffles the two taps of 8 outputs side by side, and weighs
+ * them. The low halves make the first 8 pixels of the block. When @paired, a half is 4 pixels of
+ * one component and then the same 4 of another, which share their loads.
+ *
+ * For each vector, @shuffles holds a pair for each window, one for each half. If the windows are
+ * @wide, it holds a pair for each window and half, one for each REACH bytes. Last come the weights
+ * of the two halves, out of 256.
  */
 struct gather {
 	uint32_t steps, windows;
-	bool paired;
-	uint32_t (*offsets)[2];	     /* for each step and window: where each half loads */
-	uint8_t (*bytes)[2][WINDOW]; /* for each step: a shuffle a window, then weights of 256 */
+	bool paired, wide;
+	uint32_t (*offsets)[2]; /* for each vector and window: where each half loads */
+	uint8_t (*shuffles)[2][REACH];
 };
 
 /*
- * @filter has at most two taps, and the row at least WINDOW bytes. @firsts holds the offset of each
+ * @filter has at most two taps, and the row at least WIDE bytes. @firsts holds the offset of each
  * component's first sample. Call gather_free() even if this fails.
  */
 int gather_init(struct gather *gather, const struct filter *filter, const uint32_t *firsts,

@@ -39,6 +39,7 @@ struct encoding {
 	enum neat_dtype dtype;
 	enum arrangement arrangement;
 	struct mix mix[3];
+	struct fixed_mix fixed;
 };
 
 struct kernels {
@@ -63,12 +64,16 @@ extern const struct kernels plain_kernels, avx2_kernels, neon_kernels;
 /* The best that this CPU runs and NEAT_SIMD allows. */
 const struct kernels *kernels_get(void);
 
-/* The share of the second of two rows, of 32768. If 0, only the first row counts. */
-static inline int lower_share(const struct rows *rows)
-{
-	int share = rows->count > 1 ? rows->weights[1] * 32768 + 0.5f : 0;
+/* Where a gather has got to. */
+struct cursor {
+	/* Constants in each copy of the loop. */
+	uint32_t windows;
+	bool wide, two_rows;
 
-	return share < INT16_MAX ? share : INT16_MAX;
-}
+	const uint8_t *upper, *lower;
+	int16_t upper_weight, lower_weight; /* of 32768 */
+	uint32_t (*offsets)[2];
+	uint8_t (*shuffles)[2][REACH];
+};
 
 #endif

@@ -141,34 +141,3 @@ static void emit(const struct encoding *encoding, int16_t *const *lines, uint32_
 	else
 		emit_dtype(encoding, lines, count, out, plane, NEAT_DTYPE_UINT8);
 }
-
-#ifdef HAS_GATHER
-INLINE void gather_windows(const struct gather *table, const struct rows *rows,
-			   int16_t *const *lines, uint32_t windows)
-{
-	int share = lower_share(rows);
-
-	if (table->paired && share)
-		gather_as(table, rows, lines, windows, true, true);
-	else if (table->paired)
-		gather_as(table, rows, lines, windows, true, false);
-	else if (share)
-		gather_as(table, rows, lines, windows, false, true);
-	else
-		gather_as(table, rows, lines, windows, false, false);
-}
-
-static void gather(const struct gather *table, const struct rows *rows, int16_t *const *lines)
-{
-	if (table->windows == 1)
-		gather_windows(table, rows, lines, 1);
-	else if (table->windows == 2)
-		gather_windows(table, rows, lines, 2);
-	else if (table->windows == 3)
-		gather_windows(table, rows, lines, 3);
-	else if (table->windows == 4)
-		gather_windows(table, rows, lines, 4);
-	else
-		gather_windows(table, rows, lines, table->windows);
-}
-#endif

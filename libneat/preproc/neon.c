@@ -120,58 +120,82 @@ INLINE void store_pixels(void *to, vec block[3][BLOCK / LANES], const struct bou
 	}
 }
 
-INLINE int16x8_t weigh(uint8x16_t taps, uint8x16_t weights)
-{
-	uint16x8_t sums = vpaddq_u16(vmull_u8(vget_low_u8(taps), vget_low_u8(weights)),
-				     vmull_high_u8(taps, weights));
+typedef struct {
+	int16x8_t low, high;
+} words;
 
+typedef int8x16_t bytes;
+
+#define splat_words(value) ((words){ vdupq_n_s16(value), vdupq_n_s16(value) })
+#define load_block(from, index) ((words){ vld1q_s16(from), vld1q_s16((from) + 8) })
+#define pack_blocks(blocks) vqmovn_high_s16(vqmovn_s16((blocks)->low), (blocks)->high)
+#define clamp_bytes(value, low, high) vminq_s8(vmaxq_s8(value, low), high)
+#define splat_bytes vdupq_n_s8
+#define store_bytes(to, value) vst1q_s8((int8_t *)(to), value)
+
+INLINE void store_block(int16_t *to, words value)
+{
+	vst1q_s16(to, value.low);
+	vst1q_s16(to + 8, value.high);
+}
+
+INLINE words add_words(words a, words b)
+{
+	return (words){ vqaddq_s16(a.low, b.low), vqaddq_s16(a.high, b.high) };
+}
+
+INLINE words scale_words(words a, words b)
+{
+	return (words){ vqrdmulhq_s16(a.low, b.low), vqrdmulhq_s16(a.high, b.high) };
+}
+
+INLINE words shift_words(words a, int bits)
+{
+	return (words){ vshlq_s16(a.low, vdupq_n_s16(-bits)),
+			vshlq_s16(a.high, vdupq_n_s16(-bits)) };
+}
+
+INLINE void store_byte_pixels(char *to, const bytes *v)
+{
+	vst3q_s8((int8_t *)to, ((int8x16x3_t){ { v[0], v[1], v[2] } }));
+}
+
+INLINE int16x8_t gather_half(const struct cursor *at, const uint8_t *row, int half)
+{
+	uint8x16_t taps = vdupq_n_u8(0),
+		   weights = vld1q_u8(at->shuffles[at->windows << at->wide][half]);
+	uint16x8_t sums;
+
+	for (uint32_t k = 0; k < at->windows; k++) {
+		const uint8_t *window = row + at->offsets[k][half];
+		const uint8_t *shuffle =
+			at->wide ? at->shuffles[2 * k + half][0] : at->shuffles[k][half];
+
+		taps |= vqtbl1q_u8(vld1q_u8(window), vld1q_u8(shuffle));
+		if (at->wide)
+			taps |= vqtbl1q_u8(vld1q_u8(window + REACH),
+					   vld1q_u8(at->shuffles[2 * k + half][1]));
+	}
+	sums = vpaddq_u16(vmull_u8(vget_low_u8(taps), vget_low_u8(weights)),
+			  vmull_high_u8(taps, weights));
 	return vreinterpretq_s16_u16(veorq_u16(sums, vdupq_n_u16(SAMPLE_BIAS)));
 }
 
-INLINE void gather_as(const struct gather *table, const struct rows *rows, int16_t *const *lines,
-		      uint32_t windows, bool paired, bool two_rows)
+INLINE words gather_row(const struct cursor *at, const uint8_t *row)
 {
-	const uint8_t *upper = rows->top, *lower = two_rows ? upper + rows->stride : upper;
-	const int16_t lower_weight = lower_share(rows), upper_weight = 32768 - lower_weight;
-	const ptrdiff_t ahead = rows->ahead;
-	uint32_t(*offsets)[2] = table->offsets;
-	uint8_t(*bytes)[2][WINDOW] = table->bytes;
-	int16_t *first = lines[0], *second = paired ? lines[1] : NULL;
-
-	for (size_t step = 0, steps = table->steps; step < steps; step++) {
-		__builtin_prefetch(upper + ahead + offsets[0][0]);
-		if (two_rows)
-			__builtin_prefetch(lower + ahead + offsets[0][0]);
-		UNROLL
-		for (int half = 0; half < 2; half++) {
-			uint8x16_t a = vdupq_n_u8(0), b = a,
-				   weights = vld1q_u8(bytes[windows][half]);
-			int16x8_t out;
-
-			for (uint32_t k = 0; k < windows; k++) {
-				uint8x16_t shuffle = vld1q_u8(bytes[k][half]);
-
-				a |= vqtbl1q_u8(vld1q_u8(upper + offsets[k][half]), shuffle);
-				b |= vqtbl1q_u8(vld1q_u8(lower + offsets[k][half]), shuffle);
-			}
-			out = weigh(a, weights);
-			if (two_rows)
-				out = vqaddq_s16(vqrdmulhq_n_s16(out, upper_weight),
-						 vqrdmulhq_n_s16(weigh(b, weights), lower_weight));
-			if (paired) {
-				vst1_s16(first + 8 * step + 4 * half, vget_low_s16(out));
-				vst1_s16(second + 8 * step + 4 * half, vget_high_s16(out));
-			} else {
-				vst1q_s16(first + 16 * step + 8 * half, out);
-			}
-		}
-		offsets += windows;
-		bytes += windows + 1;
-	}
+	return (words){ gather_half(at, row, 0), gather_half(at, row, 1) };
 }
 
-#define HAS_GATHER
-#include "loops.h"
+INLINE void store_pair(int16_t *first, int16_t *second, words a, words b)
+{
+	store_block(first, (words){ vcombine_s16(vget_low_s16(a.low), vget_low_s16(b.low)),
+				    vcombine_s16(vget_low_s16(a.high), vget_low_s16(b.high)) });
+	store_block(second, (words){ vcombine_s16(vget_high_s16(a.low), vget_high_s16(b.low)),
+				     vcombine_s16(vget_high_s16(a.high), vget_high_s16(b.high)) });
+}
 
-const struct kernels neon_kernels = { "neon", LANES, gather, blend, convolve, emit };
+#include "loops.h"
+#include "word_loops.h"
+
+const struct kernels neon_kernels = { "neon", LANES, gather, blend, convolve, emit_fastest };
 #endif

@@ -97,7 +97,7 @@ static int build_filters(struct neat_preprocessor *self, const struct neat_image
 		    filter_init(&source->y, &self->geometry.y, down, antialias, 1))
 			return -ENOMEM;
 		if (source->x.taps > 2 || source->y.taps > 2 ||
-		    plane_row_bytes(image_plane(image, component.plane)) < WINDOW)
+		    plane_row_bytes(image_plane(image, component.plane)) < WIDE)
 			self->gathers = false;
 	}
 	return 0;
@@ -141,7 +141,8 @@ static int build_padding(struct neat_preprocessor *self, const struct neat_tenso
 			 const struct neat_preprocess_options *options)
 {
 	const struct neat_image rgb = { .format = NEAT_FORMAT_RGB };
-	struct encoding encoding = self->encoding;
+	struct encoding encoding = { .dtype = tensor->dtype,
+				     .arrangement = self->encoding.arrangement };
 	int16_t samples[3][BLOCK], *lines[] = { samples[0], samples[1], samples[2] };
 	int err = colour_mix(encoding.mix, &rgb, tensor, options);
 
@@ -183,6 +184,9 @@ static int build(struct neat_preprocessor *self, const struct neat_image *image,
 
 	if (err)
 		return err;
+	if (self->format->model == MODEL_YUV && tensor->channels == 3 &&
+	    dtype_is_integer(tensor->dtype))
+		self->encoding.fixed = colour_fix(self->encoding.mix, tensor->dtype);
 	self->kernels = kernels_get();
 	self->geometry = geometry_fit(image, tensor, options->fit);
 	self->affine = geometry_affine(&self->geometry);

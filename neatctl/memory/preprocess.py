@@ -1,7 +1,7 @@
 """From an image to a model's input in one pass, and from a model's output to plain floats."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from neatctl.memory.tensor import Tensor
 FITS = ("letterbox", "stretch", "crop")
 DTYPES = tuple(np.dtype(name) for name in ("float32", "float16", "int8", "uint8"))
 _LAYOUTS = ("NCHW", "NHWC")
+_POINTER = ffi.typeof("void *")
 
 _Colour = float | Sequence[float] | NDArray[Any]
 
@@ -50,14 +51,14 @@ def preprocess(
         raise InvalidArgumentError(
             f"{image!r} has no pixel format. Use Tensor.borrow(array, format='RGB'), or .image()"
         )
-    options = fit, _hashable(mean), _hashable(std), _hashable(pad), antialias, threads, bgr
+    options = fit, mean, std, pad, antialias, threads, bgr
     try:
         handle, affine = _plan(pixels, geometry, *options)
-    except TypeError:  # An option is not hashable: let its own check name it.
-        handle, affine = _plan.__wrapped__(pixels, geometry, *options)
+    except TypeError:  # Lists and arrays can't be keys of the cache.
+        handle, affine = _plan(pixels, geometry, *map(_hashable, options))
     with image.map(MapMode.READ) as source, out.map(MapMode.WRITE) as target:
-        planes = [ffi.cast("void *", address) for address in source.plane_addresses]
-        check(lib.neat_preprocessor_run(handle, planes, ffi.cast("void *", target.address)))
+        planes = [ffi.cast(_POINTER, address) for address in source.plane_addresses]
+        check(lib.neat_preprocessor_run(handle, planes, ffi.cast(_POINTER, target.address)))
     return affine
 
 
@@ -79,7 +80,7 @@ def detessellate(tensor: Tensor, out: Tensor | NDArray[Any]) -> None:
                 np.multiply(target.array, np.float32(scale), out=target.array)
             return
         for index in range(tensor.shape[0]):
-            data = ffi.cast("void *", source.address + index * tensor.strides[0])
+            data = ffi.cast(_POINTER, source.address + index * tensor.strides[0])
             floats = ffi.cast("float *", target.address + index * out.strides[0])
             check(lib.neat_detessellate(item, data, floats))
 
@@ -94,9 +95,12 @@ def _tensor(value: Any) -> Tensor:
 
 
 def _hashable(value: Any) -> Any:
+    """Return a key that the option's own check takes, or refuses, as it would the option."""
     if isinstance(value, np.ndarray):
-        return tuple(value.ravel().tolist())
-    return tuple(value) if isinstance(value, list) else value
+        value = value.squeeze().tolist()
+    if isinstance(value, list | tuple):
+        return tuple(map(_hashable, value))
+    return value if isinstance(value, Hashable) else repr(value)
 
 
 def _packed(tensor: Tensor) -> bool:
