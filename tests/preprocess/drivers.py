@@ -14,7 +14,7 @@ from neatctl.memory._native import ffi, lib
 from tests.preprocess import reference
 
 ROOT = Path(__file__).parents[2]
-SANITIZE = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+SANITIZE = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 # target: the compiler with its flags, and the emulator
 TARGETS = {
     "native": (["cc", *SANITIZE], []),
@@ -44,9 +44,12 @@ def build(target, folder):
     return [*emulator, program]
 
 
+def new_struct(name, **fields):
+    return ffi.new(f"struct {name} *", {"size": ffi.sizeof(f"struct {name}"), **fields})
+
+
 def _struct(name, **fields):
-    value = ffi.new(f"struct {name} *", {"size": ffi.sizeof(f"struct {name}"), **fields})
-    return ffi.buffer(value)[:]
+    return ffi.buffer(new_struct(name, **fields))[:]
 
 
 def _constant(kind, name):

@@ -56,6 +56,17 @@ def test_every_kind_of_tensor(driver, dtype):
         check(case, noise(case), driver.run(case, noise(case))[0])
 
 
+@pytest.mark.parametrize("scale", [None, 1e-4, 1 / 255, 0.0187, 0.06, 0.5])
+def test_yuv_to_bytes_is_right_at_any_scale(driver, scale):
+    """This has a 16-bit kernel, which must stand aside where it is too coarse or would overflow."""
+    for dtype, layout, bgr in itertools.product(("int8", "uint8"), ("NCHW", "NHWC"), (False, True)):
+        case = Case("I444", (301, 9), "bt2020", size=(77, 9), fit="stretch", dtype=dtype, bgr=bgr)
+        case = replace(case, layout=layout, quant=scale and (scale, 100 * bgr))
+        case = replace(case, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+        components = noise(case, extremes=bgr)
+        check(case, components, driver.run(case, components)[0])
+
+
 @pytest.mark.parametrize(
     "case",
     [
