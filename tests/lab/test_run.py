@@ -91,3 +91,9 @@ def test_at_a_terminal_the_command_has_one():
         assert tty.readline().strip() == b"ready"
         os.write(ours, b"seventh\r")
         assert run.wait() == 7
+
+
+def test_a_guests_test_says_how_to_run_it():
+    done = subprocess.run(["pytest", RUN.parents[1] / "devices"], capture_output=True, text=True)
+    assert done.returncode == pytest.ExitCode.USAGE_ERROR
+    assert "tests/lab/run -- pytest" in done.stderr
