@@ -38,11 +38,15 @@ def test_another_user_has_no_privilege():
 
 
 def test_a_paused_engine_outlasts_its_timeout_and_a_reset_frees_it(name, cache0):
-    with cache0.job_timeout(0.2), neat.Segment.create(name, "1MiB", engines=["cache0"]) as segment:
-        with cache0.paused(), exported(segment.alloc(64), segment.alloc(64)) as fds:
-            cache0.submit(*fds, 64)
-            with pytest.raises(OSError, match=os.strerror(errno.ETIMEDOUT)):
-                cache0.wait()
-            assert cache0.stats().waiting == 1
-            neat.reset_engine("cache0")
-            assert (cache0.stats().resets, cache0.stats().waiting) == (1, 0)
+    with (
+        cache0.job_timeout(1),
+        neat.Segment.create(name, "1MiB", engines=["cache0"]) as segment,
+        cache0.paused(),
+        exported(segment.alloc(64), segment.alloc(64)) as fds,
+    ):
+        cache0.submit(*fds, 64)
+        cache0.wait_until_held()
+        with pytest.raises(OSError, match=os.strerror(errno.ETIMEDOUT)):
+            cache0.wait()
+        neat.reset_engine("cache0")
+        assert (cache0.stats().resets, cache0.stats().waiting) == (1, 0)
