@@ -67,7 +67,7 @@ class _Tally:
         self.frames += 1
         self.seconds = seconds
         if not sample.top:
-            self.tensors = _tensors(sample)
+            self.tensors = self.tensors or _tensors(sample)
             return ""
         best = sample.top[0]
         answer = f"class {best.label}" if best.label == str(best.index) else best.label

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from neatctl.memory.tensor import Tensor
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Prediction:
     """One answer of a classifier. Without class names, `label` is the index in digits."""
 

@@ -28,6 +28,9 @@ class Task:
     def run(self, sample: Sample) -> None:
         for copy, supply in self._copies:
             self._copy(sample, copy, supply.acquire())
+        if not self._supplies:
+            self._stage.process(sample, [])
+            return
         given = [supply and supply.acquire() for supply in self._supplies]
         outputs: list[Any] = given.copy()
         self._stage.process(sample, outputs)

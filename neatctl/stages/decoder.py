@@ -63,8 +63,8 @@ class Decoder:
                 continue
             while frames:
                 frame = frames.pop(0)
-                # Frames that a flush brings out have no packet to take this from.
-                frame.time_base = self._stream.time_base
+                if packet is None:  # The others take this from their packet.
+                    frame.time_base = self._stream.time_base
                 damaged += frame.is_corrupt
                 decoded += 1
                 yield frame

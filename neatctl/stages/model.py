@@ -62,10 +62,13 @@ class Model(Stage):
             ) from None
         self._signature = Signature(self._name, self._session)
         self._tried: tuple[object, list[TensorSpec]] = None, []
+        self._checked: dict[str, tuple[object, tuple[Any, tuple[int, ...]]]] = {}
 
     def open(self) -> None:
         self._options = self._ort.RunOptions()
         self._options.log_severity_level = _FATAL_ONLY
+        # The default, stated: asking for an absent entry costs a C++ exception on every run.
+        self._options.add_run_config_entry("gpu_graph_id", "0")
         self._binding = self._session.io_binding()
 
     def interrupt(self) -> None:
@@ -104,35 +107,43 @@ class Model(Stage):
 
     def process(self, sample: Sample, outputs: list[Any]) -> None:
         binding, signature = self._binding, self._signature
-        with contextlib.ExitStack() as mapped:
+        mappings = []
+        try:
             for port, tensor in zip(signature.inputs, sample.tensors, strict=True):
-                # Checked on the tensor itself, since ONNX Runtime trusts an address.
-                if not is_dense(tensor):
-                    raise PlanError(
-                        f"a strided tensor reached {self.name}, and no contract said so"
-                    )
-                shape = self._fit(port, tensor.storage_shape, tensor.dtype)
-                address = mapped.enter_context(tensor.map(MapMode.READ)).address
-                binding.bind_input(port.name, "cpu", 0, tensor.dtype, shape, address)
+                mappings.append(mapping := tensor.map(MapMode.READ))
+                binding.bind_input(port.name, "cpu", 0, *self._check(port, tensor), mapping.address)
             for port, tensor in zip(signature.outputs, outputs, strict=True):
                 if tensor is None:
                     binding.bind_output(port.name, "cpu")
                     continue
-                address = mapped.enter_context(tensor.map(MapMode.WRITE)).address
-                binding.bind_output(
-                    port.name, "cpu", 0, tensor.dtype, tensor.storage_shape, address
-                )
+                mappings.append(mapping := tensor.map(MapMode.WRITE))
+                layout = tensor.dtype.type, tensor.storage_shape
+                binding.bind_output(port.name, "cpu", 0, *layout, mapping.address)
             try:
                 self._session.run_with_iobinding(binding, self._options)
             except Exception as error:
                 raise ModelError(
                     f"model {self._name} failed on frame {sample.index}: {_gist(error)}"
                 ) from None
+        finally:
+            for mapping in mappings:
+                mapping.close()
         if None in outputs:
             for index, value in enumerate(binding.get_outputs()):
                 if outputs[index] is None:
                     outputs[index] = Tensor.borrow(value.numpy())
             binding.clear_binding_outputs()
+
+    def _check(self, port: Port, tensor: Tensor) -> tuple[Any, tuple[int, ...]]:
+        """The type and shape to bind: the tensor's own, since ONNX Runtime trusts an address."""
+        geometry = tensor.storage_shape, tensor.dtype, tensor.strides
+        known, layout = self._checked.get(port.name, (None, None))
+        if known != geometry or layout is None:
+            if not is_dense(tensor):
+                raise PlanError(f"a strided tensor reached {self.name}, and no contract said so")
+            layout = tensor.dtype.type, self._fit(port, *geometry[:2])
+            self._checked[port.name] = geometry, layout
+        return layout
 
     def _check_providers(self, providers: Sequence[Any] | None) -> list[Any]:
         """ONNX Runtime would only warn of one that it lacks, and then use the CPU."""
