@@ -87,6 +87,11 @@ class Model(Stage):
                 f"model {self._name} takes {'; '.join(map(str, ports)) or 'no input'}, but "
                 f"{len(context.tensors)} tensors reach it. Put Preprocess() before it"
             )
+        # Several sizes fill the same number of tiles, so the graph's shape can't show this.
+        if self._signature.is_tiled and context.tensors[0].tile:
+            given, own = context.tensors[0], self.wants().spec
+            if (given.shape, given.layout) != (own.shape, own.layout):
+                raise self._misfit(own, given)
         shapes = [
             self._fit(port, spec.storage_shape, spec.dtype)
             for port, spec in zip(ports, context.tensors, strict=True)
@@ -160,11 +165,14 @@ class Model(Stage):
         """The shape under which the model takes such a tensor: some have no batch axis."""
         seen = shape[1:] if len(shape) == len(port.dims) + 1 and shape[0] == 1 else shape
         if dtype != port.type or not port.accepts(seen):
-            raise PlanError(
-                f"model {self._name} takes {port}, but would be given {TensorSpec(shape, dtype)}. "
-                "A size, layout or type that the model fixes can't be overridden"
-            )
+            raise self._misfit(port, TensorSpec(tuple(side or None for side in shape), dtype))
         return seen
+
+    def _misfit(self, own: object, given: TensorSpec) -> PlanError:
+        return PlanError(
+            f"model {self._name} takes {own}, but would be given {given}. "
+            "A size, layout or type that the model fixes can't be overridden"
+        )
 
     def _try(self, shapes: list[tuple[Any, ...]]) -> list[TensorSpec]:
         """Run on zeros, to fail before the first frame, and to learn the outputs' shapes.

@@ -70,6 +70,10 @@ class Signature:
         except (ValueError, RecursionError) as error:
             raise self._bad_metadata(error) from None
 
+    @property
+    def is_tiled(self) -> bool:
+        return "tile" in self._input
+
     def input_contract(self) -> InputContract:
         """How the model wants its picture, or ModelError if it takes none."""
         if len(self.inputs) != 1:
@@ -79,7 +83,7 @@ class Signature:
         declared = dict(self._input)
         try:
             quant = _quant(declared)
-            shown = _tiled_input(port, declared) if "tile" in declared else self._plain(port)
+            shown = _tiled_input(port, declared) if self.is_tiled else self._plain(port)
             guessed = {"mean", "std", "bgr", "fit", *shown.pop("assumed", ())} - set(declared)
             wish = InputContract(
                 **shown | declared, dtype=port.type, quant=quant, assumed=frozenset(guessed)

@@ -140,6 +140,8 @@ def test_int8_tiles_go_in_and_come_out_as_floats(path, layout):
     assert got.dtype == np.float32
     got = got.transpose(1, 2, 0) if layout == "NCHW" else got
     assert np.abs(got * 255 - picture).max() < 0.6
+    with pytest.raises(neat.PlanError, match="can't be overridden"):
+        pipeline(path, size=(19, 9)).plan()  # As many tiles, but not what the model reads.
 
 
 def test_plain_outputs_pass_beside_dequantised_ones(path):
