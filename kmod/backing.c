@@ -75,23 +75,30 @@ static int cma_fill(struct neat_segment *segment)
 	return 0;
 }
 
-/* "auto" is the first that will do. */
-static const struct neat_backing backings[] = {
-	{ .name = "heap", .fill = heap_fill, .empty = heap_empty },
-	{ .name = "cma", .fill = cma_fill, .empty = cma_empty, .contiguous = true },
+static struct neat_backing heap = { .name = "heap", .fill = heap_fill, .empty = heap_empty };
+
+static struct neat_backing cma = {
+	.name = "cma",
+	.contiguous = true,
+	.fill = cma_fill,
+	.empty = cma_empty,
 };
 
-const struct neat_backing *neat_backing_find(const char *name, bool contiguous)
-{
-	const struct neat_backing *backing;
+LIST_HEAD(neat_backings);
 
-	for (backing = backings; backing < backings + ARRAY_SIZE(backings); backing++) {
-		if (!strcmp(name, backing->name))
-			return backing;
-		if (!strcmp(name, "auto") && backing->contiguous >= contiguous)
-			return backing;
-	}
-	return NULL;
+/* Whether to try @backing for a segment. @contiguous: one of its engines has no IOMMU. */
+bool neat_backing_suits(const struct neat_backing *backing, const struct neat_ioc_segment *config,
+			bool contiguous)
+{
+	bool cached = !(config->flags & NEAT_ABI_SEGMENT_UNCACHED) &&
+		      config->cpu != NEAT_ABI_CPU_NONE;
+
+	/* Nobody gets uncached memory, which is many times slower, without having asked. */
+	if (!strcmp(config->backing, "auto"))
+		return backing->contiguous == contiguous && !(backing->no_map && cached);
+	if (!strcmp(config->backing, "reserved"))
+		return backing->reserved;
+	return !strcmp(config->backing, backing->name);
 }
 
 int neat_backing_fill(struct neat_segment *segment)
@@ -134,7 +141,8 @@ void neat_backing_evict(struct neat_buffer *buffer, struct neat_range range)
 	struct device *dev = &platform->dev;
 	unsigned long i;
 
-	if (!(buffer->segment->flags & NEAT_ABI_SEGMENT_UNCACHED) || dev_is_dma_coherent(dev))
+	if (!(buffer->segment->flags & NEAT_ABI_SEGMENT_UNCACHED) || dev_is_dma_coherent(dev) ||
+	    buffer->segment->window)
 		return;
 	for (i = range.start >> PAGE_SHIFT; neat_bytes(i) < range.end; i++) {
 		dma_addr_t address = dma_map_page_attrs(dev, pages[buffer->extent.first + i], 0,
@@ -148,15 +156,25 @@ void neat_backing_evict(struct neat_buffer *buffer, struct neat_range range)
 	}
 }
 
-void neat_backing_zero(struct neat_buffer *buffer)
+/* Zero @count of the segment's pages, through the CPU's cache if they can be in it. */
+void neat_backing_clear(struct neat_segment *segment, unsigned long first, unsigned long count)
 {
-	struct page **pages = buffer->segment->pages + buffer->extent.first;
 	unsigned long i;
 
-	for (i = 0; i < buffer->page_count; i++) {
-		clear_highpage(pages[i]);
+	for (i = first; i < first + count; i++) {
+		if (segment->window)
+			memset(segment->window + (i << PAGE_SHIFT), 0, PAGE_SIZE);
+		else
+			clear_highpage(segment->pages[i]);
 		cond_resched();
 	}
+	/* Drain the write-combining buffers before any engine looks. */
+	wmb();
+}
+
+void neat_backing_zero(struct neat_buffer *buffer)
+{
+	neat_backing_clear(buffer->segment, buffer->extent.first, buffer->page_count);
 	neat_backing_evict(buffer, neat_buffer_whole(buffer));
 }
 
@@ -173,6 +191,8 @@ int neat_backing_init(void)
 		.dma_mask = DMA_BIT_MASK(BITS_PER_TYPE(dma_addr_t)),
 	};
 
+	list_add_tail(&heap.node, &neat_backings);
+	list_add_tail(&cma.node, &neat_backings);
 	platform = platform_device_register_full(&info);
 	return PTR_ERR_OR_ZERO(platform);
 }

@@ -21,8 +21,8 @@ static bool has_settled_dma(struct device *dev)
 	if (!dev->driver)
 		return false;
 	if (dev_is_pci(dev))
-		return !to_pci_driver(dev->driver)->driver_managed_dma;
-	return !to_platform_driver(dev->driver)->driver_managed_dma;
+		return !neat_driver_manages_dma(to_pci_driver(dev->driver));
+	return !neat_driver_manages_dma(to_platform_driver(dev->driver));
 }
 
 static int check_free(struct device *dev, const char *name)
@@ -40,18 +40,27 @@ static int check_free(struct device *dev, const char *name)
 	return err;
 }
 
-static int bind_device(struct device *dev, const struct neat_ioc_engine *arg, bool deviceless)
+int neat_bind_locked(struct device *dev, const struct neat_ioc_engine *arg, bool deviceless)
 {
 	const struct neat_engine_config config = { .name = arg->name };
 	int err;
 
-	device_lock(dev);
+	device_lock_assert(dev);
 	/* Before the mask is touched: it may be that of an engine in use. */
 	err = deviceless || has_settled_dma(dev) ? check_free(dev, arg->name) : -ENXIO;
 	if (!err && arg->dma_bits && dma_set_mask_and_coherent(dev, DMA_BIT_MASK(arg->dma_bits)))
 		err = -ERANGE;
 	if (!err)
 		err = PTR_ERR_OR_ZERO(neat_engine_add(dev, &config, arg->flags, deviceless));
+	return err;
+}
+
+static int bind_device(struct device *dev, const struct neat_ioc_engine *arg, bool deviceless)
+{
+	int err;
+
+	device_lock(dev);
+	err = neat_bind_locked(dev, arg, deviceless);
 	device_unlock(dev);
 	return err;
 }
@@ -66,7 +75,7 @@ static int bind_by_name(const struct neat_ioc_engine *arg)
 }
 
 /* The DMA API needs a device, so logic that has none gets one. */
-static int bind_deviceless(const struct neat_ioc_engine *arg)
+int neat_bind_deviceless(const struct neat_ioc_engine *arg)
 {
 	const struct platform_device_info info = {
 		.name = "neat-engine",
@@ -106,7 +115,7 @@ int neat_ioctl_engine_bind(struct neat_call *call)
 		return -EINVAL;
 	engine = neat_engine_get(arg->name);
 	if (PTR_ERR(engine) == -ENOENT)
-		return arg->device[0] ? bind_by_name(arg) : bind_deviceless(arg);
+		return arg->device[0] ? bind_by_name(arg) : neat_bind_deviceless(arg);
 	if (IS_ERR(engine))
 		return PTR_ERR(engine);
 	err = bind_again(engine, arg);

@@ -6,14 +6,18 @@
 /* backing.c */
 int neat_backing_init(void);
 void neat_backing_exit(void);
-const struct neat_backing *neat_backing_find(const char *name, bool contiguous);
+bool neat_backing_suits(const struct neat_backing *backing, const struct neat_ioc_segment *config,
+			bool contiguous);
 int neat_backing_fill(struct neat_segment *segment);
 void neat_backing_empty(struct neat_segment *segment);
+void neat_backing_clear(struct neat_segment *segment, unsigned long first, unsigned long count);
 void neat_backing_zero(struct neat_buffer *buffer);
 void neat_backing_evict(struct neat_buffer *buffer, struct neat_range range);
 bool neat_platform_snoops(void);
 
 /* bind.c */
+int neat_bind_locked(struct device *dev, const struct neat_ioc_engine *arg, bool deviceless);
+int neat_bind_deviceless(const struct neat_ioc_engine *arg);
 void neat_bind_exit(void);
 int neat_ioctl_engine_bind(struct neat_call *call);
 int neat_ioctl_engine_unbind(struct neat_call *call);
@@ -53,6 +57,10 @@ int neat_cpu_end(struct neat_buffer *buffer, const struct neat_link *link,
 void neat_cpu_forget(struct neat_buffer *buffer, const struct neat_link *link);
 int neat_ioctl_cpu_begin(struct neat_call *call);
 int neat_ioctl_cpu_end(struct neat_call *call);
+
+/* devicetree.c */
+void neat_devicetree_init(void);
+void neat_devicetree_exit(void);
 
 /* dma.c */
 bool neat_dma_is_translated(struct device *dev);
@@ -163,6 +171,7 @@ void neat_quota_uncharge(kuid_t uid, u64 bytes, unsigned int segments);
 
 /* registry.c */
 u32 neat_segment_rights(const struct neat_segment *segment);
+struct neat_segment *neat_segment_make(struct neat_ioc_segment *config, kgid_t gid);
 void neat_segment_disown(struct neat_segment *segment);
 void neat_registry_exit(void);
 int neat_ioctl_segment_create(struct neat_call *call);
@@ -171,8 +180,15 @@ int neat_ioctl_segment_query(struct neat_call *call);
 int neat_ioctl_segment_destroy(struct neat_call *call);
 int neat_ioctl_segment_next(struct neat_call *call);
 
+/* reserved.c */
+const struct neat_backing *neat_reserved_get(struct device_node *node);
+u64 neat_reserved_largest_free(const struct neat_backing *backing);
+void neat_reserved_exit(void);
+
 /* segment.c */
-struct neat_segment *neat_segment_create(const struct neat_ioc_segment *config, kgid_t gid);
+int neat_segment_check(const struct neat_ioc_segment *config);
+struct neat_segment *neat_segment_create(const struct neat_ioc_segment *config,
+					 const struct neat_backing *backing, kgid_t gid);
 struct neat_segment *neat_segment_create_stand_in(u64 nbytes);
 int neat_segment_register(struct neat_segment *segment);
 void neat_segment_put(struct neat_segment *segment);

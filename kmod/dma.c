@@ -94,6 +94,7 @@ int neat_dma_map(struct neat_dma *dma, struct device *dev, struct neat_segment *
 		.first = first,
 		.count = count,
 		.step = rounddown_pow_of_two(longest) >> PAGE_SHIFT,
+		.no_map = segment->backing->no_map,
 		.direction = writable ? DMA_BIDIRECTIONAL : DMA_TO_DEVICE,
 	};
 	err = build_table(dma);
@@ -152,6 +153,9 @@ void neat_dma_sync(struct neat_dma *dma, u64 start, u64 end, bool for_cpu)
 	struct scatterlist *sg;
 	unsigned int i;
 
+	/* Such pages are never cached, and a sync would fault on them. */
+	if (dma->no_map)
+		return;
 	for_each_sgtable_dma_sg(&dma->sgt, sg, i) {
 		u64 next = dma->contiguous ? end : position + sg_dma_len(sg);
 		u64 from = max(start, position);

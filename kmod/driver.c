@@ -62,7 +62,7 @@ struct neat_job *neat_driver_job_begin(struct neat_engine *engine, struct dma_bu
 		neat_job_end(job, err);
 		return ERR_PTR(err);
 	}
-	queue_delayed_work(system_unbound_wq, &job->watchdog, engine->timeout);
+	queue_delayed_work(system_dfl_wq, &job->watchdog, engine->timeout);
 	return job;
 }
 

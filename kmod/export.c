@@ -157,6 +157,9 @@ static void export_vunmap(struct dma_buf *dmabuf, struct iosys_map *map)
 		vunmap(map->vaddr);
 }
 
+NEAT_VMAP_OP(export_vmap)
+NEAT_VUNMAP_OP(export_vunmap)
+
 static void count_export(const struct neat_export *export, int step)
 {
 	struct neat_buffer *buffer = export->buffer;
@@ -190,8 +193,8 @@ static const struct dma_buf_ops export_ops = {
 	.begin_cpu_access = export_begin_cpu_access,
 	.end_cpu_access = export_end_cpu_access,
 	.mmap = export_mmap,
-	.vmap = export_vmap,
-	.vunmap = export_vunmap,
+	.vmap = export_vmap_for_kernel,
+	.vunmap = export_vunmap_for_kernel,
 	.release = export_release,
 };
 

@@ -73,32 +73,31 @@ int neat_fence_publish(struct neat_job *job)
 	int err;
 
 	dma_resv_lock(resv, NULL);
-	err = dma_resv_reserve_fences(resv, 1);
-	if (!err)
-		dma_resv_add_fence(resv, job->fence,
-				   job->access.write ? DMA_RESV_USAGE_WRITE : DMA_RESV_USAGE_READ);
+	err = neat_resv_add(resv, job->fence, job->access.write);
 	dma_resv_unlock(resv);
 	return err;
+}
+
+static bool is_foreign(struct dma_fence *fence, void *context)
+{
+	const struct neat_buffer *buffer = context;
+	bool own = fence->ops == &fence_ops && to_neat_fence(fence)->buffer_id == buffer->id;
+
+	return !own && !dma_fence_is_signaled(fence);
 }
 
 /* The buffer's own jobs are left to the caller, who knows their ranges. */
 int neat_fence_wait_foreign(struct neat_buffer *buffer, bool write, long *timeout)
 {
-	struct dma_resv_iter cursor;
 	struct dma_fence *fence;
-	long left = 1;
 
-	dma_resv_iter_begin(&cursor, buffer->resv, dma_resv_usage_rw(write));
-	dma_resv_for_each_fence_unlocked(&cursor, fence) {
-		if (fence->ops == &fence_ops && to_neat_fence(fence)->buffer_id == buffer->id)
-			continue;
-		left = dma_fence_wait_timeout(fence, true, *timeout);
+	while ((fence = neat_resv_find(buffer->resv, write, is_foreign, buffer))) {
+		long left = dma_fence_wait_timeout(fence, true, *timeout);
+
+		dma_fence_put(fence);
 		if (left <= 0)
-			break;
+			return left ? -EINTR : -ETIMEDOUT;
 		*timeout = min(*timeout, left);
 	}
-	dma_resv_iter_end(&cursor);
-	if (left > 0)
-		return 0;
-	return left ? -EINTR : -ETIMEDOUT;
+	return 0;
 }

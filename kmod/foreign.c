@@ -62,10 +62,15 @@ static enum dma_data_direction direction_of(const struct neat_buffer *buffer, un
 static int check_mapping(struct device *dev, struct sg_table *sgt)
 {
 	bool translated = neat_dma_is_translated(dev);
+	struct scatterlist *sg;
+	unsigned int i;
 
-	/* A coherent device without an IOMMU needs a sync only for a bounce buffer. */
-	if (!translated && dev_is_dma_coherent(dev) && dma_need_sync(dev, sg_dma_address(sgt->sgl)))
-		return -ERANGE;
+	/* A bounce buffer holds at most 256 KiB, so more than that fails to map at all. */
+	if (IS_ERR(sgt))
+		return !translated && dma_addressing_limited(dev) ? -ERANGE : PTR_ERR(sgt);
+	for_each_sgtable_dma_sg(sgt, sg, i)
+		if (!translated && !get_dma_ops(dev) && neat_sg_is_bounced(dev, sg))
+			return -ERANGE;
 	if (!neat_dma_is_contiguous(sgt))
 		return translated ? -EADDRNOTAVAIL : -EMEDIUMTYPE;
 	return 0;
@@ -88,7 +93,7 @@ static int attach(struct neat_buffer *buffer, unsigned int tag, struct device *d
 	if (IS_ERR(attachment))
 		return PTR_ERR(attachment);
 	sgt = dma_buf_map_attachment_unlocked(attachment, direction_of(buffer, tag));
-	err = IS_ERR(sgt) ? PTR_ERR(sgt) : check_mapping(dev, sgt);
+	err = check_mapping(dev, sgt);
 	if (!err) {
 		foreign->maps[tag].attachment = attachment;
 		set_table(buffer, tag, sgt);

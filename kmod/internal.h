@@ -76,6 +76,7 @@ struct neat_dma {
 	unsigned long step;	/* no entry of @sgt crosses a multiple of this many pages */
 	enum dma_data_direction direction;
 	bool contiguous;
+	bool no_map;
 	struct sg_table sgt;
 };
 
@@ -116,8 +117,11 @@ struct neat_segment;
 
 /* A source of pages. */
 struct neat_backing {
+	struct list_head node;
 	const char *name;
 	bool contiguous;
+	bool reserved;		/* its pages are not the page allocator's */
+	bool no_map;		/* nor in the kernel's linear map */
 	int (*fill)(struct neat_segment *segment);
 	void (*empty)(struct neat_segment *segment);
 };
@@ -137,6 +141,8 @@ struct neat_segment {
 	unsigned long page_count;
 	struct page **pages;
 	dma_addr_t cma_handle;
+	struct neat_extent place;	/* within its reserved region */
+	void *window;		/* the kernel's mapping of no-map pages */
 	u32 *status;		/* a word for each page; userspace maps it */
 
 	bool named;		/* these two are under neat_lock */
@@ -253,6 +259,7 @@ struct neat_call {
 extern struct mutex neat_lock;
 extern struct xarray neat_segments;
 extern struct list_head neat_engines;
+extern struct list_head neat_backings;	/* best first; fixed once the module has loaded */
 
 static inline u64 neat_bytes(unsigned long pages)
 {

@@ -110,6 +110,7 @@ int neat_ioctl_link_fork(struct neat_call *call)
 		link_free(twin);
 		return PTR_ERR(file);
 	}
+	file->f_mode |= NEAT_FMODE_UNSIGNED_OFFSET;
 	call->file = file;
 	return 0;
 }
@@ -118,6 +119,7 @@ static int link_open(struct inode *inode, struct file *file)
 {
 	if (!(file->f_mode & FMODE_READ) || !(file->f_mode & FMODE_WRITE))
 		return -EACCES;
+	file->f_mode |= NEAT_FMODE_UNSIGNED_OFFSET;
 	file->private_data = link_create(inode->i_gid);
 	return file->private_data ? nonseekable_open(inode, file) : -ENOMEM;
 }
@@ -135,4 +137,5 @@ const struct file_operations neat_link_fops = {
 	.unlocked_ioctl = neat_ioctl,
 	.compat_ioctl = compat_ptr_ioctl,
 	.mmap = neat_mmap,
+	NEAT_FOPS_UNSIGNED_OFFSET
 };

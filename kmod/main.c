@@ -5,12 +5,38 @@
 
 #include "internal.h"
 
+static ssize_t backings_show(struct device *dev, struct device_attribute *attribute, char *text)
+{
+	const struct neat_backing *backing;
+	int length = 0;
+
+	list_for_each_entry(backing, &neat_backings, node)
+		length += sysfs_emit_at(text, length, "%s\n", backing->name);
+	return length;
+}
+static DEVICE_ATTR_RO(backings);
+
+static struct attribute *neat_attrs[] = {
+	&dev_attr_backings.attr,
+	NULL
+};
+ATTRIBUTE_GROUPS(neat);
+
 static struct miscdevice neat_device = {
 	.minor = MISC_DYNAMIC_MINOR,
 	.name = "neat",
 	.fops = &neat_link_fops,
+	.groups = neat_groups,
 	.mode = 0660,
 };
+
+static void remove_objects(void)
+{
+	neat_devicetree_exit();
+	neat_registry_exit();
+	neat_bind_exit();
+	neat_reserved_exit();
+}
 
 static int __init neat_init(void)
 {
@@ -26,12 +52,15 @@ static int __init neat_init(void)
 	err = neat_netlink_init();
 	if (err)
 		goto exit_copy;
+	/* Whoever can open the device finds the board's segments there. */
+	neat_devicetree_init();
 	err = misc_register(&neat_device);
 	if (err)
-		goto exit_netlink;
+		goto exit_objects;
 	return 0;
 
-exit_netlink:
+exit_objects:
+	remove_objects();
 	neat_netlink_exit();
 exit_copy:
 	neat_copy_exit();
@@ -46,8 +75,7 @@ static void __exit neat_exit(void)
 {
 	misc_deregister(&neat_device);
 	neat_copy_exit();
-	neat_registry_exit();
-	neat_bind_exit();
+	remove_objects();
 	neat_netlink_exit();
 	neat_backing_exit();
 }
@@ -55,4 +83,5 @@ module_exit(neat_exit);
 
 MODULE_DESCRIPTION("Tensor memory that the CPU and the devices share");
 MODULE_LICENSE("GPL");
-NEAT_IMPORT_DMA_BUF;
+/* MODULE_IMPORT_NS(), spelt so that it works before and after that took a string. */
+MODULE_INFO(import_ns, "DMA_BUF");

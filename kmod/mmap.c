@@ -33,17 +33,22 @@ static const struct file_operations status_view_fops = {
 	.release = status_view_release,
 };
 
-static int give_own_file(struct vm_area_struct *vma, const struct file_operations *fops,
-			 void *object, struct kref *ref)
+static struct file *view_create(const struct file_operations *fops, void *object, struct kref *ref)
 {
 	struct file *file = anon_inode_getfile("[neat]", fops, object, O_RDWR);
 
-	if (IS_ERR(file))
-		return PTR_ERR(file);
-	kref_get(ref);
-	vma_set_file(vma, file);
-	fput(file);
-	return 0;
+	if (!IS_ERR(file))
+		kref_get(ref);
+	return file;
+}
+
+/* The last step. After an error the put is deferred until the VMA is gone. */
+static int view_install(struct vm_area_struct *vma, struct file *view, int err)
+{
+	if (!err)
+		vma_set_file(vma, view);
+	fput(view);
+	return err;
 }
 
 /* A private mapping would copy on write, which is neither shared nor refused. */
@@ -108,6 +113,7 @@ int neat_mmap_buffer(struct neat_buffer *buffer, struct vm_area_struct *vma, uns
 static int mmap_status(struct neat_segment *segment, struct vm_area_struct *vma)
 {
 	unsigned long i;
+	struct file *view;
 	int err;
 
 	if (vma_pages(vma) > neat_status_bytes(segment) >> PAGE_SHIFT)
@@ -115,12 +121,14 @@ static int mmap_status(struct neat_segment *segment, struct vm_area_struct *vma)
 	err = check_protection(vma, false);
 	if (err)
 		return err;
-	err = give_own_file(vma, &status_view_fops, segment, &segment->ref);
+	view = view_create(&status_view_fops, segment, &segment->ref);
+	if (IS_ERR(view))
+		return PTR_ERR(view);
 	vm_flags_set(vma, VM_DONTEXPAND);
 	for (i = 0; i < vma_pages(vma) && !err; i++)
 		err = vm_insert_page(vma, vma->vm_start + (i << PAGE_SHIFT),
 				     vmalloc_to_page((void *)segment->status + (i << PAGE_SHIFT)));
-	return err;
+	return view_install(vma, view, err);
 }
 
 int neat_mmap(struct file *file, struct vm_area_struct *vma)
@@ -130,7 +138,8 @@ int neat_mmap(struct file *file, struct vm_area_struct *vma)
 	struct neat_segment *segment = smp_load_acquire(&link->segment);
 	struct neat_buffer *buffer;
 	bool writable, pinnable;
-	int err = 0;
+	struct file *view;
+	int err;
 
 	if (!segment)
 		return -ENOTCONN;
@@ -143,11 +152,11 @@ int neat_mmap(struct file *file, struct vm_area_struct *vma)
 	pinnable = (segment->flags & NEAT_ABI_SEGMENT_PINNABLE) &&
 		   uid_eq(current_fsuid(), segment->uid);
 	/* Foreign memory is mapped, and pinned, by its own file. */
-	if (!buffer->foreign)
-		err = give_own_file(vma, &buffer_view_fops, buffer, &buffer->ref);
+	view = buffer->foreign ? NULL : view_create(&buffer_view_fops, buffer, &buffer->ref);
+	err = PTR_ERR_OR_ZERO(view);
 	if (!err)
 		err = neat_mmap_buffer(buffer, vma, vma->vm_pgoff - buffer->extent.first, writable,
 				       pinnable);
 	neat_buffer_put(buffer);
-	return err;
+	return IS_ERR_OR_NULL(view) ? err : view_install(vma, view, err);
 }

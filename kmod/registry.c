@@ -96,6 +96,62 @@ static int publish(struct neat_segment *segment, s32 *bad_tag)
 	return 0;
 }
 
+static struct neat_segment *make_on(const struct neat_ioc_segment *config,
+				    const struct neat_backing *backing, kgid_t gid, s32 *bad_tag)
+{
+	struct neat_segment *segment = neat_segment_create(config, backing, gid);
+	int err;
+
+	if (IS_ERR(segment))
+		return segment;
+	mutex_lock(&neat_lock);
+	err = publish(segment, bad_tag);
+	mutex_unlock(&neat_lock);
+	if (err)
+		neat_segment_put(segment);
+	return err ? ERR_PTR(err) : segment;
+}
+
+/* A named segment with one owner, on the first backing that has room and its engines reach. */
+struct neat_segment *neat_segment_make(struct neat_ioc_segment *config, kgid_t gid)
+{
+	struct neat_segment *segment, *first = NULL;
+	const struct neat_backing *backing;
+	int err = neat_segment_check(config);
+	bool contiguous = false;
+	unsigned int i;
+	s32 unused;
+
+	if (err)
+		return ERR_PTR(err);
+	mutex_lock(&neat_lock);
+	/* publish() decides; this only spares a loser the allocation. */
+	segment = find(config->name);
+	for (i = 0; i < config->tag_count; i++) {
+		const struct neat_engine *engine = neat_engine_find(config->tags[i].name);
+
+		contiguous |= engine && !engine->iommu;
+	}
+	mutex_unlock(&neat_lock);
+	if (segment)
+		return ERR_PTR(-EEXIST);
+
+	/* Only userspace can allocate from these heaps, so their segments are budgets. */
+	if (str_has_prefix(config->backing, "dmabuf:") || str_has_prefix(config->backing, "ion:"))
+		return make_on(config, NULL, gid, &config->bad_tag);
+	list_for_each_entry(backing, &neat_backings, node) {
+		if (!neat_backing_suits(backing, config, contiguous))
+			continue;
+		segment = make_on(config, backing, gid, first ? &unused : &config->bad_tag);
+		if (!IS_ERR(segment))
+			return segment;
+		first = first ?: segment;
+		if (PTR_ERR(segment) != -ENOMEM && PTR_ERR(segment) != -ERANGE)
+			break;
+	}
+	return first ?: ERR_PTR(-ENODEV);
+}
+
 static int choose_group(const struct neat_link *link, u32 wanted, kgid_t *gid)
 {
 	*gid = wanted == (u32)-1 ? link->device_gid : make_kgid(current_user_ns(), wanted);
@@ -119,23 +175,9 @@ int neat_ioctl_segment_create(struct neat_call *call)
 	err = choose_group(call->link, arg->gid, &gid);
 	if (err)
 		return err;
-	/* publish() decides; this only spares a loser the allocation. */
-	mutex_lock(&neat_lock);
-	segment = find(arg->name);
-	mutex_unlock(&neat_lock);
-	if (segment)
-		return -EEXIST;
-
-	segment = neat_segment_create(arg, gid);
+	segment = neat_segment_make(arg, gid);
 	if (IS_ERR(segment))
 		return PTR_ERR(segment);
-	mutex_lock(&neat_lock);
-	err = publish(segment, &arg->bad_tag);
-	mutex_unlock(&neat_lock);
-	if (err) {
-		neat_segment_put(segment);
-		return err;
-	}
 	neat_segment_describe(segment, arg);
 	neat_link_attach(call->link, segment, NEAT_ABI_READ_WRITE, true);
 	return 0;

@@ -56,7 +56,7 @@ static int check_tags(const struct neat_ioc_segment *config)
 	return 0;
 }
 
-static int check_config(const struct neat_ioc_segment *config)
+int neat_segment_check(const struct neat_ioc_segment *config)
 {
 	if (!memchr(config->backing, 0, sizeof(config->backing)))
 		return -EINVAL;
@@ -67,34 +67,6 @@ static int check_config(const struct neat_ioc_segment *config)
 	if (config->nbytes > NEAT_ABI_SIZE_MAX)
 		return -EFBIG;
 	return check_tags(config);
-}
-
-/* NULL for a budget, whose heap only userspace can allocate from. */
-static const struct neat_backing *choose_backing(const struct neat_ioc_segment *config)
-{
-	const struct neat_backing *backing;
-	bool contiguous = false;
-	unsigned int i;
-
-	if (str_has_prefix(config->backing, "dmabuf:") || str_has_prefix(config->backing, "ion:"))
-		return config->flags & ~NEAT_ABI_SEGMENT_PERSISTENT ? ERR_PTR(-EINVAL) : NULL;
-
-	mutex_lock(&neat_lock);
-	for (i = 0; i < config->tag_count; i++) {
-		struct neat_engine *engine = neat_engine_find(config->tags[i].name);
-
-		contiguous |= engine && !engine->iommu;
-	}
-	mutex_unlock(&neat_lock);
-
-	backing = neat_backing_find(config->backing, contiguous);
-	if (!backing)
-		return ERR_PTR(-ENODEV);
-	/* Only heap pages have reference counts of their own, and a pin maps them cached. */
-	if ((config->flags & NEAT_ABI_SEGMENT_PINNABLE) &&
-	    (backing->contiguous || (config->flags & NEAT_ABI_SEGMENT_UNCACHED)))
-		return ERR_PTR(-EINVAL);
-	return backing;
 }
 
 static void configure(struct neat_segment *segment, const struct neat_ioc_segment *config)
@@ -112,27 +84,27 @@ static void configure(struct neat_segment *segment, const struct neat_ioc_segmen
 	}
 }
 
-/* The segment has its pages, but is not registered, named or mapped. */
-struct neat_segment *neat_segment_create(const struct neat_ioc_segment *config, kgid_t gid)
+/* The segment has its pages, but is not registered, named or mapped. A budget has no @backing. */
+struct neat_segment *neat_segment_create(const struct neat_ioc_segment *config,
+					 const struct neat_backing *backing, kgid_t gid)
 {
 	u64 nbytes = ALIGN(config->nbytes, (u64)PAGE_SIZE);
-	const struct neat_backing *backing;
 	struct neat_segment *segment;
 	int err;
 
-	err = check_config(config);
-	if (err)
-		return ERR_PTR(err);
-	backing = choose_backing(config);
-	if (IS_ERR(backing))
-		return ERR_CAST(backing);
+	if (!backing && (config->flags & ~NEAT_ABI_SEGMENT_PERSISTENT))
+		return ERR_PTR(-EINVAL);
+	/* Only heap pages have reference counts of their own, and a pin maps them cached. */
+	if ((config->flags & NEAT_ABI_SEGMENT_PINNABLE) &&
+	    (backing->contiguous || (config->flags & NEAT_ABI_SEGMENT_UNCACHED)))
+		return ERR_PTR(-EINVAL);
 	err = neat_quota_charge(current_fsuid(), nbytes, 1);
 	if (err)
 		return ERR_PTR(err);
 
 	/* What plainly can't fit is refused before it empties the page cache. */
 	err = -ENOMEM;
-	if (nbytes > neat_bytes(max(si_mem_available(), 0L)))
+	if (!(backing && backing->reserved) && nbytes > neat_bytes(max(si_mem_available(), 0L)))
 		goto uncharge;
 	segment = segment_alloc(nbytes, false);
 	if (!segment)
@@ -201,9 +173,11 @@ void neat_segment_put(struct neat_segment *segment)
 
 void neat_segment_describe(struct neat_segment *segment, struct neat_ioc_segment *info)
 {
+	u32 size = info->size;
 	unsigned int i;
 
-	memset(&info->flags, 0, sizeof(*info) - offsetof(struct neat_ioc_segment, flags));
+	memset(info, 0, sizeof(*info));
+	info->size = size;
 	strscpy(info->name, segment->name, sizeof(info->name));
 	strscpy(info->backing, segment->backing_name, sizeof(info->backing));
 	info->flags = segment->flags;

@@ -107,7 +107,10 @@ struct neat_abi_tag {
  * @flags: enum neat_abi_segment_flags
  * @name: letters, digits, '_', and after the first also '.' and '-'. Empty for
  *	the stand-in that holds a foreign DMA-BUF.
- * @backing: "heap" or "cma"; "auto" is heap unless a bound engine has no IOMMU.
+ * @backing: a line of /sys/class/misc/neat/backings: "heap", "cma" or
+ *	"reserved:REGION". "reserved" is the first region that has room and that the
+ *	bound engines reach. "auto" is heap, or if a bound engine has no IOMMU, the
+ *	first such of cma and the regions. A no-map region makes a segment uncached.
  *	"dmabuf:HEAP" and "ion:HEAP" make a budget, which has no memory of its
  *	own and can be neither uncached nor pinnable.
  * @nbytes: rounded up to whole pages; at most NEAT_ABI_SIZE_MAX

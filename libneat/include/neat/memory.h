@@ -73,7 +73,7 @@ struct neat_segment_config {
 	size_t struct_size;	    /* sizeof(struct neat_segment_config) */
 	const char *name;	    /* letters, digits, '_', and after the first '.' and '-' */
 	uint64_t size;		    /* rounded up to whole pages; at most 256 GiB */
-	const char *backing;	    /* "heap", "cma", or NULL for "auto" */
+	const char *backing;	    /* such as "heap", "cma", "reserved"; NULL for "auto" */
 	const char *const *engines; /* NULL-terminated; "NAME", or "NAME:ro" for read-only */
 	const char *group;	    /* NULL: the group of /dev/neat */
 	uint32_t permissions;	    /* as for chmod; 0: 0660 if persistent, else 0600 */

@@ -112,8 +112,29 @@ int explain_engine(int err, const char *engine, const char *segment)
 	}
 }
 
+const char *kernel_own_backings(void)
+{
+	static _Thread_local char names[256];
+	FILE *list = fopen("/sys/class/misc/neat/backings", "re");
+	char name[NEAT_NAME_MAX + 1];
+	size_t length = 0;
+
+	while (list && length < sizeof(names) && fscanf(list, "%63s", name) == 1)
+		length += snprintf(names + length, sizeof(names) - length, length ? ", %s" : "%s",
+				   name);
+	if (list)
+		fclose(list);
+	/* A container may have the device and no sysfs. */
+	return length ? names : "heap, cma";
+}
+
 static int explain_no_memory(const struct neat_segment_info *info)
 {
+	if (!strncmp(info->backing, "reserved", strlen("reserved")))
+		return fail(ENOMEM,
+			    "'%s' has no free run of %s for segment '%s'. Make it smaller, destroy "
+			    "another there, or enlarge the region in the device tree",
+			    info->backing, SIZE_TEXT(info->size), info->name);
 	return fail(ENOMEM, "there is no %s of memory for segment '%s'. %s", SIZE_TEXT(info->size),
 		    info->name,
 		    strcmp(info->backing, "heap") &&
@@ -138,7 +159,7 @@ int explain_create(int err, const struct neat_segment_info *info, int bad_tag)
 			    "this user has the most segments allowed. Destroy some, or carve "
 			    "more buffers from each");
 	case ENODEV:
-		return heap_fail_unknown(info->backing, OWN_BACKINGS);
+		return heap_fail_unknown(info->backing, kernel_own_backings());
 	case EPERM:
 		return fail(EPERM, "this user is not in group %u. Choose one of its own groups",
 			    info->gid);

@@ -10,8 +10,8 @@
 #include "error.h"
 #include "heap.h"
 
-/* Those of the module, for messages. */
-#define OWN_BACKINGS "heap, cma"
+/* Those of the module, for messages. Valid until this thread's next call. */
+const char *kernel_own_backings(void);
 
 struct kernel_link {
 	struct link link;

@@ -243,5 +243,5 @@ static void __exit edu_exit(void)
 module_exit(edu_exit);
 
 MODULE_DESCRIPTION("neat engine driver for QEMU's edu device");
-MODULE_IMPORT_NS(DMA_BUF);
+MODULE_INFO(import_ns, "DMA_BUF"); /* MODULE_IMPORT_NS(), for any kernel */
 MODULE_LICENSE("GPL");
