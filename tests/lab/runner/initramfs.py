@@ -3,19 +3,22 @@
 import os
 import shlex
 import shutil
+import time
 from pathlib import Path
 
-from .host import LAB, ROOT, call, need
+from .host import LAB, ROOT, call
+from .kernel import Kernel
 from .options import Options
+from .userland import Userland
 
 #: Passed on to the command, with every variable whose name starts with NEAT_.
 INHERITED = ("CI", "HOME", "NO_COLOR", "PYTEST_ADDOPTS", "TERM", "XDG_CACHE_HOME")
 
 
-def environment(options: Options) -> dict[str, str]:
+def environment(options: Options, userland: Userland) -> dict[str, str]:
     return {
         **{k: v for k, v in os.environ.items() if k in INHERITED or k.startswith("NEAT_")},
-        "PATH": f"{ROOT}/.venv/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        "PATH": f"{userland.venv}/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
         "LANG": "C.UTF-8",
         "TMPDIR": "/run/tmp",
         "NEAT_LAB": "1",
@@ -26,9 +29,9 @@ def environment(options: Options) -> dict[str, str]:
     }
 
 
-def settings(options: Options, modules: Path) -> str:
+def settings(options: Options, modules: Path, userland: Userland) -> str:
     """Shell assignments for the scripts. A list is a quoted string for `eval set --`."""
-    variables = [f"{name}={value}" for name, value in environment(options).items()]
+    variables = [f"{name}={value}" for name, value in environment(options, userland).items()]
     # Tests that drop their privileges must still reach Python and the checkout.
     needed = (ROOT, (ROOT / ".venv/bin/python").resolve().parent)
     closed = {str(p) for path in needed for p in (path, *path.parents) if ~p.stat().st_mode & 0o5}
@@ -39,18 +42,23 @@ def settings(options: Options, modules: Path) -> str:
         "closed": shlex.join(sorted(closed)),
         "writable": shlex.join(map(str, options.writable)),
         "modules": str(modules),
+        "foreign": "yes" if userland.root else "",
+        "now": str(round(time.time())),
         "load": "yes" if options.module else "",
         "terminal": f"rows {size.lines} cols {size.columns}" if options.interactive else "",
     }
     return "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())
 
 
-def build(options: Options, modules: Path, folder: Path) -> Path:
-    need("busybox-static")
+def build(
+    options: Options, kernel: Kernel, modules: Path, userland: Userland, folder: Path
+) -> Path:
     tree = folder / "initramfs"
     shutil.copytree(LAB / "guest", tree / "lab")
-    shutil.copy("/bin/busybox", tree / "lab")
-    (tree / "lab/settings").write_bytes(os.fsencode(settings(options, modules)))
+    shutil.copy(userland.busybox, tree / "lab")
+    for index, module in enumerate(kernel.boot_modules):
+        shutil.copy(module, tree / f"{index:02}-{module.name}")
+    (tree / "lab/settings").write_bytes(os.fsencode(settings(options, modules, userland)))
     archive = folder / "initramfs.cpio"
     script = 'find . | /bin/busybox cpio -o -H newc -R 0:0 >"$0"'
     call("sh", "-c", script, archive, cwd=tree)

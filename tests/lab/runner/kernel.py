@@ -2,59 +2,83 @@
 
 import os
 import shutil
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from .debian import Release
 from .host import CACHE, LAB, LabError, call, digest, locked, need, say
-from .targets import Source, Target
+from .targets import Machine, Source, Target
 
 PACKAGES = ("gcc", "make", "flex", "bison", "bc", "libelf-dev", "libssl-dev", "xz-utils")
 
 
 @dataclass(frozen=True)
 class Kernel:
-    target: Target
+    machine: Machine
     source: Path
     folder: Path
 
     @property
     def image(self) -> Path:
-        return self.folder / self.target.machine.image
+        return self.folder / self.machine.image
 
     @property
     def installed_modules(self) -> Path:
         """What the guest has as /lib/modules."""
         return self.folder / "root/lib/modules"
 
+    @property
+    def boot_modules(self) -> list[Path]:
+        """What the guest must load before it can mount its root, in order."""
+        return []
+
     def make(self, *arguments: str) -> str:
-        machine = self.target.machine
         return call(
             "make",
             "--silent",
             f"--jobs={len(os.sched_getaffinity(0))}",
             f"--directory={self.source}",
             f"O={self.folder}",
-            f"ARCH={machine.arch}",
-            f"CROSS_COMPILE={machine.compiler_prefix}",
+            f"ARCH={self.machine.arch}",
+            f"CROSS_COMPILE={self.machine.compiler_prefix}",
             *arguments,
         )
 
 
+def untar(tarball: Path, folder: Path) -> None:
+    say(f"unpacking {tarball.name}")
+    partial = Path(f"{folder}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    call("tar", "-xf", tarball, "--strip-components=1", "-C", partial)
+    partial.rename(folder)
+
+
+def download(release: Release, pattern: str) -> Path:
+    package = release.newest(pattern)
+    folder = CACHE / f"{package}-{release.name}"
+    with locked(folder):
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(prefix="neat-source-") as name:
+                release.extract([package], Path(name))
+                untar(Path(name, f"usr/src/{package}.tar.xz"), folder)
+    return folder
+
+
 def unpack(source: Source) -> Path:
-    need(source.package, "xz-utils")
-    if not source.tarball.exists():
-        raise LabError(f"{source.tarball} is missing: it comes from Debian's {source.package}")
-    stat = source.tarball.stat()
+    if source.release:
+        return download(source.release, source.package)
+    need(source.package)
+    tarball = Path(f"/usr/src/{source.package}.tar.xz")
+    if not tarball.exists():
+        raise LabError(f"{tarball} is missing: it comes from Debian's {source.package}")
+    stat = tarball.stat()
     folder = CACHE / f"{source.package}-{digest(str(stat.st_size), str(int(stat.st_mtime)))}"
     with locked(folder):
         if not folder.exists():
-            say(f"unpacking {source.tarball}")
-            partial = Path(f"{folder}.partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            call("tar", "-xf", source.tarball, "--strip-components=1", "-C", partial)
-            partial.rename(folder)
+            untar(tarball, folder)
     return folder
 
 
@@ -84,7 +108,7 @@ def build(target: Target) -> Kernel:
     wanted = options(target)
     compiler = call(f"{target.machine.compiler_prefix}gcc", "--version")
     key = digest(source.name, compiler, *wanted)
-    kernel = Kernel(target, source, CACHE / f"kernel-{target.machine.arch}-{key}")
+    kernel = Kernel(target.machine, source, CACHE / f"kernel-{target.machine.arch}-{key}")
     done = kernel.folder / "done"
     with locked(kernel.folder):
         if not done.exists():

@@ -6,20 +6,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import initramfs, kernel, log, modules, qemu, targets
-from .host import ROOT, LabError, call, locked, need, say
+from . import initramfs, kernel, log, modules, qemu, stock, targets, userland
+from .host import LabError, say
 from .options import Options, parse
 
 TIMED_OUT = 124
 FAILED = 125
-
-
-def build_userspace() -> None:
-    need("udev")
-    with locked(ROOT / "build/lab/userspace"):
-        call("make", "build", cwd=ROOT)
-        # The guest compiles many times more slowly, and forgets the result.
-        call(ROOT / ".venv/bin/python", "-m", "compileall", "-q", "neatctl", "tests/lab", cwd=ROOT)
 
 
 def judge(console: str, timed_out: bool, options: Options) -> int:
@@ -39,13 +31,16 @@ def judge(console: str, timed_out: bool, options: Options) -> int:
 
 
 def run(options: Options) -> int:
-    built = kernel.build(targets.DEFAULT)
+    target = targets.find(options.arch, options.kernel)
+    if options.overlay and not target.machine.devicetree:
+        raise LabError(f"{options.arch} has no device tree to overlay; add --arch arm64")
+    built = stock.fetch(target) if isinstance(target, targets.Stock) else kernel.build(target)
     installed = modules.build(built)
-    build_userspace()
+    programs = userland.build(target.machine)
     with tempfile.TemporaryDirectory(prefix="neat-lab-") as name:
         folder = Path(name)
-        archive = initramfs.build(options, installed, folder)
-        console, timed_out = qemu.boot(built, archive, options, folder)
+        archive = initramfs.build(options, built, installed, programs, folder)
+        console, timed_out = qemu.boot(built, programs, archive, options, folder)
     return judge(console, timed_out, options)
 
 

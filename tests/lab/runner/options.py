@@ -6,10 +6,15 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from .targets import TARGETS
+
 
 @dataclass(frozen=True)
 class Options:
     command: list[str]
+    arch: str
+    kernel: str | None
+    overlay: list[Path]
     module: bool
     iommu: bool
     kvm: bool
@@ -37,6 +42,12 @@ def _folder(text: str) -> Path:
     return Path(text).resolve()
 
 
+def _file(text: str) -> Path:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file")
+    return Path(text).resolve()
+
+
 def _pattern(text: str) -> str:
     try:
         return re.compile(text).pattern
@@ -61,6 +72,9 @@ def parse() -> Options:
     )
     add = parser.add_argument
     add("command", nargs="+", metavar="COMMAND", help="what to run, as root, in this folder")
+    add("--arch", default="x86_64", choices=TARGETS, help="default: x86_64")
+    kernels = "; ".join(f"{arch}: {', '.join(names)}" for arch, names in TARGETS.items())
+    add("--kernel", metavar="NAME", help=f"the first is the default. {kernels}")
     add("--no-module", dest="module", action="store_false", help="do not load neat.ko")
     add("--no-iommu", dest="iommu", action="store_false", help="boot a board without an IOMMU")
     add("--kvm", action="store_true", help="use KVM, not emulation")
@@ -76,6 +90,7 @@ def parse() -> Options:
     add("-v", "--verbose", action="store_true", help="show the kernel's whole log, on stderr")
     for flag, kind, metavar, text in (
         ("--append", str, "PARAMETER", "add to the kernel's command line"),
+        ("--overlay", _file, "FILE.dtso", "apply to the device tree of an Arm board"),
         ("--env", _variable, "NAME=VALUE", "set a variable for COMMAND"),
         ("--writable", _folder, "FOLDER", "let writes to this folder reach the host"),
         ("--allow", _pattern, "REGEX", "do not fail on kernel messages that match"),

@@ -8,9 +8,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from . import devicetree
 from .host import LabError
 from .kernel import Kernel
 from .options import Options
+from .targets import Machine
+from .userland import Userland
 
 #: The drivers in tests/lab/drivers know their engines by these slots.
 DEVICES = (
@@ -31,7 +34,6 @@ CMDLINE = (
     # An unmapped address faults at once, and a device that can take one above 4 GiB gets it.
     "iommu.strict=1",
     "iommu.forcedac=1",
-    "cma=256M@0-4G",
     # QEMU translates a library again for each address that it is loaded at.
     "norandmaps",
 )
@@ -41,19 +43,31 @@ def _path(path: Path) -> str:
     return str(path).replace(",", ",,")
 
 
-def _arguments(kernel: Kernel, initramfs: Path, options: Options, folder: Path) -> Iterator[str]:
-    machine = kernel.target.machine
+def _board(machine: Machine, options: Options) -> Iterator[str]:
     yield from machine.qemu
     yield from ("-accel", "kvm" if options.kvm else "tcg")
     yield from ("-smp", str(options.cpus), "-m", options.memory)
     yield from ("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none")
     if options.iommu:
         yield from machine.iommu
+
+
+def _arguments(
+    kernel: Kernel, userland: Userland, initramfs: Path, options: Options, folder: Path
+) -> Iterator[str]:
+    machine = kernel.machine
+    board = list(_board(machine, options))
+    yield from board
+    if machine.devicetree:
+        yield from ("-dtb", str(devicetree.build(board, options.overlay, folder)))
     for device in DEVICES:
         yield from ("-device", device)
 
     shared = "security_model=none,multidevs=remap"
     yield from ("-virtfs", f"local,path=/,mount_tag=root,readonly=on,{shared}")
+    if userland.root:
+        root = _path(userland.root)
+        yield from ("-virtfs", f"local,path={root},mount_tag=foreign,readonly=on,{shared}")
     for index, path in enumerate(options.writable):
         yield from ("-virtfs", f"local,path={_path(path)},mount_tag=writable{index},{shared}")
 
@@ -70,13 +84,16 @@ def _arguments(kernel: Kernel, initramfs: Path, options: Options, folder: Path) 
 
     level = "loglevel=8" if options.verbose else "loglevel=5"
     yield from ("-kernel", str(kernel.image), "-initrd", str(initramfs))
-    yield from ("-append", " ".join([*machine.cmdline, *CMDLINE, level, *options.append]))
+    yield from ("-append", " ".join([*CMDLINE, *machine.cmdline, level, *options.append]))
 
 
-def boot(kernel: Kernel, initramfs: Path, options: Options, folder: Path) -> tuple[str, bool]:
+def boot(
+    kernel: Kernel, userland: Userland, initramfs: Path, options: Options, folder: Path
+) -> tuple[str, bool]:
     """Run the guest to its end. Return its console's text, and whether the time ran out."""
     if options.kvm and not os.access("/dev/kvm", os.R_OK | os.W_OK):
         raise LabError("--kvm needs access to /dev/kvm; without the option the lab emulates")
+    arguments = list(_arguments(kernel, userland, initramfs, options, folder))
     deadline = time.monotonic() + (options.timeout or float("inf"))
     sinks = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
     if options.verbose:
@@ -87,7 +104,7 @@ def boot(kernel: Kernel, initramfs: Path, options: Options, folder: Path) -> tup
         errors = stack.enter_context(open(folder / "qemu", "w"))
         qemu = subprocess.Popen(
             # The guest must not outlive us, however we end.
-            ["setpriv", "--pdeathsig=KILL", *_arguments(kernel, initramfs, options, folder)],
+            ["setpriv", "--pdeathsig=KILL", *arguments],
             stdin=subprocess.DEVNULL if os.isatty(0) and not options.interactive else None,
             stdout=None if options.interactive else errors,
             stderr=errors,

@@ -1,42 +1,60 @@
 """What can be booted. Everything that depends on an architecture or a kernel is in this file."""
 
 from dataclasses import dataclass
-from pathlib import Path
+
+from .debian import Release
+from .host import LabError
 
 
 @dataclass(frozen=True)
 class Machine:
     """An architecture, and the board that QEMU emulates for it."""
 
+    name: str
+    debian: str  #: as dpkg's architecture
     arch: str  #: as Kbuild's ARCH
-    compiler_prefix: str  #: as Kbuild's CROSS_COMPILE
+    cpu: str  #: as Meson's CPU family, and in wheels' names
+    compiler_prefix: str  #: as Kbuild's CROSS_COMPILE; empty if the host's programs run on it
     image: str  #: what QEMU boots, relative to the kernel's build folder
     packages: tuple[str, ...]
     qemu: tuple[str, ...]
     iommu: tuple[str, ...]  #: more arguments for QEMU, which give the board its IOMMU
     cmdline: tuple[str, ...]
+    devicetree: bool = False
+    python: bool = True  #: whether the project's dependencies have wheels for it
 
 
 @dataclass(frozen=True)
 class Source:
     """A kernel tree, as Debian packages it."""
 
-    package: str
-
-    @property
-    def tarball(self) -> Path:
-        return Path(f"/usr/src/{self.package}.tar.xz")
+    package: str  #: with a release, a regular expression, of whose matches the newest is taken
+    release: Release | None = None  #: None: installed from this machine's own
 
 
 @dataclass(frozen=True)
 class Target:
+    """A kernel that the lab builds."""
+
     machine: Machine
     source: Source
     configs: tuple[str, ...]  #: fragments in tests/lab/config; a later one overrides an earlier
 
 
+@dataclass(frozen=True)
+class Stock:
+    """A kernel as Debian built it."""
+
+    machine: Machine
+    release: str
+    version: str  #: a regular expression for `uname -r`; the newest match is taken
+
+
 Q35 = Machine(
+    name="x86_64",
+    debian="amd64",
     arch="x86_64",
+    cpu="x86_64",
     compiler_prefix="",
     image="arch/x86/boot/bzImage",
     packages=("qemu-system-x86",),
@@ -49,7 +67,72 @@ Q35 = Machine(
     ),
     iommu=("-device", "intel-iommu,intremap=on"),
     # The timer checks misfire when the host is busy.
-    cmdline=("console=ttyS0", "intel_iommu=on", "tsc=reliable", "no_timer_check"),
+    cmdline=("console=ttyS0", "intel_iommu=on", "tsc=reliable", "no_timer_check", "cma=256M@0-4G"),
 )
 
-DEFAULT = Target(Q35, Source("linux-source-6.12"), ("base", "x86_64"))
+#: Memory starts at 1 GiB here, so this is the CMA area that a 31-bit engine can reach.
+_VIRT_CMDLINE = ("console=ttyAMA0", "cma=256M@0-2G", "uio_pdrv_genirq.of_id=generic-uio")
+
+VIRT = Machine(
+    name="arm64",
+    debian="arm64",
+    arch="arm64",
+    cpu="aarch64",
+    compiler_prefix="aarch64-linux-gnu-",
+    image="arch/arm64/boot/Image",
+    packages=("qemu-system-arm", "gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"),
+    # The core of the RK3588 and the Raspberry Pi 5. It has 16K pages, and runs armhf programs.
+    qemu=("qemu-system-aarch64", "-machine", "virt,gic-version=3", "-cpu", "cortex-a76"),
+    iommu=("-machine", "iommu=smmuv3"),
+    cmdline=_VIRT_CMDLINE,
+    devicetree=True,
+)
+
+#: Like a Zynq-7000: 32-bit bus addresses, and no IOMMU.
+VIRT32 = Machine(
+    name="armhf",
+    debian="armhf",
+    arch="arm",
+    cpu="arm",
+    compiler_prefix="arm-linux-gnueabihf-",
+    image="arch/arm/boot/zImage",
+    packages=("qemu-system-arm", "gcc-arm-linux-gnueabihf", "libc6-dev-armhf-cross"),
+    qemu=("qemu-system-arm", "-machine", "virt,highmem=off", "-cpu", "cortex-a15"),
+    iommu=(),
+    cmdline=_VIRT_CMDLINE,
+    devicetree=True,
+    python=False,
+)
+
+LINUX_5_10 = Source(r"linux-source-5\.10", Release("bullseye"))
+LINUX_6_12 = Source("linux-source-6.12")
+LINUX_7 = Source(r"linux-source-7\.\d+", Release("trixie-backports"))
+
+DEFAULT = Target(Q35, LINUX_6_12, ("base", "lockdep", "cameras", "x86_64"))
+
+#: By architecture, then by name. The first of each is the default.
+TARGETS: dict[str, dict[str, Target | Stock]] = {
+    "x86_64": {
+        "6.12": DEFAULT,
+        "5.10": Target(Q35, LINUX_5_10, ("base", "x86_64", "5.10")),
+        "6.1-stock": Stock(Q35, "bookworm", r"6\.1\.0-\d+-amd64"),
+        "7.x-debug": Target(Q35, LINUX_7, ("base", "lockdep", "sanitizers", "x86_64", "7.x")),
+    },
+    "arm64": {
+        "6.1-stock": Stock(VIRT, "bookworm", r"6\.1\.0-\d+-arm64"),
+        "6.12": Target(VIRT, LINUX_6_12, ("base", "arm64")),
+        "6.12-stock-16k": Stock(VIRT, "bookworm-backports", r"6\.12\.\d+\+deb12-arm64-16k"),
+    },
+    "armhf": {
+        "6.1-stock": Stock(VIRT32, "bookworm", r"6\.1\.0-\d+-armmp"),
+    },
+}
+
+
+def find(arch: str, name: str | None) -> Target | Stock:
+    kernels = TARGETS[arch]
+    if name is None:
+        return next(iter(kernels.values()))
+    if name not in kernels:
+        raise LabError(f"there is no kernel {name!r} for {arch}; there are: {', '.join(kernels)}")
+    return kernels[name]

@@ -1,0 +1,134 @@
+"""The programs that a guest runs: the host's own, or those built for another architecture."""
+
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomllib
+
+from .debian import Release
+from .host import CACHE, ROOT, call, digest, locked, need, say
+from .targets import Machine
+
+RELEASE = "bookworm"
+PYTHON = "3.11"
+GLIBC_MINOR = 36
+
+SHELL = ("busybox-static", "coreutils", "dash")
+FOR_PYTHON = ("python3", f"libpython{PYTHON}-dev", "libstdc++6", "kmod", "util-linux", "grep")
+FOR_TESTS = ("pytest", "pytest-timeout", "hypothesis", "onnx")
+
+
+@dataclass(frozen=True)
+class Userland:
+    venv: Path
+    root: Path | None = None  #: laid over the host's root
+
+    @property
+    def busybox(self) -> Path:
+        return (self.root or Path("/")) / "bin/busybox"
+
+
+def _install_wheels(machine: Machine, requirements: list[str], folder: Path) -> None:
+    tags = [f"manylinux_2_{minor}" for minor in range(17, GLIBC_MINOR + 1)] + ["manylinux2014"]
+    call(
+        *(ROOT / ".venv/bin/python", "-m", "pip", "install", "--quiet", f"--target={folder}"),
+        *(f"--platform={tag}_{machine.cpu}" for tag in tags),
+        *(f"--python-version={PYTHON}", "--only-binary=:all:", *requirements),
+    )
+
+
+def _root(machine: Machine) -> Path:
+    packages, requirements = list(SHELL), []
+    if machine.python:
+        project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+        packages += FOR_PYTHON
+        requirements += [*project["dependencies"], *project["optional-dependencies"]["video"]]
+        requirements += FOR_TESTS
+    root = CACHE / f"root-{machine.name}-{digest(RELEASE, *packages, *requirements)}"
+    with locked(root):
+        if not (root / "done").exists():
+            say(f"unpacking Debian for {machine.name}, once")
+            shutil.rmtree(root, ignore_errors=True)
+            release = Release(RELEASE, machine.debian)
+            release.extract(release.with_dependencies(*packages), root)
+            if machine.python:
+                _install_wheels(machine, requirements, root / "opt/wheels")
+                call(sys.executable, "-m", "compileall", "-qq", root / f"usr/lib/python{PYTHON}")
+            (root / "done").touch()
+    return root
+
+
+def _stale(output: Path, *inputs: Path) -> bool:
+    return not output.exists() or output.stat().st_mtime < max(p.stat().st_mtime for p in inputs)
+
+
+def _compile(machine: Machine, output: Path, source: Path, *flags: str) -> None:
+    """Link `source` with libneat, which lies beside `output`."""
+    library = output.parent / "libneat/libneat-objects.a"
+    if _stale(output, source, library):
+        compiler = f"{machine.compiler_prefix}gcc"
+        include = f"-I{ROOT}/libneat/include"
+        call(compiler, "-O1", include, *flags, source, library, "-pthread", "-lm", "-o", output)
+
+
+def cross_build(machine: Machine) -> Path:
+    """Build libneat, and the self-test, which is static so that it runs on any root."""
+    need(*machine.packages)
+    folder = ROOT / "build/lab" / machine.name
+    with locked(folder):
+        if not (folder / "build.ninja").exists():
+            prefix = machine.compiler_prefix
+            description = Path(f"{folder}.ini")
+            description.write_text(
+                f"[binaries]\nc = '{prefix}gcc'\nar = '{prefix}ar'\nstrip = '{prefix}strip'\n"
+                f"[host_machine]\nsystem = 'linux'\nendian = 'little'\n"
+                f"cpu_family = '{machine.cpu}'\ncpu = '{machine.cpu}'\n"
+            )
+            _tool("meson", "setup", "-Dwerror=true", f"--cross-file={description}", folder, ROOT)
+        _tool("ninja", "-C", folder)
+        source = ROOT / "tests/boards/selftest.c"
+        _compile(machine, folder / "selftest", source, "-static", "-Wall", "-Wextra", "-Werror")
+    return folder
+
+
+def _tool(*command: str | Path) -> None:
+    call("sh", "-c", 'PATH="$0:$PATH" exec "$@"', ROOT / ".venv/bin", *command)
+
+
+def _make_venv(machine: Machine, root: Path, folder: Path, venv: Path) -> None:
+    # The generated source is the same for every architecture.
+    includes = f"-I{root}/usr/include/python{PYTHON}", f"-idirafter{root}/usr/include"
+    source = ROOT / "build/bindings/_neat.c"
+    _compile(machine, folder / "_neat.so", source, "-shared", "-fPIC", *includes)
+
+    packages = venv / f"lib/python{PYTHON}/site-packages"
+    packages.mkdir(parents=True, exist_ok=True)
+    (packages / "neat.pth").write_text(f"{ROOT}\n{folder}\n/opt/wheels\n")
+    (venv / "pyvenv.cfg").write_text("home = /usr/bin\ninclude-system-site-packages = false\n")
+    (venv / "bin").mkdir(exist_ok=True)
+    for name in ("python", "python3"):
+        if not (venv / "bin" / name).is_symlink():
+            (venv / "bin" / name).symlink_to(f"/usr/bin/python{PYTHON}")
+    for name, call_main in (
+        ("neatctl", "from neatctl.cli import main; main()"),
+        ("pytest", "import pytest; raise SystemExit(pytest.console_main())"),
+    ):
+        (venv / "bin" / name).write_text(f"#!{venv}/bin/python\n{call_main}\n")
+        (venv / "bin" / name).chmod(0o755)
+
+
+def build(machine: Machine) -> Userland:
+    with locked(ROOT / "build/lab/userspace"):
+        call("make", "build", cwd=ROOT)
+        # The guest compiles many times more slowly, and forgets the result.
+        call(ROOT / ".venv/bin/python", "-m", "compileall", "-q", "neatctl", "tests/lab", cwd=ROOT)
+    if not machine.compiler_prefix:
+        need("busybox-static", "udev")
+        return Userland(ROOT / ".venv")
+    root, folder = _root(machine), cross_build(machine)
+    if machine.python:
+        with locked(folder):
+            _make_venv(machine, root, folder, folder / "venv")
+    return Userland(folder / "venv", root)
