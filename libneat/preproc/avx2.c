@@ -28,7 +28,7 @@ typedef __m256i bytes;
 
 #define splat_words _mm256_set1_epi16
 #define store_block store_256
-#define add_words _mm256_adds_epi16
+#define add_words _mm256_add_epi16
 #define scale_words _mm256_mulhrs_epi16
 #define shift_words(value, bits) _mm256_sra_epi16(value, _mm_cvtsi32_si128(bits))
 #define splat_bytes _mm256_set1_epi8

@@ -21,7 +21,7 @@ int filter_init(struct filter *filter, const struct axis *axis, struct samples s
 		bool antialias, uint32_t lanes)
 {
 	double radius = antialias ? fmax(1, fabs(axis->step) / (1 << samples.shift)) : 1;
-	uint32_t outputs = roundup(axis->count, BLOCK);
+	uint32_t outputs = roundup(axis->count, 2 * BLOCK);
 	int last = samples.count - 1;
 
 	filter->count = axis->count;

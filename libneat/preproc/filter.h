@@ -4,7 +4,7 @@
 
 #include "geometry.h"
 
-/* Kernels take this many pixels at a time. Tables and lines have room for a whole last block. */
+/* Kernels take this many pixels at a time. Tables and lines have room for whole pairs of them. */
 #define BLOCK 16
 
 /* The samples of one component along one axis. */

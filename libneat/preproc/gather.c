@@ -83,15 +83,30 @@ static uint32_t windows_needed(const struct row *row, uint32_t window)
 	return most;
 }
 
+static bool is_regular(const struct gather *gather, uint32_t step)
+{
+	uint32_t pairs = gather_pairs(gather->windows, gather->wide), count = 2 * gather->windows;
+
+	for (uint32_t vector = 2 * step; vector < 2 * step + 2; vector++)
+		if (memcmp(gather->shuffles + vector * pairs, gather->shuffles,
+			   pairs * sizeof(*gather->shuffles)))
+			return false;
+	for (uint32_t i = 0; i < 2 * count; i++)
+		if (gather->offsets[step * count + i / 2][i % 2] !=
+		    gather->offsets[i / 2][i % 2] + step * gather->advance)
+			return false;
+	return true;
+}
+
 int gather_init(struct gather *gather, const struct filter *filter, const uint32_t *firsts,
 		bool paired, uint32_t row_bytes)
 {
-	uint32_t steps = howmany(filter->count, BLOCK), vectors = paired ? 2 * steps : steps;
+	uint32_t steps = howmany(filter->count, paired ? BLOCK : 2 * BLOCK), vectors = 2 * steps;
 	const struct row row = { filter, firsts, row_bytes, 2 * vectors, paired };
 	uint32_t narrow = windows_needed(&row, REACH), broad = windows_needed(&row, WIDE);
 	/* Loads bound the kernel. A wide one does the work of two, but takes two shuffles. */
 	bool wide = broad < narrow && broad <= 4;
-	uint32_t windows = wide ? broad : narrow, pairs = (windows << wide) + 1;
+	uint32_t windows = wide ? broad : narrow, pairs = gather_pairs(windows, wide);
 
 	*gather = (struct gather){
 		.steps = steps,
@@ -119,6 +134,10 @@ int gather_init(struct gather *gather, const struct filter *filter, const uint32
 		}
 		memcpy(shuffles[pairs - 1][i % 2], half.weights, REACH);
 	}
+	if (steps > 1)
+		gather->advance = gather->offsets[2 * windows][0] - gather->offsets[0][0];
+	while (gather->regular < steps && is_regular(gather, gather->regular))
+		gather->regular++;
 	return 0;
 }
 

@@ -12,10 +12,10 @@
  * A bilinear filter over 8-bit samples, compiled into byte shuffles, so that one kernel reads every
  * format and touches only the bytes it needs.
  *
- * A step makes a block of each component, from one vector a component. Each half of a vector loads
- * @windows runs of bytes from the row, shuffles the two taps of 8 outputs side by side, and weighs
- * them. The low halves make the first 8 pixels of the block. When @paired, a half is 4 pixels of
- * one component and then the same 4 of another, which share their loads.
+ * A step makes two vectors: two blocks of a component, or one each of two. Each half of a vector
+ * loads @windows runs of bytes from the row, shuffles the two taps of 8 outputs side by side, and
+ * weighs them. The low halves make the first 8 pixels of a block. When @paired, a half is 4 pixels
+ * of one component and then the same 4 of another, which share their loads.
  *
  * For each vector, @shuffles holds a pair for each window, one for each half. If the windows are
  * @wide, it holds a pair for each window and half, one for each REACH bytes. Last come the weights
@@ -24,9 +24,17 @@
 struct gather {
 	uint32_t steps, windows;
 	bool paired, wide;
+	/* At whole ratios, this many steps at the start are alike, and @advance bytes apart. */
+	uint32_t regular;
+	int32_t advance;
 	uint32_t (*offsets)[2]; /* for each vector and window: where each half loads */
 	uint8_t (*shuffles)[2][REACH];
 };
+
+static inline uint32_t gather_pairs(uint32_t windows, bool wide)
+{
+	return (windows << wide) + 1;
+}
 
 /*
  * @filter has at most two taps, and the row at least WIDE bytes. @firsts holds the offset of each

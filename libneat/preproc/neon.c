@@ -141,7 +141,7 @@ INLINE void store_block(int16_t *to, words value)
 
 INLINE words add_words(words a, words b)
 {
-	return (words){ vqaddq_s16(a.low, b.low), vqaddq_s16(a.high, b.high) };
+	return (words){ vaddq_s16(a.low, b.low), vaddq_s16(a.high, b.high) };
 }
 
 INLINE words scale_words(words a, words b)

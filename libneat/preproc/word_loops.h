@@ -12,40 +12,73 @@
  *   store_pair           sort the two vectors of a paired step into a block for each component
  */
 
-INLINE words gather_next(struct cursor *at, ptrdiff_t ahead)
+#include <string.h>
+
+/* The tables of more windows than this do not fit in registers. */
+#define REGULAR_WINDOWS_MAX 3
+
+INLINE words gather_vector(const struct cursor *at)
 {
-	words vector = gather_row(at, at->upper);
+	if (!at->two_rows)
+		return gather_row(at, at->upper);
+	return add_words(scale_words(gather_row(at, at->upper), splat_words(at->upper_weight)),
+			 scale_words(gather_row(at, at->lower), splat_words(at->lower_weight)));
+}
 
-	if (at->two_rows)
-		vector = add_words(
-			scale_words(vector, splat_words(at->upper_weight)),
-			scale_words(gather_row(at, at->lower), splat_words(at->lower_weight)));
-	/* Rows are skipped, so the CPU can't guess the next. A cache line is two wide windows. */
-	for (uint32_t k = 0; k < (at->wide ? at->windows : (at->windows + 1) / 2); k++) {
-		size_t offset = at->offsets[0][0] + 2 * WIDE * k;
+INLINE void gather_step(struct cursor at, ptrdiff_t ahead, int16_t *first, int16_t *second,
+			bool paired, bool regular)
+{
+	const uint8_t *next = at.upper + ahead + at.offsets[0][0];
+	words a = gather_vector(&at), b;
 
-		__builtin_prefetch(at->upper + ahead + offset);
-		if (at->two_rows)
-			__builtin_prefetch(at->lower + ahead + offset);
+	at.offsets += at.windows;
+	if (!regular)
+		at.shuffles += gather_pairs(at.windows, at.wide);
+	b = gather_vector(&at);
+	/* Rows are skipped, so the CPU can't guess the next. Four halves reach a cache line. */
+	for (uint32_t k = 0; k < at.windows << at.wide; k++, next += 4 * REACH) {
+		__builtin_prefetch(next);
+		if (at.two_rows)
+			__builtin_prefetch(next + (at.lower - at.upper));
 	}
-	at->offsets += at->windows;
-	at->shuffles += (at->windows << at->wide) + 1;
-	return vector;
+	if (paired) {
+		store_pair(first, second, a, b);
+	} else {
+		store_block(first, a);
+		store_block(second, b);
+	}
 }
 
 INLINE void gather_as(const struct gather *table, struct cursor at, ptrdiff_t ahead,
 		      int16_t *const *lines, bool paired, bool two_rows)
 {
-	int16_t *first = lines[0], *second = paired ? lines[1] : NULL;
+	int16_t *first = lines[0], *second = paired ? lines[1] : first + BLOCK;
+	const size_t pixels = paired ? BLOCK : 2 * BLOCK, pairs = gather_pairs(at.windows, at.wide);
+	size_t x = 0;
 
 	at.two_rows = two_rows;
-	for (size_t x = 0, end = table->steps * BLOCK; x < end; x += BLOCK) {
-		words vector = gather_next(&at, ahead);
+	if (__builtin_constant_p(at.windows) && at.windows <= REGULAR_WINDOWS_MAX &&
+	    table->regular) {
+		/* No store can alias these copies, so they stay in registers. */
+		uint32_t offsets[2 * REGULAR_WINDOWS_MAX][2];
+		uint8_t shuffles[2 * REGULAR_WINDOWS_MAX + 1][2][REACH];
+		const ptrdiff_t advance = table->advance;
+		struct cursor same = at;
 
-		if (paired)
-			store_pair(first + x, second + x, vector, gather_next(&at, ahead));
-		else
-			store_block(first + x, vector);
+		same.offsets = memcpy(offsets, at.offsets, 2 * at.windows * sizeof(*offsets));
+		same.shuffles = memcpy(shuffles, at.shuffles, pairs * sizeof(*shuffles));
+		at.offsets += 2 * table->regular * at.windows;
+		at.shuffles += 2 * table->regular * pairs;
+		for (size_t end = table->regular * pixels; x < end; x += pixels) {
+			gather_step(same, ahead, first + x, second + x, paired, true);
+			same.upper += advance;
+			same.lower += advance;
+		}
+	}
+	for (size_t end = table->steps * pixels; x < end; x += pixels) {
+		gather_step(at, ahead, first + x, second + x, paired, false);
+		at.offsets += 2 * at.windows;
+		at.shuffles += 2 * pairs;
 	}
 }
 

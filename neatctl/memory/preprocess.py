@@ -51,7 +51,7 @@ def preprocess(
         raise InvalidArgumentError(
             f"{image!r} has no pixel format. Use Tensor.borrow(array, format='RGB'), or .image()"
         )
-    options = fit, mean, std, pad, antialias, threads, bgr
+    options: tuple[Any, ...] = fit, mean, std, pad, antialias, threads, bgr
     try:
         handle, affine = _plan(pixels, geometry, *options)
     except TypeError:  # Lists and arrays can't be keys of the cache.

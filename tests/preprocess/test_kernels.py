@@ -49,6 +49,16 @@ def test_every_ratio_of_bilinear_sampling(driver, format):
         check(case, components, driver.run(case, components)[0])
 
 
+@pytest.mark.parametrize("format", ["NV12", "I420", "YUYV", "BGR"])
+def test_whole_ratios(driver, format):
+    """These have a loop of their own, which stops short of the edge."""
+    for ratio, mirror in itertools.product((0.5, 1, 1.5, 2, 3, 4, 6), (False, True)):
+        source = int(160 * ratio), 10
+        case = Case(format, source, size=(160, 6), fit="stretch", mirror=mirror)
+        components = noise(case, extremes=True)
+        check(case, components, driver.run(case, components, before=mirror)[0])
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint8"])
 def test_every_kind_of_tensor(driver, dtype):
     for layout, channels, tile in itertools.product(("NCHW", "NHWC"), (1, 3), (None, (8, 16))):
