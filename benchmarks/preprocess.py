@@ -1,0 +1,117 @@
+"""Time neat.preprocess beside its peers, on one thread. Run: python -m benchmarks.preprocess"""
+
+import itertools
+import os
+import statistics
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+import neatctl as neat
+from benchmarks import preprocess_peers as peers
+from benchmarks.harness import Row, main, race
+from benchmarks.preprocess_peers import Array, Job, Step
+
+CLIP = Path(__file__).parents[1] / "examples/data/cockatoo.mp4"
+SOURCES = {"4K": (3840, 2160), "1080p": (1920, 1080), "720p": (1280, 720)}
+_serial = itertools.count()
+
+
+@cache
+def picture(source: str, format: str) -> Array:
+    """Return a frame of the demo clip as OpenCV holds it: the planes' rows end to end."""
+    with av.open(str(CLIP)) as clip:
+        frame = next(clip.decode(video=0))
+    name = {"NV12": "nv12", "I420": "yuv420p", "YUYV": "yuyv422"}[format]
+    return np.array(frame.reformat(*SOURCES[source], name).to_ndarray())
+
+
+def prepare(source: str, format: str, side: int, dtype: str, **options: Any) -> tuple[Step, Job]:
+    """Return neat's way, and the same job for a peer. 224 is stretched, the rest letterboxed."""
+    image = neat.Tensor.borrow(picture(source, format), format, matrix="bt601")
+    shape = (1, 3, side, side) if dtype == "float32" else (1, side, side, 3)
+    with neat.Segment.create(f"bench-{next(_serial)}-{os.getpid()}", "8MiB") as segment:
+        out = segment.tensor(shape, dtype)
+    fit = "stretch" if side == 224 else "letterbox"
+    ours = partial(neat.preprocess, image, out, fit=fit, threads=1, **options)
+    return ours, Job(format, image.map().planes, np.asarray(out)[0], ours().content)
+
+
+def compare(
+    ours: Step, job: Job, ways: Mapping[str, Step | None], rounds: int = 15
+) -> dict[str, float]:
+    """Check that each peer makes the picture that neat does, and time them all."""
+    present = {name: way for name, way in ways.items() if way}
+    ours()
+    wanted = job.out.astype(float)
+    for name, way in present.items():
+        job.out[...] = 0
+        made = way()
+        error = abs((job.out if made is None else made) - wanted).mean()
+        if error > (3 / 255 if job.out.dtype == np.float32 else 3):
+            raise SystemExit(f"{name} makes another picture: the mean error is {error:.3g}")
+    return race({"neat": ours, **present}, rounds)
+
+
+def memory_traffic(job: Job) -> Step:
+    """Only read the source rows that carry weight, and write the tensor."""
+    reads = []
+    for plane in job.planes:
+        step = len(plane) / job.size[1]
+        centres = (np.arange(job.size[1]) + 0.5) * step - 0.5
+        used = len({*np.floor(centres), *np.ceil(centres)})
+        # As many rows, but side by side, which is the quickest that they could be read.
+        reads.append(partial(np.max, plane[:used]))
+    return peers.chain(*reads, partial(job.out.view(np.uint8).fill, 1))
+
+
+def detector() -> Iterator[Row]:
+    for side in 640, 416:
+        work = f"1080p NV12 → {side} letterboxed float32"
+        ours, job = prepare("1080p", "NV12", side, "float32")
+        usual = peers.usual_opencv(job, picture("1080p", "NV12"))
+        times = compare(ours, job, {"usual": usual, "tuned": peers.tuned_opencv(job)})
+        yield Row(work, "usual OpenCV", times["neat"], times["usual"], 6 if side == 640 else None)
+        yield Row(work, "tuned OpenCV", times["neat"], times["tuned"], 2)
+        lazy = peers.tuned_opencv(replace(job, pads=False))
+        times = race({"neat": ours, "lazy": lazy, "memory": memory_traffic(job)})
+        yield Row(work, "tuned OpenCV, borders not written", times["neat"], times["lazy"])
+        target = 0.5 if side == 640 else None
+        yield Row(work, "memory traffic alone", times["neat"], times["memory"], target)
+
+
+def grid() -> Iterator[Row]:
+    rows = []
+    for cell in itertools.product(
+        SOURCES, ("NV12", "I420", "YUYV"), (224, 640), ("float32", "int8")
+    ):
+        ours, job = prepare(*cell)
+        ways = {
+            "tuned OpenCV": peers.tuned_opencv(job),
+            "libyuv": peers.libyuv(job),
+            "EdgeFirst HAL": peers.edgefirst(job),
+        }
+        times = compare(ours, job, ways, rounds=7)
+        mine, best = times.pop("neat"), min(times, key=times.__getitem__)
+        rows.append(Row("{} {} → {} {}".format(*cell), best, mine, times[best], 1))
+        yield rows[-1]
+    mine = statistics.geometric_mean(row.neat_seconds for row in rows)
+    theirs = statistics.geometric_mean(row.peer_seconds for row in rows)
+    yield Row(f"geometric mean of those {len(rows)}", "the fastest in each", mine, theirs, 2)
+
+
+def antialias() -> Iterator[Row]:
+    ours, job = prepare("1080p", "I420", 224, "float32", antialias=True)
+    ways = {"Pillow": peers.pillow(job), "OpenCV INTER_AREA": peers.tuned_opencv(job, area=True)}
+    times = compare(ours, job, ways)
+    for name in ways:
+        yield Row("1080p I420 → 224 float32, antialiased", name, times["neat"], times[name], 2)
+
+
+if __name__ == "__main__":
+    main({"detector": detector, "grid": grid, "antialias": antialias})
