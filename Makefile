@@ -23,6 +23,8 @@ demo: build
 test: test-host test-guest
 
 test-host: build
+	@tools/need gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
+		gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
 	pytest
 
 test-guest: build
