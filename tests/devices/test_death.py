@@ -20,7 +20,7 @@ def jobs(engine):
 
 
 def test_the_device_finishes_its_copy_for_a_dead_process(name, mla):
-    size = 40_000  # Two seconds of DMA.
+    size = 60_000  # Three seconds of DMA.
     with neat.Segment.create(name, "1MiB", engines=["mla"]) as segment:
         target, data = segment.alloc(size), os.urandom(size)
 
@@ -55,7 +55,7 @@ def test_nothing_is_freed_until_the_device_is_done_and_then_all_is(name, cache0)
     assert jobs(cache0) == 0
     gc.collect()
     idle = Path("/sys/module/neat/refcnt").read_text()
-    with contextlib.ExitStack() as pause:
+    with cache0.job_timeout(120), contextlib.ExitStack() as pause:
         pause.enter_context(cache0.paused())
         with Trace(*events, everyone=True) as meanwhile, Child(application) as child:
             child.step()
