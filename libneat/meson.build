@@ -23,7 +23,11 @@ if get_option('library')
   libneat = shared_library(
     'neat',
     link_whole: neat_objects,
-    link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'libneat.map',
+    link_args: [
+      '-Wl,--version-script=' + meson.current_source_dir() / 'libneat.map',
+      # Helper threads and thread destructors run this code, so dlclose must leave it mapped.
+      '-Wl,-z,nodelete',
+    ],
     link_depends: 'libneat.map',
     dependencies: neat_dependencies,
     version: meson.project_version(),
