@@ -1,9 +1,10 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
+BENCHMARKS = preprocess pipeline channel
 C_SOURCES = $(shell find libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*')
 
-.PHONY: build demo test test-host test-guest lint format clean
+.PHONY: build demo bench test test-host test-guest lint format clean
 
 build: build/build.ninja
 	@ninja --quiet -C build
@@ -20,10 +21,15 @@ demo: build
 	@model=$$(python examples/resnet18.py) && set -x && \
 		neatctl run examples/data/cockatoo.mp4 --model "$$model"
 
+bench: build
+	@tools/need libyuv0
+	@python tools/develop.py bench
+	@status=0; for name in $(BENCHMARKS); do python -m benchmarks.$$name || status=1; done; exit $$status
+
 test: test-host test-guest
 
 test-host: build
-	@tools/need gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
+	@tools/need pkg-config gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
 		gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
 	pytest
 

@@ -1,7 +1,8 @@
 """Make the running virtual environment use this source tree and its `build` folder.
 
 An editable meson-python install would run ninja at each import, which is too slow for tests
-that start many processes, or that run in an emulated guest.
+that start many processes, or that run in an emulated guest. The arguments name dependency groups
+to install beside `dev`.
 """
 
 import subprocess
@@ -17,13 +18,13 @@ else:
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def main() -> None:
+def main(*groups: str) -> None:
     config = tomllib.loads((ROOT / "pyproject.toml").read_text())
     requirements = [
         *config["build-system"]["requires"],
         *config["project"]["dependencies"],
         *config["project"]["optional-dependencies"]["video"],
-        *config["dependency-groups"]["dev"],
+        *(each for group in ("dev", *groups) for each in config["dependency-groups"][group]),
     ]
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
     subprocess.run([*pip, "install", "--quiet", *requirements], check=True)
@@ -35,4 +36,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

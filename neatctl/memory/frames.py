@@ -4,6 +4,7 @@ import functools
 import math
 import struct
 import sys
+from importlib import import_module
 from typing import Any
 
 from neatctl.memory.errors import InvalidArgumentError, UnsupportedError
@@ -98,9 +99,7 @@ def _describe(
 def _orientation(frame: Any) -> tuple[int, bool]:
     """Read the display matrix, since PyAV's `rotation` reports a mirror as half a turn."""
     # `frame.side_data` would tie the frame into a cycle, and so keep it until a collection.
-    from av.sidedata.sidedata import SideDataContainer
-
-    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")
+    matrix = import_module("av.sidedata.sidedata").SideDataContainer(frame).get("DISPLAYMATRIX")
     if matrix is None:
         return 0, False
     a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix))

@@ -16,9 +16,7 @@ def mirror() -> str:
     """The Debian archive that this machine's apt uses."""
     uris = call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").split()
     if not uris:
-        raise LabError(
-            "apt knows no Debian archive: add one, and run apt-get update"
-        )
+        raise LabError("apt knows no Debian archive: add one, and run apt-get update")
     return uris[0]
 
 
