@@ -36,7 +36,7 @@ _EXPORTS = {
     "pipeline.input": ["InputContract"],
     "pipeline.pipeline": ["Pipeline"],
     "pipeline.plan": ["Plan"],
-    "pipeline.sample": ["Prediction", "Sample"],
+    "pipeline.sample": ["Detection", "Prediction", "Sample"],
     "pipeline.spec": ["TensorSpec"],
     "pipeline.stage": ["Source", "Stage"],
     "pipeline.trace": [

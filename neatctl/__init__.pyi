@@ -42,6 +42,7 @@ from neatctl.pipeline.errors import SourceError as SourceError
 from neatctl.pipeline.input import InputContract as InputContract
 from neatctl.pipeline.pipeline import Pipeline as Pipeline
 from neatctl.pipeline.plan import Plan as Plan
+from neatctl.pipeline.sample import Detection as Detection
 from neatctl.pipeline.sample import Prediction as Prediction
 from neatctl.pipeline.sample import Sample as Sample
 from neatctl.pipeline.spec import TensorSpec as TensorSpec

@@ -46,6 +46,11 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--antialias/--no-antialias", default=None, help="Average when shrinking."),
     click.option("--labels", metavar="FILE", help="Class names: one a line, or JSON."),
     click.option("--top", type=int, default=5, metavar="N", help="Answers a frame. [default: 5]"),
+    click.option(
+        "--conf", default=0.25, metavar="P", help="Lowest score of a box. [default: 0.25]"
+    ),
+    click.option("--iou", default=0.45, metavar="P", help="Most overlap in NMS. [default: 0.45]"),
+    _choice("--detector", "auto", "yolov8", "yolov5", "end2end", "none", help="Layout of boxes."),
     _choice("--matrix", "bt601", "bt709", "bt2020", help="Override the video's colour matrix."),
     _choice("--range", "limited", "full", help="Override the video's range."),
     _choice("--rotation", "0", "90", "180", "270", help="Override the video's clockwise turn."),
@@ -76,7 +81,9 @@ def build(options: dict[str, Any]) -> neat.Pipeline:
     preprocess = neat.Preprocess(
         **pick("preset", "mean", "std", "bgr", "fit", "size", "antialias", "threads")
     )
-    postprocess = neat.Postprocess(**pick("top", "labels"))
+    postprocess = neat.Postprocess(
+        detector=options["detector"] or "auto", **pick("top", "labels", "conf", "iou")
+    )
     video = neat.VideoFile(
         options["source"],
         threads=options["decoder_threads"],

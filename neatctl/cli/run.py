@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import dataclasses
-import json
 import os
 import sys
 import time
-from typing import IO, Any
+from typing import Any
 
 import click
 
 import neatctl as neat
 from neatctl._text import count
-from neatctl.cli import output
+from neatctl.cli import answers, output
 from neatctl.cli.options import build, pipeline_options
 from neatctl.cli.progress import progress
-
-_ANSWERS_SHOWN = 5
 
 
 @click.command()
@@ -32,7 +27,7 @@ _ANSWERS_SHOWN = 5
 def run(frames: int | None, path: str | None, as_json: bool, **options: Any) -> None:
     """Run the video or picture SOURCE through a model, and report its answers and any copies."""
     _check_output(path, as_json, [options[name] for name in ("source", "model", "labels")])
-    tally = _Tally()
+    tally = answers.Tally()
     with contextlib.ExitStack() as stack:
         pipeline = stack.enter_context(build(options))
         _warn(pipeline.plan())
@@ -43,37 +38,16 @@ def run(frames: int | None, path: str | None, as_json: bool, **options: Any) -> 
         try:
             with progress(total, log=not as_json) as update:
                 for sample in pipeline.run(frames):
-                    answer = tally.add(sample, time.perf_counter() - start)
+                    line = answers.describe(sample)
+                    answer = tally.add(line, time.perf_counter() - start)
                     if lines:
-                        _write(lines, sample)
+                        answers.write(lines, line)
                     update(tally.frames, answer)
         finally:
             # What was done before an error or Ctrl-C is worth reporting too.
             if tally.frames:
                 with contextlib.redirect_stdout(sys.stderr if path == "-" else sys.stdout):
                     (_report_json if as_json else _report)(tally, trace)
-
-
-class _Tally:
-    def __init__(self) -> None:
-        self.frames = 0
-        self.seconds = 0.0
-        self.wins = collections.Counter[str]()
-        self.scores = collections.defaultdict[str, float](float)
-        self.tensors: list[dict[str, Any]] = []
-
-    def add(self, sample: neat.Sample, seconds: float) -> str:
-        """Count a frame, and return its answer."""
-        self.frames += 1
-        self.seconds = seconds
-        if not sample.top:
-            self.tensors = self.tensors or _tensors(sample)
-            return ""
-        best = sample.top[0]
-        answer = f"class {best.label}" if best.label == str(best.index) else best.label
-        self.wins[answer] += 1
-        self.scores[answer] += best.score
-        return answer
 
 
 def _check_output(path: str | None, as_json: bool, inputs: list[str | None]) -> None:
@@ -97,25 +71,7 @@ def _warn(plan: neat.Plan) -> None:
             output.note(text)
 
 
-def _tensors(sample: neat.Sample) -> list[dict[str, Any]]:
-    return [
-        {"name": name, "shape": tensor.shape, "dtype": tensor.dtype.name}
-        for name, tensor in zip(getattr(sample.tensors, "names", ()), sample.tensors, strict=True)
-    ]
-
-
-def _write(lines: IO[str], sample: neat.Sample) -> None:
-    line: dict[str, Any] = {"frame": sample.index, "pts": sample.pts}
-    if sample.top is None:
-        line["tensors"] = _tensors(sample)
-    else:
-        line["top"] = [dataclasses.asdict(prediction) for prediction in sample.top]
-    # Whole lines, at once: for `tail -f`, and so that a kill loses nothing.
-    lines.write(json.dumps(line) + "\n")
-    lines.flush()
-
-
-def _report_json(tally: _Tally, trace: neat.ConversionTraceCollector) -> None:
+def _report_json(tally: answers.Tally, trace: neat.ConversionTraceCollector) -> None:
     output.print_json(
         {
             "frames": tally.frames,
@@ -128,24 +84,10 @@ def _report_json(tally: _Tally, trace: neat.ConversionTraceCollector) -> None:
     )
 
 
-def _report(tally: _Tally, trace: neat.ConversionTraceCollector) -> None:
+def _report(tally: answers.Tally, trace: neat.ConversionTraceCollector) -> None:
     from neatctl.pipeline.plan import describe_copies
 
-    if tally.wins:
-        rows: list[list[object]] = [
-            [answer, n, f"{n / tally.frames:.0%}", f"{tally.scores[answer] / n:.2f}"]
-            for answer, n in tally.wins.most_common(_ANSWERS_SHOWN)
-        ]
-        if rest := sum(n for _, n in tally.wins.most_common()[_ANSWERS_SHOWN:]):
-            others = count(len(tally.wins) - _ANSWERS_SHOWN, "other")
-            rows.append([f"({others})", rest, f"{rest / tally.frames:.0%}", ""])
-        numbers = ["frames", "share", "mean score"]
-        output.print_table(["top answer", *numbers], rows, right=numbers)
-    else:
-        output.print_table(
-            ["output", "shape", "type"],
-            [[t["name"], "x".join(map(str, t["shape"])), t["dtype"]] for t in tally.tensors],
-        )
+    tally.print()
     click.echo()
     output.say(
         f"{count(tally.frames, 'frame')} in {tally.seconds:.2f} s: "

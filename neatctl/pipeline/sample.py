@@ -20,6 +20,14 @@ class Prediction:
     score: float
 
 
+@dataclass(slots=True)
+class Detection(Prediction):
+    """One object that a detector found."""
+
+    box: tuple[float, float, float, float]
+    """Left, top, right and bottom, in pixels of the frame as it is stored."""
+
+
 class Tensors(tuple["Tensor", ...]):
     """A tuple of tensors that can also be indexed by their `names`."""
 
@@ -54,7 +62,7 @@ class Sample:
     """Maps points of the model's input back to the frame."""
     top: list[Prediction] | None = field(default=None, kw_only=True)
     """A classifier's best answers, best first."""
-    detections: list[Any] | None = field(default=None, kw_only=True)
-    """For a stage that decodes a detector's output."""
+    detections: list[Detection] | None = field(default=None, kw_only=True)
+    """A detector's objects, best first."""
     meta: dict[str, Any] = field(default_factory=dict, kw_only=True)
     """For users' own stages."""

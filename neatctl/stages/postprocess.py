@@ -23,6 +23,7 @@ from neatctl.pipeline.sample import Prediction, Sample, Tensors
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Stage
 from neatctl.stages._support import check_file, quoted
+from neatctl.stages.detect import Detector, Layout
 from neatctl.stages.signature import as_labels
 
 Labels = Sequence[str] | str | os.PathLike[str]
@@ -30,13 +31,25 @@ _LABELS_MAX = 16 << 20
 
 
 class Postprocess(Stage):
-    """Detessellate and dequantise into `model_output`, and give a classifier's `top` answers.
+    """Detessellate and dequantise into `model_output`, and read the answers in the first tensor.
 
-    Tensors that are plain already are read in place and passed on. `labels` is a list of class
-    names, or a file of them; by default they come from the model's `names` metadata.
+    A classifier gives its `top` classes. A detector gives the `detections` that score at least
+    `conf`, less those that overlap a better one of their class by more than `iou`; `detector` names
+    its layout, where the shape misleads. Tensors that are plain already are read in place and
+    passed on. `labels` is a list of class names, or a file of them; by default they come from the
+    model's `names` metadata.
     """
 
-    def __init__(self, *, top: int = 5, labels: Labels | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        top: int = 5,
+        labels: Labels | None = None,
+        conf: float = 0.25,
+        iou: float = 0.45,
+        detector: str = "auto",
+    ) -> None:
+        self._detector = Detector(detector, conf, iou)
         self._top = integer(top, "top", 1)
         self._given = _read_labels(labels)
 
@@ -45,15 +58,25 @@ class Postprocess(Stage):
         if not specs:
             raise PlanError(f"no tensors reach {self.name}. Put a Model before it")
         self._encoded = [i for i, spec in enumerate(specs) if spec.quant or spec.tile]
-        self._labels = self._given or specs[0].labels
-        classes = _classes(specs[0])
+        first = _plain(specs[0]) if 0 in self._encoded else specs[0]
+        self._labels = self._given or first.labels
+        varies = None in first.shape
+        layout = None if varies else self._layout(first)
+        classes = _classes(first)
         if classes and self._given:
             _check_count(self._given, classes)
         elif classes and len(self._labels) != classes:
             self._labels = ()
-        self._ranks = bool(classes) or (specs[0].shape == (1, None) and specs[0].dtype.kind == "f")
+        self._ranks = bool(classes) or (first.shape == (1, None) and first.dtype.kind == "f")
         names = "by name" if self._labels else "by index, for want of labels"
-        answer = f"the top {self._top} classes, {names}" if self._ranks else "the tensors"
+        settings = {"answer": "the tensors"}
+        if self._ranks:
+            settings["answer"] = f"the top {self._top} classes, {names}"
+        elif layout or (varies and len(first.shape) == 3 and self._detector.kind != "none"):
+            boxes = f"{layout.name} boxes" if layout else "boxes if the shape is a detector's"
+            settings = {"answer": f"{boxes}, {names}", "conf": f"{self._detector.conf}"}
+            if layout is None or layout.classes:
+                settings["iou"] = f"{self._detector.iou}"
         return MemoryContract(
             engine="postproc",
             cpu="explicit",
@@ -61,7 +84,7 @@ class Postprocess(Stage):
             writes=[_plain(specs[index]) for index in self._encoded],
             keeps=True,
             segment="model_output",
-            settings={"answer": answer},
+            settings=settings,
         )
 
     def process(self, sample: Sample, outputs: list[Any]) -> None:
@@ -71,15 +94,33 @@ class Postprocess(Stage):
             tensors[index] = output
         if self._ranks:
             sample.top = _rank(tensors[0], self._top, self._labels)
+        elif layout := self._layout(tensors[0]):
+            _detect(sample, tensors[0], self._detector, layout, self._labels)
+
+    def _layout(self, first: Tensor | TensorSpec) -> Layout | None:
+        return _layout(first, self._detector, self._labels, given=bool(self._given))
 
 
 def postprocess(
-    tensors: Any, affine: Affine | None = None, *, top: int = 5, labels: Labels | None = None
+    tensors: Any,
+    affine: Affine | None = None,
+    *,
+    top: int = 5,
+    labels: Labels | None = None,
+    conf: float = 0.25,
+    iou: float = 0.45,
+    detector: str = "auto",
 ) -> Sample:
     """Do what `Postprocess` does, without a pipeline, to a model's output or a list of them.
 
-    They may be tensors or arrays. The result has `.top`, `.tensors` and `.affine`.
+    They may be tensors or arrays. The result has `.top`, `.detections`, `.tensors` and `.affine`.
+    Without an `affine`, boxes stay in the model's coordinates.
     """
+    if not (affine is None or isinstance(affine, Affine)):
+        raise InvalidArgumentError(
+            f"affine must be what neat.preprocess returned, or None, not {type(affine).__name__}"
+        )
+    settings = Detector(detector, conf, iou)
     plain = []
     for item in tensors if isinstance(tensors, (list, tuple)) else [tensors]:
         tensor = item if isinstance(item, Tensor) else Tensor.borrow(item)
@@ -91,7 +132,9 @@ def postprocess(
         raise InvalidArgumentError("there are no tensors to postprocess")
     sample = Sample(None, Tensors(plain, getattr(tensors, "names", ())), affine=affine)
     names, top = _read_labels(labels), integer(top, "top", 1)
-    if classes := _classes(plain[0]):
+    if layout := _layout(plain[0], settings, names, given=True):
+        _detect(sample, plain[0], settings, layout, names)
+    elif classes := _classes(plain[0]):
         _check_count(names, classes)
         sample.top = _rank(plain[0], top, names)
     return sample
@@ -99,6 +142,26 @@ def postprocess(
 
 def _plain(spec: TensorSpec) -> TensorSpec:
     return TensorSpec(spec.shape, name=spec.name, layout=spec.layout, labels=spec.labels)
+
+
+def _layout(
+    first: Tensor | TensorSpec, detector: Detector, labels: Sequence[str], given: bool
+) -> Layout | None:
+    """How `first` holds boxes, if it does. Labels that the user has `given` must fit them."""
+    if first.dtype.kind != "f" and detector.kind in ("auto", "none"):
+        return None
+    shape: Any = first.shape
+    layout = detector.layout(shape, len(labels))
+    if given and (meant := layout or detector.layout(shape, 0)) and meant.classes:
+        _check_count(labels, meant.classes)
+    return layout
+
+
+def _detect(
+    sample: Sample, tensor: Tensor, detector: Detector, layout: Layout, labels: Sequence[str]
+) -> None:
+    with tensor.map(MapMode.READ) as mapping:
+        sample.detections = detector.decode(mapping.array, layout, sample.affine, labels)
 
 
 def _classes(scores: Tensor | TensorSpec) -> int:

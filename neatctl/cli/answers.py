@@ -1,0 +1,96 @@
+"""What a run found: a JSON line for each frame, and a table of them all."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import json
+from typing import IO, Any
+
+import neatctl as neat
+from neatctl._text import count
+from neatctl.cli import output
+
+Line = dict[str, Any]
+_ANSWERS_SHOWN = 5
+_OBJECTS_SHOWN = 10
+
+
+def describe(sample: neat.Sample) -> Line:
+    """A sample as `--output` writes it."""
+    line: Line = {"frame": sample.index, "pts": sample.pts}
+    if sample.detections is not None:
+        line["detections"] = list(map(dataclasses.asdict, sample.detections))
+    elif sample.top is not None:
+        line["top"] = list(map(dataclasses.asdict, sample.top))
+    else:
+        names = getattr(sample.tensors, "names", ())
+        line["tensors"] = [
+            {"name": name, "shape": tensor.shape, "dtype": tensor.dtype.name}
+            for name, tensor in zip(names, sample.tensors, strict=True)
+        ]
+    return line
+
+
+def write(file: IO[str], line: Line) -> None:
+    # Whole lines, at once: for `tail -f`, and so that a kill loses nothing.
+    file.write(json.dumps(line) + "\n")
+    file.flush()
+
+
+class Tally:
+    """Counts the answers of a run."""
+
+    def __init__(self) -> None:
+        self.frames = 0
+        self.seconds = 0.0
+        self._times = collections.Counter[str]()
+        self._frames_with = collections.Counter[str]()
+        self._scores = collections.defaultdict[str, float](float)
+        self._detects = False
+        self._tensors: list[Line] = []
+
+    def add(self, line: Line, seconds: float) -> str:
+        """Count a frame, and return its answer."""
+        self.frames += 1
+        self.seconds = seconds
+        self._detects |= "detections" in line
+        self._tensors = self._tensors or line.get("tensors", [])
+        seen = collections.Counter[str]()
+        for found in line.get("detections", line.get("top", [])[:1]):
+            name = ("class " if found["label"] == str(found["index"]) else "") + found["label"]
+            seen[name] += 1
+            self._scores[name] += found["score"]
+        self._times.update(seen)
+        self._frames_with.update(seen.keys())
+        return ", ".join(f"{n} {name}" if self._detects else name for name, n in seen.items())
+
+    def print(self) -> None:
+        if self._times:
+            self._print_answers()
+        elif self._tensors:
+            output.print_table(
+                ["output", "shape", "type"],
+                [[t["name"], "x".join(map(str, t["shape"])), t["dtype"]] for t in self._tensors],
+            )
+        elif self._detects:
+            output.say("Nothing was detected. See --conf and --preset.")
+        else:
+            output.say("No answer: the model's scores are not numbers.")
+
+    def _print_answers(self) -> None:
+        def beside(times: int, frames: int | str) -> object:
+            return frames if self._detects else f"{times / self.frames:.0%}"
+
+        ranked = self._times.most_common()
+        shown = _OBJECTS_SHOWN if self._detects else _ANSWERS_SHOWN
+        rows = [
+            [name, n, beside(n, self._frames_with[name]), f"{self._scores[name] / n:.2f}"]
+            for name, n in ranked[:shown]
+        ]
+        if rest := sum(n for _, n in ranked[shown:]):
+            rows.append([f"({count(len(ranked) - shown, 'other')})", rest, beside(rest, ""), ""])
+        heads = (
+            ["object", "boxes", "frames"] if self._detects else ["top answer", "frames", "share"]
+        )
+        output.print_table([*heads, "mean score"], rows, right=[*heads[1:], "mean score"])
