@@ -90,7 +90,5 @@ class Tally:
         ]
         if rest := sum(n for _, n in ranked[shown:]):
             rows.append([f"({count(len(ranked) - shown, 'other')})", rest, beside(rest, ""), ""])
-        heads = (
-            ["object", "boxes", "frames"] if self._detects else ["top answer", "frames", "share"]
-        )
-        output.print_table([*heads, "mean score"], rows, right=[*heads[1:], "mean score"])
+        numbers = [*(["boxes", "frames"] if self._detects else ["frames", "share"]), "mean score"]
+        output.print_table(["object" if self._detects else "top answer", *numbers], rows, numbers)

@@ -30,6 +30,6 @@ def test_thresholds(arguments):
     result = call(*arguments, "--conf", 0.95, "--output", "-")
     assert json.loads(result.stdout.splitlines()[0])["detections"] == []
     assert "Nothing was detected" in result.stderr
-    assert "iou 0.6" in call("plan", *arguments[1:], "--iou", 0.6).stdout
+    assert re.search("iou +0.6", call("plan", *arguments[1:], "--iou", 0.6).stdout)
     assert "from 0 to 1" in refusal(*arguments, "--conf", 50, status=2)
     assert "1x84x8400" in call(*arguments, "--detector", "none").stdout

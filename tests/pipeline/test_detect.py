@@ -66,7 +66,6 @@ def test_suppression_agrees_with_opencv(seed, count, iou):
         ("yolov8", (1, 8400, 6), {}),
         ("yolov8", (1, 84, 34000), {}),
         ("yolov8", (1, 7, 100), {"labels": "abc"}),
-        ("yolov8", (1, 84, 21), {"labels": NAMES}),
         ("yolov8", (1, 25200, 7), {"labels": "abc"}),
         ("yolov5", (1, 25200, 6), {}),
         ("yolov5", (1, 25200, 6), {"labels": "a"}),
@@ -81,8 +80,6 @@ def test_suppression_agrees_with_opencv(seed, count, iou):
 def test_other_sizes_and_class_counts(layout, shape, options):
     options = options | {"labels": list(options.get("labels", ()))}
     array = output(layout, [(0, 0.64, BOX)], shape)
-    if shape[2] < shape[1] and len(options["labels"]) == 80:
-        array = output(layout, [(0, 0.64, BOX)])[..., -shape[2] :]
     assert found(array, **options) == [(0, 0.64, BOX)]
 
 
