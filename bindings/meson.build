@@ -9,7 +9,7 @@ source = custom_target(
 # A top-level module, so that `import neatctl` also works from a source tree.
 python.extension_module(
   '_neat',
-  source,
+  [source, 'hold.c', 'module.c', 'port.c', 'window.c'],
   c_args: ['-Wno-unused-parameter', '-Wno-missing-field-initializers'],
   include_directories: neat_include,
   link_with: neat_objects,

@@ -17,7 +17,7 @@ neat_objects = static_library(
   link_whole: neat_parts,
   pic: true,
 )
-neat_headers = files('include/neat/memory.h', 'include/neat/engine.h', 'include/neat/image.h', 'include/neat/preprocess.h')
+neat_headers = files('include/neat/memory.h', 'include/neat/engine.h', 'include/neat/image.h', 'include/neat/preprocess.h', 'include/neat/channel.h')
 
 if get_option('library')
   libneat = shared_library(

@@ -8,6 +8,7 @@ _EXPORTS = {
     "memory.affine": ["Affine"],
     "memory.buffer": ["TensorBuffer"],
     "memory.engines": ["EngineStatus", "bind_engine", "engines", "reset_engine", "unbind_engine"],
+    "memory.channel": ["Channel", "Publisher", "Subscriber"],
     "memory.errors": [
         "AccessError",
         "BackendError",

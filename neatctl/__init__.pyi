@@ -1,5 +1,8 @@
 from neatctl.memory.affine import Affine as Affine
 from neatctl.memory.buffer import TensorBuffer as TensorBuffer
+from neatctl.memory.channel import Channel as Channel
+from neatctl.memory.channel import Publisher as Publisher
+from neatctl.memory.channel import Subscriber as Subscriber
 from neatctl.memory.engines import EngineStatus as EngineStatus
 from neatctl.memory.engines import bind_engine as bind_engine
 from neatctl.memory.engines import engines as engines

@@ -3,6 +3,7 @@
 #ifndef NEAT_H
 #define NEAT_H
 
+#include <neat/channel.h>
 #include <neat/engine.h>
 #include <neat/image.h>
 #include <neat/memory.h>

@@ -51,6 +51,15 @@ struct job {
 	uint64_t cookie;    /* out: the backend's name for the job */
 };
 
+/* A hold that is no link's, and can cross a socket. Its fds are the caller's to close. */
+struct ticket {
+	uint64_t id;
+	int fd;
+	int memory_fd; /* a second one, or -1 */
+	bool weak;     /* it, and the hold that it becomes, do not set STATUS_SHARED */
+	bool read_only;
+};
+
 /*
  * Each call returns 0, or a negative errno through fail(). Calls on one link are
  * serialised by the caller, but for get_status() and the four that may block.
@@ -106,6 +115,13 @@ struct backend {
 		      bool weak, int *fd);
 	/* Make a disowned link that holds the buffer: neat's own keeps its id and segment. */
 	int (*import)(int fd, struct link **link, struct extent *extent);
+
+	/* Make the ticket's fds. */
+	int (*lend)(struct link *link, const struct extent *extent, struct ticket *ticket);
+	/* Optional: can this link, which an earlier ticket made, redeem this one too? */
+	bool (*accepts)(struct link *link, const struct ticket *ticket);
+	/* Hold its buffer in *@link, or in a new, disowned link if that is NULL. */
+	int (*redeem)(const struct ticket *ticket, struct link **link, struct extent *extent);
 };
 
 extern const struct backend host_backend;

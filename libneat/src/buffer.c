@@ -74,7 +74,10 @@ int buffer_carve(struct neat_segment *segment, uint64_t nbytes, struct neat_buff
 		err = segment->backend->carve(segment->link, nbytes, &extent);
 	if (err == -ENOSPC)
 		return fail_full(segment, nbytes);
-	return err ?: buffer_adopt(segment, &extent, buffer);
+	err = err ?: buffer_adopt(segment, &extent, buffer);
+	if (!err)
+		(*buffer)->own = true;
+	return err;
 }
 
 void buffer_forget(struct neat_buffer *buffer)
@@ -93,7 +96,8 @@ int buffer_take_inherited(struct neat_buffer *buffer)
 	if (buffer->state == HOLD_INHERITED)
 		err = segment->backend->hold(segment->link, buffer->extent.id, &extent);
 	/* In this order: the pool counts a turn before it looks for other holders. */
-	if (!err && buffer->pool && pool_has_reused(buffer)) {
+	if (!err && ((buffer->pool && pool_has_reused(buffer)) ||
+		     (buffer->receipt && receipt_was_returned(buffer->receipt)))) {
 		segment->backend->drop(segment->link, &extent);
 		err = -ENOENT;
 	}
@@ -141,6 +145,9 @@ void buffer_free(struct neat_buffer *buffer)
 	if (buffer->state == HOLD_TAKEN)
 		segment->backend->drop(segment->link, &buffer->extent);
 	buffer_forget(buffer);
+	loans_revoke(buffer);
+	if (buffer->receipt)
+		receipt_free(buffer->receipt);
 	LIST_REMOVE(buffer, sibling);
 	free(buffer);
 }
@@ -151,7 +158,10 @@ void buffer_put_unlock(struct neat_buffer *buffer)
 	void (*on_release)(void *) = buffer->on_release;
 	void *context = buffer->release_context;
 
-	if (--buffer->refs || (buffer->pool && pool_take_back(buffer))) {
+	buffer->refs--;
+	if (buffer->receipt)
+		receipt_note_put(buffer);
+	if (buffer->refs || (buffer->pool && pool_take_back(buffer))) {
 		segment_unlock(segment);
 		return;
 	}

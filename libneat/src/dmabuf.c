@@ -37,6 +37,7 @@ int neat_buffer_import(int fd, void (*on_release)(void *context), void *context,
 	segment_lock(segment);
 	err = buffer_adopt(segment, &extent, buffer);
 	if (!err) {
+		(*buffer)->own = !*segment_name(segment);
 		(*buffer)->on_release = on_release;
 		(*buffer)->release_context = context;
 	}

@@ -48,6 +48,10 @@ struct neat_buffer {
 	uint32_t pool_turn;
 	void (*on_release)(void *context);
 	void *release_context;
+	bool own;		 /* this process carved it, or brought it in from outside neat */
+	bool sent;		 /* through a channel, ever */
+	LIST_HEAD(, loan) loans; /* those that stand */
+	struct receipt *receipt; /* if it came through a channel */
 	LIST_ENTRY(neat_buffer) sibling;
 };
 
@@ -75,6 +79,8 @@ int registry_lock_backend(const struct backend **backend);
 void registry_lock(void);
 void registry_unlock(void);
 void registry_add(struct neat_segment *segment);
+/* The segment after @segment, or the first. It may have no references left. */
+struct neat_segment *registry_next(struct neat_segment *segment);
 
 /* segment.c. Adopting needs the registry's lock, and detaches @link if it fails. */
 int segment_adopt(const struct backend *backend, struct link *link, struct neat_segment **segment);
@@ -112,6 +118,22 @@ void import_release_later(struct neat_buffer *buffer);
 bool pool_take_back(struct neat_buffer *buffer);
 bool pool_has_reused(const struct neat_buffer *buffer);
 void pool_note_fork(struct neat_pool *pool, bool child);
+
+/* channel/endpoint.c: around the registry's own part of a fork(). */
+void channels_before_fork(void);
+void channels_after_fork(bool child);
+
+/* channel/loan.c, under the segment's lock. Reaping sees to dead subscribers at once. */
+bool loans_are_out(const struct neat_buffer *buffer);
+void loans_reap(struct neat_buffer *buffer);
+void loans_revoke(struct neat_buffer *buffer);
+
+/* channel/receipt.c, under the segment's lock. */
+void receipt_note_put(struct neat_buffer *buffer);
+void receipt_free(struct receipt *receipt);
+bool receipt_needs_hold_at_fork(const struct receipt *receipt);
+void receipt_inherit(struct neat_buffer *buffer);
+bool receipt_was_returned(const struct receipt *receipt);
 
 static inline void segment_lock(struct neat_segment *segment)
 {

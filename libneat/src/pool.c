@@ -3,12 +3,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 
 #include "clock.h"
 #include "objects.h"
 
 /* Another process that lets go of a buffer, or dies, wakes nobody here. */
-#define POLL_NS (2 * NS_PER_MS)
+#define POLL_MIN_NS 20000
+#define POLL_MAX_NS (2 * NS_PER_MS)
 
 struct neat_pool {
 	struct neat_segment *segment;
@@ -146,7 +148,8 @@ void pool_note_fork(struct neat_pool *pool, bool child)
 /* One that an engine is busy with may go out: its next mapping or use waits. */
 static bool is_free(const struct neat_buffer *buffer)
 {
-	return !(buffer_status(buffer) & STATUS_SHARED);
+	/* In this order: a subscriber may pass the buffer on just before it returns it. */
+	return !loans_are_out(buffer) && !(buffer_status(buffer) & STATUS_SHARED);
 }
 
 static struct neat_buffer *pop(struct neat_pool *pool)
@@ -169,6 +172,8 @@ static void reap(struct neat_pool *pool)
 	struct neat_segment_usage usage = { 0 };
 
 	pool->segment->backend->get_usage(pool->segment->link, &usage);
+	for (uint32_t i = 0; i < pool->idle_count && !pool->inherited; i++)
+		loans_reap(pool->idle[i]);
 }
 
 static bool is_member(struct neat_segment *segment, uint64_t id, void *pool)
@@ -199,7 +204,8 @@ static int wait_for_buffer(struct neat_pool *pool, int64_t timeout_ns, struct ne
 	for (;;) {
 		int64_t now = now_ns(),
 			left = timeout_ns < 0 ? NS_PER_S : timeout_ns - (now - start);
-		int64_t longest = pool->idle_count ? POLL_NS : NS_PER_S;
+		int64_t poll = MIN(POLL_MIN_NS + (now - start) / 4, POLL_MAX_NS);
+		int64_t longest = pool->idle_count ? poll : NS_PER_S;
 		struct timespec until = to_timespec(now + (left < longest ? left : longest));
 
 		if (pool->idle_count)

@@ -17,7 +17,8 @@ static const struct backend *chosen;
 static bool has_view(const struct neat_buffer *buffer)
 {
 	return buffer->state == HOLD_TAKEN &&
-	       (buffer->address_given || !LIST_EMPTY(&buffer->mappings));
+	       (buffer->address_given || !LIST_EMPTY(&buffer->mappings) ||
+		(buffer->receipt && receipt_needs_hold_at_fork(buffer->receipt)));
 }
 
 /*
@@ -51,6 +52,9 @@ static void inherit_buffer(struct neat_buffer *buffer)
 	struct neat_use *use;
 
 	buffer->on_release = NULL;
+	buffer->own = false;
+	if (buffer->receipt)
+		receipt_inherit(buffer);
 	LIST_FOREACH (use, &buffer->uses, sibling)
 		use->inherited = true;
 	if (buffer->pool)
@@ -69,6 +73,7 @@ static void before_fork(void)
 {
 	struct neat_segment *segment;
 
+	channels_before_fork();
 	registry_lock();
 	LIST_FOREACH (segment, &segments, registered) {
 		segment_lock(segment);
@@ -90,6 +95,7 @@ static void after_fork(bool child)
 		segment_unlock(segment);
 	}
 	registry_unlock();
+	channels_after_fork(child);
 	errno = fork_errno;
 }
 
@@ -162,6 +168,11 @@ void registry_unlock(void)
 void registry_add(struct neat_segment *segment)
 {
 	LIST_INSERT_HEAD(&segments, segment, registered);
+}
+
+struct neat_segment *registry_next(struct neat_segment *segment)
+{
+	return segment ? LIST_NEXT(segment, registered) : LIST_FIRST(&segments);
 }
 
 int neat_backend_name(const char **name)

@@ -66,6 +66,11 @@ def adopt(kind: str, close: Callable[[Any], object], call: Callable[..., int], *
     return ffi.gc(out[0], close)
 
 
+def address_of(handle: Any) -> int:
+    """Return a pointer as a number, for the base classes that are written in C."""
+    return int(ffi.cast("uintptr_t", handle))
+
+
 def nanoseconds(timeout: float | None) -> int:
     """Turn a timeout in seconds, or None for no limit, into libneat's."""
     if timeout is None:

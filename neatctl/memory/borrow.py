@@ -88,22 +88,15 @@ class Borrowed:
             raise ReleasedError("this borrowed tensor was released. Borrow its source again")
         return loan
 
-    def _map(
-        self,
-        mode: MapMode,
-        offset: int,
-        length: int,
-        wait: bool,
-        timeout: float | None,
-        geometry: Geometry | None,
-    ) -> Mapping:
-        mode = check_mode(mode)
+    def map(self, mode: MapMode | None, geometry: Geometry) -> Mapping:
+        usual = MapMode.READ if self.readonly else MapMode.READ_WRITE
+        mode = usual if mode is None else check_mode(mode)
         if self.readonly and mode is not MapMode.READ:
             raise AccessError(
                 "this tensor is borrowed read-only (a decoder may still predict from its frames). "
                 "Map it with MapMode.READ, and write to a tensor of your own"
             )
-        return _BorrowedMapping(self._live(), geometry, length, mode)
+        return _BorrowedMapping(self._live(), geometry, mode)
 
 
 def borrow(source: Any, format: str | None, *colour: Any) -> tuple[Borrowed, Geometry]:

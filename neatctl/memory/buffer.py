@@ -3,45 +3,60 @@
 import errno
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from multiprocessing.reduction import ForkingPickler
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy.typing import DTypeLike
 
-from neatctl.memory._native import adopt, check, encode, ffi, integer, lib, nanoseconds, restarting
+from neatctl.memory import _frames
+from neatctl.memory._native import (
+    address_of,
+    adopt,
+    check,
+    encode,
+    ffi,
+    integer,
+    lib,
+    nanoseconds,
+    restarting,
+)
 from neatctl.memory.errors import InvalidArgumentError, ReleasedError
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import lay_out
-from neatctl.memory.mapping import MapMode, Mapping, check_mode, open_mapping
+from neatctl.memory.mapping import MapMode, check_mode
+from neatctl.memory.message import decode_meta
 from neatctl.memory.tensor import Tensor
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
-
     from neatctl.memory.segment import Segment
 
 # The on_release callbacks that C still points to.
 _pending: set[Any] = set()
 
 
-def adopt_buffer(call: Callable[..., int], *args: Any) -> Any:
-    """Return the handle on the `struct neat_buffer` that a call makes."""
-    return adopt("struct neat_buffer **", lib.neat_buffer_release, call, *args)
+def adopt_buffer(segment: "Segment", call: Callable[..., int], *args: Any) -> "TensorBuffer":
+    """Return a hold on the buffer that a call on `segment` makes."""
+    handle = adopt("struct neat_buffer **", lib.neat_buffer_release, call, *args)
+    return TensorBuffer(address_of(handle), segment)
 
 
-class TensorBuffer:
+def received_buffer(call: Callable[..., int], *args: Any) -> "TensorBuffer":
+    """The same for a buffer that brings its segment along."""
+    from neatctl.memory.segment import segment_at
+
+    handle = adopt("struct neat_buffer **", lib.neat_buffer_release, call, *args)
+    segment = segment_at(address_of(lib.neat_buffer_get_segment(handle)))
+    return TensorBuffer(address_of(handle), segment)
+
+
+class TensorBuffer(_frames.Hold):
     """A hold on a buffer, from `Segment.alloc` or a pool.
 
     The hold ends at `release`, at the end of a `with`, or with the last reference to this
     object. The memory is reused once no process, mapping, view or engine holds it.
     """
 
-    __slots__ = ("__weakref__", "_handle", "_id", "_nbytes", "_segment")
-
-    def __init__(self, handle: Any, segment: "Segment") -> None:
-        self._handle = handle
-        self._segment = segment
-        self._id: int = lib.neat_buffer_get_id(handle)
-        self._nbytes: int = lib.neat_buffer_get_nbytes(handle)
+    __slots__ = ("__weakref__", "_decoded_meta")
 
     @classmethod
     def import_dmabuf(
@@ -51,33 +66,32 @@ class TensorBuffer:
 
         `on_release` is called once, from any thread, after the last holder in any process.
         """
-        from neatctl.memory.segment import Segment
-
         fd = integer(fd, "fd", 0, 2**31 - 1)
         if on_release is None:
-            handle = adopt_buffer(lib.neat_buffer_import, fd, ffi.NULL, ffi.NULL)
-        elif not callable(on_release):
+            return received_buffer(lib.neat_buffer_import, fd, ffi.NULL, ffi.NULL)
+        if not callable(on_release):
             raise InvalidArgumentError(f"on_release is {on_release!r}. Give a function, or None")
-        else:
-            context = ffi.new_handle(on_release)
-            handle = adopt_buffer(lib.neat_buffer_import, fd, lib.on_release, context)
-            _pending.add(context)
-        return cls(handle, Segment(lib.neat_buffer_get_segment(handle), is_open=False))
+        context = ffi.new_handle(on_release)
+        buffer = received_buffer(lib.neat_buffer_import, fd, lib.on_release, context)
+        _pending.add(context)
+        return buffer
 
     @property
-    def buffer_id(self) -> int:
-        """The same in every process, and never reused."""
-        return self._id
+    def meta(self) -> Any:
+        """What was sent with it through a channel, or None."""
+        if not hasattr(self, "_decoded_meta"):
+            self._decoded_meta = None if self._meta is None else decode_meta(self._meta)
+        return self._decoded_meta
 
     @property
-    def nbytes(self) -> int:
-        """The size that was asked for."""
-        return self._nbytes
+    def timestamp_ns(self) -> int | None:
+        """The time that was sent with it through a channel, or None."""
+        return None if self._timestamp_ns < 0 else self._timestamp_ns
 
     @property
-    def segment(self) -> "Segment":
-        """The segment that the buffer was carved from."""
-        return self._segment
+    def sequence(self) -> int | None:
+        """How many items its publisher had sent before it, or None."""
+        return None if self._sequence < 0 else self._sequence
 
     @property
     def readonly(self) -> bool:
@@ -104,31 +118,13 @@ class TensorBuffer:
     @property
     def triple(self) -> tuple[int, int | None, int | None]:
         """`(buffer_id, paddr, vaddr)`."""
-        return self._id, self.paddr, self.vaddr
+        return self.buffer_id, self.paddr, self.vaddr
 
     def paddr_for(self, engine: str) -> int:
         """Return the address by which that device engine reaches the buffer."""
         paddr = ffi.new("uint64_t *")
         check(lib.neat_buffer_get_paddr(self._live(), encode(engine), paddr))
         return int(paddr[0])
-
-    def map(
-        self,
-        mode: MapMode = MapMode.READ_WRITE,
-        offset: int = 0,
-        length: int | None = None,
-        *,
-        wait: bool = True,
-        timeout: float | None = None,
-    ) -> Mapping:
-        """Give the CPU a range, once the engines are done with it and the caches are in step.
-
-        With `wait=False`, do not wait for engines: to read behind a cyclic DMA.
-        """
-        if offset or length is not None:
-            offset, length = self._range(offset, length)
-            return self._map(mode, offset, length, wait, timeout, None)
-        return self._map(mode, 0, self._nbytes, wait, timeout, None)
 
     @contextmanager
     def use(
@@ -198,61 +194,39 @@ class TensorBuffer:
             width, height, format, strides, offsets, matrix=matrix, range=range, **orientation
         )
         self._check_fit(f"a {width}x{height} {image.format} image", 0, span)
-        return Tensor(self, Geometry.of_bytes(self._nbytes, image), owner=False)
+        return Tensor(self, Geometry.of_bytes(self.nbytes, image), owner=False)
 
-    def share(self) -> "TensorBuffer":
-        """Return a second hold on the buffer, which is released on its own."""
-        return TensorBuffer(self._live(), self._segment)
-
-    def release(self) -> None:
-        """End this hold. May be repeated."""
-        self._handle = None
-
-    def __enter__(self) -> "Self":
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._handle = None
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor(self, Geometry.of_bytes(self.nbytes), owner=False).__reduce__()
 
     def __repr__(self) -> str:
-        state = ", released" if self._handle is None else ""
-        return f"<TensorBuffer {self._id}, {self._nbytes} bytes in {self._segment.name!r}{state}>"
+        state = "" if self._address else ", released"
+        return (
+            f"<TensorBuffer {self.buffer_id}, {self.nbytes} bytes in {self.segment.name!r}{state}>"
+        )
 
     def _live(self) -> Any:
-        handle = self._handle
-        if handle is None:
-            raise ReleasedError(
-                f"buffer {self._id} was released. Keep it, or share() it, until done"
-            )
-        return handle
+        """Return a handle for cffi, which has a hold of its own."""
+        hold = self.share()
+        return ffi.gc(ffi.cast("struct neat_buffer *", hold._address), hold.__exit__)
+
+    def _raise_released(self) -> NoReturn:
+        raise ReleasedError(
+            f"buffer {self.buffer_id} was released. Keep it, or share() it, until done"
+        )
 
     def _range(self, offset: int, length: int | None) -> tuple[int, int]:
-        offset = integer(offset, "offset", 0, self._nbytes - 1)
-        rest = self._nbytes - offset
+        offset = integer(offset, "offset", 0, self.nbytes - 1)
+        rest = self.nbytes - offset
         return offset, rest if length is None else integer(length, "length", 1, rest)
 
     def _check_fit(self, what: str, start: int, end: int) -> None:
         self._live()
-        if start < 0 or end > self._nbytes:
+        if start < 0 or end > self.nbytes:
             raise InvalidArgumentError(
-                f"{what} spans bytes {start} to {end}, but the buffer has {self._nbytes}. "
+                f"{what} spans bytes {start} to {end}, but the buffer has {self.nbytes}. "
                 "Use a larger buffer, or check the strides and offsets"
             )
-
-    def _map(
-        self,
-        mode: MapMode,
-        offset: int,
-        length: int,
-        wait: bool,
-        timeout: float | None,
-        geometry: Geometry | None,
-    ) -> Mapping:
-        mode = check_mode(mode)
-        flags = 0 if wait else lib.NEAT_MAP_NO_WAIT
-        limit = -1 if timeout is None else nanoseconds(timeout)
-        labelled = self._segment._labels_views
-        return open_mapping(self._live(), mode, offset, length, flags, limit, geometry, labelled)
 
     @contextmanager
     def _using(self, call: Callable[..., int], *args: Any) -> Iterator[Any]:
@@ -270,4 +244,13 @@ def _on_release(context: Any) -> None:
     callback()
 
 
+def _reduce_to_hold(item: Tensor | TensorBuffer) -> Any:
+    from neatctl.memory.pickling import reduce_to_hold
+
+    return reduce_to_hold(item)
+
+
 ffi.def_extern("on_release")(_on_release)
+_frames.provide(TensorBuffer=TensorBuffer)
+ForkingPickler.register(TensorBuffer, _reduce_to_hold)
+ForkingPickler.register(Tensor, _reduce_to_hold)

@@ -119,12 +119,12 @@ class Segment:
     def alloc(self, nbytes: int | str) -> TensorBuffer:
         """Carve a zeroed, page-aligned buffer."""
         nbytes = parse_size(nbytes)
-        return TensorBuffer(adopt_buffer(lib.neat_buffer_alloc, self._live(), nbytes), self)
+        return adopt_buffer(self, lib.neat_buffer_alloc, self._live(), nbytes)
 
     def buffer(self, buffer_id: int) -> TensorBuffer:
         """Hold a buffer that another process of this user holds."""
         buffer_id = integer(buffer_id, "buffer_id", 0, 2**64 - 1)
-        return TensorBuffer(adopt_buffer(lib.neat_buffer_open, self._live(), buffer_id), self)
+        return adopt_buffer(self, lib.neat_buffer_open, self._live(), buffer_id)
 
     def tensor(
         self,
@@ -215,6 +215,11 @@ class Segment:
         if handle is None:
             raise ReleasedError(f"this handle on segment '{self.name}' is closed. Use Segment.open")
         return handle
+
+
+def segment_at(address: int) -> Segment:
+    """Describe the segment that a buffer from elsewhere brought along. It is not open."""
+    return Segment(ffi.cast("struct neat_segment *", address), is_open=False)
 
 
 def _from_start(geometry: Geometry) -> Geometry:

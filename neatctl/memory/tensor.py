@@ -1,6 +1,5 @@
 """A tensor: a typed view of a buffer, or of memory that something else owns."""
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from neatctl.memory import _frames
 from neatctl.memory.borrow import Borrowed, borrow
 from neatctl.memory.errors import AccessError, InvalidArgumentError, UnsupportedError
 from neatctl.memory.geometry import Geometry, Quant
@@ -15,8 +15,6 @@ from neatctl.memory.image import ImageFormat
 from neatctl.memory.mapping import MapMode, Mapping
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
-
     from neatctl.memory.buffer import TensorBuffer
     from neatctl.memory.segment import Segment
 
@@ -27,18 +25,13 @@ class _ExportError(UnsupportedError, BufferError):
     """DLPack's consumers expect a BufferError."""
 
 
-class Tensor:
+class Tensor(_frames.View):
     """A view of a buffer, from a segment, a buffer, a pool or `Tensor.borrow`.
 
     The elements of an image are its bytes; `map(...).planes` gives its pixels.
     """
 
-    __slots__ = ("__weakref__", "_geometry", "_memory", "_owner")
-
-    def __init__(self, memory: "TensorBuffer | Borrowed", geometry: Geometry, owner: bool) -> None:
-        self._memory = memory
-        self._geometry = geometry
-        self._owner = owner
+    __slots__ = ("__weakref__",)
 
     @classmethod
     def borrow(
@@ -133,17 +126,20 @@ class Tensor:
         """The format, size and colour of an image."""
         return self._geometry.image
 
-    def map(
-        self, mode: MapMode | None = None, *, wait: bool = True, timeout: float | None = None
-    ) -> Mapping:
-        """Give the CPU the tensor's bytes, as `TensorBuffer.map` does.
+    @property
+    def meta(self) -> Any:
+        """What was sent with it through a channel, or None."""
+        return self.buffer and self.buffer.meta
 
-        The default mode is READ_WRITE, or READ if the tensor is read-only.
-        """
-        if mode is None:
-            mode = MapMode.READ if self.readonly else MapMode.READ_WRITE
-        g = self._geometry
-        return self._memory._map(mode, g.start, g.end - g.start, wait, timeout, g)
+    @property
+    def timestamp_ns(self) -> int | None:
+        """The time that was sent with it through a channel, or None."""
+        return None if self.buffer is None else self.buffer.timestamp_ns
+
+    @property
+    def sequence(self) -> int | None:
+        """How many items its publisher had sent before it, or None."""
+        return None if self.buffer is None else self.buffer.sequence
 
     def peek(self, index: Sequence[int] | int) -> Any:
         """Return one stored element. Needs a `direct` segment."""
@@ -164,17 +160,12 @@ class Tensor:
         """Return a second hold on the tensor, which is released on its own."""
         return Tensor(self._memory.share(), self._geometry, owner=True)
 
-    def release(self) -> None:
-        """Let go of the memory. May be repeated. A buffer that was only viewed stays held."""
-        if not self._owner:
-            self._memory = copy.copy(self._memory)
-        self._memory.release()
+    __copy__ = share
 
-    def __enter__(self) -> "Self":
-        return self
+    def __reduce__(self) -> tuple[Any, ...]:
+        from neatctl.memory.pickling import reduce_to_bytes
 
-    def __exit__(self, *exc_info: object) -> None:
-        self.release()
+        return reduce_to_bytes(self)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         """Return a view, whose mapping lasts as long as it does. Needs a `direct` segment."""
@@ -222,4 +213,7 @@ class Tensor:
         # Only these bytes are synced, and only an engine that has them is waited for.
         start = g.offset + sum(i * step for i, step in zip(at, g.strides, strict=True))
         one = Geometry((), g.dtype, (), (), start, start, start + g.dtype.itemsize)
-        return self._memory._map(mode, start, g.dtype.itemsize, True, None, one), ()
+        return Tensor(self._memory, one, owner=False).map(mode), ()
+
+
+_frames.provide(Tensor=Tensor)

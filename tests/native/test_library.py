@@ -51,6 +51,7 @@ def test_threads_race_cleanly(tmp_path, sanitizers):
     flags = f"-fsanitize={sanitizers}", "-g", "-D_GNU_SOURCE", '-DNEAT_VERSION="test"'
     includes = [f"-I{ROOT / folder}" for folder in ("libneat/include", "libneat/src", "kmod")]
     sources = Path(__file__).with_name("race.c"), *(ROOT / "libneat/src").rglob("*.c")
+    sources += ROOT / "libneat/preproc/image.c", ROOT / "libneat/preproc/format.c"
     run("cc", *flags, *includes, *sources, "-pthread", "-lm", "-o", tmp_path / "race")
     # Older sanitizers can't place their shadow memory under recent kernels' address randomisation.
     run("setarch", "-R", tmp_path / "race", UBSAN_OPTIONS="halt_on_error=1")

@@ -96,7 +96,8 @@ static int visit_holders(struct host_link *host, uint32_t page, neat_hold_visito
 			err = visit(&hold, context);
 		}
 	}
-	return err;
+	/* Only a ticket has it. */
+	return err || hold.pid ? err : visit(&hold, context);
 }
 
 int host_list_holds(struct link *link, neat_hold_visitor *visit, void *context)
@@ -117,12 +118,9 @@ int host_fork_prepare(struct link *link, const uint64_t *ids, size_t count)
 {
 	struct host_link *host = host_of(link);
 	struct seat seat;
-	char path[32];
 	int err;
 
-	/* A dup() would share the locks, and the file may have no name by now. */
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", host->seat.fd);
-	seat.fd = open(path, O_RDWR | O_CLOEXEC);
+	seat.fd = reopen(host->seat.fd);
 	if (seat.fd < 0)
 		return -errno;
 	err = table_lock(host);
@@ -152,14 +150,14 @@ void host_fork_finish(struct link *link, bool child)
 		close(theirs);
 	if (child) {
 		host->seat = host->child_seat;
-		host->owner = false;
+		host->owner = host->weak = false;
 		if (host->seat.fd >= 0)
 			table_sign_seat(host);
 	}
 	host->child_seat = (struct seat){ .fd = -1, .slot = -1 };
 }
 
-static int check_not_removed(struct host_link *host)
+static int check_usable(struct host_link *host)
 {
 	const char *name = host->link.info.name;
 	struct stat status;
@@ -167,6 +165,9 @@ static int check_not_removed(struct host_link *host)
 	bool unlinked = !fstat(host->seat.fd, &status) && !status.st_nlink;
 	enum host_state state = host->header->state;
 
+	if (host->read_only)
+		return fail(EACCES, "this handle came with a read-only buffer. Open segment '%s'",
+			    name);
 	if (state == HOST_DESTROYED)
 		return fail(ESTALE, "segment '%s' was destroyed. Create it again", name);
 	if (unlinked && state == HOST_NAMED)
@@ -187,6 +188,7 @@ void host_describe(struct host_link *host, uint32_t page, struct extent *extent)
 		.nbytes = MIN(nbytes, host->link.info.size - (host->held ? 0 : offset)),
 		.offset = offset,
 		.status = host->held ? NULL : &host->entries[page].status,
+		.read_only = host->read_only,
 	};
 }
 
@@ -194,7 +196,7 @@ int host_carve(struct link *link, uint64_t nbytes, struct extent *extent)
 {
 	struct host_link *host = host_of(link);
 	uint32_t page, dirty_pages;
-	int err = check_not_removed(host) ?: table_lock(host);
+	int err = check_usable(host) ?: table_lock(host);
 
 	if (err)
 		return err;
@@ -212,7 +214,7 @@ int host_carve(struct link *link, uint64_t nbytes, struct extent *extent)
 int host_hold(struct link *link, uint64_t id, struct extent *extent)
 {
 	struct host_link *host = host_of(link);
-	int page, err = lock_and_reap(host);
+	int page, err = host->weak ? check_usable(host) : lock_and_reap(host);
 
 	if (err)
 		return err;
@@ -304,4 +306,7 @@ const struct backend host_backend = {
 	.get_paddr = host_get_paddr,
 	.export = host_export,
 	.import = host_import,
+	.lend = host_lend,
+	.accepts = host_accepts,
+	.redeem = host_redeem,
 };

@@ -227,4 +227,7 @@ const struct backend host_budget_backend = {
 	.job_end = turn_job_end,
 	.get_paddr = host_get_paddr,
 	.export = budget_export,
+	.lend = host_lend,
+	.accepts = host_accepts,
+	.redeem = host_redeem,
 };

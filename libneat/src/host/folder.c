@@ -16,20 +16,14 @@
 #define OPEN_FLAGS (O_RDWR | O_CLOEXEC | O_NOFOLLOW)
 #define FILE_NAME(name) strcat(strcpy((char[NEAT_NAME_MAX + sizeof(SUFFIX)]){ 0 }, name), SUFFIX)
 
-struct folder {
-	int fd;
-	char path[PATH_MAX];
-};
-
-static void folder_unlock(struct folder *folder)
+void folder_unlock(struct folder *folder)
 {
 	/* Not left to close(): a child of vfork() shares the lock until it execs. */
 	flock(folder->fd, LOCK_UN);
 	close(folder->fd);
 }
 
-/* A NULL @path is the configured folder, which is made if need be. */
-static int folder_lock(struct folder *folder, const char *path)
+int folder_lock(struct folder *folder, const char *path)
 {
 	const char *configured = path ?: getenv("NEAT_RUNTIME_DIR");
 	bool is_default = !configured || !*configured;
@@ -141,8 +135,8 @@ static int reserve(struct folder *folder, int fd, const struct neat_segment_info
 	return 0;
 }
 
-static int read_info(struct folder *folder, const char *name, int fd,
-		     struct neat_segment_info *info)
+/* A NULL @name is the one in the file. */
+static int read_info(const char *folder, const char *name, int fd, struct neat_segment_info *info)
 {
 	struct header header = { 0 };
 	struct stat status;
@@ -151,7 +145,9 @@ static int read_info(struct folder *folder, const char *name, int fd,
 		     header.page_size == (uint32_t)getpagesize();
 
 	*info = header.info;
-	info->backing[NEAT_NAME_MAX] = '\0';
+	info->name[NEAT_NAME_MAX] = info->backing[NEAT_NAME_MAX] = '\0';
+	if (name)
+		strcpy(info->name, name);
 	if (!sound || !info->size || info->size % header.page_size ||
 	    info->size / header.page_size > INT32_MAX / 2 ||
 	    table_file_size(info) != (uint64_t)status.st_size ||
@@ -159,13 +155,13 @@ static int read_info(struct folder *folder, const char *name, int fd,
 		return fail(EUCLEAN,
 			    "segment '%s' is damaged, or was made by another version of neat. Stop "
 			    "its users, and remove %.200s/%s" SUFFIX,
-			    name, folder->path, name);
-	strcpy(info->name, name);
+			    info->name, folder, info->name);
 	for (int i = 0; i < NEAT_ENGINES_MAX; i++)
 		info->engines[i].name[NEAT_NAME_MAX] = '\0';
 	return 0;
 }
 
+/* As an owner, if it was found in a @folder. */
 static int attach(struct folder *folder, int fd, const struct neat_segment_info *info, bool format,
 		  struct link **link)
 {
@@ -177,8 +173,8 @@ static int attach(struct folder *folder, int fd, const struct neat_segment_info 
 	host->link.info = *info;
 	strcpy(host->name, info->name);
 	host->seat = host->child_seat = (struct seat){ .fd = -1, .slot = -1 };
-	host->folder = strdup(folder->path);
-	host->seat.fd = openat(folder->fd, FILE_NAME(info->name), OPEN_FLAGS);
+	host->folder = strdup(folder ? folder->path : "");
+	host->seat.fd = folder ? openat(folder->fd, FILE_NAME(info->name), OPEN_FLAGS) : reopen(fd);
 	if (!host->folder || host->seat.fd < 0)
 		err = fail(errno, "can't open segment '%s': %m", info->name);
 	else
@@ -190,13 +186,13 @@ static int attach(struct folder *folder, int fd, const struct neat_segment_info 
 		err = table_take_seat(host, &host->seat);
 		table_unlock(host);
 	}
-	if (!err && byte_lock(host->seat.fd, F_OFD_SETLK, F_RDLCK, BYTE_OWNERS))
+	if (!err && folder && byte_lock(host->seat.fd, F_OFD_SETLK, F_RDLCK, BYTE_OWNERS))
 		err = fail(errno, "can't lock segment '%s': %m", info->name);
 	if (err) {
 		host_detach(&host->link);
 		return err;
 	}
-	host->owner = true;
+	host->owner = folder;
 	*link = &host->link;
 	return 0;
 }
@@ -234,11 +230,28 @@ int host_open(const char *name, struct link **link)
 		return err;
 	err = fd = open_file(&folder, name);
 	if (fd >= 0) {
-		err = read_info(&folder, name, fd, &info)
+		err = read_info(folder.path, name, fd, &info)
 			      ?: attach(&folder, fd, &info, false, link);
 		close(fd);
 	}
 	folder_unlock(&folder);
+	return err;
+}
+
+int folder_attach_fd(int fd, struct link **link)
+{
+	struct neat_segment_info info;
+	/* A mapping of @fd itself would keep its locks alive. */
+	int err, own = reopen(fd);
+
+	if (own < 0)
+		return fail(errno, "can't open a buffer's segment: %m. Both processes must be one "
+				   "user's, and on one backend");
+	err = read_info("$NEAT_RUNTIME_DIR", NULL, own, &info)
+		      ?: attach(NULL, own, &info, false, link);
+	close(own);
+	if (!err && *info.name == '.')
+		(*link)->info.name[0] = '\0';
 	return err;
 }
 

@@ -19,7 +19,7 @@
 #include "error.h"
 #include "runs.h"
 
-#define HOST_MAGIC UINT64_C(0x317465736e746165) /* changes with the layout */
+#define HOST_MAGIC UINT64_C(0x327465736e746165) /* changes with the layout */
 #define HOST_SLOTS 256				/* links to one segment */
 
 enum lock_byte {
@@ -27,6 +27,12 @@ enum lock_byte {
 	BYTE_OWNERS,			     /* shared by the links that keep the name alive */
 	BYTE_SLOTS,			     /* one for each slot: exclusive while its link lives */
 	BYTE_JOBS = BYTE_SLOTS + HOST_SLOTS, /* one for each entry: held by its use_fd jobs */
+					     /* Then as many for each kind of ticket. */
+};
+
+enum ticket_kind {
+	TICKET_WEAK = 1,
+	TICKET_STRONG = 2,
 };
 
 enum host_state {
@@ -51,6 +57,9 @@ struct header {
 	uint32_t buffers;
 	struct neat_segment_info info;
 	struct slot slots[HOST_SLOTS];
+	uint64_t weak[HOST_SLOTS / 64]; /* the slots whose holds do not make a buffer shared */
+	uint32_t has_tickets;
+	uint32_t padding;
 };
 
 /* Describes the buffer that starts at its page. Counts, runs and status derive from these. */
@@ -61,7 +70,7 @@ struct entry {
 	uint64_t inode; /* of its DMA-BUF, in a budget */
 	uint64_t holders[HOST_SLOTS / 64];
 	_Atomic uint32_t status;
-	uint32_t padding;
+	uint32_t tickets; /* the kinds that there may be */
 };
 
 /* A descriptor for locks, and the slot that it keeps alive. */
@@ -85,6 +94,8 @@ struct host_link {
 	char *data;
 	struct held *held; /* in a budget: one for each entry */
 	bool first_importer;
+	bool ticketed; /* made by a ticket, which set these two: */
+	bool weak, read_only;
 };
 
 /* What this process has of one of a budget's buffers. */
@@ -108,7 +119,16 @@ static inline struct host_link *host_of(struct link *link)
 	return (struct host_link *)link;
 }
 
-/* folder.c: segment files by name. */
+struct folder {
+	int fd;
+	char path[PATH_MAX];
+};
+
+/* folder.c: segment files by name. A NULL @path is the configured folder, made if need be. */
+int folder_lock(struct folder *folder, const char *path);
+void folder_unlock(struct folder *folder);
+/* Attach, as no owner, to the segment whose file @fd is. */
+int folder_attach_fd(int fd, struct link **link);
 int folder_create(const struct neat_segment_info *info, struct link **link);
 int host_open(const char *name, struct link **link);
 int host_list(neat_name_visitor *visit, void *context);
@@ -118,6 +138,8 @@ void host_disown(struct link *link);
 /* table.c: what is inside one. */
 int byte_lock(int fd, int command, short type, off_t byte);
 bool byte_is_locked(int fd, off_t byte);
+/* A dup() would share the locks, and the file may have no name by now. */
+int reopen(int fd);
 uint64_t table_file_size(const struct neat_segment_info *info);
 int table_map(struct host_link *host, int fd);
 void table_format(struct host_link *host);
@@ -131,6 +153,10 @@ void table_reap(struct host_link *host);
 int table_carve(struct host_link *host, uint64_t nbytes, uint32_t *page, uint32_t *dirty_pages);
 int table_find(struct host_link *host, uint64_t id);
 void table_set_holder(struct host_link *host, uint32_t page, int slot, bool holds);
+void table_set_weak(struct host_link *host, int slot, bool weak);
+/* Publish whether the buffer is shared, or free it if nobody holds it. */
+void table_settle(struct host_link *host, uint32_t page);
+void tickets_reap(struct host_link *host);
 /* The first page of the next buffer at or after @page, or -1; @count is its pages. */
 int table_next(struct host_link *host, uint32_t page, uint32_t *count);
 
@@ -161,6 +187,11 @@ static inline struct held *held_of(struct link *link, const struct extent *exten
 extern const struct backend host_budget_backend;
 uint64_t dmabuf_inode(int fd);
 void held_set_fd(struct held *held, int fd);
+
+/* tickets.c */
+int host_lend(struct link *link, const struct extent *extent, struct ticket *ticket);
+bool host_accepts(struct link *link, const struct ticket *ticket);
+int host_redeem(const struct ticket *ticket, struct link **link, struct extent *extent);
 
 /* import.c */
 int host_import(int fd, struct link **link, struct extent *extent);

@@ -35,6 +35,14 @@ bool byte_is_locked(int fd, off_t byte)
 	return fcntl(fd, F_OFD_GETLK, &lock) || lock.l_type != F_UNLCK;
 }
 
+int reopen(int fd)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	return open(path, O_RDWR | O_CLOEXEC);
+}
+
 static uint32_t entry_count(const struct neat_segment_info *info)
 {
 	return strcmp(info->backing, STAND_IN_BACKING) ? info->size / getpagesize() : 1;
@@ -135,28 +143,40 @@ static void account(struct host_link *host, uint32_t page, uint32_t count, bool 
 	host->header->buffers += used ? 1 : -1;
 }
 
-/* Publish whether the buffer is shared, or free it if nobody holds it. */
-static void settle(struct host_link *host, uint32_t page)
+void table_settle(struct host_link *host, uint32_t page)
 {
 	struct entry *entry = &host->entries[page];
 	uint32_t count = pages_at(host, page);
-	int holders = 0;
+	int strong = !!(entry->tickets & TICKET_STRONG);
+	bool held = entry->tickets;
 
-	for (int word = 0; word < HOST_SLOTS / 64; word++)
-		holders += __builtin_popcountll(entry->holders[word]);
-	atomic_store(&entry->status, holders > 1 ? STATUS_SHARED : 0);
-	if (!holders && count) {
+	for (int word = 0; word < HOST_SLOTS / 64; word++) {
+		strong += __builtin_popcountll(entry->holders[word] & ~host->header->weak[word]);
+		held |= !!entry->holders[word];
+	}
+	atomic_store(&entry->status, strong > 1 ? STATUS_SHARED : 0);
+	if (!held && count) {
 		atomic_store(&entry->id, 0);
 		account(host, page, count, false);
 	}
 }
 
+static void set_bit(uint64_t *slots, int slot, bool value)
+{
+	uint64_t *word = &slots[slot / 64], bit = UINT64_C(1) << slot % 64;
+
+	*word = value ? *word | bit : *word & ~bit;
+}
+
+void table_set_weak(struct host_link *host, int slot, bool weak)
+{
+	set_bit(host->header->weak, slot, weak);
+}
+
 void table_set_holder(struct host_link *host, uint32_t page, int slot, bool holds)
 {
-	uint64_t *word = &host->entries[page].holders[slot / 64], bit = UINT64_C(1) << slot % 64;
-
-	*word = holds ? *word | bit : *word & ~bit;
-	settle(host, page);
+	set_bit(host->entries[page].holders, slot, holds);
+	table_settle(host, page);
 }
 
 static void rebuild(struct host_link *host)
@@ -167,7 +187,7 @@ static void rebuild(struct host_link *host)
 	host->header->used_pages = host->header->buffers = 0;
 	for (int page = 0; (page = table_next(host, page, &count)) >= 0; page += count) {
 		account(host, page, count, true);
-		settle(host, page);
+		table_settle(host, page);
 	}
 }
 
@@ -207,6 +227,7 @@ void table_reap(struct host_link *host)
 		if (host->header->slots[slot].pid && slot != host->seat.slot &&
 		    !byte_is_locked(host->seat.fd, BYTE_SLOTS + slot))
 			vacate(host, slot);
+	tickets_reap(host);
 }
 
 static void sign(struct slot *slot)
@@ -236,6 +257,7 @@ int table_take_seat(struct host_link *host, struct seat *seat)
 			    byte_lock(seat->fd, F_OFD_SETLK, F_WRLCK, BYTE_SLOTS + slot))
 				continue;
 			sign(&host->header->slots[slot]);
+			table_set_weak(host, slot, false);
 			seat->slot = slot;
 			return 0;
 		}
@@ -287,6 +309,7 @@ int table_carve(struct host_link *host, uint64_t nbytes, uint32_t *page, uint32_
 	memset(entry->holders, 0, sizeof(entry->holders));
 	entry->nbytes = nbytes;
 	entry->inode = 0;
+	entry->tickets = 0;
 	entry->born_ns = now_ns();
 	/* Ids wrap, below 2^63, only after 2^36 buffers from even the largest segment. */
 	header->next_serial = header->next_serial % (INT64_MAX / host->runs.pages - 1) + 1;

@@ -68,9 +68,9 @@ static int kernel_hold(struct link *link, uint64_t id, struct extent *extent)
 	return 0;
 }
 
-static int kernel_import(int dmabuf, struct link **link, struct extent *extent)
+static int import(int dmabuf, uint32_t flags, struct link **link, struct extent *extent)
 {
-	struct neat_ioc_buffer buffer = { .fd = dmabuf };
+	struct neat_ioc_buffer buffer = { .flags = flags, .fd = dmabuf };
 	int err, fd = kernel_open_device();
 
 	if (fd < 0)
@@ -89,6 +89,16 @@ static int kernel_import(int dmabuf, struct link **link, struct extent *extent)
 	else
 		describe(*link, &buffer, extent);
 	return err;
+}
+
+static int kernel_import(int dmabuf, struct link **link, struct extent *extent)
+{
+	return import(dmabuf, 0, link, extent);
+}
+
+static int kernel_redeem(const struct ticket *ticket, struct link **link, struct extent *extent)
+{
+	return import(ticket->fd, ticket->weak ? NEAT_ABI_IMPORT_WEAK : 0, link, extent);
 }
 
 static void kernel_drop(struct link *link, const struct extent *extent)
@@ -227,6 +237,13 @@ static int kernel_export(struct link *link, const struct extent *extent, enum ne
 	return 0;
 }
 
+static int kernel_lend(struct link *link, const struct extent *extent, struct ticket *ticket)
+{
+	enum neat_mode mode = ticket->read_only ? NEAT_READ : NEAT_READ_WRITE;
+
+	return kernel_export(link, extent, mode, ticket->weak, &ticket->fd);
+}
+
 const struct backend kernel_backend = {
 	.name = "kernel",
 	.create = kernel_create,
@@ -251,4 +268,6 @@ const struct backend kernel_backend = {
 	.get_paddr = kernel_get_paddr,
 	.export = kernel_export,
 	.import = kernel_import,
+	.lend = kernel_lend,
+	.redeem = kernel_redeem,
 };

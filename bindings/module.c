@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The module, and what its types share: arguments, errors and waiting. */
+#include "frames.h"
+
+#include <time.h>
+
+/* Python sees Ctrl-C, and another thread's close, only between calls. */
+#define SLICE_NS 100000000
+
+struct provided python;
+struct names names;
+
+int unpack(const struct signature *signature, PyObject *const *args, Py_ssize_t count,
+	   PyObject *keywords, PyObject **values)
+{
+	if (count > signature->positional) {
+		PyErr_Format(PyExc_TypeError, "%s() takes at most %zd positional arguments",
+			     signature->function, signature->positional);
+		return -1;
+	}
+	for (Py_ssize_t i = 0; i < count; i++)
+		values[i] = args[i];
+	for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++) {
+		PyObject *keyword = PyTuple_GET_ITEM(keywords, i);
+		Py_ssize_t at = count;
+
+		while (signature->names[at] &&
+		       PyUnicode_CompareWithASCIIString(keyword, signature->names[at]))
+			at++;
+		if (!signature->names[at]) {
+			PyErr_Format(PyExc_TypeError, "%s() got an unknown or repeated argument %R",
+				     signature->function, keyword);
+			return -1;
+		}
+		values[at] = args[count + i];
+	}
+	if (!signature->required || values[0])
+		return 0;
+	PyErr_Format(PyExc_TypeError, "%s() needs its argument '%s'", signature->function,
+		     signature->names[0]);
+	return -1;
+}
+
+int to_nanoseconds(PyObject *timeout, int64_t fallback, int64_t *ns)
+{
+	/* A frame loop passes the same few constants again and again. */
+	static struct {
+		PyObject *timeout;
+		int64_t ns;
+	} known[4];
+	static unsigned int oldest;
+	PyObject *result;
+
+	*ns = timeout ? -1 : fallback;
+	if (!timeout || timeout == Py_None)
+		return 0;
+	for (size_t i = 0; i < Py_ARRAY_LENGTH(known); i++) {
+		if (known[i].timeout == timeout) {
+			*ns = known[i].ns;
+			return 0;
+		}
+	}
+	result = PyObject_CallOneArg(python.nanoseconds, timeout);
+	if (!result)
+		return -1;
+	oldest = (oldest + 1) % Py_ARRAY_LENGTH(known);
+	*ns = known[oldest].ns = PyLong_AsLongLong(result);
+	Py_XSETREF(known[oldest].timeout, Py_NewRef(timeout));
+	Py_DECREF(result);
+	return 0;
+}
+
+int get_integer(PyObject *object, PyObject *name, long long *value)
+{
+	PyObject *number = PyObject_GetAttr(object, name);
+
+	*value = number ? PyLong_AsLongLong(number) : -1;
+	Py_XDECREF(number);
+	return *value == -1 && PyErr_Occurred() ? -1 : 0;
+}
+
+PyObject *raise_result(int result)
+{
+	if (!PyErr_Occurred())
+		Py_XDECREF(PyObject_CallFunction(python.check, "i", result));
+	return NULL;
+}
+
+PyObject *raise_from(PyObject *self, const char *method)
+{
+	Py_XDECREF(PyObject_CallMethod(self, method, NULL));
+	return NULL;
+}
+
+static int64_t now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+int wait_for(int (*attempt)(void *context, int64_t timeout_ns), void *context, int64_t timeout_ns,
+	     bool quick, PyObject *const *cancelled)
+{
+	int result = quick ? attempt(context, 0) : -EINTR;
+	int64_t start, left = timeout_ns;
+
+	if (result != -EINTR && (result != -ETIMEDOUT || !timeout_ns))
+		return result;
+	for (start = timeout_ns > 0 ? now_ns() : 0;;) {
+		bool last = left >= 0 && left <= SLICE_NS;
+		PyThreadState *state = PyEval_SaveThread();
+
+		result = attempt(context, last ? left : SLICE_NS);
+		PyEval_RestoreThread(state);
+		if (result != -EINTR && (result != -ETIMEDOUT || last))
+			return result;
+		if (PyErr_CheckSignals() || (cancelled && *cancelled == Py_None))
+			return -ECANCELED;
+		if (timeout_ns > 0)
+			left = timeout_ns - (now_ns() - start);
+		if (timeout_ns > 0 && left < 0)
+			left = 0;
+	}
+}
+
+static PyObject *provide(PyObject *module, PyObject *args, PyObject *keywords)
+{
+#define TAKE(name)                                                                                 \
+	if (keywords && PyDict_GetItemString(keywords, #name))                                     \
+		Py_XSETREF(python.name, Py_NewRef(PyDict_GetItemString(keywords, #name)));
+	PROVIDED(TAKE)
+	Py_RETURN_NONE;
+}
+
+PyMODINIT_FUNC PyInit__neat_frames(void)
+{
+	static PyMethodDef functions[] = {
+		METHOD("provide", provide, METH_VARARGS | METH_KEYWORDS,
+		       "Hand over classes and functions of the Python layer, by name."),
+		{ 0 },
+	};
+	static struct PyModuleDef definition = {
+		PyModuleDef_HEAD_INIT,
+		.m_name = "_neat_frames",
+		.m_size = -1,
+		.m_methods = functions,
+	};
+	PyTypeObject *types[] = { &hold_type, &view_type,      &window_type, &span_type,
+				  &port_type, &dispenser_type, &sender_type, &receiver_type };
+	PyObject *module;
+
+#define INTERN(name)                                                                               \
+	if (!(names.name = PyUnicode_InternFromString(#name)))                                     \
+		return NULL;
+	NAMES(INTERN)
+	module = PyModule_Create(&definition);
+	for (size_t i = 0; module && i < Py_ARRAY_LENGTH(types); i++)
+		if (PyModule_AddType(module, types[i]))
+			Py_CLEAR(module);
+	return module;
+}

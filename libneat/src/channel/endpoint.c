@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "endpoint.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, endpoint) endpoints = LIST_HEAD_INITIALIZER(endpoints);
+
+static void close_fds(struct endpoint *endpoint)
+{
+	close_fd(&endpoint->listener);
+	close_fd(&endpoint->folder);
+	close_fd(&endpoint->events);
+	close_fd(&endpoint->bell);
+}
+
+void channels_before_fork(void)
+{
+	struct endpoint *endpoint;
+
+	pthread_mutex_lock(&lock);
+	LIST_FOREACH (endpoint, &endpoints, listed)
+		endpoint_lock(endpoint);
+}
+
+/* A child never frees what it inherits, since its buffers may point there. */
+void channels_after_fork(bool child)
+{
+	struct endpoint *endpoint;
+
+	LIST_FOREACH (endpoint, &endpoints, listed) {
+		if (child) {
+			endpoint->inherited = true;
+			endpoint->ops->forsake(endpoint);
+			close_fds(endpoint);
+		}
+		endpoint_unlock(endpoint);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+static void endpoint_free(struct endpoint *endpoint)
+{
+	pthread_mutex_lock(&lock);
+	LIST_REMOVE(endpoint, listed);
+	close_fds(endpoint);
+	pthread_mutex_unlock(&lock);
+	pthread_mutex_destroy(&endpoint->lock);
+	free(endpoint);
+}
+
+static void *attend(void *context)
+{
+	struct endpoint *endpoint = context;
+	bool done = false, lingering = false;
+	int timeout_ms = -1;
+
+	while (!done) {
+		struct epoll_event events[16];
+		bool news = epoll_wait(endpoint->events, events, 16, timeout_ms) > 0;
+		eventfd_t rings;
+
+		if (news)
+			eventfd_read(endpoint->bell, &rings);
+		timeout_ms = endpoint->ops->tend(endpoint, news);
+		endpoint_lock(endpoint);
+		done = endpoint->closed && endpoint->ops->is_idle(endpoint);
+		lingering = endpoint->lingering;
+		endpoint_unlock(endpoint);
+	}
+	if (lingering)
+		endpoint_free(endpoint);
+	return NULL;
+}
+
+/* By edge, so that something which can't be dealt with now does not keep the thread awake. */
+int endpoint_watch(struct endpoint *endpoint, int socket)
+{
+	struct epoll_event event = { .events = EPOLLIN | EPOLLET };
+
+	if (socket < 0 || epoll_ctl(endpoint->events, EPOLL_CTL_ADD, socket, &event))
+		return fail(errno, "can't watch channel '%s': %m", endpoint->name);
+	return 0;
+}
+
+void endpoint_unwatch(struct endpoint *endpoint, int socket)
+{
+	epoll_ctl(endpoint->events, EPOLL_CTL_DEL, socket, NULL);
+}
+
+void endpoint_ring_bell(struct endpoint *endpoint)
+{
+	if (endpoint->bell >= 0)
+		eventfd_write(endpoint->bell, 1);
+}
+
+static int start_thread(struct endpoint *endpoint)
+{
+	sigset_t all, before;
+	int err;
+
+	endpoint->events = epoll_create1(EPOLL_CLOEXEC);
+	if (endpoint->events >= 0)
+		endpoint->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	err = endpoint_watch(endpoint, endpoint->bell)
+		      ?: endpoint_watch(endpoint, endpoint->listener);
+	if (err)
+		return err;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	err = pthread_create(&endpoint->thread, NULL, attend, endpoint);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return err ? fail(err, "can't start a thread for channel '%s': %m", endpoint->name) : 0;
+}
+
+int endpoint_open(struct endpoint *endpoint, const struct endpoint_ops *ops, const char *name,
+		  const char *role)
+{
+	const char *backend;
+	int err = name_check("channel", name) ?: neat_backend_name(&backend);
+
+	if (err) {
+		free(endpoint);
+		return err;
+	}
+	pthread_mutex_init(&endpoint->lock, NULL);
+	strcpy(endpoint->name, name);
+	endpoint->ops = ops;
+	endpoint->folder = endpoint->listener = endpoint->events = endpoint->bell = -1;
+
+	pthread_mutex_lock(&lock);
+	LIST_INSERT_HEAD(&endpoints, endpoint, listed);
+	err = rendezvous_listen(endpoint, role);
+	if (!err && (err = start_thread(endpoint)))
+		rendezvous_leave(endpoint);
+	pthread_mutex_unlock(&lock);
+	if (err)
+		endpoint_free(endpoint);
+	return err;
+}
+
+void endpoint_close_unlock(struct endpoint *endpoint)
+{
+	/* An on_release that the thread runs may close its publisher. */
+	bool lingering = !endpoint->ops->is_idle(endpoint) ||
+			 pthread_equal(endpoint->thread, pthread_self());
+
+	endpoint->closed = true;
+	endpoint->lingering = lingering;
+	endpoint_ring_bell(endpoint);
+	if (lingering)
+		pthread_detach(endpoint->thread);
+	endpoint_unlock(endpoint);
+	if (lingering)
+		return;
+	pthread_join(endpoint->thread, NULL);
+	endpoint_free(endpoint);
+}

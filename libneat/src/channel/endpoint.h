@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * What publishers and subscribers share: a listening socket in the runtime folder,
+ * and a thread that sees to newcomers, deaths and loans. No message waits for it.
+ *
+ * The publisher makes each connection, so one that starts late reaches everybody
+ * with its first message. A late subscriber connects only to ring its doorbell.
+ *
+ * An endpoint's mutex is taken before the registry's. Each fd of a channel is made
+ * and closed under one of the mutexes that fork() takes, since a child that kept a
+ * copy would hide its parent's death.
+ */
+#ifndef NEAT_ENDPOINT_H
+#define NEAT_ENDPOINT_H
+
+#include "wire.h"
+
+#define ROLE_PUBLISHER "publisher"
+#define ROLE_ALL "all."
+#define ROLE_LATEST "latest."
+
+/* A socket is called CHANNEL@ROLE, and a subscriber's role ends with a random number. */
+typedef char role_name[sizeof(ROLE_LATEST) + 8];
+
+struct endpoint;
+
+struct endpoint_ops {
+	/*
+	 * The thread's work, without the lock; @news: a socket or the bell woke it.
+	 * Returns the milliseconds until the next call, or -1 for none without news.
+	 */
+	int (*tend)(struct endpoint *endpoint, bool news);
+	/* These two under the lock. */
+	bool (*is_idle)(struct endpoint *endpoint);
+	void (*forsake)(struct endpoint *endpoint); /* in a forked child: close every fd */
+};
+
+/* Comes first in a malloc()ed object, which goes with it. */
+struct endpoint {
+	pthread_mutex_t lock;
+	const struct endpoint_ops *ops;
+	char name[NEAT_NAME_MAX + 1];
+	role_name role;
+	int folder, listener, events, bell;
+	pthread_t thread;
+	bool closed;
+	bool lingering; /* closed, and the thread's to free once it is idle */
+	bool inherited;
+	LIST_ENTRY(endpoint) listed;
+};
+
+/* rendezvous.c */
+int rendezvous_listen(struct endpoint *endpoint, const char *role);
+void rendezvous_leave(struct endpoint *endpoint);
+int rendezvous_connect(struct endpoint *endpoint, const char *role);
+int rendezvous_accept(struct endpoint *endpoint);
+void rendezvous_visit_subscribers(struct endpoint *endpoint,
+				  void (*visit)(struct endpoint *endpoint, const char *role));
+
+/* endpoint.c. Opening frees @endpoint if it fails. */
+int endpoint_open(struct endpoint *endpoint, const struct endpoint_ops *ops, const char *name,
+		  const char *role);
+int endpoint_watch(struct endpoint *endpoint, int socket);
+void endpoint_unwatch(struct endpoint *endpoint, int socket);
+void endpoint_ring_bell(struct endpoint *endpoint);
+void endpoint_close_unlock(struct endpoint *endpoint);
+
+static inline void endpoint_lock(struct endpoint *endpoint)
+{
+	pthread_mutex_lock(&endpoint->lock);
+}
+
+static inline void endpoint_unlock(struct endpoint *endpoint)
+{
+	pthread_mutex_unlock(&endpoint->lock);
+}
+
+/* Returns with the lock only if it succeeds. */
+static inline int endpoint_enter(struct endpoint *endpoint)
+{
+	if (endpoint->inherited)
+		return fail(EPERM,
+			    "this end of channel '%s' belongs to the process that forked this one. "
+			    "Open the channel here",
+			    endpoint->name);
+	endpoint_lock(endpoint);
+	return 0;
+}
+
+#endif

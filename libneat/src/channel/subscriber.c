@@ -1,0 +1,304 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "subscriber.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#define DOORBELL_MS 2000 /* a publisher that has been stopped answers later */
+#define SPINS 4096	 /* between looks at the clock */
+
+/* Have the publisher connect, if there is one. It hangs up once it has. Drops the lock. */
+static void ring_doorbell(struct neat_subscriber *subscriber)
+{
+	struct endpoint *endpoint = &subscriber->endpoint;
+	struct pollfd doorbell = { .fd = rendezvous_connect(endpoint, ROLE_PUBLISHER) };
+
+	endpoint_unlock(endpoint);
+	while (doorbell.fd >= 0 && poll(&doorbell, 1, DOORBELL_MS) < 0 && errno == EINTR)
+		;
+	close_fd(&doorbell.fd);
+}
+
+int neat_subscriber_open(const char *name, uint32_t flags, struct neat_subscriber **out)
+{
+	struct neat_subscriber *subscriber;
+	int err;
+
+	if (flags & ~(NEAT_SUBSCRIBER_LATEST | NEAT_SUBSCRIBER_POLL))
+		return fail(EOPNOTSUPP, "subscriber flags %#x are unknown to libneat " NEAT_VERSION,
+			    flags);
+	subscriber = calloc(1, sizeof(*subscriber));
+	if (!subscriber)
+		return fail_no_memory();
+	TAILQ_INIT(&subscriber->sources);
+	subscriber->flags = flags;
+	subscriber->ready = subscriber->alarm = -1;
+	err = endpoint_open(&subscriber->endpoint, &subscriber_ops, name,
+			    flags & NEAT_SUBSCRIBER_LATEST ? ROLE_LATEST : ROLE_ALL);
+	if (err)
+		return err;
+	endpoint_lock(&subscriber->endpoint);
+	ring_doorbell(subscriber);
+	*out = subscriber;
+	return 0;
+}
+
+void neat_subscriber_close(struct neat_subscriber *subscriber)
+{
+	if (!subscriber || subscriber->endpoint.inherited)
+		return;
+	endpoint_lock(&subscriber->endpoint);
+	rendezvous_leave(&subscriber->endpoint);
+	while (!TAILQ_EMPTY(&subscriber->sources))
+		source_remove(subscriber, TAILQ_FIRST(&subscriber->sources));
+	close_fd(&subscriber->ready);
+	close_fd(&subscriber->alarm);
+	endpoint_close_unlock(&subscriber->endpoint);
+}
+
+/*
+ * Copy the message out first and claim it afterwards: if the claim fails, the
+ * publisher had retracted it, and the copy may be torn. -EAGAIN: there is none.
+ */
+static int claim(struct source *source, struct neat_message *message, struct envelope *envelope)
+{
+	struct connection *connection = source->connection;
+	struct ring *ring = connection->ring;
+
+	for (;;) {
+		uint64_t tail = atomic_load(&ring->tail);
+		struct ring_slot *slot = slot_at(connection, tail);
+		uint64_t stamp = atomic_load(&slot->stamp);
+
+		if (stamp == tail + 1 - connection->slots)
+			return -EAGAIN;
+		*envelope = *(volatile struct envelope *)&slot->envelope;
+		if (stamp != tail + 1 || envelope->meta_bytes > NEAT_META_MAX ||
+		    envelope->loan >= NEAT_LOANS_MAX) {
+			if (atomic_load(&ring->tail) == tail)
+				return fail(EPROTO, "its queue is damaged");
+			continue;
+		}
+		if (message->meta && envelope->meta_bytes > message->meta_bytes)
+			return fail(EMSGSIZE,
+				    "the next message has %u bytes of meta, but room for %u",
+				    envelope->meta_bytes, message->meta_bytes);
+		if (message->meta && envelope->meta_bytes)
+			memcpy(message->meta, slot->meta, envelope->meta_bytes);
+		if (message->view && envelope->has_view)
+			memcpy(message->view, &slot->view, sizeof(slot->view));
+		if (atomic_compare_exchange_strong(&ring->tail, &tail, tail + 1)) {
+			wake_if_wanted(&ring->want_room);
+			return 0;
+		}
+	}
+}
+
+static bool has_loan(const struct source *source, const struct envelope *envelope)
+{
+	return source->loans[envelope->loan].buffer &&
+	       source->loans[envelope->loan].serial == envelope->serial;
+}
+
+static int take(struct neat_subscriber *subscriber, struct source *source,
+		struct neat_message *message)
+{
+	struct neat_buffer *buffer;
+	struct envelope envelope;
+	int err = claim(source, message, &envelope);
+
+	/* A ticket is sent before its message, so at worst it is in the socket. */
+	if (!err && !has_loan(source, &envelope) && (err = source_listen(subscriber, source)))
+		err = err == -EPIPE ? 0 : err;
+	if (err)
+		return err;
+	if (!has_loan(source, &envelope))
+		return fail(EPROTO, "a message names a buffer that was never sent");
+	buffer = source->loans[envelope.loan].buffer;
+	if (message->view && !envelope.has_view)
+		message->view->size = 0;
+	else if (message->view && view_check(message->view, buffer->extent.nbytes))
+		return fail(EPROTO, "a message is damaged: %s", neat_last_error());
+
+	if (!receipt_take(buffer))
+		source->loans[envelope.loan].buffer = NULL;
+	subscriber->dropped += envelope.sequence - source->sequence;
+	source->sequence = envelope.sequence + 1;
+	message->buffer = buffer;
+	message->meta_bytes = message->meta ? envelope.meta_bytes : 0;
+	message->timestamp_ns = envelope.timestamp_ns;
+	message->sequence = envelope.sequence;
+	return 0;
+}
+
+static int try_recv(struct neat_subscriber *subscriber, struct neat_message *message)
+{
+	bool latest = subscriber->flags & NEAT_SUBSCRIBER_LATEST;
+	struct source *source, *next;
+	int err = -EAGAIN;
+
+	for (source = TAILQ_FIRST(&subscriber->sources); source && err == -EAGAIN; source = next) {
+		next = TAILQ_NEXT(source, sibling);
+		if (latest && next && source_has_message(next)) {
+			subscriber->dropped += source_has_message(source);
+			source_remove(subscriber, source);
+		} else if (source->connection->ring) {
+			err = take(subscriber, source, message);
+			if (err && err != -EAGAIN && err != -EMSGSIZE)
+				source_fail(subscriber, source, err);
+			else if (source->ended && !source_has_message(source))
+				source_remove(subscriber, source);
+		}
+	}
+	return err;
+}
+
+static struct connection *live_connection(struct neat_subscriber *subscriber)
+{
+	struct source *source = TAILQ_LAST(&subscriber->sources, sources);
+
+	return source && !source->ended && source->connection->ring ? source->connection : NULL;
+}
+
+static inline void relax(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
+
+/* Wait without the lock until there may be news. */
+static int wait_for_news(struct neat_subscriber *subscriber, int64_t left)
+{
+	struct connection *connection = live_connection(subscriber);
+	uint32_t changes = subscriber->changes, wanted = 0;
+	bool spin = subscriber->flags & NEAT_SUBSCRIBER_POLL;
+	_Atomic uint64_t *stamp;
+	uint64_t tail, empty;
+	int err = 0;
+
+	if (!connection) {
+		endpoint_unlock(&subscriber->endpoint);
+		err = futex_wait(&subscriber->changes, changes, left);
+		endpoint_lock(&subscriber->endpoint);
+		return err;
+	}
+	tail = connection_get(connection)->ring->tail;
+	stamp = &slot_at(connection, tail)->stamp;
+	empty = tail + 1 - connection->slots;
+	if (!spin)
+		wanted = atomic_fetch_or(&connection->ring->want_message, WANT_WAKE) | WANT_WAKE;
+	endpoint_unlock(&subscriber->endpoint);
+
+	for (int i = 0; spin && i < SPINS && *stamp == empty; i++)
+		relax();
+	if (!spin && *stamp == empty)
+		err = futex_wait(&connection->ring->want_message, wanted, left);
+	endpoint_lock(&subscriber->endpoint);
+	connection_put(connection);
+	return err;
+}
+
+/* Drops the lock. */
+static int report_error(struct neat_subscriber *subscriber)
+{
+	int err = fail(-subscriber->error, "channel '%s' lost the messages that were waiting: %s",
+		       subscriber->endpoint.name, subscriber->error_text);
+	eventfd_t count;
+
+	subscriber->error = 0;
+	if (subscriber->alarm >= 0)
+		eventfd_read(subscriber->alarm, &count);
+	ring_doorbell(subscriber);
+	return err;
+}
+
+int neat_subscriber_recv(struct neat_subscriber *subscriber, int64_t timeout_ns,
+			 struct neat_message *message)
+{
+	int err = message_check_size(message) ?: endpoint_enter(&subscriber->endpoint);
+	int64_t start = 0, left;
+
+	if (err)
+		return err;
+	do {
+		/* A publisher that has just started may be ahead of the thread. */
+		if (!live_connection(subscriber))
+			sources_listen(subscriber);
+		err = subscriber->error ?: try_recv(subscriber, message);
+		if (err != -EAGAIN)
+			break;
+		left = time_left(timeout_ns, &start);
+		err = left > 0 ? wait_for_news(subscriber, left) : -ETIMEDOUT;
+	} while (!err);
+
+	if (err && subscriber->error)
+		return report_error(subscriber);
+	if (err == -ETIMEDOUT)
+		fail(ETIMEDOUT, "no message came on channel '%s' in time: %s",
+		     subscriber->endpoint.name,
+		     live_connection(subscriber) ? "its publisher sent none"
+						 : "it has no publisher");
+	sources_signal(subscriber);
+	endpoint_unlock(&subscriber->endpoint);
+	return err;
+}
+
+static int make_ready(struct neat_subscriber *subscriber)
+{
+	struct source *source;
+
+	subscriber->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	subscriber->ready = subscriber->alarm < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);
+	if (subscriber->ready < 0 || epoll_ctl(subscriber->ready, EPOLL_CTL_ADD, subscriber->alarm,
+					       &(struct epoll_event){ .events = EPOLLIN })) {
+		int err = fail(errno, "can't make an fd for channel '%s': %m",
+			       subscriber->endpoint.name);
+
+		close_fd(&subscriber->ready);
+		close_fd(&subscriber->alarm);
+		return err;
+	}
+	TAILQ_FOREACH (source, &subscriber->sources, sibling)
+		source_watch(subscriber, source);
+	sources_listen(subscriber);
+	return subscriber->ready;
+}
+
+int neat_subscriber_get_fd(struct neat_subscriber *subscriber)
+{
+	int fd = endpoint_enter(&subscriber->endpoint);
+
+	if (fd)
+		return fd;
+	fd = subscriber->ready < 0 ? make_ready(subscriber) : subscriber->ready;
+	endpoint_unlock(&subscriber->endpoint);
+	return fd;
+}
+
+bool neat_subscriber_is_connected(struct neat_subscriber *subscriber)
+{
+	bool connected;
+
+	if (endpoint_enter(&subscriber->endpoint))
+		return false;
+	sources_listen(subscriber);
+	connected = live_connection(subscriber);
+	endpoint_unlock(&subscriber->endpoint);
+	return connected;
+}
+
+uint64_t neat_subscriber_get_dropped(struct neat_subscriber *subscriber)
+{
+	uint64_t dropped;
+
+	endpoint_lock(&subscriber->endpoint);
+	dropped = subscriber->dropped;
+	endpoint_unlock(&subscriber->endpoint);
+	return dropped;
+}

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Holds on their way between processes. */
+#include "wire.h"
+
+/* Under the segment's lock. */
+int ticket_make(struct neat_buffer *buffer, bool weak, bool read_only, struct packet *packet)
+{
+	struct neat_segment *segment = buffer->segment;
+	struct ticket ticket = {
+		.id = buffer->extent.id,
+		.fd = -1,
+		.memory_fd = -1,
+		.weak = weak,
+		.read_only = read_only || buffer->extent.read_only,
+	};
+	int err = buffer_take(buffer)
+			  ?: segment->backend->lend(segment->link, &buffer->extent, &ticket);
+
+	packet->number = ticket.id;
+	packet->weak = ticket.weak;
+	packet->read_only = ticket.read_only;
+	packet->fds[FD_TICKET] = ticket.fd;
+	packet->fds[FD_MEMORY] = ticket.memory_fd;
+	return err;
+}
+
+/* -EAGAIN: this segment's link is not the one for it. */
+static int redeem_into(struct neat_segment *segment, const struct ticket *ticket,
+		       struct receipt *receipt, struct neat_buffer **buffer)
+{
+	struct neat_buffer *held;
+	struct extent extent;
+	int err;
+
+	if (!segment->refs || !segment->backend->accepts ||
+	    !segment->backend->accepts(segment->link, ticket))
+		return -EAGAIN;
+	held = buffer_find(segment, ticket->id);
+	/* A receipt tells when one delivery's last reference goes, so it shares with none. */
+	if (held && (receipt || held->receipt || held->state != HOLD_TAKEN))
+		return -EAGAIN;
+	err = segment->backend->redeem(ticket, &segment->link, &extent);
+	if (err || !held)
+		return err ?: buffer_adopt(segment, &extent, buffer);
+	held->refs++;
+	*buffer = held;
+	return 0;
+}
+
+int ticket_redeem(const struct packet *packet, struct receipt *receipt, struct neat_buffer **buffer)
+{
+	const struct ticket ticket = {
+		.id = packet->number,
+		.fd = packet->fds[FD_TICKET],
+		.memory_fd = packet->fds[FD_MEMORY],
+		.weak = packet->weak,
+		.read_only = packet->read_only,
+	};
+	struct neat_segment *segment = NULL;
+	const struct backend *backend;
+	struct link *link = NULL;
+	struct extent extent;
+	int err = registry_lock_backend(&backend);
+
+	if (err)
+		return err;
+	for (err = -EAGAIN; err == -EAGAIN && (segment = registry_next(segment));) {
+		segment_lock(segment);
+		err = redeem_into(segment, &ticket, receipt, buffer);
+		if (!err)
+			(*buffer)->receipt = receipt;
+		segment_unlock(segment);
+	}
+	if (err == -EAGAIN)
+		err = backend->redeem(&ticket, &link, &extent)
+			      ?: segment_adopt(backend, link, &segment);
+	if (err || !link) {
+		registry_unlock();
+		return err;
+	}
+
+	/* Locked before the next ticket can find it. */
+	segment_lock(segment);
+	registry_unlock();
+	err = buffer_adopt(segment, &extent, buffer);
+	if (!err)
+		(*buffer)->receipt = receipt;
+	segment_put_unlock(segment);
+	return err;
+}
+
+int neat_buffer_send(struct neat_buffer *buffer, int socket)
+{
+	struct packet packet = PACKET(PACKET_BUFFER);
+	int err;
+
+	/* Under the lock, no fork() copies the ticket. */
+	segment_lock(buffer->segment);
+	err = ticket_make(buffer, false, false, &packet) ?: packet_send(socket, &packet);
+	packet_close(&packet);
+	segment_unlock(buffer->segment);
+	return err;
+}
+
+int neat_buffer_recv(int socket, struct neat_buffer **buffer)
+{
+	struct packet packet;
+	int err = packet_recv(socket, &packet);
+
+	if (err == -EAGAIN || err == -EPIPE)
+		return fail(-err, "no buffer waits in fd %d", socket);
+	if (err)
+		return err;
+	if (packet.kind == PACKET_BUFFER && !packet.weak)
+		err = ticket_redeem(&packet, NULL, buffer);
+	else
+		err = fail(EPROTO, "what came from fd %d is not from neat_buffer_send()", socket);
+	packet_close(&packet);
+	return err;
+}
