@@ -85,8 +85,9 @@ int neat_bind_deviceless(const struct neat_ioc_engine *arg)
 	struct platform_device *platform = platform_device_register_full(&info);
 	int err;
 
+	/* The driver core says -EINVAL if it could not allocate the name. */
 	if (IS_ERR(platform))
-		return PTR_ERR(platform);
+		return -ENOMEM;
 	err = bind_device(&platform->dev, arg, true);
 	if (err)
 		platform_device_unregister(platform);

@@ -97,6 +97,9 @@ int neat_dma_map(struct neat_dma *dma, struct device *dev, struct neat_segment *
 		.no_map = segment->backing->no_map,
 		.direction = writable ? DMA_BIDIRECTIONAL : DMA_TO_DEVICE,
 	};
+	/* The IOVA allocator would remember the failure, even once the mask is widened. */
+	if (!direct && neat_bytes(count) > dma_get_mask(dev))
+		return -EADDRNOTAVAIL;
 	err = build_table(dma);
 	if (err)
 		return err;

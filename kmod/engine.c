@@ -234,6 +234,9 @@ int neat_ioctl_engine_reset(struct neat_call *call)
 	if (IS_ERR(engine))
 		return PTR_ERR(engine);
 	mutex_lock(&engine->state_lock);
+	spin_lock(&engine->job_lock);
+	engine->resets++;
+	spin_unlock(&engine->job_lock);
 	err = engine->bound ? quiesce(engine) : -ENOENT;
 	if (!err) {
 		neat_jobs_retire_all(engine, false);

@@ -124,7 +124,6 @@ static int export_mmap(struct dma_buf *dmabuf, struct vm_area_struct *vma)
 	return neat_mmap_buffer(export->buffer, vma, vma->vm_pgoff, export->writable, false);
 }
 
-/* A kernel mapping says nothing of direction, so a read-only export has none. */
 static int export_vmap(struct dma_buf *dmabuf, struct iosys_map *map)
 {
 	const struct neat_export *export = dmabuf->priv;
@@ -133,8 +132,6 @@ static int export_vmap(struct dma_buf *dmabuf, struct iosys_map *map)
 	bool uncached = segment->flags & NEAT_ABI_SEGMENT_UNCACHED;
 	void *address;
 
-	if (!export->writable || segment->cpu == NEAT_ABI_CPU_NONE)
-		return -EACCES;
 	if (export->foreign)
 		return dma_buf_vmap(export->foreign, map);
 	address = vmap(segment->pages + buffer->extent.first, buffer->page_count, VM_MAP,
@@ -185,23 +182,39 @@ static void export_release(struct dma_buf *dmabuf)
 	kfree(export);
 }
 
-static const struct dma_buf_ops export_ops = {
-	.attach = export_attach,
-	.detach = export_detach,
-	.map_dma_buf = export_map,
-	.unmap_dma_buf = export_unmap,
-	.begin_cpu_access = export_begin_cpu_access,
-	.end_cpu_access = export_end_cpu_access,
-	.mmap = export_mmap,
+#define EXPORT_OPS					\
+	.attach = export_attach,			\
+	.detach = export_detach,			\
+	.map_dma_buf = export_map,			\
+	.unmap_dma_buf = export_unmap,			\
+	.begin_cpu_access = export_begin_cpu_access,	\
+	.end_cpu_access = export_end_cpu_access,	\
+	.mmap = export_mmap,				\
+	.release = export_release
+
+static const struct dma_buf_ops plain_ops = { EXPORT_OPS };
+static const struct dma_buf_ops vmap_ops = {
+	EXPORT_OPS,
 	.vmap = export_vmap_for_kernel,
 	.vunmap = export_vunmap_for_kernel,
-	.release = export_release,
 };
+
+/*
+ * A kernel mapping says nothing of direction, so a read-only export has none.
+ * The operation must then be absent: the DMA-BUF core warns if one refuses.
+ */
+static bool allows_vmap(const struct neat_export *export)
+{
+	return export->writable && export->buffer->segment->cpu != NEAT_ABI_CPU_NONE &&
+	       (!export->foreign || export->foreign->ops->vmap);
+}
 
 /* The buffer behind one of our own DMA-BUFs, else NULL. No reference is taken. */
 struct neat_buffer *neat_export_unwrap(struct dma_buf *dmabuf)
 {
-	return dmabuf->ops == &export_ops ? ((struct neat_export *)dmabuf->priv)->buffer : NULL;
+	const struct neat_export *export = dmabuf->priv;
+
+	return dmabuf->ops->release == export_release ? export->buffer : NULL;
 }
 
 /* Takes over the reference to @buffer if it succeeds. */
@@ -216,7 +229,7 @@ static struct dma_buf *export_create(struct neat_buffer *buffer, bool writable, 
 	*export = (struct neat_export){ .buffer = buffer, .writable = writable, .weak = weak };
 	if (buffer->foreign)
 		export->foreign = buffer->foreign->dmabuf;
-	info.ops = &export_ops;
+	info.ops = allows_vmap(export) ? &vmap_ops : &plain_ops;
 	info.size = export->foreign ? export->foreign->size : neat_bytes(buffer->page_count);
 	info.flags = writable ? O_RDWR : O_RDONLY;
 	info.resv = buffer->resv;

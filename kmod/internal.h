@@ -63,6 +63,7 @@ struct neat_engine {
 	struct list_head jobs;
 	unsigned int job_count;
 	unsigned int quarantined;
+	unsigned int resets;	/* begun */
 	unsigned int driver_jobs;	/* those of its driver that are not quarantined */
 	wait_queue_head_t idle;
 };
@@ -243,6 +244,7 @@ struct neat_job {
 	struct delayed_work watchdog;
 
 	enum neat_job_state state;	/* written under buffer->lock and engine->job_lock */
+	unsigned int resets;	/* the engine's, when @state last changed */
 	struct list_head buffer_node;
 	struct list_head engine_node;
 	struct neat_span span;

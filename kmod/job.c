@@ -143,6 +143,7 @@ static int set_state(struct neat_job *job, enum neat_job_state state)
 	}
 	count_job(job, -1);
 	job->state = state;
+	job->resets = engine->resets;
 	count_job(job, 1);
 	if (state == NEAT_JOB_RUNNING)
 		list_add_tail(&job->engine_node, &engine->jobs);
@@ -246,7 +247,9 @@ static struct neat_job *get_next(struct neat_engine *engine, bool running_too)
 
 	spin_lock(&engine->job_lock);
 	list_for_each_entry(job, &engine->jobs, engine_node) {
-		if (running_too || job->state == NEAT_JOB_QUARANTINED) {
+		/* A reset says nothing of a job that was quarantined after it began. */
+		if (running_too ||
+		    (job->state == NEAT_JOB_QUARANTINED && job->resets != engine->resets)) {
 			kref_get(&job->ref);
 			found = job;
 			break;

@@ -27,7 +27,8 @@
  * nanoseconds; a negative one waits without limit. Any call may fail with:
  *
  * - ENOTTY: the call is unknown.
- * - EFAULT: the argument cannot be read or written. Nothing was done.
+ * - EFAULT: the argument cannot be read or written. Nothing was done, unless it
+ *   was unmapped during the call; then the link keeps what the call made.
  * - EINVAL: the size is too small, or a field has a wrong value.
  * - E2BIG: the size exceeds a page, or the unknown part is not zero.
  * - EOPNOTSUPP: a flag is unknown, or a reserved field is not zero.
