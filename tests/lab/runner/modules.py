@@ -41,6 +41,8 @@ def mirror(tree: Path) -> None:
                 link.symlink_to(path)
     lines = ["subdir-ccflags-y := -I$(src)/kmod -I$(src)/drivers"]
     lines += [f"obj-m += {name}/" for name in folders]
+    # They may include the header that kmod's build makes.
+    lines += ["$(obj)/drivers $(obj)/probes: $(obj)/kmod"]
     (tree / "Kbuild").write_text("\n".join(lines) + "\n")
 
 

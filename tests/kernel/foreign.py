@@ -1,0 +1,69 @@
+"""The kernel's other DMA-BUF users: a heap, software fences, and an importing driver."""
+
+import contextlib
+import fcntl
+import os
+import select
+import struct
+
+DMA_HEAP_IOCTL_ALLOC = 0xC0184800
+DMA_BUF_IOCTL_SYNC = 0x40086200
+DMA_BUF_IOCTL_IMPORT_SYNC_FILE = 0x40086203
+SW_SYNC_IOC_CREATE_FENCE = 0xC0285700
+SW_SYNC_IOC_INC = 0x40045701
+IMPORTER_MAP, IMPORTER_FILL = 0xEE00, 0xEE01
+BIDIRECTIONAL, TO_DEVICE, FROM_DEVICE = 0, 1, 2
+HEAP_OVERLAP = (
+    r"(?s)cacheline tracking EEXIST.*system_heap_map_dma_buf"
+    r"|^DMA-API: Mapped at:$|^ \w*map_(sg|dma_buf)\w*\+0x"
+)
+
+
+def heap_buffer(nbytes, flags=os.O_RDWR):
+    with open("/dev/dma_heap/system", "rb", buffering=0) as heap:
+        answer = fcntl.ioctl(heap, DMA_HEAP_IOCTL_ALLOC, struct.pack("QIIQ", nbytes, 0, flags, 0))
+    return struct.unpack("QIIQ", answer)[1]
+
+
+@contextlib.contextmanager
+def cpu_access(fd, mode):
+    fcntl.ioctl(fd, DMA_BUF_IOCTL_SYNC, struct.pack("Q", mode))
+    yield
+    fcntl.ioctl(fd, DMA_BUF_IOCTL_SYNC, struct.pack("Q", mode | 4))
+
+
+def is_ready(fd, event):
+    """POLLIN: no fence of a writer is pending. POLLOUT: none at all."""
+    poller = select.poll()
+    poller.register(fd, event)
+    return bool(poller.poll(0))
+
+
+@contextlib.contextmanager
+def fenced(fd, mode):
+    """Another driver's fence is pending on the DMA-BUF until the block ends."""
+    with open("/sys/kernel/debug/sync/sw_sync", "r+b", buffering=0) as timeline:
+        made = fcntl.ioctl(timeline, SW_SYNC_IOC_CREATE_FENCE, struct.pack("I32si", 1, b"", 0))
+        fence = struct.unpack("I32si", made)[2]
+        fcntl.ioctl(fd, DMA_BUF_IOCTL_IMPORT_SYNC_FILE, struct.pack("Ii", mode, fence))
+        os.close(fence)
+        yield
+        fcntl.ioctl(timeline, SW_SYNC_IOC_INC, struct.pack("I", 1))
+
+
+def _ask_importer(driver, request, fd, value, device=""):
+    argument = bytearray(struct.pack("iI16sQ", fd, value, device.encode(), 0))
+    fcntl.ioctl(driver, request, argument)
+    return struct.unpack("iI16sQ", argument)[3]
+
+
+@contextlib.contextmanager
+def attached(fd, device, direction=BIDIRECTIONAL):
+    """A driver that knows nothing of neat maps the DMA-BUF. Yields the device's address."""
+    with open("/dev/neat-importer", "rb", buffering=0) as driver:
+        yield _ask_importer(driver, IMPORTER_MAP, fd, direction, device)
+
+
+def fill_by_vmap(fd, byte):
+    with open("/dev/neat-importer", "rb", buffering=0) as driver:
+        _ask_importer(driver, IMPORTER_FILL, fd, byte)
