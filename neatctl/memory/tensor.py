@@ -129,7 +129,7 @@ class Tensor(_frames.View):
     @property
     def meta(self) -> Any:
         """What was sent with it through a channel, or None."""
-        return self.buffer and self.buffer.meta
+        return None if self.buffer is None else self.buffer.meta
 
     @property
     def timestamp_ns(self) -> int | None:

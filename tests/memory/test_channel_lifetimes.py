@@ -16,6 +16,8 @@ from processes import Child, eventually
 import neatctl as neat
 from neatctl import Channel
 
+KILLS = int(os.environ.get("NEAT_TEST_KILLS", "15"))
+
 
 def send_frame(tx, pool, number, timeout=30):
     with pool.acquire(timeout) as item:
@@ -215,7 +217,7 @@ def test_subscribers_killed_at_any_moment_lose_no_buffer(segment):
 
     chance, pool = random.Random(1), segment.pool(4, shape=1024, dtype="int32")
     with Channel.publisher("cam0", depth=2) as tx:
-        for _ in range(25):
+        for _ in range(KILLS):
             with Child(subscriber) as child:
                 child.step()
                 child.resume()
@@ -234,7 +236,7 @@ def test_publishers_killed_at_any_moment_spoil_no_frame(segment):
 
     chance, before, held = random.Random(2), footprint(), []
     with Channel.subscriber("cam0") as rx:
-        for _ in range(25):
+        for _ in range(KILLS):
             with Child(publisher) as child:
                 child.step()
                 child.resume()

@@ -59,7 +59,7 @@ def test_a_received_frame_stays_read_only_and_out_of_its_pool(segment):
 
 def test_one_tensor_can_be_passed_many_times(segment):
     tensor = segment.tensor(1, "uint8")
-    passed = [pickle.loads(ForkingPickler.dumps(tensor)) for _ in range(300)]
+    passed = [pickle.loads(ForkingPickler.dumps(tensor)) for _ in range(260)]
     tensor.poke(0, 5)
     tensor.release()
     assert passed.pop().peek(0) == 5

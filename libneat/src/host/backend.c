@@ -214,6 +214,7 @@ int host_carve(struct link *link, uint64_t nbytes, struct extent *extent)
 int host_hold(struct link *link, uint64_t id, struct extent *extent)
 {
 	struct host_link *host = host_of(link);
+	/* A hold by id must not be weak, and such a link is read-only: this refuses it. */
 	int page, err = host->weak ? check_usable(host) : lock_and_reap(host);
 
 	if (err)
