@@ -123,8 +123,10 @@ void pool_note_fork(struct neat_pool *pool, bool child);
 void channels_before_fork(void);
 void channels_after_fork(bool child);
 
-/* channel/loan.c, under the segment's lock. Reaping sees to dead subscribers at once. */
-bool loans_are_out(const struct neat_buffer *buffer);
+/* channel/loan.c, under the segment's lock. */
+/* The pid of a subscriber that has not returned the buffer, or -1. */
+int loans_get_holder(const struct neat_buffer *buffer);
+/* See to dead subscribers now, without waiting for the publisher's thread. */
 void loans_reap(struct neat_buffer *buffer);
 void loans_revoke(struct neat_buffer *buffer);
 

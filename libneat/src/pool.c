@@ -149,7 +149,7 @@ void pool_note_fork(struct neat_pool *pool, bool child)
 static bool is_free(const struct neat_buffer *buffer)
 {
 	/* In this order: a subscriber may pass the buffer on just before it returns it. */
-	return !loans_are_out(buffer) && !(buffer_status(buffer) & STATUS_SHARED);
+	return loans_get_holder(buffer) < 0 && !(buffer_status(buffer) & STATUS_SHARED);
 }
 
 static struct neat_buffer *pop(struct neat_pool *pool)
@@ -176,25 +176,48 @@ static void reap(struct neat_pool *pool)
 		loans_reap(pool->idle[i]);
 }
 
-static bool is_member(struct neat_segment *segment, uint64_t id, void *pool)
+static bool is_shared_member(struct neat_segment *segment, uint64_t id, void *pool)
 {
 	struct neat_buffer *buffer = buffer_find(segment, id);
 
-	return buffer && buffer->pool == pool;
+	return buffer && buffer->pool == pool && buffer_status(buffer) & STATUS_SHARED;
+}
+
+/* The backend would name every subscriber that has the buffers mapped, not the one at fault. */
+static void name_subscriber(struct neat_pool *pool, char *text, size_t capacity)
+{
+	uint32_t count = 0;
+	int first = -1;
+
+	for (uint32_t i = 0; i < pool->idle_count; i++) {
+		int pid = loans_get_holder(pool->idle[i]);
+
+		first = first < 0 ? pid : first;
+		count += pid >= 0 && pid == first;
+	}
+	*text = '\0';
+	if (count)
+		snprintf(text, capacity,
+			 "; the subscriber with pid %d has %u, or has yet to receive them", first,
+			 count);
 }
 
 static int fail_exhausted(struct neat_pool *pool)
 {
 	uint32_t here = pool->count - pool->idle_count;
-	char holders[256];
+	char holders[256], subscriber[96];
 
-	holders_describe(pool->segment, is_member, pool, true, holders, sizeof(holders));
-	return fail(ETIMEDOUT,
-		    "none of the pool's %u buffers in segment '%s' came back in time: this process "
-		    "holds %u%s%s%s. Release buffers and their views sooner, or make a larger pool",
-		    pool->count, segment_name(pool->segment), here, *holders ? "; " : "", holders,
-		    pool->idle_count && !*holders ? "; engines or other handles hold the rest"
-						  : "");
+	holders_describe(pool->segment, is_shared_member, pool, true, holders, sizeof(holders));
+	name_subscriber(pool, subscriber, sizeof(subscriber));
+	return fail(
+		ETIMEDOUT,
+		"none of the pool's %u buffers in segment '%s' came back in time: this process "
+		"holds %u%s%s%s%s. Release buffers and their views sooner, or make a larger pool",
+		pool->count, segment_name(pool->segment), here, subscriber, *holders ? "; " : "",
+		holders,
+		pool->idle_count && !*holders && !*subscriber
+			? "; engines or other handles hold the rest"
+			: "");
 }
 
 static int wait_for_buffer(struct neat_pool *pool, int64_t timeout_ns, struct neat_buffer **buffer)

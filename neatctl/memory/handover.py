@@ -31,8 +31,9 @@ class _Counter:
         deadline = time.monotonic() + LINGER_SECONDS
         while True:
             with contextlib.suppress(OSError), listener.accept()[0] as client:
-                client.settimeout(1)
+                client.settimeout(LINGER_SECONDS)
                 self.answer(client, client.recv(_KEY_BYTES))
+                client.shutdown(socket.SHUT_RDWR)  # A child that was just forked has it too.
             exiting = not threading.main_thread().is_alive()
             if not exiting:
                 deadline = time.monotonic() + LINGER_SECONDS

@@ -54,7 +54,7 @@ def test_a_buffer_returns_with_its_last_subscriber(pool):
             del view
             send_frame(tx, pool, 2, timeout=0)
         assert child.step() == 2
-        with pytest.raises(TimeoutError, match=f"pid {child.pid}"):
+        with pytest.raises(TimeoutError, match=f"holds 0; the subscriber with pid {child.pid} has"):
             pool.acquire(0)
         child.kill()
         assert pool.available == 1

@@ -18,11 +18,21 @@ static void close_fds(struct endpoint *endpoint)
 	close_fd(&endpoint->bell);
 }
 
+void forks_lock(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+void forks_unlock(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
 void channels_before_fork(void)
 {
 	struct endpoint *endpoint;
 
-	pthread_mutex_lock(&lock);
+	forks_lock();
 	LIST_FOREACH (endpoint, &endpoints, listed)
 		endpoint_lock(endpoint);
 }
@@ -40,15 +50,15 @@ void channels_after_fork(bool child)
 		}
 		endpoint_unlock(endpoint);
 	}
-	pthread_mutex_unlock(&lock);
+	forks_unlock();
 }
 
 static void endpoint_free(struct endpoint *endpoint)
 {
-	pthread_mutex_lock(&lock);
+	forks_lock();
 	LIST_REMOVE(endpoint, listed);
 	close_fds(endpoint);
-	pthread_mutex_unlock(&lock);
+	forks_unlock();
 	pthread_mutex_destroy(&endpoint->lock);
 	free(endpoint);
 }
@@ -132,12 +142,12 @@ int endpoint_open(struct endpoint *endpoint, const struct endpoint_ops *ops, con
 	endpoint->ops = ops;
 	endpoint->folder = endpoint->listener = endpoint->events = endpoint->bell = -1;
 
-	pthread_mutex_lock(&lock);
+	forks_lock();
 	LIST_INSERT_HEAD(&endpoints, endpoint, listed);
 	err = rendezvous_listen(endpoint, role);
 	if (!err && (err = start_thread(endpoint)))
 		rendezvous_leave(endpoint);
-	pthread_mutex_unlock(&lock);
+	forks_unlock();
 	if (err)
 		endpoint_free(endpoint);
 	return err;

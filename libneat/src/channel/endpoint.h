@@ -57,7 +57,10 @@ int rendezvous_accept(struct endpoint *endpoint);
 void rendezvous_visit_subscribers(struct endpoint *endpoint,
 				  void (*visit)(struct endpoint *endpoint, const char *role));
 
-/* endpoint.c. Opening frees @endpoint if it fails. */
+/* endpoint.c. This mutex covers the list of endpoints, and is the first that fork() takes. */
+void forks_lock(void);
+void forks_unlock(void);
+/* Opening frees @endpoint if it fails. */
 int endpoint_open(struct endpoint *endpoint, const struct endpoint_ops *ops, const char *name,
 		  const char *role);
 int endpoint_watch(struct endpoint *endpoint, int socket);

@@ -14,14 +14,14 @@ static bool is_out(const struct loan *loan)
 	       loan->sent != atomic_load(&loan->peer->connection->ring->returned[loan->number]);
 }
 
-bool loans_are_out(const struct neat_buffer *buffer)
+int loans_get_holder(const struct neat_buffer *buffer)
 {
 	struct loan *loan;
 
 	LIST_FOREACH (loan, &buffer->loans, sibling)
 		if (is_out(loan))
-			return true;
-	return false;
+			return loan->peer->pid;
+	return -1;
 }
 
 static void unlink_loan(struct loan *loan)

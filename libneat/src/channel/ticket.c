@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Holds on their way between processes. */
-#include "wire.h"
+#include "endpoint.h"
 
 /* Under the segment's lock. */
 int ticket_make(struct neat_buffer *buffer, bool weak, bool read_only, struct packet *packet)
@@ -102,7 +102,7 @@ int neat_buffer_send(struct neat_buffer *buffer, int socket)
 	return err;
 }
 
-int neat_buffer_recv(int socket, struct neat_buffer **buffer)
+static int recv_locked(int socket, struct neat_buffer **buffer)
 {
 	struct packet packet;
 	int err = packet_recv(socket, &packet);
@@ -116,5 +116,16 @@ int neat_buffer_recv(int socket, struct neat_buffer **buffer)
 	else
 		err = fail(EPROTO, "what came from fd %d is not from neat_buffer_send()", socket);
 	packet_close(&packet);
+	return err;
+}
+
+int neat_buffer_recv(int socket, struct neat_buffer **buffer)
+{
+	int err;
+
+	/* A child with a copy of the ticket would hold the buffer without knowing. */
+	forks_lock();
+	err = recv_locked(socket, buffer);
+	forks_unlock();
 	return err;
 }
