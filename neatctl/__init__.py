@@ -5,6 +5,9 @@ from importlib import import_module
 # Names load on first use, so that the command line starts without numpy. Type checkers read the
 # same list in __init__.pyi.
 _EXPORTS = {
+    "cluster.connection": ["ClusterError"],
+    "cluster.crew": ["SourceReport"],
+    "cluster.run": ["ClusterRun", "run_on_ray"],
     "memory.affine": ["Affine"],
     "memory.buffer": ["TensorBuffer"],
     "memory.engines": ["EngineStatus", "bind_engine", "engines", "reset_engine", "unbind_engine"],

@@ -1,3 +1,7 @@
+from neatctl.cluster.connection import ClusterError as ClusterError
+from neatctl.cluster.crew import SourceReport as SourceReport
+from neatctl.cluster.run import ClusterRun as ClusterRun
+from neatctl.cluster.run import run_on_ray as run_on_ray
 from neatctl.memory.affine import Affine as Affine
 from neatctl.memory.buffer import TensorBuffer as TensorBuffer
 from neatctl.memory.channel import Channel as Channel

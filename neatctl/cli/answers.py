@@ -16,6 +16,18 @@ _ANSWERS_SHOWN = 5
 _OBJECTS_SHOWN = 10
 
 
+def notes(plan: neat.Plan) -> list[str]:
+    """What was guessed, and what costs a copy."""
+    texts = []
+    for step in plan.steps:
+        if assumed := step.contract.assumed:
+            values = ", ".join(f"{name} {step.contract.settings[name]}" for name in assumed)
+            flags = ["preset"] * ("mean" in assumed) + [f for f in assumed if f != "layout"]
+            texts.append(f"assuming {values}; see {', '.join(f'--{flag}' for flag in flags)}")
+    texts += [segment.note for segment in plan.segments if segment.note]
+    return [*texts, *map(str, plan.conversions)]
+
+
 def describe(sample: neat.Sample) -> Line:
     """A sample as `--output` writes it."""
     line: Line = {"frame": sample.index, "pts": sample.pts}

@@ -19,18 +19,37 @@ from neatctl.cli.progress import progress
 
 @click.command()
 @pipeline_options
+@click.argument("more", nargs=-1, metavar="[SOURCE]...")
 @click.option("--frames", type=click.IntRange(min=1), metavar="N", help="Stop after N frames.")
 @click.option(
     "-o", "--output", "path", metavar="FILE", help="Write a JSON line a frame; - for stdout."
 )
+@click.option("--ray", "address", metavar="ADDRESS", help="Spread the sources over a Ray cluster.")
+@click.option("--workers", type=click.IntRange(min=1), metavar="N", help="With --ray: at most N.")
 @output.json_option
-def run(frames: int | None, path: str | None, as_json: bool, **options: Any) -> None:
+def run(
+    more: tuple[str, ...],
+    address: str | None,
+    workers: int | None,
+    frames: int | None,
+    path: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Run the video or picture SOURCE through a model, and report its answers and any copies."""
-    _check_output(path, as_json, [options[name] for name in ("source", "model", "labels")])
+    _check_output(path, as_json, [*more, *(options[n] for n in ("source", "model", "labels"))])
+    if address is not None:
+        from neatctl.cli import cluster
+
+        cluster.run([options["source"], *more], address, workers, frames, path, as_json, options)
+        return
+    if more or workers:
+        raise click.UsageError("More than one SOURCE, or --workers, needs --ray ADDRESS.")
     tally = answers.Tally()
     with contextlib.ExitStack() as stack:
         pipeline = stack.enter_context(build(options))
-        _warn(pipeline.plan())
+        for note in answers.notes(pipeline.plan()):
+            output.note(note)
         lines = stack.enter_context(click.open_file(path, "w")) if path else None
         trace = stack.enter_context(neat.ConversionTraceCollector(max_records=0))
         total = min(filter(None, (frames, pipeline.source.length)), default=None)
@@ -57,18 +76,6 @@ def _check_output(path: str | None, as_json: bool, inputs: list[str | None]) -> 
         with contextlib.suppress(OSError):
             if path and os.path.samefile(path, name):
                 raise click.UsageError(f"--output would overwrite the input {name!r}.")
-
-
-def _warn(plan: neat.Plan) -> None:
-    """Tell of what was guessed, and of what costs a copy."""
-    for step in plan.steps:
-        if assumed := step.contract.assumed:
-            values = ", ".join(f"{name} {step.contract.settings[name]}" for name in assumed)
-            flags = ["preset"] * ("mean" in assumed) + [f for f in assumed if f != "layout"]
-            output.note(f"assuming {values}; see {', '.join(f'--{flag}' for flag in flags)}")
-    for text in (*(segment.note for segment in plan.segments), *map(str, plan.conversions)):
-        if text:
-            output.note(text)
 
 
 def _report_json(tally: answers.Tally, trace: neat.ConversionTraceCollector) -> None:

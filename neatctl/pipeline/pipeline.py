@@ -63,6 +63,7 @@ class Pipeline:
             raise InvalidArgumentError(f"policy must be a ConversionPolicy, not {policy!r}")
         self.source = stages[0]
         self.stages = stages
+        self.policy = policy
         self._settings = policy, queue_size, max_held
         self._run: Run | None = None
 

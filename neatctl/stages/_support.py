@@ -12,15 +12,15 @@ from neatctl.memory.errors import NeatError, UnsupportedError
 _THREADS_MAX = 64
 
 
-def require(module: str, purpose: str) -> Any:
-    """Import a library of the `video` extra."""
+def require(module: str, purpose: str, extra: str = "video") -> Any:
+    """Import a library that comes with an extra."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
         state = "is not installed" if error.name == module else f"can't be loaded ({error})"
         raise UnsupportedError(
             f"{purpose} needs the package {module}, which {state}. "
-            "Install it with: pip install 'neatctl[video]'"
+            f"Install it with: pip install 'neatctl[{extra}]'"
         ) from None
 
 

@@ -1,0 +1,139 @@
+"""neatctl run --ray: many videos through a model, over a Ray cluster."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import neatctl as neat
+from neatctl._text import count
+from neatctl.cli import answers, output
+from neatctl.cli.options import build
+from neatctl.cli.progress import progress
+
+
+class _Recipe:
+    """Runs on a worker, which gets a fresh copy for each source."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+        self._folder = os.getcwd()
+        self._notes: list[str] = []
+
+    def build(self, source: str) -> neat.Pipeline:
+        options = self._options | {"source": source}
+        # A worker's current folder is not the user's.
+        for name in ("source", "model", "labels"):
+            if options[name] and "://" not in options[name]:
+                options[name] = os.path.join(self._folder, options[name])
+        pipeline = build(options)
+        self._notes = answers.notes(pipeline.plan())
+        self._machine = neat.backend(), neat.simd()
+        return pipeline
+
+    def collect(self, sample: neat.Sample) -> tuple[answers.Line, list[str], tuple[str, str]]:
+        notes, self._notes = self._notes, []
+        return answers.describe(sample), notes, self._machine
+
+
+def run(
+    sources: Sequence[str],
+    address: str,
+    workers: int | None,
+    frames: int | None,
+    path: str | None,
+    as_json: bool,
+    options: dict[str, Any],
+) -> None:
+    for source, times in collections.Counter(sources).most_common(1):
+        if times > 1:
+            raise click.UsageError(f"{source!r} is given {times} times. Give each SOURCE once.")
+    recipe, tally = _Recipe(options), answers.Tally()
+    noted, machines = set[str](), set[tuple[str, str]]()
+    with contextlib.ExitStack() as stack:
+        results = stack.enter_context(
+            neat.run_on_ray(
+                recipe.build,
+                sources,
+                address,
+                collect=recipe.collect,
+                frames=frames,
+                workers=workers,
+            )
+        )
+        lines = stack.enter_context(click.open_file(path, "w")) if path else None
+        start = time.perf_counter()
+        try:
+            with progress(None, log=not as_json) as update:
+                for source, (line, notes, machine) in results:
+                    machines.add(machine)
+                    for note in notes:
+                        if note not in noted:
+                            noted.add(note)
+                            output.note(note)
+                    answer = tally.add(line, time.perf_counter() - start)
+                    if lines:
+                        answers.write(lines, {"source": source} | line)
+                    update(tally.frames, answer)
+        except neat.ClusterError:
+            errors = [report.error for report in results.reports]
+            # A bad option fails everywhere alike, and is the user's slip, as without --ray.
+            if isinstance(errors[0], neat.InvalidArgumentError) and len({*map(str, errors)}) == 1:
+                raise errors[0] from None
+            raise
+        finally:
+            if tally.frames:
+                with contextlib.redirect_stdout(sys.stderr if path == "-" else sys.stdout):
+                    if as_json:
+                        _report_json(tally, results.reports, machines)
+                    else:
+                        _report(tally, results.reports)
+
+
+def _report_json(
+    tally: answers.Tally, reports: Sequence[neat.SourceReport], machines: set[tuple[str, str]]
+) -> None:
+    backends, simds = (",".join(sorted(set(kinds))) for kinds in zip(*machines, strict=True))
+    output.print_json(
+        {
+            "frames": tally.frames,
+            "fps": round(tally.frames / tally.seconds, 2),
+            "transfers": sum(report.transfers for report in reports),
+            "bytes_copied": sum(report.bytes_copied for report in reports),
+            "backend": backends,
+            "simd": simds,
+            "sources": [vars(r) | {"error": r.error and str(r.error)} for r in reports],
+        }
+    )
+
+
+def _report(tally: answers.Tally, reports: Sequence[neat.SourceReport]) -> None:
+    from neatctl.pipeline.plan import describe_copies
+
+    tally.print()
+    click.echo()
+    output.print_table(
+        ["source", "node", "frames", "restarts", "state"],
+        [[r.source, r.node or "-", r.frames, r.restarts, _state(r)] for r in reports],
+        right=["frames", "restarts"],
+    )
+    click.echo()
+    nodes = count(len({report.node for report in reports} - {None}), "node")
+    output.say(
+        f"{count(tally.frames, 'frame')} in {tally.seconds:.2f} s: "
+        f"{tally.frames / tally.seconds:.1f} fps on {nodes}"
+    )
+    output.say(
+        describe_copies(sum(r.transfers for r in reports), sum(r.bytes_copied for r in reports))
+    )
+
+
+def _state(report: neat.SourceReport) -> str:
+    return "failed" if report.error else "done" if report.done else "unfinished"

@@ -1,0 +1,1 @@
+"""Many sources over a Ray cluster. Ray is imported only when a run starts."""

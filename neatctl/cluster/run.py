@@ -1,0 +1,151 @@
+"""One call that spreads many sources over a Ray cluster."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+import os
+from collections.abc import Callable, Generator, Iterable, Mapping
+from typing import Any
+
+from neatctl._text import count, printable
+from neatctl.cluster.connection import ClusterError, capacity, connect, node_name
+from neatctl.cluster.crew import Crew, SourceReport, spell
+from neatctl.cluster.packing import pack
+from neatctl.cluster.worker import Job
+from neatctl.memory._native import integer
+from neatctl.memory.errors import InvalidArgumentError, NeatError
+from neatctl.pipeline.pipeline import Pipeline
+from neatctl.pipeline.sample import Sample
+
+_FAILURES_SHOWN = 10
+_LEAST_AMOUNT = 1e-4  # Ray counts no finer.
+
+
+class ClusterRun:
+    """An iterator of `(source, result)`. Workers start with the first step, and end with it."""
+
+    reports: tuple[SourceReport, ...]
+    """One for each source, in the order given, kept up to date as results are taken."""
+
+    def __init__(self, reports: tuple[SourceReport, ...], crew: Crew) -> None:
+        self.reports = reports
+        self._results = _checked(crew, reports)
+
+    def __iter__(self) -> ClusterRun:
+        return self
+
+    def __next__(self) -> tuple[Any, Any]:
+        return next(self._results)
+
+    def close(self) -> None:
+        """Stop the pipelines and give the workers back. Dropping the run does the same."""
+        self._results.close()
+
+    def __enter__(self) -> ClusterRun:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def run_on_ray(
+    build: Callable[[Any], Pipeline],
+    sources: Iterable[Any],
+    address: str | None = None,
+    *,
+    collect: Callable[[Sample], Any] | None = None,
+    frames: int | None = None,
+    live: bool = False,
+    workers: int | None = None,
+    resources: Mapping[str, float] | None = None,
+    retries: int = 2,
+    timeout: float = 120.0,
+) -> ClusterRun:
+    """Run `build(source)` for each source on a Ray cluster, and yield `(source, result)`.
+
+    There is one result for each frame, once and in order, even if workers die. It is what
+    `collect` makes of the sample on its node: by default the sample without its frame and tensors.
+    A source that fails does not stop the others; after the last result, ClusterError names it.
+
+    `frames` limits each source. A `live` source can't replay, so a new worker carries on with it
+    from the present. There are at most `workers`, each with `resources` (by default one CPU). A
+    source fails when `retries` new workers in a row die without a result, and the run when it has
+    had no worker for `timeout` seconds.
+    """
+    if not callable(build) or not (collect is None or callable(collect)):
+        raise InvalidArgumentError(
+            "build and collect must be functions. Each worker builds a pipeline of its own, as in "
+            "lambda path: neat.Pipeline(neat.VideoFile(path), ...)"
+        )
+    if isinstance(sources, (str, bytes, os.PathLike)) or not isinstance(sources, Iterable):
+        raise InvalidArgumentError("sources must be a list, even of one")
+    frames = None if frames is None else integer(frames, "frames", 0)
+    workers = None if workers is None else integer(workers, "workers", 1)
+    retries = integer(retries, "retries", 0)
+    if not isinstance(timeout, numbers.Real) or not timeout > 0:
+        raise InvalidArgumentError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+    needs = _needs(resources or {})
+
+    ray = connect(address)
+    size = workers or capacity(ray, needs)
+    if not size:
+        raise ClusterError(
+            f"no node of the cluster has {spell(needs)}. See what they have: ray status"
+        )
+    driver = node_name(ray)
+    reports = tuple(map(SourceReport, sources))
+    functions = _send((build, collect or _answers), "build or collect", driver)
+    packed = {report: _send(report.source, "a source", driver) for report in reports}
+
+    def job(report: SourceReport) -> Job:
+        return Job(functions, packed[report], report.frames, frames, live, driver)
+
+    crew = Crew(ray, reports, job, size=size, needs=needs, retries=retries, timeout=timeout)
+    return ClusterRun(reports, crew)
+
+
+def _answers(sample: Sample) -> Sample:
+    return dataclasses.replace(sample, frame=None, tensors=())
+
+
+def _needs(resources: Mapping[str, float]) -> dict[str, float]:
+    needs = {"CPU": 1, **resources}
+    for name, amount in needs.items():
+        fraction = isinstance(amount, numbers.Real) and _LEAST_AMOUNT <= amount < math.inf
+        if not (isinstance(name, str) and fraction and (amount < 1 or amount % 1 == 0)):
+            raise InvalidArgumentError(
+                f"the amount of the resource {name!r} must be a fraction of one or a whole "
+                f"number, above 0, not {amount!r}"
+            )
+    return needs
+
+
+def _send(value: object, what: str, driver: str) -> bytes:
+    try:
+        return pack(value, driver, "the workers")
+    except NeatError:
+        raise
+    except Exception as error:  # Pickling raises whatever the object's own code does.
+        raise InvalidArgumentError(
+            f"{what} can't be sent to the workers: {error}. Pass paths and settings, and make "
+            "the stages inside build"
+        ) from None
+
+
+def _checked(
+    crew: Crew, reports: tuple[SourceReport, ...]
+) -> Generator[tuple[Any, Any], None, None]:
+    yield from crew.results()
+    failed = [report for report in reports if report.error]
+    if not failed:
+        return
+    lines = [f"{len(failed):,} of {count(len(reports), 'source')} failed:"]
+    lines += [
+        f"{printable(report.source)[:200]}, on {report.node}: {report.error}"
+        for report in failed[:_FAILURES_SHOWN]
+    ]
+    if len(failed) > _FAILURES_SHOWN:
+        lines.append(f"and {len(failed) - _FAILURES_SHOWN:,} more")
+    raise ClusterError("\n".join(lines))
