@@ -34,7 +34,8 @@ test-host: build
 	pytest
 
 test-guest: build
-	tests/lab/run --timeout 1500 -- pytest $(wildcard tests/memory tests/kernel tests/devices)
+	tests/lab/run --timeout 1500 -- pytest tests/memory tests/kernel tests/devices tests/heaps
+	tests/lab/run --timeout 600 --no-module -- pytest tests/heaps
 
 lint: build
 	ruff check
