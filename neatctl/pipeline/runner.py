@@ -1,25 +1,20 @@
-"""One run of a pipeline: a thread for each stage, and bounded queues between them.
-
-Samples go down the queues in order, and so does the end of the stream or a stage's error. The
-application therefore gets every frame that came before a failure, and then the failure.
-"""
+"""One run of a pipeline: its stages, their plan and pools, and the nodes that carry it out."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import itertools
 import os
 import threading
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from neatctl.memory.errors import BusyError, ExistsError, NeatError
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline import trace
 from neatctl.pipeline.errors import SourceError
-from neatctl.pipeline.link import Closed, Link
+from neatctl.pipeline.scheduler import Closed, End, Node, Queue, Scheduler
 from neatctl.pipeline.plan import Plan, PlannedSegment
 from neatctl.pipeline.planner import Planner
 from neatctl.pipeline.pools import Home
@@ -27,16 +22,6 @@ from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Source, Stage
 from neatctl.pipeline.task import Task
-
-# How long to wait for a stage that ignores interrupt(). After that it closes whenever it returns.
-_GRACE_SECONDS = 5.0
-# Follows the last sample of a format. When it has passed the last stage, all of them are idle.
-_FLUSH = object()
-
-
-@dataclass
-class _End:
-    error: BaseException | None = None
 
 
 class Run:
@@ -51,11 +36,10 @@ class Run:
         self._policy = policy
         self._max_held = max_held
         self._planner = Planner(stages, policy, depth)
-        self._links = [Link(depth) for _ in stages]
-        self._flushed = Link(1)
+        self._depth = depth
+        self._scheduler: Scheduler | None = None
         self._homes: dict[PlannedSegment, Home] = {}
         self._tasks: list[Task] = []
-        self._threads: list[threading.Thread] = []
         self._closers: list[contextlib.ExitStack] = []
         self._postponed: list[trace.ConversionRecord] = []
         self._pid = os.getpid()
@@ -88,21 +72,33 @@ class Run:
         self._allocate(self._first[0])
         for record in self._postponed:
             trace.publish(record)
-        for position, stage in enumerate(self._stages):
-            thread = threading.Thread(
-                target=contextvars.copy_context().run,
-                args=(self._work, position, frames),
-                name=f"neat {stage.name}",
-                daemon=True,
+        self._indices = iter(itertools.count() if frames is None else range(frames))
+        self._planned = _signature(self._first[0])
+        nodes = [
+            Node(
+                stage.name,
+                functools.partial(self._relay, position) if position else self._feed,
+                self._closers[position],
+                stage.interrupt,
             )
-            self._threads.append(thread)
-            thread.start()
+            for position, stage in enumerate(self._stages)
+        ]
+        queues = [Queue(a, b, self._depth) for a, b in zip(nodes, [*nodes[1:], None], strict=True)]
+        with self._lock:
+            if self.closed:
+                return
+            self._scheduler = Scheduler(nodes, queues[-1])
+        context = contextvars.copy_context()
+        context.run(trace.policy.set, self._policy)
+        context.run(self._scheduler.start)
 
     def next(self) -> Sample | None:
         """The next finished sample, or None after the last."""
         self._check_owner()
+        if self._scheduler is None:
+            return None
         try:
-            item = self._links[-1].get()
+            item = self._scheduler.take()
         except Closed:
             return None
         if isinstance(item, Sample):
@@ -124,18 +120,11 @@ class Run:
             self.closed = True
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self._release)
-            running = [thread for thread in self._threads if thread.ident is not None]
-            for closer in self._closers[len(running) :]:
-                cleanup.push(closer)
-            for link in (*self._links, self._flushed):
-                link.close()
-            for stage, thread in zip(self._stages, running, strict=False):
-                if thread.is_alive():
-                    stage.interrupt()
-            deadline = time.monotonic() + _GRACE_SECONDS
-            for thread in running:
-                if thread is not threading.current_thread():
-                    thread.join(max(deadline - time.monotonic(), 0))
+            if self._scheduler:
+                self._scheduler.close()
+            else:
+                for closer in self._closers:
+                    cleanup.push(closer)
 
     def _check_owner(self) -> None:
         if os.getpid() != self._pid:
@@ -144,57 +133,27 @@ class Run:
     def _release(self) -> None:
         with self._lock:
             self._first = []
-            for link in self._links:
-                link.clear()
             while self._homes:
                 self._homes.popitem()[1].close()
 
-    def _work(self, position: int, frames: int | None) -> None:
-        trace.policy.set(self._policy)
-        # Closed passes through the stage's closer, so that an error in closing is still reported.
-        with contextlib.suppress(Closed):
-            try:
-                with self._closers[position]:
-                    end = self._relay(position) if position else self._feed(frames)
-            except Closed:
-                raise
-            except BaseException as error:
-                if self.closed and isinstance(error.__context__, Closed):
-                    raise
-                if hasattr(error, "add_note"):
-                    error.add_note(f"In the pipeline's stage {self._stages[position].name}.")
-                end = _End(error)
-            self._links[position].put(end)
+    def _feed(self) -> list[Sample] | End:
+        if (index := next(self._indices, None)) is None:
+            return End()
+        sample = self._first.pop() if index == 0 else next(self._samples, None)
+        if sample is None:
+            return End()
+        if (signature := _signature(sample)) != self._planned:
+            assert self._scheduler
+            self._scheduler.drain()
+            self.plan = self._plan_for(sample)
+            self._allocate(sample)
+            self._planned = signature
+        sample.index = index
+        return self._relay(0, sample)
 
-    def _feed(self, frames: int | None) -> _End:
-        planned = _signature(self._first[0])
-        for index in itertools.count() if frames is None else range(frames):
-            sample = self._first.pop() if index == 0 else next(self._samples, None)
-            if sample is None:
-                break
-            if (signature := _signature(sample)) != planned:
-                self._pass_on(0, _FLUSH)
-                self._flushed.get()
-                self.plan = self._plan_for(sample)
-                self._allocate(sample)
-                planned = signature
-            sample.index = index
-            self._tasks[0].run(sample)
-            self._pass_on(0, sample)
-            del sample  # The pools have no buffer for a sample that was passed on.
-        return _End()
-
-    def _relay(self, position: int) -> _End:
-        while not isinstance(item := self._links[position - 1].get(), _End):
-            if item is not _FLUSH:
-                self._tasks[position].run(item)
-            self._pass_on(position, item)
-            del item
-        return item
-
-    def _pass_on(self, position: int, item: object) -> None:
-        done = item is _FLUSH and position == len(self._stages) - 1
-        (self._flushed if done else self._links[position]).put(item)
+    def _relay(self, position: int, sample: Sample) -> list[Sample]:
+        self._tasks[position].run(sample)
+        return [sample]
 
     def _plan_for(self, sample: Sample) -> Plan:
         _signature(sample)
