@@ -14,11 +14,11 @@ from neatctl.memory.errors import BusyError, ExistsError, NeatError
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline import trace
 from neatctl.pipeline.errors import SourceError
-from neatctl.pipeline.scheduler import Closed, End, Node, Queue, Scheduler
 from neatctl.pipeline.plan import Plan, PlannedSegment
 from neatctl.pipeline.planner import Planner
 from neatctl.pipeline.pools import Home
 from neatctl.pipeline.sample import Sample
+from neatctl.pipeline.scheduler import Closed, End, Node, Queue, Scheduler
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Source, Stage
 from neatctl.pipeline.task import Task

@@ -14,7 +14,10 @@ from neatctl.pipeline.sample import Sample
 
 
 class Stage(abc.ABC):
-    """One step of a pipeline. It runs on a thread of its own, and only `process` is required."""
+    """One step of a pipeline. Only `process` is required.
+
+    It gets one sample at a time, in order, though not always on the same thread.
+    """
 
     name: str = ""
     """What plans, traces and errors call it. Default: the name of its class."""

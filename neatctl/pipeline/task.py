@@ -13,7 +13,7 @@ from neatctl.pipeline.plan import Copy, Placement, Step
 from neatctl.pipeline.pools import Supply
 from neatctl.pipeline.sample import Sample, Tensors
 from neatctl.pipeline.spec import TensorSpec, is_dense
-from neatctl.pipeline.stage import Stage
+from neatctl.pipeline.stage import Source, Stage
 
 
 class Task:
@@ -24,10 +24,16 @@ class Task:
         self._step = step
         self._copies = [(copy, supply(copy.placement)) for copy in step.copies]
         self._supplies = [supply(p) if p.segment else None for p in step.outputs]
+        # A source that only lends its frame: the runner has just checked that against the plan.
+        self._idle = getattr(stage.process, "__func__", None) is Source.process and [
+            (p.segment, bool(p.spec.image)) for p in step.outputs
+        ] == [(None, True)]
 
     def run(self, sample: Sample) -> None:
         for copy, supply in self._copies:
             self._copy(sample, copy, supply.acquire())
+        if self._idle:
+            return
         if not self._supplies:
             self._stage.process(sample, [])
             return

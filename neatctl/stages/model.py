@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from neatctl.stages._support import check_file, check_threads, quoted, require
 from neatctl.stages.signature import Port, Signature
 
 _CPU = "CPUExecutionProvider"
+_BINDINGS_MAX = 256
 _FATAL_ONLY = 4  # Its errors come as exceptions; logged too, the user would read each twice.
 _NOISE = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .* failed:)?|/\S+:\d+ ")
 
@@ -62,20 +63,19 @@ class Model(Stage):
             ) from None
         self._signature = Signature(self._name, self._session)
         self._tried: tuple[object, list[TensorSpec]] = None, []
-        self._checked: dict[str, tuple[object, tuple[Any, tuple[int, ...]]]] = {}
 
     def open(self) -> None:
         self._options = self._ort.RunOptions()
         self._options.log_severity_level = _FATAL_ONLY
         # The default, stated: asking for an absent entry costs a C++ exception on every run.
         self._options.add_run_config_entry("gpu_graph_id", "0")
-        self._binding = self._session.io_binding()
+        self._bindings: dict[object, Any] = {}
 
     def interrupt(self) -> None:
         self._options.terminate = True
 
     def close(self) -> None:
-        del self._binding
+        del self._bindings
 
     def wants(self) -> InputContract:
         return self._signature.input_contract()
@@ -99,6 +99,7 @@ class Model(Stage):
         if shapes != self._tried[0]:
             self._tried = shapes, self._try(shapes)
         writes = self._tried[1]
+        self._bindings.clear()
         encoded = any(spec.quant or spec.tile for spec in writes)
         return MemoryContract(
             engine="onnxruntime",
@@ -111,19 +112,21 @@ class Model(Stage):
         )
 
     def process(self, sample: Sample, outputs: list[Any]) -> None:
-        binding, signature = self._binding, self._signature
         mappings = []
         try:
-            for port, tensor in zip(signature.inputs, sample.tensors, strict=True):
-                mappings.append(mapping := tensor.map(MapMode.READ))
-                binding.bind_input(port.name, "cpu", 0, *self._check(port, tensor), mapping.address)
-            for port, tensor in zip(signature.outputs, outputs, strict=True):
-                if tensor is None:
-                    binding.bind_output(port.name, "cpu")
-                    continue
-                mappings.append(mapping := tensor.map(MapMode.WRITE))
-                layout = tensor.dtype.type, tensor.storage_shape
-                binding.bind_output(port.name, "cpu", 0, *layout, mapping.address)
+            for tensor in sample.tensors:
+                mappings.append(tensor.map(MapMode.READ))
+            for tensor in filter(None, outputs):
+                mappings.append(tensor.map(MapMode.WRITE))
+            # Pools bring the same few buffers round again, and binding costs more than a small run.
+            key = (
+                *[mapping.address for mapping in mappings],
+                *[(t.storage_shape, t.dtype, t.strides) for t in sample.tensors],
+            )
+            if (binding := self._bindings.get(key)) is None:
+                binding = self._bind(sample.tensors, outputs, iter(key))
+                if all(outputs) and len(self._bindings) < _BINDINGS_MAX:
+                    self._bindings[key] = binding
             try:
                 self._session.run_with_iobinding(binding, self._options)
             except Exception as error:
@@ -133,22 +136,26 @@ class Model(Stage):
         finally:
             for mapping in mappings:
                 mapping.close()
-        if None in outputs:
+        if not all(outputs):
             for index, value in enumerate(binding.get_outputs()):
                 if outputs[index] is None:
                     outputs[index] = Tensor.borrow(value.numpy())
-            binding.clear_binding_outputs()
 
-    def _check(self, port: Port, tensor: Tensor) -> tuple[Any, tuple[int, ...]]:
-        """The type and shape to bind: the tensor's own, since ONNX Runtime trusts an address."""
-        geometry = tensor.storage_shape, tensor.dtype, tensor.strides
-        known, layout = self._checked.get(port.name, (None, None))
-        if known != geometry or layout is None:
+    def _bind(self, inputs: Sequence[Tensor], outputs: list[Any], addresses: Iterator[Any]) -> Any:
+        """Bind each tensor's own type and shape, since ONNX Runtime trusts an address."""
+        binding = self._session.io_binding()
+        for port, tensor in zip(self._signature.inputs, inputs, strict=True):
             if not is_dense(tensor):
                 raise PlanError(f"a strided tensor reached {self.name}, and no contract said so")
-            layout = tensor.dtype.type, self._fit(port, *geometry[:2])
-            self._checked[port.name] = geometry, layout
-        return layout
+            shape = self._fit(port, tensor.storage_shape, tensor.dtype)
+            binding.bind_input(port.name, "cpu", 0, tensor.dtype.type, shape, next(addresses))
+        for port, output in zip(self._signature.outputs, outputs, strict=True):
+            if output is None:
+                binding.bind_output(port.name, "cpu")
+            else:
+                layout = output.dtype.type, output.storage_shape
+                binding.bind_output(port.name, "cpu", 0, *layout, next(addresses))
+        return binding
 
     def _check_providers(self, providers: Sequence[Any] | None) -> list[Any]:
         """ONNX Runtime would only warn of one that it lacks, and then use the CPU."""

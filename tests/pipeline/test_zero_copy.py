@@ -45,10 +45,11 @@ def test_each_engine_is_given_the_address_that_the_one_before_wrote(clip, colour
 
     def run(session, binding, options, real=onnxruntime.InferenceSession.run_with_iobinding):
         real(session, binding, options)
+        seen["input"].append(binding.address)
         seen["output"].append(binding.get_outputs()[0].data_ptr())
 
     def bind(binding, *args, real=onnxruntime.IOBinding.bind_input):
-        seen["input"].append(args[-1])
+        binding.address = args[-1]
         real(binding, *args)
 
     monkeypatch.setattr(kernels, "lib", Spy(kernels.lib, "neat_preprocessor_run", on_kernel))
