@@ -43,7 +43,7 @@ def clip() -> Path:
 
 def tiny_model(path: Path, step: int) -> Path:
     """Averages every `step`th row of its 640x640 input, and does almost nothing else."""
-    constants = {
+    constants: dict[str, Any] = {
         "weights": np.random.default_rng(0).normal(size=(3, 10)).astype(np.float32),
         "rows": np.arange(0, SIDE, step),
     }

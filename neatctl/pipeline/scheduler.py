@@ -77,7 +77,7 @@ class Queue(collections.deque[Any]):
 class _Worker(threading.Thread):
     def __init__(self, context: contextvars.Context, serve: Callable[[_Worker], None]) -> None:
         super().__init__(name="neat worker", daemon=True)
-        self._begin = lambda: context.copy().run(serve, self)
+        self._begin: Callable[[], None] = lambda: context.copy().run(serve, self)
         self.wake = SimpleQueue[None]()
         self.node: Node | None = None
 
@@ -213,7 +213,7 @@ class Scheduler:
             if ends:
                 result = max(ends, key=lambda end: end.error is not None)
             elif (result := node.work(*items)).__class__ is list:
-                return result  # type: ignore[return-value]
+                return result
         except Closed:
             return []
         except BaseException as error:
