@@ -8,7 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 
 import click
 
@@ -17,6 +17,7 @@ from neatctl._text import count
 from neatctl.cli import answers, output
 from neatctl.cli.options import build
 from neatctl.cli.progress import progress
+from neatctl.cluster.connection import disconnect
 
 
 class _Recipe:
@@ -57,9 +58,14 @@ def run(
             raise click.UsageError(f"{source!r} is given {times} times. Give each SOURCE once.")
     recipe, tally = _Recipe(options), answers.Tally()
     noted, machines = set[str](), set[tuple[str, str]]()
-    with contextlib.ExitStack() as stack:
-        results = stack.enter_context(
-            neat.run_on_ray(
+    reports: Sequence[neat.SourceReport] = ()
+    try:
+        with contextlib.ExitStack() as stack:
+            # For as long as it is connected, Ray prints news of dead workers on stdout.
+            stdout = sys.stdout
+            stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+            stack.callback(disconnect)
+            results = neat.run_on_ray(
                 recipe.build,
                 sources,
                 address,
@@ -67,34 +73,35 @@ def run(
                 frames=frames,
                 workers=workers,
             )
-        )
-        lines = stack.enter_context(click.open_file(path, "w")) if path else None
-        start = time.perf_counter()
-        try:
-            with progress(None, log=not as_json) as update:
-                for source, (line, notes, machine) in results:
-                    machines.add(machine)
-                    for note in notes:
-                        if note not in noted:
-                            noted.add(note)
-                            output.note(note)
-                    answer = tally.add(line, time.perf_counter() - start)
-                    if lines:
-                        answers.write(lines, {"source": source} | line)
-                    update(tally.frames, answer)
-        except neat.ClusterError:
-            errors = [report.error for report in results.reports]
-            # A bad option fails everywhere alike, and is the user's slip, as without --ray.
-            if isinstance(errors[0], neat.InvalidArgumentError) and len({*map(str, errors)}) == 1:
-                raise errors[0] from None
-            raise
-        finally:
-            if tally.frames:
-                with contextlib.redirect_stdout(sys.stderr if path == "-" else sys.stdout):
-                    if as_json:
-                        _report_json(tally, results.reports, machines)
-                    else:
-                        _report(tally, results.reports)
+            reports = stack.enter_context(results).reports
+            lines: IO[str] | None = stdout if path == "-" else None
+            if path and not lines:
+                lines = stack.enter_context(open(path, "w"))
+            update = stack.enter_context(progress(None, log=not as_json))
+            start = time.perf_counter()
+            for source, (line, notes, machine) in results:
+                machines.add(machine)
+                for note in notes:
+                    if note not in noted:
+                        noted.add(note)
+                        output.note(note)
+                answer = tally.add(line, time.perf_counter() - start)
+                if lines:
+                    answers.write(lines, {"source": source} | line)
+                update(tally.frames, answer)
+    except neat.ClusterError:
+        errors = [report.error for report in reports]
+        # A bad option fails everywhere alike, and is the user's slip, as without --ray.
+        if len({*map(str, errors)}) == 1 and isinstance(errors[0], neat.InvalidArgumentError):
+            raise errors[0] from None
+        raise
+    finally:
+        if tally.frames:
+            with contextlib.redirect_stdout(sys.stderr if path == "-" else sys.stdout):
+                if as_json:
+                    _report_json(tally, reports, machines)
+                else:
+                    _report(tally, reports)
 
 
 def _report_json(

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import socket
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,6 +47,14 @@ def connect(address: str | None) -> Any:
         ) from None
     _joined = address
     return ray
+
+
+def disconnect() -> None:
+    """Leave the cluster, if it was `connect` that joined it."""
+    global _joined
+    if _joined is not None:
+        _joined = None
+        sys.modules["ray"].shutdown()
 
 
 def _reach(address: str) -> None:

@@ -69,6 +69,15 @@ def killing(address, gate, kill, live=False):
     return by_source(results), run.reports, victim.source
 
 
+def kill_workers(_):
+    """Those of this cluster, which are this process's descendants."""
+    import psutil  # Ray brings it.
+
+    workers = [p for p in psutil.Process().children(True) if p.name().startswith("ray::Worker")]
+    for worker in workers:
+        worker.kill()
+
+
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"

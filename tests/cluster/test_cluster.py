@@ -3,11 +3,13 @@
 import json
 import re
 import shutil
+import subprocess
 
 import pytest
-from cli.commands import spawn
+from cli.commands import command, spawn
 from cluster import scenarios
 from cluster.scenarios import FRAME_BYTES, FRAMES
+from pipeline import media
 
 import neatctl as neat
 
@@ -109,6 +111,20 @@ def test_the_command_reports_the_good_sources_and_then_the_bad(run):
     assert re.search(r"^absent.mp4 .* 0 +0 +failed$", result.stderr, re.M)
     assert "error: 1 of 3 sources failed" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_death_leaves_the_commands_stdout_clean(cluster, colours, tmp_path):
+    part = media.video(tmp_path / "part.h264", media.noise(50, 32, 32)).read_bytes()
+    (tmp_path / "long.h264").write_bytes(part * 24)
+    line = command("run", tmp_path / "long.h264", "-m", colours, "--ray", cluster.address, "-o-")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(line, env=cluster.env, **pipes) as process:
+        first = process.stdout.readline()  # The rest fills the pipe, so the run can't finish yet.
+        cluster.call(scenarios.kill_workers)
+        rest, report = process.communicate()
+    assert process.returncode == 0, report
+    assert [json.loads(x)["frame"] for x in (first + rest).splitlines()] == list(range(1200))
+    assert re.search(rb" 1200 +1 +done$", report, re.M)
 
 
 def test_a_bad_option_is_bad_usage(run):
