@@ -12,13 +12,17 @@ import neatctl as neat
 
 SIZE = 3 * os.sysconf("SC_PAGESIZE") + 100
 TAGS = ["cache0", "cache1"]
+# Jobs need DMA-BUFs, and neat never takes an exported buffer to be clean. Only without them does
+# a hand-over rest on what neat has tracked.
+OWN = ("read", "write", "use")
+EXPORTED = (*OWN, "job")
 
 
 class StaleError(AssertionError):
     pass
 
 
-def take_turns(name, engines, seed, steps=250):
+def take_turns(name, engines, seed, actions=OWN, steps=250):
     """Random reads, writes and copies over random ranges, beside the same on plain bytes."""
     pick = random.Random(seed)
     with neat.Segment.create(name, "1MiB", cpu="explicit", engines=TAGS) as segment:
@@ -29,13 +33,13 @@ def take_turns(name, engines, seed, steps=250):
             if read(buffers[index], offset, length) != truth[index][offset : offset + length]:
                 raise StaleError(f"seed {seed}, step {step}: buffer {index}, {length} at {offset}")
 
-        with exported(*buffers) as fds:
+        with exported(*(buffers if "job" in actions else ())) as fds:
             for step in range(steps):
                 to, source = pick.sample(range(3), 2)
                 length = pick.choice([pick.randint(1, 130), pick.randint(1, SIZE), SIZE])
                 at, start = (pick.randint(0, SIZE - length) for _ in range(2))
                 data = truth[source][start : start + length]
-                action, engine = pick.choice(["read", "write", "use", "job"]), pick.choice(engines)
+                action, engine = pick.choice(actions), pick.choice(engines)
                 if action == "read":
                     check(source, start, length, step)
                     continue
@@ -54,9 +58,10 @@ def take_turns(name, engines, seed, steps=250):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_hand_overs_never_see_a_stale_byte(name, cache0, cache1, seed):
+@pytest.mark.parametrize("actions", [OWN, EXPORTED], ids=["own", "exported"])
+def test_random_hand_overs_never_see_a_stale_byte(name, cache0, cache1, actions, seed):
     with cpu_cache():
-        take_turns(name, [cache0, cache1], seed)
+        take_turns(name, [cache0, cache1], seed, actions)
 
 
 @pytest.mark.parametrize("maintenance", ["flush", "invalidate"])

@@ -5,6 +5,7 @@ import os
 import re
 
 import pytest
+from lab import modules
 from lab.data import read, write
 from processes import Child
 
@@ -55,6 +56,9 @@ def test_a_killed_drivers_buffer_is_kept_from_reuse_until_a_reset(name, fpga, ne
         assert [each["quarantined"] for each in listed if each["name"] == "fpga"] == [0]
         again = segment.alloc(PAGE)
         assert (again.paddr, read(again)) == (paddr, bytes(PAGE))
+        source.release(), again.release()
+    with modules.unloaded():
+        assert not os.path.exists("/dev/neat")
 
 
 def test_after_an_unbind_the_device_faults_and_the_buffer_lives(name, fpga, uio_edu, kernel_log):

@@ -3,7 +3,7 @@
  * The engines normally work on the real pages. While the parameter cpu_cache is
  * not "off", the CPU has a write-back cache too: the real pages play that cache,
  * and the engines see a shadow of each page, which plays the DRAM. Bytes cross
- * only when the DMA API is asked to sync, and as they would on arm64.
+ * only when the DMA API is asked to sync a single range.
  */
 #include <linux/dma-direct.h>
 #include <linux/iommu.h>
