@@ -26,7 +26,9 @@ static void heap_empty(struct neat_segment *segment)
  */
 static int heap_fill(struct neat_segment *segment)
 {
-	const gfp_t gfp = GFP_HIGHUSER | __GFP_ACCOUNT | __GFP_ZERO | __GFP_NOWARN;
+	bool pinnable = segment->flags & NEAT_ABI_SEGMENT_PINNABLE;
+	const gfp_t gfp = GFP_HIGHUSER | __GFP_ZERO | __GFP_NOWARN |
+			  (pinnable ? NEAT_GFP_ACCOUNT_MAPPED : __GFP_ACCOUNT);
 	unsigned long done = 0, i;
 	unsigned int order = 4;
 

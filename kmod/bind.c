@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Engines that an administrator makes, for devices that userspace drives. */
-#include <linux/dma-mapping.h>
+#include <linux/dma-map-ops.h>
 #include <linux/pci.h>
 #include <linux/platform_device.h>
 
@@ -43,16 +43,28 @@ static int check_free(struct device *dev, const char *name)
 int neat_bind_locked(struct device *dev, const struct neat_ioc_engine *arg, bool deviceless)
 {
 	const struct neat_engine_config config = { .name = arg->name };
+	u64 old_mask = dma_get_mask(dev);
+	struct neat_engine *engine;
 	int err;
 
 	device_lock_assert(dev);
 	/* Before the mask is touched: it may be that of an engine in use. */
 	err = deviceless || has_settled_dma(dev) ? check_free(dev, arg->name) : -ENXIO;
-	if (!err && arg->dma_bits && dma_set_mask_and_coherent(dev, DMA_BIT_MASK(arg->dma_bits)))
-		err = -ERANGE;
-	if (!err)
-		err = PTR_ERR_OR_ZERO(neat_engine_add(dev, &config, arg->flags, deviceless));
-	return err;
+	if (err)
+		return err;
+	/* Such a device is mapped without IOMMU_CACHE, and then it does not snoop. */
+	if ((arg->flags & NEAT_ABI_ENGINE_COHERENT) && neat_dma_is_translated(dev) &&
+	    !dev_is_dma_coherent(dev))
+		return -EPROTO;
+	if (arg->dma_bits && dma_set_mask_and_coherent(dev, DMA_BIT_MASK(arg->dma_bits)))
+		return -ERANGE;
+
+	engine = neat_engine_add(dev, &config, arg->flags, deviceless);
+	if (arg->dma_bits && IS_ERR(engine))
+		dma_set_mask_and_coherent(dev, old_mask);
+	else if (arg->dma_bits)
+		engine->old_mask = old_mask;
+	return PTR_ERR_OR_ZERO(engine);
 }
 
 static int bind_device(struct device *dev, const struct neat_ioc_engine *arg, bool deviceless)

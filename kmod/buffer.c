@@ -55,16 +55,34 @@ struct neat_buffer *neat_buffer_next(struct neat_buffer *buffer)
 	return buffer_of(neat_extent_next(&buffer->segment->extents, &buffer->extent));
 }
 
+/* An engine that needs maintenance is about to map the segment. Open mappings don't know. */
+void neat_buffers_distrust(struct neat_segment *segment)
+{
+	struct neat_buffer *buffer;
+
+	mutex_lock(&segment->lock);
+	segment->settling = true;
+	for (buffer = neat_buffer_from(segment, 0); buffer; buffer = neat_buffer_next(buffer)) {
+		mutex_lock(&buffer->lock);
+		/* One without an id is still being zeroed. */
+		if (buffer->id)
+			neat_cache_distrust(buffer);
+		buffer->untracked = true;
+		mutex_unlock(&buffer->lock);
+		cond_resched();
+	}
+	mutex_unlock(&segment->lock);
+}
+
 /* An engine has mapped or unmapped the segment. */
 void neat_buffers_retag(struct neat_segment *segment)
 {
 	struct neat_buffer *buffer;
 
 	mutex_lock(&segment->lock);
+	segment->settling = false;
 	for (buffer = neat_buffer_from(segment, 0); buffer; buffer = neat_buffer_next(buffer)) {
 		mutex_lock(&buffer->lock);
-		if (buffer->id && !(segment->status[buffer->extent.first] & NEAT_ABI_STATUS_SYNC))
-			buffer->untracked = true;
 		neat_cache_written(buffer, neat_buffer_whole(buffer));
 		neat_buffer_publish_status(buffer);
 		mutex_unlock(&buffer->lock);
@@ -160,6 +178,7 @@ static int take_pages(struct neat_buffer *buffer)
 		buffer->charged = true;
 	}
 	mutex_lock(&segment->lock);
+	buffer->untracked = segment->settling;
 	if (segment->destroyed)
 		err = -ESTALE;
 	else if (pages > segment->page_count - segment->used_pages)

@@ -6,6 +6,8 @@
  * of the CPU's cache. An engine's own cache is spared the invalidate where nobody
  * else has written since its last one.
  */
+#include <linux/dma-map-ops.h>
+
 #include "internal.h"
 
 static struct neat_range intersect(struct neat_range a, struct neat_range b)
@@ -21,18 +23,23 @@ static struct neat_dma *find_mapping(struct neat_buffer *buffer, bool writable)
 {
 	struct neat_segment *segment = buffer->segment;
 	struct neat_attachment *attachment;
+	struct neat_dma *modelled = NULL;
 	unsigned int i;
 
 	for (i = 0; i < segment->tag_count; i++) {
 		struct neat_tag *tag = &segment->tags[i];
 
-		if (tag->engine && !tag->engine->snoops && !(writable && tag->read_only))
+		if (!tag->engine || tag->engine->snoops || (writable && tag->read_only))
+			continue;
+		if (!dev_is_dma_coherent(tag->dma.dev))
 			return &tag->dma;
+		/* Syncs do nothing for a NEAT_ENGINE_NO_SNOOP device, so it must hide no other. */
+		modelled = modelled ?: &tag->dma;
 	}
 	list_for_each_entry(attachment, &buffer->attachments, node)
 		if (!writable || attachment->dma.direction == DMA_BIDIRECTIONAL)
 			return &attachment->dma;
-	return NULL;
+	return modelled;
 }
 
 static void sync_cpu(struct neat_buffer *buffer, struct neat_range range, bool invalidate)
@@ -67,8 +74,6 @@ void neat_cache_invalidate(struct neat_buffer *buffer, struct neat_range range)
 {
 	struct neat_span *span;
 
-	if (has_unknown_writers(buffer))
-		neat_cache_clean(buffer, range);
 	list_for_each_entry(span, &buffer->spans, node) {
 		struct neat_range before = { range.start, min(range.end, span->range.start) };
 
@@ -76,6 +81,39 @@ void neat_cache_invalidate(struct neat_buffer *buffer, struct neat_range range)
 		range.start = max(range.start, span->range.end);
 	}
 	sync_cpu(buffer, range, true);
+}
+
+/* Call it before the buffer gains writers that open no span. */
+void neat_cache_distrust(struct neat_buffer *buffer)
+{
+	if (!has_unknown_writers(buffer))
+		neat_cache_invalidate(buffer, neat_buffer_whole(buffer));
+}
+
+/*
+ * Let the CPU see what devices wrote. Where unknown writers may have dirty lines,
+ * a job invalidates its own range as it ends, and only what a device may be
+ * writing right now is invalidated here.
+ */
+static void refresh(struct neat_buffer *buffer, struct neat_range range)
+{
+	struct neat_attachment *attachment;
+	struct neat_job *job;
+
+	if (!has_unknown_writers(buffer)) {
+		neat_cache_invalidate(buffer, range);
+		return;
+	}
+	list_for_each_entry(attachment, &buffer->attachments, node) {
+		if (attachment->dma.direction == DMA_BIDIRECTIONAL) {
+			neat_cache_clean(buffer, range);
+			neat_cache_invalidate(buffer, range);
+			return;
+		}
+	}
+	list_for_each_entry(job, &buffer->jobs, buffer_node)
+		if (job->access.write && job->engine && !job->engine->snoops)
+			neat_cache_invalidate(buffer, intersect(range, job->access.range));
 }
 
 void neat_cache_add_span(struct neat_buffer *buffer, struct neat_span *span)
@@ -125,7 +163,8 @@ void neat_cache_to_cpu(struct neat_buffer *buffer, const struct neat_access *acc
 	list_for_each_entry(job, &buffer->jobs, buffer_node)
 		if (job->access.write)
 			sync_engine(job, intersect(access->range, job->access.range), false);
-	neat_cache_invalidate(buffer, access->range);
+	refresh(buffer, access->range);
+	neat_backing_evict(buffer, access->range);
 }
 
 void neat_cache_from_cpu(struct neat_buffer *buffer, const struct neat_access *access)
@@ -133,10 +172,11 @@ void neat_cache_from_cpu(struct neat_buffer *buffer, const struct neat_access *a
 	struct neat_job *job;
 
 	if (!access->write) {
-		neat_cache_invalidate(buffer, access->range);
+		refresh(buffer, access->range);
 		return;
 	}
 	neat_cache_clean(buffer, access->range);
+	neat_backing_evict(buffer, access->range);
 	neat_cache_written(buffer, access->range);
 	list_for_each_entry(job, &buffer->jobs, buffer_node)
 		sync_engine(job, intersect(access->range, job->access.range), true);
@@ -146,6 +186,7 @@ void neat_cache_from_cpu(struct neat_buffer *buffer, const struct neat_access *a
 bool neat_cache_would_go_stale(const struct neat_job *job)
 {
 	const struct neat_buffer *buffer = job->buffer;
+	unsigned int line = READ_ONCE(buffer->segment->cache_line);
 	const struct neat_span *span;
 
 	if (job->engine ? neat_engine_is_coherent(job->engine) : neat_platform_snoops())
@@ -154,9 +195,9 @@ bool neat_cache_would_go_stale(const struct neat_job *job)
 		return true;
 	if (!job->access.write || (buffer->segment->flags & NEAT_ABI_SEGMENT_UNCACHED))
 		return false;
-	/* Those of other processes; their libraries can't know of this job. */
+	/* Those of other processes too, and those that only share a line with the job. */
 	list_for_each_entry(span, &buffer->spans, node)
-		if (span->link && neat_overlap(span->range, job->access.range, 1))
+		if (span->owner && neat_overlap(span->range, job->access.range, line))
 			return true;
 	return false;
 }
@@ -196,7 +237,7 @@ void neat_cache_to_engine(struct neat_job *job)
 	if (unsettled)
 		neat_cache_written(buffer, range);
 	if (is_on_cpu_side(job)) {
-		neat_cache_invalidate(buffer, range);
+		refresh(buffer, range);
 		neat_backing_evict(buffer, range);
 	}
 	if (!job->engine)
@@ -225,6 +266,10 @@ void neat_cache_from_engine(struct neat_job *job)
 	if (is_on_cpu_side(job)) {
 		neat_cache_clean(buffer, range);
 		neat_backing_evict(buffer, range);
+	} else if (buffer->foreign) {
+		buffer->foreign->stale = true;
+	} else if (has_unknown_writers(buffer)) {
+		neat_cache_invalidate(buffer, range);
 	}
 	neat_cache_written(buffer, range);
 	if (job->engine)

@@ -30,11 +30,13 @@ struct neat_buffer *neat_buffer_from(struct neat_segment *segment, unsigned long
 struct neat_buffer *neat_buffer_next(struct neat_buffer *buffer);
 void neat_buffer_put(struct neat_buffer *buffer);
 void neat_buffer_publish_status(struct neat_buffer *buffer);
+void neat_buffers_distrust(struct neat_segment *segment);
 void neat_buffers_retag(struct neat_segment *segment);
 
 /* cache.c: all under buffer->lock */
 void neat_cache_clean(struct neat_buffer *buffer, struct neat_range range);
 void neat_cache_invalidate(struct neat_buffer *buffer, struct neat_range range);
+void neat_cache_distrust(struct neat_buffer *buffer);
 void neat_cache_written(struct neat_buffer *buffer, struct neat_range range);
 void neat_cache_add_span(struct neat_buffer *buffer, struct neat_span *span);
 void neat_cache_to_cpu(struct neat_buffer *buffer, const struct neat_access *access);
@@ -50,11 +52,12 @@ int neat_ioctl_engine_copy(struct neat_call *call);
 int neat_ioctl_buffer_copy(struct neat_call *call);
 
 /* cpu.c */
-int neat_cpu_begin(struct neat_buffer *buffer, const struct neat_link *link,
-		   const struct neat_access *access, bool wait, long timeout);
-int neat_cpu_end(struct neat_buffer *buffer, const struct neat_link *link,
-		 const struct neat_access *access);
-void neat_cpu_forget(struct neat_buffer *buffer, const struct neat_link *link);
+#define NEAT_CPU_EXTERNAL BIT(31)	/* beside enum neat_abi_cpu_flags: through a DMA-BUF */
+int neat_cpu_begin(struct neat_buffer *buffer, const void *owner, const struct neat_access *access,
+		   u32 flags, long timeout);
+void neat_cpu_end(struct neat_buffer *buffer, const void *owner, const struct neat_access *access,
+		  u32 flags);
+void neat_cpu_forget(struct neat_buffer *buffer, const void *owner);
 int neat_ioctl_cpu_begin(struct neat_call *call);
 int neat_ioctl_cpu_end(struct neat_call *call);
 
@@ -69,10 +72,6 @@ int neat_dma_map(struct neat_dma *dma, struct device *dev, struct neat_segment *
 		 unsigned long first, unsigned long count, bool writable);
 void neat_dma_unmap(struct neat_dma *dma);
 void neat_dma_sync(struct neat_dma *dma, u64 start, u64 end, bool for_cpu);
-
-/* driver.c */
-struct neat_job *neat_driver_job_begin(struct neat_engine *engine, struct dma_buf *dmabuf,
-				       u64 offset, u64 length, bool write, long *timeout);
 
 /* engine.c */
 struct neat_engine *neat_engine_add(struct device *dev, const struct neat_engine_config *config,
@@ -110,6 +109,9 @@ struct neat_buffer *neat_buffer_from_dmabuf(struct dma_buf *dmabuf);
 struct neat_buffer *neat_foreign_carve(struct neat_segment *segment, int fd, u64 nbytes);
 int neat_foreign_map(struct neat_buffer *buffer, unsigned int tag, struct neat_engine *engine);
 void neat_foreign_unmap(struct neat_buffer *buffer, unsigned int tag);
+void neat_foreign_clean(struct neat_buffer *buffer);
+int neat_foreign_to_cpu(struct neat_buffer *buffer, bool write, bool alone);
+int neat_foreign_to_engine(struct neat_job *job);
 
 /* hold.c */
 int neat_hold_add(struct neat_link *link, struct neat_buffer *buffer, bool writable);

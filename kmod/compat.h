@@ -94,6 +94,13 @@ static inline int neat_map_set(struct neat_map *map, void *vaddr)
 	}
 #endif
 
+/* Where a charged page has a page type, vm_insert_pages() refuses it. */
+#ifdef PG_kmemcg
+#define NEAT_GFP_ACCOUNT_MAPPED ((__force gfp_t)0)
+#else
+#define NEAT_GFP_ACCOUNT_MAPPED __GFP_ACCOUNT
+#endif
+
 /* Without this flag, a 32-bit kernel refuses to mmap() at NEAT_ABI_STATUS_OFFSET. */
 #ifdef FOP_UNSIGNED_OFFSET
 #define NEAT_FOPS_UNSIGNED_OFFSET .fop_flags = FOP_UNSIGNED_OFFSET,

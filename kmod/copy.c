@@ -4,10 +4,12 @@
 
 #include "internal.h"
 
+/* The destination's fence is the caller's, so it signals last. */
+enum { FROM, TO, SIDES };
+
 struct copy {
 	struct work_struct work;
-	struct neat_job *to;
-	struct neat_job *from;
+	struct neat_job_request sides[SIDES];
 };
 
 static struct workqueue_struct *queue;
@@ -64,7 +66,7 @@ int neat_ioctl_engine_copy(struct neat_call *call)
 static void run_copy(struct work_struct *work)
 {
 	struct copy *copy = container_of(work, struct copy, work);
-	struct neat_job *to = copy->to, *from = copy->from;
+	struct neat_job *to = copy->sides[TO].job, *from = copy->sides[FROM].job;
 	struct neat_engine *engine = to->engine;
 	int err = -ECANCELED;
 
@@ -75,14 +77,7 @@ static void run_copy(struct work_struct *work)
 				       to->access.range.end - to->access.range.start);
 	up_read(&engine->copy_lock);
 
-	/* The destination's fence is the caller's, so it signals last. */
-	if (err == -ETIMEDOUT) {
-		neat_job_abandon(from);
-		neat_job_abandon(to);
-	} else {
-		neat_job_end(from, err);
-		neat_job_end(to, err);
-	}
+	neat_jobs_end(copy->sides, SIDES, err);
 	kfree(copy);
 }
 
@@ -107,7 +102,6 @@ static int start_copy(struct neat_call *call, struct neat_engine *engine, struct
 		      struct dma_buf *from)
 {
 	const struct neat_ioc_buffer_copy *arg = call->arg;
-	long timeout = neat_timeout(arg->timeout_ns);
 	struct sync_file *sync_file;
 	struct copy *copy;
 	int err;
@@ -118,29 +112,27 @@ static int start_copy(struct neat_call *call, struct neat_engine *engine, struct
 	copy = kmalloc(sizeof(*copy), GFP_KERNEL_ACCOUNT);
 	if (!copy)
 		return -ENOMEM;
-	copy->from = neat_driver_job_begin(engine, from, arg->from_offset, arg->length, false,
-					   &timeout);
-	err = PTR_ERR_OR_ZERO(copy->from);
+	copy->sides[FROM] = (struct neat_job_request){
+		from, arg->from_offset, arg->length, DMA_TO_DEVICE
+	};
+	copy->sides[TO] = (struct neat_job_request){
+		to, arg->to_offset, arg->length, DMA_FROM_DEVICE
+	};
+	err = neat_jobs_begin(engine, copy->sides, SIDES, neat_timeout(arg->timeout_ns));
 	if (err)
 		goto free_copy;
-	copy->to = neat_driver_job_begin(engine, to, arg->to_offset, arg->length, true, &timeout);
-	err = PTR_ERR_OR_ZERO(copy->to);
-	if (err)
-		goto end_from;
-	sync_file = sync_file_create(copy->to->fence);
+	sync_file = sync_file_create(copy->sides[TO].job->fence);
 	if (!sync_file) {
 		err = -ENOMEM;
-		goto end_to;
+		goto end_jobs;
 	}
 	call->file = sync_file->file;
 	INIT_WORK(&copy->work, run_copy);
 	queue_work(queue, &copy->work);
 	return 0;
 
-end_to:
-	neat_job_end(copy->to, err);
-end_from:
-	neat_job_end(copy->from, err);
+end_jobs:
+	neat_jobs_end(copy->sides, SIDES, 0);
 free_copy:
 	kfree(copy);
 	return err;

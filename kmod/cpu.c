@@ -4,19 +4,14 @@
 
 #define SPANS_PER_BUFFER 1024
 
-static enum dma_data_direction direction_of(const struct neat_access *access)
-{
-	return access->write ? DMA_BIDIRECTIONAL : DMA_FROM_DEVICE;
-}
-
-static struct neat_span *find_span(struct neat_buffer *buffer, const struct neat_link *link,
+static struct neat_span *find_span(struct neat_buffer *buffer, const void *owner,
 				   struct neat_range range, unsigned int *passed)
 {
 	struct neat_span *span;
 
 	*passed = 0;
 	list_for_each_entry(span, &buffer->spans, node) {
-		if (span->link == link && span->range.start == range.start &&
+		if (span->owner == owner && span->range.start == range.start &&
 		    span->range.end == range.end)
 			return span;
 		++*passed;
@@ -30,7 +25,7 @@ static int open_span(struct neat_buffer *buffer, struct neat_span **spare)
 	struct neat_span *span;
 	unsigned int count;
 
-	span = find_span(buffer, (*spare)->link, (*spare)->range, &count);
+	span = find_span(buffer, (*spare)->owner, (*spare)->range, &count);
 	if (!span) {
 		if (count >= SPANS_PER_BUFFER)
 			return -EMLINK;
@@ -42,11 +37,10 @@ static int open_span(struct neat_buffer *buffer, struct neat_span **spare)
 	return 0;
 }
 
-static void close_span(struct neat_buffer *buffer, const struct neat_link *link,
-		       struct neat_range range)
+static void close_span(struct neat_buffer *buffer, const void *owner, struct neat_range range)
 {
 	unsigned int passed;
-	struct neat_span *span = find_span(buffer, link, range, &passed);
+	struct neat_span *span = find_span(buffer, owner, range, &passed);
 
 	if (span && !--span->count) {
 		list_del(&span->node);
@@ -55,17 +49,17 @@ static void close_span(struct neat_buffer *buffer, const struct neat_link *link,
 }
 
 /*
- * Forget the open writes of @link, or of all links if it is NULL. A link that
+ * Forget the open writes of @owner, or of all owners if it is NULL. One that
  * died left them unflushed, and they must not be evicted over later DMA.
  */
-void neat_cpu_forget(struct neat_buffer *buffer, const struct neat_link *link)
+void neat_cpu_forget(struct neat_buffer *buffer, const void *owner)
 {
 	struct neat_span *span, *next;
 
 	list_for_each_entry_safe(span, next, &buffer->spans, node) {
-		if (!span->link || (link && span->link != link))
+		if (!span->owner || (owner && span->owner != owner))
 			continue;
-		if (link) {
+		if (owner) {
 			neat_cache_clean(buffer, span->range);
 			neat_cache_written(buffer, span->range);
 		}
@@ -74,57 +68,70 @@ void neat_cpu_forget(struct neat_buffer *buffer, const struct neat_link *link)
 	}
 }
 
-/* @link is NULL for an access through a DMA-BUF, which is an external engine's own. */
-int neat_cpu_begin(struct neat_buffer *buffer, const struct neat_link *link,
-		   const struct neat_access *access, bool wait, long timeout)
+int neat_cpu_begin(struct neat_buffer *buffer, const void *owner, const struct neat_access *access,
+		   u32 flags, long timeout)
 {
-	struct neat_foreign *foreign = buffer->foreign;
 	struct neat_span *spare = NULL;
+	bool alone;
 	int err = 0;
 
-	if (link && access->write) {
+	if (access->write) {
 		spare = kmalloc(sizeof(*spare), GFP_KERNEL_ACCOUNT);
 		if (!spare)
 			return -ENOMEM;
-		*spare = (struct neat_span){ .range = access->range, .link = link };
+		*spare = (struct neat_span){ .range = access->range, .owner = owner };
 	}
-	if (wait)
-		err = neat_jobs_wait_and_lock(buffer, access, link, &timeout);
-	else
+	if (flags & NEAT_ABI_CPU_NO_WAIT)
 		mutex_lock(&buffer->lock);
+	else
+		err = neat_jobs_wait_and_lock(buffer, access, !(flags & NEAT_CPU_EXTERNAL),
+					      &timeout);
 	if (err)
 		goto free_spare;
 
 	neat_cache_to_cpu(buffer, access);
+	alone = list_empty(&buffer->spans);
 	if (spare && (buffer->segment->status[buffer->extent.first] & NEAT_ABI_STATUS_SYNC))
 		err = open_span(buffer, &spare);
 	mutex_unlock(&buffer->lock);
-	if (err || !foreign)
+	if (err || !buffer->foreign)
 		goto free_spare;
 
-	err = dma_buf_begin_cpu_access(foreign->dmabuf, direction_of(access));
-	if (err && link && access->write) {
+	err = neat_foreign_to_cpu(buffer, access->write, alone);
+	if (err && access->write) {
 		mutex_lock(&buffer->lock);
-		close_span(buffer, link, access->range);
+		close_span(buffer, owner, access->range);
 		mutex_unlock(&buffer->lock);
 	}
 free_spare:
 	kfree(spare);
-	return err == -ERESTARTSYS ? -EINTR : err;
+	return err;
 }
 
-int neat_cpu_end(struct neat_buffer *buffer, const struct neat_link *link,
-		 const struct neat_access *access)
+void neat_cpu_end(struct neat_buffer *buffer, const void *owner, const struct neat_access *access,
+		  u32 flags)
 {
-	struct neat_foreign *foreign = buffer->foreign;
-	int err = foreign ? dma_buf_end_cpu_access(foreign->dmabuf, direction_of(access)) : 0;
-
+	if (buffer->foreign)
+		neat_foreign_clean(buffer);
 	mutex_lock(&buffer->lock);
 	neat_cache_from_cpu(buffer, access);
-	if (link && access->write)
-		close_span(buffer, link, access->range);
+	if (access->write && !(flags & NEAT_ABI_CPU_STAY_OPEN))
+		close_span(buffer, owner, access->range);
 	mutex_unlock(&buffer->lock);
-	return err;
+}
+
+/* If another thread dropped the hold during BEGIN, nothing else would close the span. */
+static void forget_if_dropped(struct neat_link *link, struct neat_buffer *buffer)
+{
+	bool writable;
+
+	if (neat_hold_get(link, buffer->id, &writable)) {
+		neat_buffer_put(buffer);
+		return;
+	}
+	mutex_lock(&buffer->lock);
+	neat_cpu_forget(buffer, link);
+	mutex_unlock(&buffer->lock);
 }
 
 static int cpu_call(struct neat_call *call, bool begin)
@@ -132,7 +139,7 @@ static int cpu_call(struct neat_call *call, bool begin)
 	const struct neat_ioc_cpu *arg = call->arg;
 	struct neat_buffer *buffer;
 	struct neat_access access;
-	int err;
+	int err = 0;
 
 	buffer = neat_access_get(call->link, &arg->access, &access);
 	if (IS_ERR(buffer))
@@ -140,11 +147,12 @@ static int cpu_call(struct neat_call *call, bool begin)
 	if (call->segment->cpu == NEAT_ABI_CPU_NONE)
 		err = -EACCES;
 	else if (begin)
-		err = neat_cpu_begin(buffer, call->link, &access,
-				     !(arg->flags & NEAT_ABI_CPU_NO_WAIT),
+		err = neat_cpu_begin(buffer, call->link, &access, arg->flags,
 				     neat_timeout(arg->timeout_ns));
 	else
-		err = neat_cpu_end(buffer, call->link, &access);
+		neat_cpu_end(buffer, call->link, &access, arg->flags);
+	if (!err && begin && access.write)
+		forget_if_dropped(call->link, buffer);
 	neat_buffer_put(buffer);
 	return err;
 }

@@ -2,6 +2,7 @@
 /* What the module exports to engines' drivers. engine.h is the manual. */
 #include <linux/device.h>
 #include <linux/export.h>
+#include <linux/sched/signal.h>
 
 #include "internal.h"
 
@@ -36,45 +37,95 @@ static struct neat_job *create(struct neat_engine *engine, struct neat_buffer *b
 	return job;
 }
 
-/* neat_job_begin(), for a caller that spreads one timeout over several jobs. */
-struct neat_job *neat_driver_job_begin(struct neat_engine *engine, struct dma_buf *dmabuf,
-				       u64 offset, u64 length, bool write, long *timeout)
+static int start(struct neat_engine *engine, struct neat_job_request *request, long *timeout)
 {
+	bool write = request->direction != DMA_TO_DEVICE;
 	struct neat_buffer *buffer;
 	struct neat_job *job;
-	int err;
 
-	if (write && !(dmabuf->file->f_mode & FMODE_WRITE))
-		return ERR_PTR(-EACCES);
-	buffer = neat_buffer_from_dmabuf(dmabuf);
+	if (!valid_dma_direction(request->direction))
+		return -EINVAL;
+	if (write && !(request->dmabuf->file->f_mode & FMODE_WRITE))
+		return -EACCES;
+	buffer = neat_buffer_from_dmabuf(request->dmabuf);
 	if (IS_ERR(buffer))
-		return ERR_CAST(buffer);
-	job = create(engine, buffer, offset, length, write);
+		return PTR_ERR(buffer);
+	job = create(engine, buffer, request->offset, request->length, write);
 	neat_buffer_put(buffer);
 	if (IS_ERR(job))
-		return job;
-
+		return PTR_ERR(job);
+	request->job = job;
 	job->fence = neat_fence_create(job);
-	err = job->fence ? neat_job_start(job, timeout) : -ENOMEM;
-	if (!err)
-		err = neat_fence_publish(job);
-	if (err) {
-		neat_job_end(job, err);
-		return ERR_PTR(err);
-	}
-	queue_delayed_work(system_dfl_wq, &job->watchdog, engine->timeout);
-	return job;
+	return job->fence ? neat_job_start(job, timeout) : -ENOMEM;
 }
 
-struct neat_job *neat_job_begin(struct neat_engine *engine, struct dma_buf *dmabuf, u64 offset,
-				u64 length, enum dma_data_direction direction, long timeout)
+/* Waits only for *@first, while it holds nothing, and leaves there the one that was in the way. */
+static int try_all(struct neat_engine *engine, struct neat_job_request *requests,
+		   unsigned int count, unsigned int *first, long *timeout)
 {
-	if (!valid_dma_direction(direction) || timeout < 0)
-		return ERR_PTR(-EINVAL);
-	return neat_driver_job_begin(engine, dmabuf, offset, length, direction != DMA_TO_DEVICE,
-				     &timeout);
+	unsigned int i, waited = *first;
+	int err = start(engine, &requests[waited], timeout);
+
+	for (i = 0; i < count && !err; i++) {
+		long no_wait = 0;
+
+		*first = i;
+		if (i != waited)
+			err = start(engine, &requests[i], &no_wait);
+	}
+	for (i = 0; i < count && !err; i++) {
+		*first = i;
+		err = neat_fence_publish(requests[i].job);
+	}
+	return err;
 }
-EXPORT_SYMBOL_GPL(neat_job_begin);
+
+int neat_jobs_begin(struct neat_engine *engine, struct neat_job_request *requests,
+		    unsigned int count, long timeout)
+{
+	unsigned int i, first = 0;
+	int err;
+
+	if (!count || timeout < 0)
+		return -EINVAL;
+	for (i = 0; i < count; i++)
+		requests[i].job = NULL;
+	while ((err = try_all(engine, requests, count, &first, &timeout))) {
+		/* No device saw them, so whoever waits for their fences may go on. */
+		neat_jobs_end(requests, count, 0);
+		if (err != -ETIMEDOUT || !timeout)
+			return err;
+		schedule_timeout_interruptible(1);
+		if (signal_pending(current))
+			return -EINTR;
+		timeout -= timeout != MAX_SCHEDULE_TIMEOUT;
+	}
+	for (i = 0; i < count; i++)
+		queue_delayed_work(system_dfl_wq, &requests[i].job->watchdog, engine->timeout);
+	return 0;
+}
+EXPORT_SYMBOL_GPL(neat_jobs_begin);
+
+/* Letting go of a buffer takes locks that no fence may wait for, so all signal first. */
+void neat_jobs_end(struct neat_job_request *requests, unsigned int count, int error)
+{
+	unsigned int i;
+
+	for (i = 0; i < count; i++) {
+		if (requests[i].job && error == -ETIMEDOUT)
+			neat_job_quarantine(requests[i].job);
+		else if (requests[i].job)
+			neat_job_retire(requests[i].job, error);
+	}
+	for (i = 0; i < count; i++) {
+		if (!requests[i].job)
+			continue;
+		cancel_delayed_work_sync(&requests[i].job->watchdog);
+		neat_job_put(requests[i].job);
+		requests[i].job = NULL;
+	}
+}
+EXPORT_SYMBOL_GPL(neat_jobs_end);
 
 dma_addr_t neat_job_paddr(const struct neat_job *job)
 {
@@ -87,19 +138,3 @@ struct dma_fence *neat_job_fence(const struct neat_job *job)
 	return job->fence;
 }
 EXPORT_SYMBOL_GPL(neat_job_fence);
-
-void neat_job_end(struct neat_job *job, int error)
-{
-	neat_job_retire(job, error);
-	cancel_delayed_work_sync(&job->watchdog);
-	neat_job_put(job);
-}
-EXPORT_SYMBOL_GPL(neat_job_end);
-
-void neat_job_abandon(struct neat_job *job)
-{
-	neat_job_quarantine(job);
-	cancel_delayed_work_sync(&job->watchdog);
-	neat_job_put(job);
-}
-EXPORT_SYMBOL_GPL(neat_job_abandon);

@@ -4,6 +4,7 @@
  * device loses its driver, and is bound, which means mapped, for most of that time.
  */
 #include <linux/dma-map-ops.h>
+#include <linux/iommu.h>
 
 #include "internal.h"
 
@@ -108,6 +109,9 @@ static int stop(struct neat_engine *engine)
 	neat_netlink_event(NEAT_NL_ENGINE_UNBOUND, NULL, engine->name, 0);
 	mutex_unlock(&neat_lock);
 
+	/* A lazy IOMMU would go on translating for a while. */
+	if (engine->iommu)
+		iommu_flush_iotlb_all(iommu_get_domain_for_dev(engine->dev));
 	/* With neither a reset nor an IOMMU to stop it, the device keeps its buffers. */
 	if (stopped || engine->iommu)
 		neat_jobs_retire_all(engine, true);
@@ -135,6 +139,8 @@ void neat_engine_remove(void *data)
 	list_del_init(&engine->node);
 	mutex_unlock(&neat_lock);
 	mutex_unlock(&engine->state_lock);
+	if (engine->old_mask)
+		dma_set_mask_and_coherent(engine->dev, engine->old_mask);
 	neat_engine_put(engine);
 }
 

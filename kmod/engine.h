@@ -41,7 +41,10 @@ struct neat_engine_ops {
 	int (*copy)(void *data, dma_addr_t to, dma_addr_t from, size_t length);
 };
 
-/* Call the DMA API's syncs for the device even if the platform calls it coherent. */
+/*
+ * Call the DMA API's syncs although the platform calls the device coherent. They
+ * then maintain nothing: this is for models of a cache, which trace them.
+ */
 #define NEAT_ENGINE_NO_SNOOP	BIT(0)
 
 /**
@@ -79,23 +82,39 @@ struct neat_engine *devm_neat_engine_register(struct device *dev,
 					      const struct neat_engine_config *config);
 
 /**
- * neat_job_begin() - take a range of a buffer for the engine
- * @engine: the engine
+ * struct neat_job_request - one range that a piece of DMA will touch
  * @dmabuf: the buffer, as userspace passed it: one of neat's or a foreign one
  * @offset: the range's first byte
  * @length: its length
  * @direction: DMA_TO_DEVICE if the engine only reads
+ * @job: out: valid until neat_jobs_end()
+ */
+struct neat_job_request {
+	struct dma_buf *dmabuf;
+	u64 offset;
+	u64 length;
+	enum dma_data_direction direction;
+	struct neat_job *job;
+};
+
+/**
+ * neat_jobs_begin() - take all the ranges of a piece of DMA, or none
+ * @engine: the engine
+ * @requests: the ranges, which must not conflict with each other. A foreign
+ *	DMA-BUF counts as a whole.
+ * @count: how many
  * @timeout: jiffies to wait for conflicting jobs and fences
  *
- * Waits, maintains the caches, and adds the job's fence to the buffer. The job
- * holds the buffer, so the caller may put @dmabuf, and its process may die.
+ * Waits while it holds nothing, so two callers can't deadlock. Then it maintains
+ * the caches, and adds each job's fence to its buffer. A job holds its buffer,
+ * so the caller may put the DMA-BUFs, and its process may die.
  *
- * Return: the job, or an ERR_PTR(): -EACCES if the tags or a read-only @dmabuf
- * forbid it, -ENODEV if the engine was unbound, -ETIMEDOUT, -EINTR, or another
- * error of NEAT_IOC_JOB_BEGIN.
+ * Return: 0; -EACCES if the tags or a read-only DMA-BUF forbid it, -ENODEV if
+ * the engine was unbound, -ETIMEDOUT, -EINTR, or another error of
+ * NEAT_IOC_JOB_BEGIN.
  */
-struct neat_job *neat_job_begin(struct neat_engine *engine, struct dma_buf *dmabuf, u64 offset,
-				u64 length, enum dma_data_direction direction, long timeout);
+int neat_jobs_begin(struct neat_engine *engine, struct neat_job_request *requests,
+		    unsigned int count, long timeout);
 
 /* The engine's address of the job's first byte. The range is contiguous. */
 dma_addr_t neat_job_paddr(const struct neat_job *job);
@@ -104,18 +123,13 @@ dma_addr_t neat_job_paddr(const struct neat_job *job);
 struct dma_fence *neat_job_fence(const struct neat_job *job);
 
 /**
- * neat_job_end() - say that the device no longer touches the range
- * @job: gone after this call
- * @error: 0, or a negative errno for the fence
+ * neat_jobs_end() - say that the device is done, and signal the fences in order
+ * @requests: as neat_jobs_begin() left them
+ * @count: how many
+ * @error: 0, or a negative errno for the fences. -ETIMEDOUT says that the device
+ *	may still be running, and quarantines the buffers until a reset or an
+ *	unbind.
  */
-void neat_job_end(struct neat_job *job, int error);
-
-/**
- * neat_job_abandon() - give up on a device that may still touch the range
- * @job: gone after this call
- *
- * The fence fails, and the buffer is quarantined until a reset or an unbind.
- */
-void neat_job_abandon(struct neat_job *job);
+void neat_jobs_end(struct neat_job_request *requests, unsigned int count, int error);
 
 #endif

@@ -84,8 +84,10 @@ static void export_unmap(struct dma_buf_attachment *outer, struct sg_table *sgt,
 	attachment = container_of(sgt, struct neat_attachment, dma.sgt);
 	mutex_lock(&buffer->lock);
 	/* This may be the last mapping through which the device's writes can be made visible. */
-	if (!list_empty(&attachment->node) && attachment->dma.direction != DMA_TO_DEVICE)
+	if (!list_empty(&attachment->node) && attachment->dma.direction != DMA_TO_DEVICE) {
+		neat_cache_clean(buffer, neat_buffer_whole(buffer));
 		neat_cache_invalidate(buffer, neat_buffer_whole(buffer));
+	}
 	list_del(&attachment->node);
 	mutex_unlock(&buffer->lock);
 	neat_dma_unmap(&attachment->dma);
@@ -106,7 +108,8 @@ static int export_begin_cpu_access(struct dma_buf *dmabuf, enum dma_data_directi
 	const struct neat_export *export = dmabuf->priv;
 	struct neat_access access = whole(export, direction);
 
-	return neat_cpu_begin(export->buffer, NULL, &access, true, MAX_SCHEDULE_TIMEOUT);
+	return neat_cpu_begin(export->buffer, export, &access, NEAT_CPU_EXTERNAL,
+			      MAX_SCHEDULE_TIMEOUT);
 }
 
 static int export_end_cpu_access(struct dma_buf *dmabuf, enum dma_data_direction direction)
@@ -114,7 +117,8 @@ static int export_end_cpu_access(struct dma_buf *dmabuf, enum dma_data_direction
 	const struct neat_export *export = dmabuf->priv;
 	struct neat_access access = whole(export, direction);
 
-	return neat_cpu_end(export->buffer, NULL, &access);
+	neat_cpu_end(export->buffer, export, &access, 0);
+	return 0;
 }
 
 static int export_mmap(struct dma_buf *dmabuf, struct vm_area_struct *vma)
@@ -162,6 +166,10 @@ static void count_export(const struct neat_export *export, int step)
 	struct neat_buffer *buffer = export->buffer;
 
 	mutex_lock(&buffer->lock);
+	if (step > 0)
+		neat_cache_distrust(buffer);
+	else
+		neat_cpu_forget(buffer, export);
 	/* Nobody will distrust the caches after the last export, so leave them right. */
 	if (step < 0 && export->writable) {
 		neat_cache_clean(buffer, neat_buffer_whole(buffer));

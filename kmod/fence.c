@@ -66,14 +66,20 @@ void neat_fence_signal(struct dma_fence *fence, int error)
 	dma_fence_signal(fence);
 }
 
-/* Let other drivers, poll() and DMA_BUF_IOCTL_SYNC see the job. */
+/*
+ * Let other drivers, poll() and DMA_BUF_IOCTL_SYNC see the job. -ETIMEDOUT says
+ * that a conflicting fence has come since the wait.
+ */
 int neat_fence_publish(struct neat_job *job)
 {
 	struct dma_resv *resv = job->buffer->resv;
+	long no_wait = 0;
 	int err;
 
 	dma_resv_lock(resv, NULL);
-	err = neat_resv_add(resv, job->fence, job->access.write);
+	err = neat_fence_wait_foreign(job->buffer, job->access.write, &no_wait);
+	if (!err)
+		err = neat_resv_add(resv, job->fence, job->access.write);
 	dma_resv_unlock(resv);
 	return err;
 }
@@ -95,9 +101,11 @@ int neat_fence_wait_foreign(struct neat_buffer *buffer, bool write, long *timeou
 		long left = dma_fence_wait_timeout(fence, true, *timeout);
 
 		dma_fence_put(fence);
-		if (left <= 0)
-			return left ? -EINTR : -ETIMEDOUT;
+		if (left < 0)
+			return -EINTR;
 		*timeout = min(*timeout, left);
+		if (!left)
+			return -ETIMEDOUT;
 	}
 	return 0;
 }

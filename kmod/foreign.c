@@ -105,6 +105,18 @@ static int attach(struct neat_buffer *buffer, unsigned int tag, struct device *d
 	return err;
 }
 
+/* An import costs nothing until it takes up an engine's addresses, which all users share. */
+static int charge(struct neat_buffer *buffer)
+{
+	int err;
+
+	if (buffer->charged || !neat_segment_is_stand_in(buffer->segment))
+		return 0;
+	err = neat_quota_charge(buffer->uid, neat_bytes(buffer->page_count), 0);
+	buffer->charged = !err;
+	return err;
+}
+
 /* A revoke clears the tag and then unmaps under segment->lock, so it misses nothing made here. */
 int neat_foreign_map(struct neat_buffer *buffer, unsigned int tag, struct neat_engine *engine)
 {
@@ -116,7 +128,7 @@ int neat_foreign_map(struct neat_buffer *buffer, unsigned int tag, struct neat_e
 	err = segment->tags[tag].engine == engine ? 0 : -ENODEV;
 	up_read(&segment->tag_lock);
 	if (!err && !buffer->foreign->maps[tag].sgt)
-		err = attach(buffer, tag, engine->dev);
+		err = charge(buffer) ?: attach(buffer, tag, engine->dev);
 	mutex_unlock(&segment->lock);
 	return err;
 }
@@ -131,4 +143,56 @@ void neat_foreign_unmap(struct neat_buffer *buffer, unsigned int tag)
 	set_table(buffer, tag, NULL);
 	dma_buf_unmap_attachment_unlocked(map.attachment, map.sgt, direction_of(buffer, tag));
 	dma_buf_detach(buffer->foreign->dmabuf, map.attachment);
+}
+
+/*
+ * The three below stand in for cache.c's work on the CPU's cache. The exporter
+ * may take the reservation lock, so they run outside buffer->lock.
+ *
+ * Both directions, since on 32-bit Arm the end of a mere read invalidates. An
+ * exporter that has nothing to flush yet may call that an error.
+ */
+void neat_foreign_clean(struct neat_buffer *buffer)
+{
+	dma_buf_end_cpu_access(buffer->foreign->dmabuf, DMA_BIDIRECTIONAL);
+}
+
+/*
+ * The exporter invalidates the whole buffer, open writes included. So unless the
+ * caller is @alone, it is asked only if an engine wrote, and after a flush.
+ */
+int neat_foreign_to_cpu(struct neat_buffer *buffer, bool write, bool alone)
+{
+	struct neat_job *job;
+	bool stale;
+	int err;
+
+	mutex_lock(&buffer->lock);
+	stale = buffer->foreign->stale;
+	buffer->foreign->stale = false;
+	list_for_each_entry(job, &buffer->jobs, buffer_node)
+		stale |= job->access.write && job->engine && !job->engine->snoops;
+	mutex_unlock(&buffer->lock);
+	if (!alone && !stale)
+		return 0;
+	if (!alone)
+		neat_foreign_clean(buffer);
+
+	err = dma_buf_begin_cpu_access(buffer->foreign->dmabuf,
+				       write ? DMA_BIDIRECTIONAL : DMA_FROM_DEVICE);
+	if (err) {
+		mutex_lock(&buffer->lock);
+		buffer->foreign->stale = true;
+		mutex_unlock(&buffer->lock);
+	}
+	return err == -ERESTARTSYS ? -EINTR : err;
+}
+
+int neat_foreign_to_engine(struct neat_job *job)
+{
+	/* As a read: the job has waited for the fences that matter to it. */
+	if (job->engine && job->engine->snoops)
+		return neat_foreign_to_cpu(job->buffer, false, false);
+	neat_foreign_clean(job->buffer);
+	return 0;
 }

@@ -54,13 +54,14 @@ struct neat_engine {
 	bool snoops;		/* it sees the CPU's caches */
 	bool iommu;
 	bool by_driver;
+	u64 old_mask;		/* to give back to the device, if binding changed it */
 	bool deviceless;	/* @dev is a stand-in of ours */
 
 	struct mutex state_lock;	/* one start, stop or reset at a time */
 	struct rw_semaphore copy_lock;	/* read-held while ops.copy runs */
 	spinlock_t job_lock;		/* the rest; @bound is written under neat_lock too */
 	bool bound;
-	struct list_head jobs;
+	struct list_head jobs;		/* the quarantined ones first */
 	unsigned int job_count;
 	unsigned int quarantined;
 	unsigned int resets;	/* begun */
@@ -93,6 +94,7 @@ struct neat_tag {
 /* Another exporter's memory, and each tag's mapping of it, made at first use. */
 struct neat_foreign {
 	struct dma_buf *dmabuf;
+	bool stale;	/* in the CPU's cache, since an engine wrote; under buffer->lock */
 	struct neat_foreign_map {
 		struct dma_buf_attachment *attachment;
 		struct sg_table *sgt;	/* written under segment->lock and tag_lock */
@@ -149,8 +151,9 @@ struct neat_segment {
 	bool named;		/* these two are under neat_lock */
 	unsigned int owners;
 
-	struct mutex lock;	/* the next four */
+	struct mutex lock;	/* the next five */
 	bool destroyed;
+	bool settling;		/* from neat_buffers_distrust() to neat_buffers_retag() */
 	unsigned long used_pages;
 	struct neat_extents extents;
 	struct xarray buffers;	/* by the low bits of the id */
@@ -166,7 +169,7 @@ struct neat_segment {
 struct neat_span {
 	struct list_head node;
 	struct neat_range range;
-	const struct neat_link *link;	/* NULL if a job embeds it */
+	const void *owner;	/* a link or an export; NULL if a job embeds it */
 	unsigned int count;
 };
 
@@ -188,7 +191,8 @@ struct neat_buffer {
 	struct mutex lock;	/* the rest */
 	unsigned int holders;
 	unsigned int exports;
-	bool untracked;		/* it was mapped before CPU access needed system calls */
+	bool untracked;		/* it may have writable mappings that opened no span */
+	unsigned int job_count;
 	struct list_head jobs;
 	struct list_head spans;		/* by start */
 	struct list_head attachments;	/* those that are mapped, and do not snoop */

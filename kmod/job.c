@@ -7,6 +7,8 @@
 
 #include "internal.h"
 
+#define JOBS_PER_BUFFER 1024
+
 static void watchdog(struct work_struct *work)
 {
 	neat_job_quarantine(container_of(work, struct neat_job, watchdog.work));
@@ -68,9 +70,11 @@ static int find_conflict(struct neat_buffer *buffer, const struct neat_access *a
 		if ((!job->engine && !external_too) || (!job->access.write && !access->write) ||
 		    !neat_overlap(job->access.range, access->range, line))
 			continue;
-		if (job->state == NEAT_JOB_QUARANTINED)
+		/* A lost reader damages nothing, and must not lock the buffer's owner out. */
+		if (job->state == NEAT_JOB_RUNNING)
+			err = -EAGAIN;
+		else if (job->access.write)
 			return -EIO;
-		err = -EAGAIN;
 	}
 	return err;
 }
@@ -147,7 +151,9 @@ static int set_state(struct neat_job *job, enum neat_job_state state)
 	count_job(job, 1);
 	if (state == NEAT_JOB_RUNNING)
 		list_add_tail(&job->engine_node, &engine->jobs);
-	else if (state == NEAT_JOB_IDLE)
+	else if (state == NEAT_JOB_QUARANTINED)
+		list_move(&job->engine_node, &engine->jobs);
+	else
 		list_del(&job->engine_node);
 	if (!engine->driver_jobs)
 		wake_up_all(&engine->idle);
@@ -178,17 +184,26 @@ int neat_job_start(struct neat_job *job, long *timeout)
 	/* Revoking takes buffer->lock, so a job that the engine accepts keeps this address. */
 	if (job->engine)
 		err = find_paddr(job);
+	if (!err && buffer->job_count == JOBS_PER_BUFFER)
+		err = -EMLINK;
 	if (!err && neat_cache_would_go_stale(job))
 		err = -EBUSY;
 	if (!err)
 		err = set_state(job, NEAT_JOB_RUNNING);
 	if (!err) {
 		kref_get(&job->ref);
+		buffer->job_count++;
 		list_add_tail(&job->buffer_node, &buffer->jobs);
 		neat_buffer_publish_status(buffer);
 		neat_cache_to_engine(job);
 	}
 	mutex_unlock(&buffer->lock);
+	if (err || !buffer->foreign)
+		return err;
+
+	err = neat_foreign_to_engine(job);
+	if (err)
+		neat_job_retire(job, err);
 	return err;
 }
 
@@ -213,6 +228,7 @@ bool neat_job_retire(struct neat_job *job, int error)
 	active = job->state != NEAT_JOB_IDLE;
 	if (active) {
 		neat_cache_from_engine(job);
+		buffer->job_count--;
 		list_del(&job->buffer_node);
 		set_state(job, NEAT_JOB_IDLE);
 		announce(job, error);
@@ -247,9 +263,10 @@ static struct neat_job *get_next(struct neat_engine *engine, bool running_too)
 
 	spin_lock(&engine->job_lock);
 	list_for_each_entry(job, &engine->jobs, engine_node) {
+		if (!running_too && job->state != NEAT_JOB_QUARANTINED)
+			break;
 		/* A reset says nothing of a job that was quarantined after it began. */
-		if (running_too ||
-		    (job->state == NEAT_JOB_QUARANTINED && job->resets != engine->resets)) {
+		if (running_too || job->resets != engine->resets) {
 			kref_get(&job->ref);
 			found = job;
 			break;

@@ -84,6 +84,13 @@ static int copy_hold(struct neat_link *to, struct neat_link *from, const u64 __u
 	if (!buffer)
 		return -ENOENT;
 	err = neat_hold_add(to, buffer, writable);
+	/* The child inherits the mappings that are open for writing, but not their spans. */
+	mutex_lock(&buffer->lock);
+	if (!list_empty(&buffer->spans)) {
+		neat_cache_distrust(buffer);
+		buffer->untracked = true;
+	}
+	mutex_unlock(&buffer->lock);
 	neat_buffer_put(buffer);
 	return err == -EEXIST ? -EINVAL : err;
 }

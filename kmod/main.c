@@ -78,6 +78,8 @@ static void __exit neat_exit(void)
 	remove_objects();
 	neat_netlink_exit();
 	neat_backing_exit();
+	/* A task that freed the last fence may have been preempted on its way out of our code. */
+	synchronize_rcu_tasks();
 }
 module_exit(neat_exit);
 

@@ -97,8 +97,12 @@ int neat_mmap_buffer(struct neat_buffer *buffer, struct vm_area_struct *vma, uns
 	err = check_protection(vma, writable);
 	if (err)
 		return err;
-	if (buffer->foreign)
+	if (buffer->foreign) {
+		/* The VMA gets a writable file, which remap_file_pages() would map anew. */
+		if (!writable)
+			vm_flags_clear(vma, VM_SHARED);
 		return dma_buf_mmap(buffer->foreign->dmabuf, vma, page);
+	}
 
 	vm_flags_set(vma, VM_DONTEXPAND | VM_DONTDUMP);
 	if (segment->flags & NEAT_ABI_SEGMENT_UNCACHED)
@@ -126,8 +130,9 @@ static int mmap_status(struct neat_segment *segment, struct vm_area_struct *vma)
 		return PTR_ERR(view);
 	vm_flags_set(vma, VM_DONTEXPAND);
 	for (i = 0; i < vma_pages(vma) && !err; i++)
-		err = vm_insert_page(vma, vma->vm_start + (i << PAGE_SHIFT),
-				     vmalloc_to_page((void *)segment->status + (i << PAGE_SHIFT)));
+		err = remap_pfn_range(vma, vma->vm_start + (i << PAGE_SHIFT),
+				      vmalloc_to_pfn((void *)segment->status + (i << PAGE_SHIFT)),
+				      PAGE_SIZE, vma->vm_page_prot);
 	return view_install(vma, view, err);
 }
 

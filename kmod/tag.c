@@ -4,6 +4,16 @@
 
 #include "internal.h"
 
+/* Uncached mappings and an engine that snoops are on different sides of the CPU's cache. */
+static bool needs_maintenance(const struct neat_segment *segment, const struct neat_engine *engine)
+{
+	if (neat_engine_has_cache(engine))
+		return true;
+	if (segment->flags & NEAT_ABI_SEGMENT_UNCACHED)
+		return engine->snoops && !neat_platform_snoops();
+	return !engine->snoops;
+}
+
 static void sum_up(struct neat_segment *segment)
 {
 	bool cached = !(segment->flags & NEAT_ABI_SEGMENT_UNCACHED);
@@ -15,7 +25,7 @@ static void sum_up(struct neat_segment *segment)
 
 		if (!engine)
 			continue;
-		needs_sync |= neat_engine_has_cache(engine) || (cached && !engine->snoops);
+		needs_sync |= needs_maintenance(segment, engine);
 		line = max(line, engine->cache_line);
 		if (cached && !engine->snoops)
 			line = max_t(unsigned int, line, dma_get_cache_alignment());
@@ -47,6 +57,8 @@ int neat_tag_map(struct neat_segment *segment, struct neat_tag *tag, struct neat
 
 	lockdep_assert_held(&neat_lock);
 	err = segment->backing ? map_pages(segment, tag, engine) : 0;
+	if (!err && needs_maintenance(segment, engine))
+		neat_buffers_distrust(segment);
 
 	down_write(&segment->tag_lock);
 	tag->error = err;
@@ -132,7 +144,7 @@ static void settle(struct neat_segment *segment, struct neat_engine *engine)
 				neat_cache_from_engine(job);
 		/* One without an id is still being zeroed. */
 		if (!engine->snoops && buffer->id)
-			neat_cache_invalidate(buffer, neat_buffer_whole(buffer));
+			neat_cache_distrust(buffer);
 		mutex_unlock(&buffer->lock);
 		cond_resched();
 	}

@@ -46,11 +46,7 @@ int neat_ioctl_job_begin(struct neat_call *call)
 		neat_job_put(job);
 		return err == -EBUSY ? -EMLINK : err;
 	}
-	err = 0;
-	if (job->buffer->foreign && (job->flags & NEAT_ABI_JOB_CPU_DIRTY))
-		err = dma_buf_end_cpu_access(job->buffer->foreign->dmabuf, DMA_BIDIRECTIONAL);
-	if (!err)
-		err = neat_job_start(job, &timeout);
+	err = neat_job_start(job, &timeout);
 	if (err) {
 		xa_erase(&link->jobs, id);
 		neat_job_put(job);

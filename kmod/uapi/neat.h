@@ -305,7 +305,8 @@ struct neat_ioc_export {
  *
  * ENODEV: the engine is not bound. EACCES: it is not in the tags. EMEDIUMTYPE,
  * ERANGE, EADDRNOTAVAIL: it could not map the segment, as for CREATE. EMLINK:
- * NEAT_ABI_TAGS_MAX other engines have mapped this foreign DMA-BUF.
+ * NEAT_ABI_TAGS_MAX other engines have mapped this foreign DMA-BUF. EDQUOT: an
+ * import is charged when it is first mapped, and the importer's quota is spent.
  */
 struct neat_ioc_address {
 	__u32 size;
@@ -331,12 +332,21 @@ struct neat_abi_access {
 	__u32 reserved;
 };
 
-#define NEAT_ABI_CPU_NO_WAIT	(1 << 0)
+/**
+ * enum neat_abi_cpu_flags - one for each end of a CPU access
+ * @NEAT_ABI_CPU_NO_WAIT: for BEGIN: do not wait for engines
+ * @NEAT_ABI_CPU_STAY_OPEN: for END: the range may be written again, until a
+ *	last END without this flag
+ */
+enum neat_abi_cpu_flags {
+	NEAT_ABI_CPU_NO_WAIT = 1 << 0,
+	NEAT_ABI_CPU_STAY_OPEN = 1 << 1,
+};
 
 /**
  * struct neat_ioc_cpu - NEAT_IOC_CPU_BEGIN and NEAT_IOC_CPU_END
  * @size: sizeof(struct neat_ioc_cpu)
- * @flags: NEAT_ABI_CPU_NO_WAIT: do not wait for engines
+ * @flags: enum neat_abi_cpu_flags
  * @access: the same for both calls
  * @timeout_ns: for BEGIN
  *
@@ -372,8 +382,9 @@ enum neat_abi_job_flags {
  * @job: out: for NEAT_IOC_JOB_END
  *
  * Hands a range to a device that userspace drives. Errors are those of
- * NEAT_IOC_BUFFER_ADDRESS, and EBUSY. If the link closes first, a device
- * engine's job is quarantined, with its buffer, until a reset or an unbind.
+ * NEAT_IOC_BUFFER_ADDRESS, EBUSY, and EMLINK if the buffer has too many jobs. If
+ * the link closes first, a device engine's job is quarantined, with its buffer,
+ * until a reset or an unbind.
  */
 struct neat_ioc_job {
 	__u32 size;
@@ -428,7 +439,8 @@ enum neat_abi_engine_flags {
  * BIND maps each segment that names the engine. EEXIST: the name is bound.
  * ENODEV: no such device. ENXIO: it has no driver, or one that manages its own
  * IOMMU domain. EBUSY: it is an engine already. ERANGE: the platform refuses
- * @dma_bits. An engine that its driver registered is bound again by its name.
+ * @dma_bits. EPROTO: its IOMMU was set up as not coherent, which the flag can't
+ * change. An engine that its driver registered is bound again by its name.
  *
  * UNBIND waits for the driver's jobs, revokes the mappings, and ends all other
  * jobs. RESET has the driver stop the device, or without one takes the caller's

@@ -39,6 +39,7 @@ struct access {
 	uint64_t offset;
 	uint64_t length;
 	enum neat_mode mode;
+	bool stays_open; /* for cpu_end(): a view lives on, and another cpu_end() will follow */
 };
 
 /* One hand-over to an engine. */

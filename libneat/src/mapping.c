@@ -82,14 +82,16 @@ int neat_buffer_map(struct neat_buffer *buffer, enum neat_mode mode, uint64_t of
 	return err;
 }
 
-static int hand_back(struct neat_mapping *mapping)
+static int hand_back(struct neat_mapping *mapping, bool stays_open)
 {
 	struct neat_buffer *buffer = mapping->buffer;
 	struct neat_segment *segment = buffer->segment;
+	struct access access = mapping->access;
 
 	if (buffer->state != HOLD_TAKEN || !(buffer_status(buffer) & STATUS_SYNC))
 		return 0;
-	return segment->backend->cpu_end(segment->link, &buffer->extent, &mapping->access);
+	access.stays_open = stays_open;
+	return segment->backend->cpu_end(segment->link, &buffer->extent, &access);
 }
 
 int neat_mapping_finish(struct neat_mapping *mapping)
@@ -97,7 +99,7 @@ int neat_mapping_finish(struct neat_mapping *mapping)
 	segment_lock(mapping->buffer->segment);
 	mapping->finished = true;
 	segment_unlock(mapping->buffer->segment);
-	return hand_back(mapping);
+	return hand_back(mapping, true);
 }
 
 int neat_mapping_close(struct neat_mapping *mapping)
@@ -107,7 +109,7 @@ int neat_mapping_close(struct neat_mapping *mapping)
 	if (!mapping)
 		return 0;
 	/* Again after a finish: the view may have been written through since. */
-	err = hand_back(mapping);
+	err = hand_back(mapping, false);
 	remove_mapping(mapping);
 	return err;
 }

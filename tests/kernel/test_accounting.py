@@ -6,7 +6,8 @@ import resource
 from pathlib import Path
 
 import pytest
-from kernel.abi import PAGE, Link, access, refused, segment_fields
+from kernel import foreign
+from kernel.abi import PAGE, READ, Link, access, refused, segment_fields
 from lab.users import as_user
 from processes import Child
 
@@ -91,6 +92,30 @@ def test_a_buffer_has_at_most_1024_ranges_open_for_writing(link):
     link.cpu_begin(access=access(buffer))
 
 
+def test_a_buffer_has_at_most_1024_jobs(link):
+    whole = access(link.buffer_carve(nbytes=PAGE), READ)
+    jobs = [link.job_begin(access=whole).job for _ in range(1024)]
+    with refused(errno.EMLINK):
+        link.job_begin(access=whole)
+    link.job_end(job=jobs[0])
+    link.job_begin(access=whole)
+
+
+@pytest.mark.usefixtures("quota_of_8_mib")
+def test_an_import_is_charged_once_it_takes_an_engines_addresses(keep):
+    fds = [keep(foreign.heap_buffer(5 * MIB)) for _ in range(2)]
+
+    def user():
+        first, second = map(neat.TensorBuffer.import_dmabuf, fds)
+        first.paddr_for("mla")
+        with pytest.raises(neat.SegmentFullError, match="quota_mb"):
+            second.paddr_for("mla")
+        first.release()
+        second.paddr_for("mla")
+
+    as_user(1001, user, ["neat"])
+
+
 def test_heap_memory_is_charged_to_the_makers_cgroup(name, cgroup):
     def charged():
         lines = (cgroup / "memory.stat").read_text().splitlines()
@@ -100,6 +125,8 @@ def test_heap_memory_is_charged_to_the_makers_cgroup(name, cgroup):
         (cgroup / "cgroup.procs").write_text(str(os.getpid()))
         with neat.Segment.create(name, 32 * MIB):
             yield
+        with neat.Segment.create(name, PAGE, pinnable=True) as pinnable:
+            pinnable.alloc(1).map().close()
         yield
         (cgroup / "memory.max").write_text(str(32 * MIB))
         with pytest.raises(neat.SegmentFullError, match=r"memory\.max"):

@@ -178,3 +178,16 @@ def test_the_library_copies_between_buffers(pair, name):
     with pytest.raises(neat.InvalidArgumentError, match="apart"):
         copy("cache1", target, target, 0, 1)
     assert len(os.listdir("/proc/self/fd")) == fds
+
+
+def test_a_copy_holds_nothing_while_it_waits(pair, cache0):
+    target, source = pair
+    with exported(target, source) as (to, start):
+        with target.use("mla"):
+            thread = threading.Thread(target=cache0.submit, args=(to, start, PAGE))
+            thread.start()
+            time.sleep(0.3)
+            with source.map(neat.MapMode.WRITE, timeout=1) as mapping:
+                mapping.array[:] = 1
+        thread.join()
+        assert read(target) == b"\1" * PAGE

@@ -182,3 +182,12 @@ def test_the_module_unloads_when_idle_and_gives_everything_back(name, uio_edu, n
     assert sum(event["count"] for event in trace.events) * PAGE == 64 << 20
     with neat.Segment.create(name, 1) as segment:
         assert segment.alloc(1).buffer_id > buffer.id
+
+
+def test_an_unbind_gives_the_device_its_mask_back(uio_edu):
+    mask = Path("/sys/bus/pci/devices", uio_edu, "dma_mask_bits")
+    before = mask.read_text()
+    neat.bind_engine("narrow", uio_edu, dma_bits=25)
+    assert mask.read_text() == "25\n" != before
+    neat.unbind_engine("narrow")
+    assert mask.read_text() == before

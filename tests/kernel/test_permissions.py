@@ -32,6 +32,7 @@ def assert_read_only(fd, offset=0):
     assert ctypes.string_at(address, 6) == b"secret"
     assert libc.mprotect(ctypes.c_void_p(address), PAGE, 3) == -1
     assert ctypes.get_errno() == errno.EACCES
+    assert libc.remap_file_pages(ctypes.c_void_p(address), PAGE, 0, 0, 0) == -1
 
 
 def test_a_user_outside_the_group_is_told_how_to_join(name):
@@ -59,7 +60,8 @@ def test_a_none_segment_is_never_mapped(name):
 
 
 @pytest.mark.parametrize("backing", ["heap", "dmabuf:system"])
-def test_nothing_writes_through_a_read_only_fd(name, keep, cache0, backing):
+def test_nothing_writes_through_a_read_only_fd(name, keep, cache0, backing, kernel_log, cleanup):
+    cleanup.enter_context(kernel_log.allow("uses deprecated remap_file_pages"))
     with neat.Segment.create(name, "1MiB", backing, engines=["cache0"]) as segment:
         buffer = segment.alloc(2 * PAGE)
         write(buffer, b"secret")
@@ -198,3 +200,17 @@ def test_administration_needs_privilege(name):
             with refused(errno.EPERM):
                 link.engine_bind(name="spare")
             assert os.getuid() != 0
+
+
+def test_a_reader_that_dies_in_a_job_does_not_lock_the_owner_out(name, keep, cleanup):
+    with neat.Segment.create(name, "1MiB", engines=["mla"]) as segment:
+        buffer = segment.alloc(PAGE)
+        fd = keep(buffer.export_dmabuf(neat.MapMode.READ))
+        cleanup.callback(neat.reset_engine, "mla")
+
+        @run_as(BOB)
+        def _():
+            link = Link()
+            link.job_begin(access=access(link.buffer_import(fd=fd), READ), engine="mla")
+
+        assert write(buffer, b"mine") == read(buffer, 0, 4)

@@ -167,7 +167,10 @@ static int kernel_cpu_begin(struct link *link, const struct extent *extent,
 static int kernel_cpu_end(struct link *link, const struct extent *extent,
 			  const struct access *access)
 {
-	struct neat_ioc_cpu cpu = { .access = access_of(extent, access) };
+	struct neat_ioc_cpu cpu = {
+		.flags = access->stays_open ? NEAT_ABI_CPU_STAY_OPEN : 0,
+		.access = access_of(extent, access),
+	};
 	int err = kernel_call(kernel_of(link)->fd, CPU_END, &cpu);
 
 	return err ? explain_call(err, "flush the mapping") : 0;

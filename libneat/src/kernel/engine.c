@@ -54,6 +54,12 @@ static int explain_bind(int err, const struct neat_ioc_engine *engine)
 	case EBUSY:
 		return fail(EBUSY, "device '%s' is an engine already. See: neatctl engines list",
 			    engine->device);
+	case EPROTO:
+		return fail(
+			EINVAL,
+			"the IOMMU maps device '%s' as not coherent, which binding can't change. "
+			"Mark the device's own node dma-coherent, or bind it without --coherent",
+			engine->device);
 	case ERANGE:
 		return fail(EINVAL,
 			    "this platform has no memory that %u address bits reach. Give more",

@@ -102,6 +102,12 @@ int explain_engine(int err, const char *engine, const char *segment)
 			"engine '%s' has no free run of addresses for %s under its %u-bit DMA "
 			"mask. Make the segment smaller, or destroy others that name the engine",
 			engine, memory, dma_bits_of(engine));
+	case EDQUOT:
+		return fail(
+			EDQUOT,
+			"mapping %s would pass this user's quota. Release other imports, or have "
+			"root raise /sys/module/neat/parameters/quota_mb",
+			memory);
 	case EMLINK:
 		return fail(
 			EMLINK,

@@ -90,43 +90,28 @@ static const struct neat_engine_ops edu_ops = {
 	.copy = edu_copy,
 };
 
-static struct neat_job *edu_take(struct edu *edu, int fd, u32 offset, u32 length,
-				 enum dma_data_direction direction)
-{
-	struct dma_buf *dmabuf = dma_buf_get(fd);
-	struct neat_job *job;
-
-	if (IS_ERR(dmabuf))
-		return ERR_CAST(dmabuf);
-	job = neat_job_begin(edu->engine, dmabuf, offset, length, direction, 5 * HZ);
-	dma_buf_put(dmabuf);
-	return job;
-}
-
 static int edu_run(struct edu *edu, const struct edu_request *request)
 {
-	struct neat_job *from, *to;
-	int err;
+	struct dma_buf *from = dma_buf_get(request->from_fd), *to = dma_buf_get(request->to_fd);
+	struct neat_job_request ranges[] = {
+		{ from, request->from_offset, request->length, DMA_TO_DEVICE },
+		{ to, request->to_offset, request->length, DMA_FROM_DEVICE },
+	};
+	int err = PTR_ERR_OR_ZERO(from) ?: PTR_ERR_OR_ZERO(to);
 
-	from = edu_take(edu, request->from_fd, request->from_offset, request->length,
-			DMA_TO_DEVICE);
-	if (IS_ERR(from))
-		return PTR_ERR(from);
-	to = edu_take(edu, request->to_fd, request->to_offset, request->length, DMA_FROM_DEVICE);
-	if (IS_ERR(to)) {
-		neat_job_end(from, 0);
-		return PTR_ERR(to);
-	}
+	if (!err)
+		err = neat_jobs_begin(edu->engine, ranges, ARRAY_SIZE(ranges), 5 * HZ);
+	if (!IS_ERR(from))
+		dma_buf_put(from);
+	if (!IS_ERR(to))
+		dma_buf_put(to);
+	if (err)
+		return err;
 
-	err = edu_copy(edu, neat_job_paddr(to), neat_job_paddr(from), request->length);
-	if (err == -ETIMEDOUT) {
-		/* The device may yet touch either buffer. */
-		neat_job_abandon(to);
-		neat_job_abandon(from);
-	} else {
-		neat_job_end(to, err);
-		neat_job_end(from, err);
-	}
+	err = edu_copy(edu, neat_job_paddr(ranges[1].job), neat_job_paddr(ranges[0].job),
+		       request->length);
+	/* After -ETIMEDOUT the device may yet touch either buffer, so neat quarantines them. */
+	neat_jobs_end(ranges, ARRAY_SIZE(ranges), err);
 	return err;
 }
 
