@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import math
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,16 +20,14 @@ from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.sample import Prediction, Sample, Tensors
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Stage
-from neatctl.stages._support import check_file, quoted
 from neatctl.stages.detect import Detector, Layout
-from neatctl.stages.signature import as_labels
+from neatctl.stages.labels import Labels, read_labels
 
-Labels = Sequence[str] | str | os.PathLike[str]
-_LABELS_MAX = 16 << 20
+_ROUNDING = 0.02  # How far a dequantised probability may exceed 1.
 
 
 class Postprocess(Stage):
-    """Detessellate and dequantise into `model_output`, and read the answers in the first tensor.
+    """Detessellate and dequantise into `model_output`, and read the model's answers.
 
     A classifier gives its `top` classes. A detector gives the `detections` that score at least
     `conf`, less those that overlap a better one of their class by more than `iou`; `detector` names
@@ -51,18 +47,19 @@ class Postprocess(Stage):
     ) -> None:
         self._detector = Detector(detector, conf, iou)
         self._top = integer(top, "top", 1)
-        self._given = _read_labels(labels)
+        self._given = read_labels(labels)
 
     def contract(self, context: StageContext) -> MemoryContract:
         specs = context.tensors
         if not specs:
             raise PlanError(f"no tensors reach {self.name}. Put a Model before it")
         self._encoded = [i for i, spec in enumerate(specs) if spec.quant or spec.tile]
-        first = _plain(specs[0]) if 0 in self._encoded else specs[0]
+        self._first = _first(specs)
+        first = _plain(specs[self._first]) if self._first in self._encoded else specs[self._first]
         self._labels = self._given or first.labels
         varies = None in first.shape
         layout = None if varies else self._layout(first)
-        classes = _classes(first)
+        classes = 0 if layout else _classes(first)
         if classes and self._given:
             _check_count(self._given, classes)
         elif classes and len(self._labels) != classes:
@@ -77,6 +74,8 @@ class Postprocess(Stage):
             settings = {"answer": f"{boxes}, {names}", "conf": f"{self._detector.conf}"}
             if layout is None or layout.classes:
                 settings["iou"] = f"{self._detector.iou}"
+        elif self._given:
+            settings["unused"] = "the labels, since the output is neither class scores nor boxes"
         return MemoryContract(
             engine="postproc",
             cpu="explicit",
@@ -92,10 +91,11 @@ class Postprocess(Stage):
         for index, output in zip(self._encoded, outputs, strict=True):
             detessellate(tensors[index], output)
             tensors[index] = output
+        first = tensors[self._first]
         if self._ranks:
-            sample.top = _rank(tensors[0], self._top, self._labels)
-        elif layout := self._layout(tensors[0]):
-            _detect(sample, tensors[0], self._detector, layout, self._labels)
+            sample.top = _rank(first, self._top, self._labels)
+        elif layout := self._layout(first):
+            _detect(sample, first, self._detector, layout, self._labels)
 
     def _layout(self, first: Tensor | TensorSpec) -> Layout | None:
         return _layout(first, self._detector, self._labels, given=bool(self._given))
@@ -131,13 +131,20 @@ def postprocess(
     if not plain:
         raise InvalidArgumentError("there are no tensors to postprocess")
     sample = Sample(None, Tensors(plain, getattr(tensors, "names", ())), affine=affine)
-    names, top = _read_labels(labels), integer(top, "top", 1)
-    if layout := _layout(plain[0], settings, names, given=True):
-        _detect(sample, plain[0], settings, layout, names)
-    elif classes := _classes(plain[0]):
+    names, top = read_labels(labels), integer(top, "top", 1)
+    first = plain[_first(plain)]
+    if layout := _layout(first, settings, names, given=True):
+        _detect(sample, first, settings, layout, names)
+    elif classes := _classes(first):
         _check_count(names, classes)
-        sample.top = _rank(plain[0], top, names)
+        sample.top = _rank(first, top, names)
     return sample
+
+
+def _first(outputs: Sequence[Tensor | TensorSpec]) -> int:
+    """Which output has the answers. Some exporters put the best class's index before the scores."""
+    index = outputs[0].dtype in ("int32", "int64") and {*outputs[0].shape} <= {1}
+    return int(index and len(outputs) > 1)
 
 
 def _plain(spec: TensorSpec) -> TensorSpec:
@@ -165,33 +172,34 @@ def _detect(
 
 
 def _classes(scores: Tensor | TensorSpec) -> int:
-    """How many classes an output of shape (N), (1, N), (1, N, 1, 1) or (1, 1, 1, N) scores."""
+    """How many classes an output of shape (N), (1, N), (1, N, 1, 1) or the like scores."""
     shape: tuple[Any, ...] = scores.shape
     if not (scores.dtype.kind == "f" or scores.quant or scores.dtype in ("int8", "uint8")):
         return 0
-    if len(shape) not in (1, 2, 4) or None in shape or (len(shape) > 1 and shape[0] != 1):
+    if len(shape) not in (1, 2, 3, 4) or None in shape or (len(shape) > 1 and shape[0] != 1):
         return 0
     return int(max(shape)) if 1 < max(shape) == math.prod(shape) else 0
 
 
 def _rank(tensor: Tensor, top: int, labels: Sequence[str]) -> list[Prediction]:
+    # Between frames numpy's code leaves the cache, so each call costs more than its work.
     with tensor.map(MapMode.READ) as mapping:
-        scores: NDArray[Any] = mapping.array.reshape(-1).astype(np.float64)
+        scores: NDArray[Any] = mapping.array.astype(np.float64).ravel()
     if not len(scores):
         return []
+    best = scores.argpartition(-top)[-top:] if top < len(scores) else np.arange(len(scores))
+    values: list[float] = scores[best].tolist()
     if tensor.dtype.kind != "f":
         # With no scale declared, 8 bits are probabilities by TensorFlow Lite's convention.
-        scores = (scores - np.iinfo(tensor.dtype).min) / 256
-    elif not math.isfinite(highest := scores.max()):
+        values = [(value - np.iinfo(tensor.dtype).min) / 256 for value in values]
+    elif any(map(math.isnan, values)) or math.isinf(highest := max(values)):  # NaN sorts highest.
         return []
-    elif scores.min() < 0 or abs(scores.sum() - 1) > 0.02:
-        scores = np.exp(scores - highest)
-        scores /= scores.sum()
-    best = np.argpartition(-scores, top)[:top] if top < len(scores) else np.arange(len(scores))
-    return [
-        Prediction(index, labels[index] if index < len(labels) else str(index), -negated)
-        for negated, index in sorted(zip((-scores[best]).tolist(), best.tolist(), strict=True))
-    ]
+    elif highest > 1 + _ROUNDING or scores.min() < 0:
+        scores -= highest
+        total = float(np.exp(scores, out=scores).sum())
+        values = [math.exp(value - highest) / total for value in values]
+    ranked = sorted(zip(values, best.tolist(), strict=True), key=lambda pair: (-pair[0], pair[1]))
+    return [Prediction(i, labels[i] if i < len(labels) else str(i), score) for score, i in ranked]
 
 
 def _check_count(labels: Sequence[str], classes: int) -> None:
@@ -201,31 +209,3 @@ def _check_count(labels: Sequence[str], classes: int) -> None:
             f"there are {len(labels)} labels, but the model scores {classes} classes.{hint} "
             "Give one label for each, in order"
         )
-
-
-def _read_labels(labels: Labels | None) -> tuple[str, ...]:
-    """A file has one name a line, or is JSON: a list, or a map from index to name."""
-    if not isinstance(labels, (str, os.PathLike)):
-        return (
-            () if labels is None else as_labels(labels if isinstance(labels, dict) else [*labels])
-        )
-    path = check_file(labels, "labels file", InvalidArgumentError)
-    with open(path, "rb") as file:
-        raw = file.read(_LABELS_MAX + 1)
-    try:
-        text = raw.decode("utf-8-sig").strip() if len(raw) <= _LABELS_MAX else ""
-    except UnicodeError:
-        text = ""
-    try:
-        parsed = json.loads(text)
-    except (ValueError, RecursionError):
-        parsed = None
-    if isinstance(parsed, dict):
-        parsed = parsed.get("id2label", parsed)
-    names = as_labels(parsed) or tuple(line.strip() for line in text.splitlines())
-    if not names:
-        raise InvalidArgumentError(
-            f"{quoted(path)} holds no labels. Give UTF-8 text of one name a line, or JSON, "
-            "of at most 16 MiB"
-        )
-    return names

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,10 +12,10 @@ from neatctl.memory.errors import InvalidArgumentError
 from neatctl.pipeline.errors import ModelError
 from neatctl.pipeline.input import DTYPES, InputContract, check_sides
 from neatctl.pipeline.spec import TensorSpec
+from neatctl.stages.labels import from_metadata, literal
 
 _VERSION = 1
 _USUAL_SIDE = 224
-_METADATA_MAX = 4 << 20
 _QUANT_KEYS = ("scale", "zero_point")
 _INPUT_KEYS = ("size", "layout", "tile", "mean", "std", "bgr", "fit", "pad", "antialias")
 _OUTPUT_KEYS = ("shape", "layout", "tile")
@@ -63,8 +62,8 @@ class Signature:
                     "numbers can be bound to buffers"
                 )
         metadata = session.get_modelmeta().custom_metadata_map
-        self.labels = as_labels(_literal(metadata.get("names", "")))
-        self._trained_size = _literal(metadata.get("imgsz", ""))
+        self.labels = from_metadata(metadata.get("names", ""))
+        self._trained_size = literal(metadata.get("imgsz", ""))
         try:
             self._read_declarations(metadata.get("neat", "{}"))
         except (ValueError, RecursionError) as error:
@@ -186,20 +185,3 @@ def _table(value: object, what: str, keys: Sequence[str]) -> dict[str, Any]:
         if key not in keys:
             raise ValueError(f"{what} has the unknown key {key!r}; known are {', '.join(keys)}")
     return value
-
-
-def _literal(text: str) -> Any:
-    """Read JSON, or the Python literal that some exporters write. None if it is neither."""
-    for parse in (json.loads, ast.literal_eval) if len(text) <= _METADATA_MAX else ():
-        try:
-            return parse(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-    return None
-
-
-def as_labels(names: object) -> tuple[str, ...]:
-    if isinstance(names, dict):
-        names = {str(key): value for key, value in names.items()}
-        names = [names.get(str(index), index) for index in range(len(names))]
-    return tuple(map(str, names)) if isinstance(names, (list, tuple)) else ()

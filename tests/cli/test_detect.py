@@ -26,6 +26,12 @@ def test_detections_are_written_and_counted(arguments, rotation):
     assert re.search(r"^thing 7 +3 +3 +0.90$", result.stderr, re.M)
 
 
+def test_labels_that_are_of_no_use_are_noted(arguments, tmp_path):
+    (tmp_path / "labels").write_text("a\nb")
+    result = call(*arguments, "--detector", "none", "--labels", tmp_path / "labels")
+    assert "note: ignoring the labels" in result.stderr
+
+
 def test_thresholds(arguments):
     result = call(*arguments, "--conf", 0.95, "--output", "-")
     assert json.loads(result.stdout.splitlines()[0])["detections"] == []
