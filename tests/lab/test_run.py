@@ -97,3 +97,15 @@ def test_a_guests_test_says_how_to_run_it():
     done = subprocess.run(["pytest", RUN.parents[1] / "devices"], capture_output=True, text=True)
     assert done.returncode == pytest.ExitCode.USAGE_ERROR
     assert "tests/lab/run -- pytest" in done.stderr
+
+
+def test_a_module_that_will_not_unload_fails_the_run():
+    # Unloading a driver empties its engine's quarantine, so this engine has no driver.
+    script = (
+        "import os, neatctl as neat; neat.bind_engine('logic')\n"
+        "buffer = neat.Segment.create('s', '1MiB', engines=['logic']).alloc(1)\n"
+        "with buffer.use('logic'): os._exit(0)"
+    )
+    done = subprocess.run([RUN, "--", "python", "-c", script], input=b"", capture_output=True)
+    assert done.returncode == 125, done.stderr
+    assert b"neat.ko can't be unloaded" in done.stderr
