@@ -15,6 +15,7 @@ neat_sources += files(
   'config.c',
   'dmabuf.c',
   'error.c',
+  'fork.c',
   'heap.c',
   'holders.c',
   'host/backend.c',

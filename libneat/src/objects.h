@@ -39,6 +39,7 @@ struct neat_buffer {
 	size_t refs; /* handles, mappings and uses; 0 while idle in a pool */
 	enum hold_state state;
 	void *address;
+	void *snapshot;	    /* during a fork() that could not give the child a hold */
 	bool address_given; /* outside any mapping, so it counts as a view at fork() */
 	int use_fd;	    /* or -1 */
 	LIST_HEAD(, neat_mapping) mappings;
@@ -73,6 +74,9 @@ struct neat_use {
 	bool inherited; /* the job is the parent's to end */
 	LIST_ENTRY(neat_use) sibling;
 };
+
+/* fork.c */
+void fork_watch(void);
 
 /* registry.c */
 int registry_lock_backend(const struct backend **backend);

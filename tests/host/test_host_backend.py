@@ -1,14 +1,17 @@
 """What only the host backend has: a folder of files that anything may happen to."""
 
 import contextlib
+import fcntl
 import mmap
 import os
 import random
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from processes import Child
 
@@ -69,15 +72,33 @@ def test_the_limit_on_handles_is_named(segment):
     with pytest.raises(neat.BackendError, match="open 256 times"):
         neat.Segment.open(segment.name)
 
+    pool = segment.pool(1, shape=1, dtype="uint8")
+    views = [np.asarray(pool.acquire())]
+    views[0][0] = 1
+
     def child_without_a_seat():
         with pytest.raises(neat.ReleasedError, match="lost in fork"):
             segment.alloc(1)
-        yield True
+        yield int(views[0][0])
 
     with Child(child_without_a_seat) as child:
-        assert child.step()
+        views.clear()
+        pool.acquire().poke(0, 2)
+        assert child.step() == 1
     handles.pop()
     assert neat.Segment.open(segment.name).size == segment.size
+
+
+def test_a_lock_that_is_never_let_go_is_an_error(segment, runtime_dir):
+    folder = os.open(runtime_dir, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    with file_of(segment).open("r+b") as file, ThreadPoolExecutor() as threads:
+        fcntl.lockf(file, fcntl.LOCK_EX, 1)
+        for call in (threads.submit(segment.alloc, 1), threads.submit(neat.segments)):
+            with pytest.raises(neat.BusyError, match="locked for 5 seconds"):
+                call.result()
+    os.close(folder)
+    assert segment.alloc(1).nbytes == 1
 
 
 def test_a_scribbled_table_never_leads_outside_the_segment(name):

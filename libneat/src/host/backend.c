@@ -123,7 +123,7 @@ int host_fork_prepare(struct link *link, const uint64_t *ids, size_t count)
 	seat.fd = reopen(host->seat.fd);
 	if (seat.fd < 0)
 		return -errno;
-	err = table_lock(host);
+	err = table_lock_patiently(host);
 	if (!err) {
 		err = table_take_seat(host, &seat);
 		for (size_t i = 0; !err && i < count; i++) {
@@ -232,7 +232,7 @@ void host_drop(struct link *link, const struct extent *extent)
 {
 	struct host_link *host = host_of(link);
 
-	if (table_lock(host))
+	if (table_lock_patiently(host))
 		return;
 	table_set_holder(host, page_of(link, extent), host->seat.slot, false);
 	table_unlock(host);

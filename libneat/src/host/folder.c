@@ -51,8 +51,12 @@ int folder_lock(struct folder *folder, const char *path)
 			    "NEAT_RUNTIME_DIR to a folder that is yours alone",
 			    configured);
 	}
-	while (flock(folder->fd, LOCK_EX) && errno == EINTR)
-		;
+	for (int64_t start = 0; flock(folder->fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;) {
+		if (lock_pause(&start, "folder", folder->path)) {
+			close(folder->fd);
+			return -EBUSY;
+		}
+	}
 	return 0;
 }
 

@@ -143,7 +143,10 @@ int reopen(int fd);
 uint64_t table_file_size(const struct neat_segment_info *info);
 int table_map(struct host_link *host, int fd);
 void table_format(struct host_link *host);
+int lock_pause(int64_t *start, const char *kind, const char *name);
 int table_lock(struct host_link *host);
+/* Without a time limit: for work that can't report a failure. */
+int table_lock_patiently(struct host_link *host);
 void table_unlock(struct host_link *host);
 
 /* The rest need table_lock(). */

@@ -15,6 +15,7 @@
 #include "clock.h"
 #include "host.h"
 
+#define LOCK_PATIENCE_S 5
 #define ENTRIES_OFFSET ((sizeof(struct header) + 63) / 64 * 64)
 
 int byte_lock(int fd, int command, short type, off_t byte)
@@ -191,10 +192,23 @@ static void rebuild(struct host_link *host)
 	}
 }
 
-int table_lock(struct host_link *host)
+/* Sleep a little before the next try at a lock, or fail. @start is 0 at first. */
+int lock_pause(int64_t *start, const char *kind, const char *name)
 {
-	int err = byte_lock(host->seat.fd, F_OFD_SETLKW, F_WRLCK, BYTE_TABLE);
+	int64_t now = now_ns(), waited = now - (*start = *start ?: now);
+	struct timespec pause = to_timespec(MIN(waited / 8, NS_PER_MS));
 
+	if (waited > LOCK_PATIENCE_S * NS_PER_S)
+		return fail(EBUSY,
+			    "another process has kept %s '%.200s' locked for %d seconds. If it is "
+			    "stopped, by Ctrl-Z or a debugger, resume it or end it",
+			    kind, name, LOCK_PATIENCE_S);
+	nanosleep(&pause, NULL);
+	return 0;
+}
+
+static int enter(struct host_link *host, int err)
+{
 	if (err == -EBADF)
 		return fail(ESTALE,
 			    "segment '%s' was lost in fork(). Open it again in this process",
@@ -204,6 +218,22 @@ int table_lock(struct host_link *host)
 	if (atomic_exchange(&host->header->dirty, 1))
 		rebuild(host);
 	return 0;
+}
+
+int table_lock(struct host_link *host)
+{
+	int64_t start = 0;
+	int err;
+
+	while ((err = byte_lock(host->seat.fd, F_OFD_SETLK, F_WRLCK, BYTE_TABLE)) == -EAGAIN)
+		if (lock_pause(&start, "segment", host->name))
+			return -EBUSY;
+	return enter(host, err);
+}
+
+int table_lock_patiently(struct host_link *host)
+{
+	return enter(host, byte_lock(host->seat.fd, F_OFD_SETLKW, F_WRLCK, BYTE_TABLE));
 }
 
 void table_unlock(struct host_link *host)
