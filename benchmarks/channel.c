@@ -84,7 +84,7 @@ static void turn(void (*send)(void), void (*recv)(void), double *best)
 int main(void)
 {
 	char names[2][32];
-	struct neat_segment_config config = { sizeof(config), .size = 16 << 20 };
+	struct neat_segment_config config = { sizeof(config), .nbytes = 16 << 20 };
 	struct neat_segment *segment;
 	double frame = 1, line = 1;
 	int status = 0;

@@ -79,9 +79,9 @@ static int preprocess(struct neat_buffer *frame, struct neat_buffer *input)
 int main(void)
 {
 	const struct neat_segment_config config = {
-		.struct_size = sizeof(config),
+		.size = sizeof(config),
 		.name = "example",
-		.size = 16 << 20,
+		.nbytes = 16 << 20,
 	};
 	struct neat_buffer *frame = NULL, *input = NULL;
 	struct neat_segment *segment = NULL;

@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+import sysconfig
 import tempfile
 
 import pytest
@@ -12,6 +13,9 @@ settings.register_profile(
     "neat", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("neat")
+
+# The environment's tools, such as neatctl and meson, even if it was not activated.
+os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 
 _serial = itertools.count()
 

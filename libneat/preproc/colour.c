@@ -61,11 +61,16 @@ static int check_normalisation(double mean, double std)
 	if (!isfinite(mean) || !isfinite(std) || std <= 0)
 		return fail(EINVAL, "mean must be finite and std above 0, not %g and %g", mean,
 			    std);
-	if (mean > 1)
+	if (fabs(mean) > 1)
 		return fail(EINVAL,
 			    "a mean of %g is for pixels from 0 to 255, but these are from 0 to 1. "
 			    "Divide mean and std by 255",
 			    mean);
+	if (std > 16)
+		return fail(EINVAL,
+			    "a std of %g is for pixels from 0 to 255, but these are from 0 to 1. "
+			    "Divide it by 255",
+			    std);
 	return 0;
 }
 

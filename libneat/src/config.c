@@ -74,11 +74,11 @@ static int check_values(const struct neat_segment_config *config)
 {
 	const char *backing = config->backing;
 
-	if (!config->size)
+	if (!config->nbytes)
 		return fail(EINVAL, "a segment's size can't be 0. Give one such as 16M");
-	if (config->size > SEGMENT_SIZE_MAX)
+	if (config->nbytes > SEGMENT_SIZE_MAX)
 		return fail(EINVAL, "%s is too large: a segment holds at most %s",
-			    SIZE_TEXT(config->size), SIZE_TEXT(SEGMENT_SIZE_MAX));
+			    SIZE_TEXT(config->nbytes), SIZE_TEXT(SEGMENT_SIZE_MAX));
 	if ((unsigned)config->cpu > NEAT_CPU_NONE)
 		return fail(EINVAL, "%d is not an enum neat_cpu", config->cpu);
 	if (config->flags & ~KNOWN_FLAGS)
@@ -98,9 +98,9 @@ int config_check(const struct neat_segment_config *config, struct neat_segment_i
 	uint64_t page = getpagesize();
 	int err;
 
-	if (config->struct_size < sizeof(*config))
-		return fail(EINVAL, "set struct_size to sizeof(struct neat_segment_config)");
-	for (size_t i = sizeof(*config); i < config->struct_size; i++)
+	if (config->size < sizeof(*config))
+		return fail(EINVAL, "set the config's size to sizeof(struct neat_segment_config)");
+	for (size_t i = sizeof(*config); i < config->size; i++)
 		if (((const char *)config)[i])
 			return fail(E2BIG, "the segment's config sets fields that are unknown to "
 					   "libneat " NEAT_VERSION ". Update it");
@@ -109,7 +109,7 @@ int config_check(const struct neat_segment_config *config, struct neat_segment_i
 		return err;
 
 	*info = (struct neat_segment_info){
-		.size = (config->size + page - 1) / page * page,
+		.size = (config->nbytes + page - 1) / page * page,
 		.flags = config->flags,
 		.permissions = config->permissions,
 		.uid = geteuid(),

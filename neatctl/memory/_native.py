@@ -7,6 +7,7 @@ them.
 """
 
 import errno
+import numbers
 import operator
 import time
 from collections.abc import Callable
@@ -75,11 +76,11 @@ def nanoseconds(timeout: float | None) -> int:
     """Turn a timeout in seconds, or None for no limit, into libneat's."""
     if timeout is None:
         return -1
-    if not isinstance(timeout, int | float) or not timeout >= 0:
+    if not isinstance(timeout, numbers.Real) or not float(timeout) >= 0:
         raise errors.InvalidArgumentError(
             f"timeout is {timeout!r}. Give seconds, 0 or more, or None to wait without limit"
         )
-    return int(min(timeout, _LONGEST_WAIT_S) * 1e9)
+    return int(min(float(timeout), _LONGEST_WAIT_S) * 1e9)
 
 
 def restarting(call: Callable[..., int], *args: Any) -> int:

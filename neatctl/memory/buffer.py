@@ -196,6 +196,9 @@ class TensorBuffer(_frames.Hold):
         self._check_fit(f"a {width}x{height} {image.format} image", 0, span)
         return Tensor(self, Geometry.of_bytes(self.nbytes, image), owner=False)
 
+    def __array__(self, *args: object, **options: object) -> NoReturn:
+        raise InvalidArgumentError("a buffer has no dtype or shape. Use its .tensor() or .map()")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor(self, Geometry.of_bytes(self.nbytes), owner=False).__reduce__()
 

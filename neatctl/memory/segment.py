@@ -59,9 +59,9 @@ class Segment:
         tag_array = ffi.new("char *[]", [*texts[2:], ffi.NULL])
         group_text = ffi.NULL if group is None else ffi.new("char[]", encode(str(group)))
         config = {
-            "struct_size": ffi.sizeof("struct neat_segment_config"),
+            "size": ffi.sizeof("struct neat_segment_config"),
             "name": texts[0],
-            "size": parse_size(size),
+            "nbytes": parse_size(size),
             "backing": texts[1],
             "engines": tag_array,
             "group": group_text,

@@ -8,7 +8,7 @@ from neatctl.memory._native import check, decode, encode, ffi, integer, lib
 def parse_size(size: SupportsIndex | str) -> int:
     """Return the bytes in 4096, "16M", "1.5 GiB", "16mb" or "0x1000". Units are powers of 1024."""
     if not isinstance(size, str):
-        return integer(size, "the size")
+        return integer(size, "the size", 1)
     nbytes = ffi.new("uint64_t *")
     check(lib.neat_size_parse(encode(size), nbytes))
     return int(nbytes[0])

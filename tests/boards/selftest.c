@@ -156,9 +156,9 @@ static void test_pools_and_listing(struct neat_segment *segment)
 static void test_backing(const char *engine, const char *backing)
 {
 	const struct neat_segment_config config = {
-		.struct_size = sizeof(config),
+		.size = sizeof(config),
 		.name = "selftest",
-		.size = 1 << 20,
+		.nbytes = 1 << 20,
 		.backing = backing,
 		.engines = (const char *[]){ engine, NULL },
 	};

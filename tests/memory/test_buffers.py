@@ -26,6 +26,11 @@ def test_the_triple(segment):
         assert (buffer.nbytes, buffer.segment, buffer.readonly) == (1024, segment, False)
 
 
+def test_numpy_is_told_that_a_buffer_is_not_an_array(segment):
+    with pytest.raises(neat.InvalidArgumentError, match=r"\.tensor\(\)"):
+        np.asarray(segment.alloc(1))
+
+
 def test_ids_are_never_reused(segment):
     ids = [segment.alloc(1).buffer_id for _ in range(200)]
     assert len(set(ids)) == 200

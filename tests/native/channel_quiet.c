@@ -36,7 +36,8 @@ int main(void)
 		BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
 	};
 	struct sock_fprog filter = { sizeof(rules) / sizeof(*rules), rules };
-	struct neat_segment_config config = { sizeof(config), "channel-quiet", .size = 1 << 20 };
+	struct neat_segment_config config = { sizeof(config), .name = "channel-quiet",
+					      .nbytes = 1 << 20 };
 	struct neat_segment *segment;
 
 	assert(!neat_segment_create(&config, &segment));

@@ -95,7 +95,8 @@ static void *subscribe(void *argument)
 
 int main(void)
 {
-	struct neat_segment_config config = { sizeof(config), "channel-race", .size = 8 << 20 };
+	struct neat_segment_config config = { sizeof(config), .name = "channel-race",
+					      .nbytes = 8 << 20 };
 	struct neat_segment_usage usage;
 	pthread_t subscribers[4], sender;
 

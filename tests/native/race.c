@@ -83,12 +83,12 @@ static void check_struct_sizes(void)
 	struct {
 		struct neat_segment_config config;
 		uint64_t newer;
-	} longer = { { .struct_size = sizeof(longer), .name = "race", .size = 1 << 20 }, 1 };
+	} longer = { { .size = sizeof(longer), .name = "race", .nbytes = 1 << 20 }, 1 };
 
 	assert(neat_segment_create(&longer.config, &segment) == -E2BIG);
-	longer.config.struct_size = sizeof(longer.config) - 1;
+	longer.config.size = sizeof(longer.config) - 1;
 	assert(neat_segment_create(&longer.config, &segment) == -EINVAL);
-	longer.config.struct_size = sizeof(longer);
+	longer.config.size = sizeof(longer);
 	longer.newer = 0;
 	assert(!neat_segment_create(&longer.config, &segment));
 }

@@ -33,6 +33,8 @@ def floats(*shape):
         ({"mean": float("nan")}, "finite"),
         ({"std": (1, 0, 1)}, "above 0"),
         ({"std": -1}, "above 0"),
+        ({"std": (58.4, 57.1, 57.4)}, "Divide it by 255"),
+        ({"mean": -123}, "Divide mean and std by 255"),
         ({"std": 1e300}, "finite"),
         ({"std": 1e-30}, "exceed"),
         ({"pad": 256}, "0 to 255"),

@@ -70,15 +70,15 @@ enum neat_segment_flags {
 };
 
 struct neat_segment_config {
-	size_t struct_size;	    /* sizeof(struct neat_segment_config) */
+	uint32_t size; /* sizeof(struct neat_segment_config) */
+	enum neat_cpu cpu;
+	uint64_t nbytes;	    /* rounded up to whole pages; at most 256 GiB */
 	const char *name;	    /* letters, digits, '_', and after the first '.' and '-' */
-	uint64_t size;		    /* rounded up to whole pages; at most 256 GiB */
 	const char *backing;	    /* such as "heap", "cma", "reserved"; NULL for "auto" */
 	const char *const *engines; /* NULL-terminated; "NAME", or "NAME:ro" for read-only */
 	const char *group;	    /* NULL: the group of /dev/neat */
 	uint32_t permissions;	    /* as for chmod; 0: 0660 if persistent, else 0600 */
 	uint32_t flags;		    /* enum neat_segment_flags */
-	enum neat_cpu cpu;
 };
 
 struct neat_engine_tag {

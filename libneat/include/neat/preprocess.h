@@ -59,8 +59,8 @@ struct neat_preprocess_options {
 	uint32_t antialias; /* 1: when shrinking, average all the source pixels */
 	uint32_t bgr;	    /* 1: store blue first */
 	uint32_t threads;   /* with the caller's; 0: chosen from the CPUs and the size of the job */
-	float mean[3];	    /* at most 1 */
-	float std[3];	    /* above 0 */
+	float mean[3];	    /* from -1 to 1 */
+	float std[3];	    /* above 0, and at most 16 */
 	float pad[3];	    /* 0 to 255: the colour of the borders, and of edge tiles' spare part */
 };
 

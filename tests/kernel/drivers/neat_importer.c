@@ -8,8 +8,8 @@
 
 #include "compat.h"
 
-#define IMPORTER_MAP	_IO(0xEE, 0)	/* until the file closes; @value is the direction */
-#define IMPORTER_FILL	_IO(0xEE, 1)	/* with @value, through a kernel mapping */
+#define IMPORTER_MAP _IO(0xEE, 0)  /* until the file closes; @value is the direction */
+#define IMPORTER_FILL _IO(0xEE, 1) /* with @value, through a kernel mapping */
 
 struct request {
 	s32 fd;
