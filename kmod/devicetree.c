@@ -104,7 +104,7 @@ static const char *make_segment(struct device_node *node, struct neat_ioc_segmen
 	case -EEXIST:
 		return "another segment has its label";
 	case -EINVAL:
-		return "'neat,engines' must be at most 8 different names, each with or without ':ro'";
+		return "'neat,engines' must be at most 8 different names, each NAME or NAME:ro";
 	default:
 		return "its region has no room for it";
 	}

@@ -7,7 +7,7 @@
 /* 5.11 */
 #ifdef PROBE_VMA_SET_FILE
 #include <linux/mm.h>
-static_assert(sizeof(&vma_set_file));
+static const void *exists = vma_set_file;
 #endif
 
 /* 5.11 to 5.17 */
@@ -25,7 +25,7 @@ static_assert(sizeof(((struct dma_buf *)0)->vmap_ptr) == sizeof(struct iosys_map
 /* 5.19 */
 #ifdef PROBE_RESV_USAGE
 #include <linux/dma-resv.h>
-static_assert(sizeof(&dma_resv_usage_rw));
+static const void *exists = dma_resv_usage_rw;
 #endif
 
 /* 5.19 */
@@ -37,13 +37,13 @@ static_assert(sizeof_field(struct platform_driver, driver_managed_dma));
 /* 6.2 */
 #ifdef PROBE_MAP_ATTACHMENT_UNLOCKED
 #include <linux/dma-buf.h>
-static_assert(sizeof(&dma_buf_map_attachment_unlocked));
+static const void *exists = dma_buf_map_attachment_unlocked;
 #endif
 
 /* 6.3 */
 #ifdef PROBE_VM_FLAGS_SET
 #include <linux/mm.h>
-static_assert(sizeof(&vm_flags_set));
+static const void *exists = vm_flags_set;
 #endif
 
 /* 6.6, with CONFIG_SWIOTLB */

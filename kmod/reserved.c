@@ -75,7 +75,7 @@ static const char *objection(struct device_node *node, const struct reserved_mem
 	/* The DMA API and DMA-BUF importers both want a struct page. */
 	for (pfn = PHYS_PFN(memory->base); pfn <= PHYS_PFN(memory->base + memory->size - 1); pfn++)
 		if (!pfn_valid(pfn))
-			return "the kernel has no pages for it; put it in /memory, or drop 'no-map'";
+			return "the kernel has no pages for it; put it in /memory or drop 'no-map'";
 	return NULL;
 }
 
