@@ -26,7 +26,7 @@ bench: build
 	@python tools/develop.py bench
 	@status=0; for name in $(BENCHMARKS); do python -m benchmarks.$$name || status=1; done; exit $$status
 
-test: test-host test-guest
+test: test-guest test-host
 
 test-host: build
 	@tools/need pkg-config gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
