@@ -53,9 +53,15 @@ static int heap_fill(struct neat_segment *segment)
 	return 0;
 }
 
+/* The DMA API takes a single page from anywhere in RAM, which a narrow engine can't reach. */
+static size_t cma_bytes(const struct neat_segment *segment)
+{
+	return neat_bytes(max(segment->page_count, 2UL));
+}
+
 static void cma_empty(struct neat_segment *segment)
 {
-	dma_free_pages(&platform->dev, neat_bytes(segment->page_count), segment->pages[0],
+	dma_free_pages(&platform->dev, cma_bytes(segment), segment->pages[0],
 		       segment->cma_handle, DMA_BIDIRECTIONAL);
 }
 
@@ -67,7 +73,7 @@ static int cma_fill(struct neat_segment *segment)
 
 	if (neat_bytes(segment->page_count) > SIZE_MAX / 2)
 		return -ENOMEM;
-	page = dma_alloc_pages(&platform->dev, neat_bytes(segment->page_count),
+	page = dma_alloc_pages(&platform->dev, cma_bytes(segment),
 			       &segment->cma_handle, DMA_BIDIRECTIONAL,
 			       GFP_KERNEL | __GFP_NOWARN | __GFP_RETRY_MAYFAIL);
 	if (!page)

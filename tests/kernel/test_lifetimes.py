@@ -154,6 +154,14 @@ def test_an_engine_that_binds_late_maps_what_it_can(name, cleanup):
         assert neat.Segment.create(name + "-3", PAGE, engines=["late"]).backing == "cma"
 
 
+def test_one_page_of_cma_is_within_reach_of_a_32_bit_engine(name, cleanup):
+    neat.bind_engine("logic", dma_bits=32)
+    cleanup.callback(neat.unbind_engine, "logic")
+    with neat.Segment.create(name, 1, engines=["logic"]) as segment:
+        assert (segment.backing, segment.size) == ("cma", PAGE)
+        assert segment.alloc(1).paddr < 2**32
+
+
 def test_a_segment_larger_than_the_engines_address_space_is_refused(name, uio_edu, cleanup):
     neat.bind_engine("narrow", uio_edu, dma_bits=24)
     cleanup.callback(neat.unbind_engine, "narrow")
