@@ -59,6 +59,16 @@ void neat_subscriber_close(struct neat_subscriber *subscriber)
 	endpoint_close_unlock(&subscriber->endpoint);
 }
 
+static inline void prefetch_for_write(const void *address)
+{
+#ifdef __x86_64__
+	/* For x86-64 at large, compilers turn the builtin into a prefetch for reading. */
+	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
 /*
  * Copy the message out first and claim it afterwards: if the claim fails, the
  * publisher had retracted it, and the copy may be torn. -EAGAIN: there is none.
@@ -82,6 +92,8 @@ static int claim(struct source *source, struct neat_message *message, struct env
 				return fail(EPROTO, "its queue is damaged");
 			continue;
 		}
+		/* The publisher's pool has just read this line, and the release will write it. */
+		prefetch_for_write(&ring->returned[envelope->loan]);
 		if (message->meta && envelope->meta_bytes > message->meta_bytes)
 			return fail(EMSGSIZE,
 				    "the next message has %u bytes of meta, but room for %u",
