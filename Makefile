@@ -29,7 +29,7 @@ bench: build
 test: test-guest test-host
 
 test-host: build
-	@tools/need pkg-config gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
+	@tools/need graphviz pkg-config gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
 		gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
 	pytest
 

@@ -17,6 +17,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+import neatctl as neat
 from benchmarks import harness
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -122,13 +123,47 @@ def run() -> Iterator[harness.Row]:
                 )
                 for _ in range(ROUNDS)
             ]
-            neat, reading, peer, decoding = map(min, zip(*rounds, strict=True))
+            own, reading, peer, decoding = map(min, zip(*rounds, strict=True))
             name = f"`neatctl run`, a 1080p frame, decoder threads: {threads}"
-            yield harness.Row(name, "PyAV, OpenCV and ONNX Runtime in a loop", neat, peer, 1)
-            yield harness.Row(name, "decoding alone", neat, decoding, 0.85)
+            yield harness.Row(name, "PyAV, OpenCV and ONNX Runtime in a loop", own, peer, 1)
+            yield harness.Row(name, "decoding alone", own, decoding, 0.85)
             name += ", with a model that reads all of its input"
             yield harness.Row(name, "decoding alone", reading, decoding)
 
 
+class _Link(neat.Stage):
+    """Takes one of a few clashing sets of needs, so that the planner has choices to make."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def contract(self, context: neat.StageContext) -> neat.MemoryContract:
+        n = self._number
+        return neat.MemoryContract(
+            backings=[f"reserved:{(n + shift) % 4}" for shift in range(n % 3)],
+            stride=(1, 64, 1, 256, 1)[n % 5],
+            dense=n % 5 == 2,
+            in_place=n % 7 == 0,
+            writes=[neat.TensorSpec((100, 100))] * (n % 11 == 0),
+        )
+
+    def process(self, sample: neat.Sample, outputs: list[Any]) -> None:
+        raise NotImplementedError("it is only planned")
+
+
+def plan() -> Iterator[harness.Row]:
+    stages = [_Link(number) for number in range(199)]
+    branches = {f"b{i}": stages[99 + i * 10 : 109 + i * 10] for i in range(10)}
+    source = neat.VideoFile(ROOT / "examples/data/cockatoo.mp4")
+    pipe = neat.Pipeline(source, *stages[:99], neat.Parallel(**branches))
+
+    def once() -> None:
+        with pipe:
+            pipe.plan()
+
+    seconds = harness.race({"neat": once}, ROUNDS)["neat"]
+    yield harness.Row("planning 200 stages in 10 branches", "one second", seconds, 1, 1)
+
+
 if __name__ == "__main__":
-    harness.main({"run": run})
+    harness.main({"run": run, "plan": plan})

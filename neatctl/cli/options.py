@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any, TypeVar
 
 import click
@@ -15,8 +16,15 @@ _Command = TypeVar("_Command", bound=Callable[..., None])
 
 def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[float] | None:
     try:
-        return None if text is None else list(map(float, re.split(r"[,\s]+", text.strip("([ ])"))))
-    except ValueError:
+        return (
+            None
+            if text is None
+            else [
+                float(Fraction(n)) if "/" in n else float(n)
+                for n in re.split(r"[,\s]+", text.strip("([ ])"))
+            ]
+        )
+    except (ValueError, ArithmeticError):
         raise click.BadParameter(
             f"{text!r} is not one number, or three as in 0.5,0.5,0.5"
         ) from None
@@ -61,6 +69,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         metavar="P",
         help="An ONNX Runtime execution provider. May be repeated.",
     ),
+    click.option("--engine", metavar="NAME", help="An installed engine to preprocess on."),
     click.option("--threads", type=int, metavar="N", help="For preprocessing, and for the model."),
     click.option("--decoder-threads", type=int, metavar="N", help="For the decoder."),
     click.option("--strict", is_flag=True, help="Fail rather than copy."),
@@ -79,7 +88,7 @@ def build(options: dict[str, Any]) -> neat.Pipeline:
 
     # The model is loaded last, so that a slip in any other argument is reported at once.
     preprocess = neat.Preprocess(
-        **pick("preset", "mean", "std", "bgr", "fit", "size", "antialias", "threads")
+        **pick("preset", "mean", "std", "bgr", "fit", "size", "antialias", "threads", "engine")
     )
     postprocess = neat.Postprocess(
         detector=options["detector"] or "auto", **pick("top", "labels", "conf", "iou")

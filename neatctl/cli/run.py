@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import sys
+import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -24,6 +27,7 @@ from neatctl.cli.progress import progress
 @click.option(
     "-o", "--output", "path", metavar="FILE", help="Write a JSON line a frame; - for stdout."
 )
+@click.option("--trace", "timeline", metavar="FILE", help="Write a trace that Perfetto opens.")
 @click.option("--ray", "address", metavar="ADDRESS", help="Spread the sources over a Ray cluster.")
 @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="With --ray: at most N.")
 @output.json_option
@@ -33,11 +37,20 @@ def run(
     workers: int | None,
     frames: int | None,
     path: str | None,
+    timeline: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Run the video or picture SOURCE through a model, and report its answers and any copies."""
-    _check_output(path, as_json, [*more, *(options[n] for n in ("source", "model", "labels"))])
+    inputs = [*more, *(options[name] for name in ("source", "model", "labels"))]
+    if path == "-" and as_json:
+        raise click.UsageError("--output - and --json both want stdout. Give --output a file.")
+    if timeline is not None and (address is not None or timeline == "-"):
+        raise click.UsageError("--trace writes a file, of a run on this machine without --ray.")
+    if timeline and path and os.path.realpath(timeline) == os.path.realpath(path):
+        raise click.UsageError("--trace and --output need a file each.")
+    _check_output("--output", path, inputs)
+    _check_output("--trace", timeline, inputs)
     if address is not None:
         from neatctl.cli import cluster
 
@@ -47,10 +60,14 @@ def run(
         raise click.UsageError("More than one SOURCE, or --workers, needs --ray ADDRESS.")
     tally = answers.Tally()
     with contextlib.ExitStack() as stack:
+        stack.enter_context(_terminated_as_interrupted())
         pipeline = stack.enter_context(build(options))
         for note in answers.notes(pipeline.plan()):
             output.note(note)
         lines = stack.enter_context(click.open_file(path, "w")) if path else None
+        if timeline is not None:
+            stack.enter_context(neat.Timeline(timeline))
+            stack.callback(pipeline.close)  # So that the stages' last events are in it.
         trace = stack.enter_context(neat.ConversionTraceCollector(max_records=0))
         total = min(filter(None, (frames, pipeline.source.length)), default=None)
         start = time.perf_counter()
@@ -69,13 +86,21 @@ def run(
                     (_report_json if as_json else _report)(tally, trace)
 
 
-def _check_output(path: str | None, as_json: bool, inputs: list[str | None]) -> None:
-    if path == "-" and as_json:
-        raise click.UsageError("--output - and --json both want stdout. Give --output a file.")
+@contextlib.contextmanager
+def _terminated_as_interrupted() -> Iterator[None]:
+    """Let a service manager's stop end the run as Ctrl-C does: with a report, and nothing left."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, previous)
+        yield
+
+
+def _check_output(flag: str, path: str | None, inputs: list[str | None]) -> None:
     for name in filter(None, inputs):
         with contextlib.suppress(OSError):
             if path and os.path.samefile(path, name):
-                raise click.UsageError(f"--output would overwrite the input {name!r}.")
+                raise click.UsageError(f"{flag} would overwrite the input {name!r}.")
 
 
 def _report_json(tally: answers.Tally, trace: neat.ConversionTraceCollector) -> None:

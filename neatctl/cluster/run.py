@@ -107,7 +107,8 @@ def run_on_ray(
 
 
 def _answers(sample: Sample) -> Sample:
-    return dataclasses.replace(sample, frame=None, tensors=())
+    branches = {name: _answers(branch) for name, branch in sample.branches.items()}
+    return dataclasses.replace(sample, frame=None, tensors=(), branches=branches)
 
 
 def _needs(resources: Mapping[str, float]) -> dict[str, float]:

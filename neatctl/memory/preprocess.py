@@ -62,6 +62,11 @@ def preprocess(
     return affine
 
 
+def placement(image: Tensor, out: Tensor, fit: str) -> Affine:
+    """Return what `preprocess` would, without touching either's memory."""
+    return _plan(image.image, out._geometry, fit, 0, 1, 0, False, 1, False)[1]
+
+
 def detessellate(tensor: Tensor, out: Tensor | NDArray[Any]) -> None:
     """Untile and dequantise `tensor` into `out`, which is packed float32 of the same shape."""
     tensor, out = _tensor(tensor), _tensor(out)

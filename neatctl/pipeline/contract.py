@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import mmap
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from neatctl.memory._native import integer
 from neatctl.memory.errors import InvalidArgumentError
+from neatctl.memory.image import pixel_format
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.trace import Conversion
 
 if TYPE_CHECKING:
     from neatctl.pipeline.input import InputContract
-    from neatctl.pipeline.stage import Stage
 
 CPU_LEVELS = ("none", "explicit", "direct")  # Each allows all that the one before it does.
 _KINDS = ("software", "device", "external")
-_PARTS = ("frame", "tensors")
+_PARTS = ("frame", "tensors", "branches")
+_HOLDS_MAX = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,10 +36,24 @@ class MemoryContract:
     """The CPU level that it needs of all it touches: "explicit" if it always maps."""
     backings: Sequence[str] = ()
     """The backings that it can work on, best first. Empty means any."""
+    contiguous: bool = False
+    """It needs physically contiguous memory. Implied for a bound device that has no IOMMU."""
+    alignment: int = 1
+    """The first byte's address must be a multiple of this: a power of two, up to a page."""
+    stride: int = 1
+    """The bytes from one row to the next must be a multiple of this, likewise."""
+    dense: bool | None = None
+    """It takes only C-contiguous tensors. Default: true for hardware that gives no `stride`."""
     reads: Sequence[str] = _PARTS
-    """The parts of a sample that it reads: "frame", "tensors", both or neither."""
-    dense: bool = False
-    """It can't read strided tensors, so the planner packs those."""
+    """What it reads of a sample: "frame", "tensors", and "branches" for the branches' frames."""
+    formats: Sequence[str] = ()
+    """The pixel formats in which it takes a frame. Empty means any."""
+    layout: str | None = None
+    """"NCHW" or "NHWC": how it takes each tensor that has a layout."""
+    expects: Sequence[TensorSpec | None] = ()
+    """The form in which it takes each tensor, by position. None takes one as it comes."""
+    input_segment: str | None = None
+    """The board's segment for what it reads."""
     in_place: bool = False
     """It changes what it reads, so the planner copies what is only borrowed."""
     writes: Sequence[TensorSpec] = ()
@@ -46,9 +63,9 @@ class MemoryContract:
     allocator: str | None = None
     """Who allocates the outputs, such as "the decoder". None leaves it to the plan."""
     segment: str | None = None
-    """The board's segment for the outputs, if it has one that fits. Default: the stage's name."""
+    """The board's segment for the outputs. Hardware that it is tagged for uses no other."""
     holds: int = 0
-    """How many earlier samples it keeps while it works on the next."""
+    """How many of the latest samples it keeps while it works on the next."""
     conversions: Sequence[Conversion] = ()
     """The copies that it makes itself for each sample, inside `Stage.copying`."""
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -57,7 +74,7 @@ class MemoryContract:
     """The settings that nobody gave."""
 
     def __post_init__(self) -> None:
-        for name in ("backings", "reads", "writes", "conversions", "assumed"):
+        for name in ("backings", "reads", "formats", "expects", "writes", "conversions", "assumed"):
             value = getattr(self, name)
             single = isinstance(value, (str, TensorSpec, Conversion))
             object.__setattr__(self, name, (value,) if single else tuple(value))
@@ -67,8 +84,22 @@ class MemoryContract:
             raise InvalidArgumentError('a software engine runs on the CPU, so cpu can\'t be "none"')
         for part in self.reads:
             check_choice("reads", part, _PARTS)
-        if self.holds < 0:
-            raise InvalidArgumentError(f"holds must be 0 or more, not {self.holds}")
+        integer(self.holds, "holds", 0, _HOLDS_MAX)
+        for name in ("alignment", "stride"):
+            if integer(getattr(self, name), name, 1, mmap.PAGESIZE).bit_count() != 1:
+                raise InvalidArgumentError(f"{name} must be a power of two")
+        if self.dense is None:
+            object.__setattr__(self, "dense", self.kind != "software" and self.stride == 1)
+        elif self.dense and self.stride > 1:
+            raise InvalidArgumentError("a stride pads the rows, so it can't go with dense")
+        if self.layout is not None:
+            check_choice("layout", self.layout, ("NCHW", "NHWC"))
+        object.__setattr__(self, "formats", tuple(pixel_format(f).name for f in self.formats))
+        for spec in (*self.writes, *filter(None, self.expects)):
+            if not isinstance(spec, TensorSpec):
+                raise InvalidArgumentError(f"writes and expects hold TensorSpecs, not {spec!r}")
+        if any(spec and spec.image for spec in self.expects):
+            raise InvalidArgumentError("expects is for tensors. For the frame, give formats")
         if sum(spec.image is not None for spec in self.writes) > 1:
             raise InvalidArgumentError("a stage can write only one picture: a sample has one frame")
 
@@ -79,12 +110,13 @@ class StageContext:
 
     frame: TensorSpec | None = None
     tensors: tuple[TensorSpec, ...] = ()
-    _after: Sequence[Stage] = field(default=(), repr=False)
+    branches: Mapping[str, StageContext] = field(default_factory=dict)
+    """The frame of each earlier branch that made one."""
+    _wanted: Callable[[], InputContract | None] | None = field(default=None, repr=False)
 
     def wanted(self) -> InputContract | None:
         """The input that the nearest later stage with a wish asks for."""
-        wishes = (stage.wants() for stage in self._after)
-        return next((wish for wish in wishes if wish is not None), None)
+        return self._wanted() if self._wanted else None
 
 
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:

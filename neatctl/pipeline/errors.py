@@ -1,10 +1,18 @@
 """What can go wrong in a pipeline, beyond the errors of memory."""
 
-from neatctl.memory.errors import NeatError
+from neatctl.memory.errors import NeatError, SegmentFullError
 
 
 class PlanError(NeatError):
     """The stages do not fit together, the memory, or the conversion policy."""
+
+
+class NoRoomError(PlanError, SegmentFullError):
+    """The plan's pools do not fit."""
+
+
+class CopyError(NeatError, AssertionError):
+    """Bytes were copied inside `zero_copy`. Test runners take it for a failed assertion."""
 
 
 class SourceError(NeatError):

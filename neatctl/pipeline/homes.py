@@ -5,16 +5,20 @@ from __future__ import annotations
 import collections
 import itertools
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from neatctl.memory import listing
 from neatctl.memory.sizes import format_size
 from neatctl.memory.status import SegmentStatus
-from neatctl.pipeline.contract import CPU_LEVELS, MemoryContract
+from neatctl.pipeline.board import Board, is_tagged
+from neatctl.pipeline.contract import CPU_LEVELS
+from neatctl.pipeline.errors import NoRoomError, PlanError
 from neatctl.pipeline.plan import PlannedSegment
-from neatctl.pipeline.spec import TensorSpec, footprint
+from neatctl.pipeline.search import Buffer
+from neatctl.pipeline.spec import TensorSpec
 
+_TAGS_MAX = 8
 _serial = itertools.count(1)
 
 
@@ -23,117 +27,164 @@ def private_name(name: str) -> str:
     return f"{name[:40]}.{os.getpid()}-{next(_serial)}"
 
 
-def common_backings(users: Sequence[MemoryContract]) -> tuple[str, ...] | None:
-    """The backings that suit all, or None if any will do."""
-    lists = [user.backings for user in users if user.backings]
-    return tuple(b for b in lists[0] if all(b in other for other in lists)) if lists else None
-
-
 @dataclass(frozen=True)
-class Needs:
+class _Needs:
     """What the users of a buffer, taken together, ask of its segment."""
 
+    vertex: int
+    name: str
+    shared: bool
+    """Whether the board's segment of that name may hold it."""
+    pinned: bool
+    """Whether it must."""
     cpu: str
-    backings: tuple[str, ...] | None
+    backing: str
     engines: tuple[str, ...]
     """Tags for the engines that are not the CPU, which the CPU level speaks for."""
-
-    @classmethod
-    def of(cls, users: Sequence[MemoryContract]) -> Needs:
-        """`users` has the writer first."""
-        writers = {users[0].engine, *(user.engine for user in users if user.in_place)}
-        engines = dict.fromkeys(user.engine for user in users if user.kind != "software")
-        return cls(
-            max((user.cpu for user in users), key=CPU_LEVELS.index),
-            common_backings(users),
-            tuple(name if name in writers else f"{name}:ro" for name in engines),
-        )
+    misfit: str = field(default="", compare=False)
+    """Why the board's segment won't do, whatever room it has."""
 
 
 @dataclass(frozen=True)
-class Demand:
-    """Pools of one step that can share a segment."""
+class _Demand:
+    """Pools of one stage that share a segment."""
 
-    step: int
-    name: str
-    shared: bool
-    """Whether the board's segment of that name may hold them."""
-    needs: Needs
-    pools: tuple[tuple[TensorSpec, int], ...]
-
-    @property
-    def size(self) -> int:
-        return sum(footprint(spec) * count for spec, count in self.pools)
+    needs: _Needs
+    fits: bool
+    pools: tuple[tuple[TensorSpec, int, int], ...]
+    size: int
 
 
 class Homes:
     def __init__(self) -> None:
-        self._chosen: dict[Demand, PlannedSegment] = {}
+        self._chosen: dict[_Demand, PlannedSegment] = {}
         self._refused: dict[PlannedSegment, str] = {}
 
     def refuse(self, segment: PlannedSegment, why: str) -> None:
         """Note that a choice did not work out, so that the next plan makes another."""
         self._refused[segment] = why
 
-    def choose(self, demands: Sequence[Demand]) -> dict[Demand, PlannedSegment]:
-        """Give each demand a segment: the same object as last time, if it has not changed."""
+    def choose(self, buffers: Sequence[Buffer], board: Board) -> dict[Buffer, PlannedSegment]:
+        """Give each pool a segment: the same object as last time, if it has not changed."""
+        demands = _demands(buffers, board)
         previous, self._chosen = self._chosen, {}
         refused, self._refused = self._refused, {}
-        board = {status.name: status for status in listing.segments()}
-        spare = collections.Counter({name: s.size - s.used for name, s in board.items()})
+        spare = collections.Counter({n: s.size - s.used for n, s in board.segments.items() if s})
         for demand, segment in previous.items():
             if demand not in demands:  # Its pools close before the new ones are made.
                 spare[segment.name] += segment.size
 
-        for demand in demands:
-            last = previous.get(demand)
+        for demand in sorted(demands, key=lambda demand: not demand.needs.pinned):
+            needs, last = demand.needs, previous.get(demand)
             if last is not None and last not in refused:
                 self._chosen[demand] = last
                 continue
-            status = board.get(demand.name) if demand.shared else None
-            misfit = status and (
-                (last and refused[last]) or _misfit(status, demand, spare[status.name])
-            )
+            status = board.segment(needs.name) if needs.shared else None
+            misfit = needs.misfit or (refused[last] if last and status else "")
+            if status and not misfit and spare[needs.name] < demand.size:
+                free, size = format_size(max(spare[needs.name], 0)), format_size(demand.size)
+                misfit = f"it has {free} free, and {size} is needed"
+            if misfit and needs.pinned:
+                pools = ", ".join(f"{count} buffers of {spec}" for spec, _, count in demand.pools)
+                raise NoRoomError(
+                    f"the plan must put {pools} in the board's segment {needs.name!r}, but "
+                    f"{misfit}. Enlarge it, or lower the pipeline's queue_size"
+                )
             if status and not misfit:
-                spare[status.name] -= demand.size
-                self._chosen[demand] = _existing(status, demand)
-            else:
-                self._chosen[demand] = _private(demand, misfit or "")
-        return dict(self._chosen)
+                spare[needs.name] -= demand.size
+            self._chosen[demand] = _segment(demand, None if misfit else status, misfit)
+        return {b: self._chosen[demand] for demand, group in demands.items() for b in group}
 
 
-def _misfit(status: SegmentStatus, demand: Demand, spare: int) -> str:
-    needs = demand.needs
-    if CPU_LEVELS.index(status.cpu) < CPU_LEVELS.index(needs.cpu):
-        return f"its CPU level is {status.cpu}, and {needs.cpu} is needed"
-    if needs.backings is not None and status.backing not in needs.backings:
-        return f"its backing is {status.backing}, and {' or '.join(needs.backings)} is needed"
-    for tag in needs.engines:
-        if tag not in status.engines and tag.removesuffix(":ro") not in status.engines:
-            return f"it lacks the engine tag {tag}"
-    if spare < demand.size:
-        return f"it has {format_size(spare)} free, and {format_size(demand.size)} is needed"
-    return ""
+def _demands(buffers: Sequence[Buffer], board: Board) -> dict[_Demand, list[Buffer]]:
+    copiers = collections.defaultdict[Buffer, list[tuple[str, bool]]](list)
+    for buffer in buffers:
+        if buffer.source and buffer.copier:
+            copiers[buffer].append((buffer.copier, True))
+            copiers[buffer.source].append((buffer.copier, False))
+    groups = collections.defaultdict[tuple[_Needs, bool], list[Buffer]](list)
+    for buffer in buffers:
+        if not buffer.option.lender:
+            needs = _needs(buffer, copiers[buffer], board)
+            groups[needs, not needs.misfit].append(buffer)
+    return {
+        _Demand(
+            needs,
+            fits,
+            tuple((b.option.form, b.option.stride, b.count) for b in group),
+            sum(b.option.size * b.count for b in group),
+        ): group
+        for (needs, fits), group in groups.items()
+    }
 
 
-def _existing(status: SegmentStatus, demand: Demand) -> PlannedSegment:
-    return PlannedSegment(
-        name=status.name,
-        existing=True,
-        size=demand.size,
-        backing=status.backing,
-        cpu=status.cpu,
-        engines=tuple(status.engines),
+def _needs(buffer: Buffer, copiers: list[tuple[str, bool]], board: Board) -> _Needs:
+    uses, pinned = buffer.uses, buffer.option.segment
+    levels = [use.contract.cpu for use in uses] + ["explicit" for c, _ in copiers if c == "cpu"]
+    cpu = max(levels, key=CPU_LEVELS.index)
+    writing: dict[str, bool] = {}
+    devices = [(use.contract.engine, use.writes) for use in uses if use.contract.kind != "software"]
+    for engine, writes in devices + [copier for copier in copiers if copier[0] != "cpu"]:
+        writing[engine] = writes or writing.get(engine, False)
+    if len(writing) > _TAGS_MAX:
+        raise PlanError(
+            f"{len(writing)} engines use the output of {buffer.value.writer.vertex.name}, but a "
+            f"segment has at most {_TAGS_MAX} tags"
+        )
+    lists = [use.backings for use in uses if use.backings]
+    common = [backing for backing in (*lists, ())[0] if all(backing in each for each in lists)]
+    # For a device that only lacks an IOMMU, the module knows best which region it can reach.
+    stated = any(
+        use.contract.backings or use.contract.contiguous or board.needs_heap(use.contract)
+        for use in uses
+    )
+
+    names = [pinned.name] if pinned else [use.named for use in uses if use.named]
+    misfits = {name: "" if pinned else _misfit(name, buffer, cpu, copiers, board) for name in names}
+    # The first that the board has and that fits; failing that, the first that it has.
+    name = min(names, key=lambda n: (not board.segment(n), bool(misfits[n])), default=None)
+    own = re.sub(r"[^a-z0-9]+", "_", uses[0].vertex.name.lower()).strip("_")[:32] or "stage"
+    return _Needs(
+        buffer.value.writer.vertex.index,
+        name or own + "_input" * bool(buffer.source),
+        bool(name),
+        bool(pinned),
+        cpu,
+        common[0] if common and stated else "auto",
+        tuple(engine + ":ro" * (not writes) for engine, writes in writing.items()),
+        misfits[name] if name else "",
     )
 
 
-def _private(demand: Demand, misfit: str) -> PlannedSegment:
+def _misfit(
+    name: str, buffer: Buffer, cpu: str, copiers: list[tuple[str, bool]], board: Board
+) -> str:
+    if (status := board.segment(name)) is None:
+        return board.unusable.get(name, "")
+    if CPU_LEVELS.index(status.cpu) < CPU_LEVELS.index(cpu):
+        return f"its CPU level is {status.cpu}, and {cpu} is needed"
+    uses = buffer.uses
+    devices = [(use.contract.engine, use.writes) for use in uses if use.contract.kind == "device"]
+    for engine, writes in devices + [copier for copier in copiers if copier[0] != "cpu"]:
+        if not is_tagged(status, engine, writes):
+            return f"it lacks the engine tag {engine}{':ro' * (not writes)}"
+    for use in uses:
+        if not board.admits(use.contract, status.backing):
+            return (
+                f"its backing is {status.backing}, and {' or '.join(use.backings or ())} is needed"
+            )
+    return ""
+
+
+def _segment(demand: _Demand, status: SegmentStatus | None, misfit: str) -> PlannedSegment:
+    needs = demand.needs
+    like = status or needs
     return PlannedSegment(
-        name=private_name(demand.name),
-        existing=False,
+        name=needs.name if status else private_name(needs.name),
+        existing=status is not None,
         size=demand.size,
-        backing=demand.needs.backings[0] if demand.needs.backings else "auto",
-        cpu=demand.needs.cpu,
-        engines=demand.needs.engines,
-        note=misfit and f"The board's segment {demand.name!r} is not used: {misfit}.",
+        backing=like.backing,
+        cpu=like.cpu,
+        engines=like.engines,
+        note=misfit and f"The board's segment {needs.name!r} is not used: {misfit}.",
     )

@@ -110,9 +110,11 @@ def _check_channels(name: str, value: Any) -> tuple[float, ...]:
     if len(values) not in (1, 3) or not all(map(math.isfinite, values)):
         raise InvalidArgumentError(f"{name} must be one or three numbers, not {value!r}")
     if max(map(abs, values)) > 1:
+        other = "the std" if name == "mean" else "the mean"
         raise InvalidArgumentError(
             f"{name} {','.join(f'{v:g}' for v in values)} looks meant for pixels in 0 to 255, but "
             f"it applies to pixels in 0 to 1. Divide it by 255: "
-            f"{spell(tuple(v / 255 for v in values))}"
+            f"{spell(tuple(v / 255 for v in values))}. Divide {other} too, so that a std of 1 "
+            "becomes 1/255"
         )
     return values * (3 // len(values))

@@ -1,4 +1,4 @@
-"""A chain of stages that can be planned and run."""
+"""A graph of stages that can be planned and run."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ import weakref
 from collections.abc import Generator
 
 from neatctl.memory.errors import BusyError, InvalidArgumentError
+from neatctl.pipeline.contract import MemoryContract
+from neatctl.pipeline.graph import Graph, Parallel
 from neatctl.pipeline.plan import Plan
 from neatctl.pipeline.runner import Run
 from neatctl.pipeline.sample import Sample
-from neatctl.pipeline.stage import Source, Stage
+from neatctl.pipeline.stage import Stage
 from neatctl.pipeline.trace import ConversionPolicy
 
-_STAGES_MAX = 1024
 _QUEUE_MAX = 64
 
 _runs = weakref.WeakSet[Run]()
@@ -35,37 +36,37 @@ class Pipeline:
 
     Up to `queue_size` samples wait between two stages. The application may keep `max_held` samples
     more than the one in hand; pools grow for those, and beyond that the run ends with an error.
+    `application` is the contract of the loop itself, which by default may look at everything.
     """
 
     def __init__(
         self,
-        *stages: Stage,
+        *stages: Stage | Parallel,
         policy: ConversionPolicy = ConversionPolicy.ALLOW_WITH_TRACE,
         queue_size: int = 2,
         max_held: int = 512,
+        application: MemoryContract | None = None,
     ) -> None:
-        if not stages or not isinstance(stages[0], Source):
-            raise InvalidArgumentError("a pipeline starts with a source, such as VideoFile(path)")
-        if len(stages) > _STAGES_MAX:
-            raise InvalidArgumentError(f"a pipeline has at most {_STAGES_MAX} stages")
-        for stage in stages[1:]:
-            if not isinstance(stage, Stage):
-                raise InvalidArgumentError(f"{stage!r} is not an instance of Stage")
-            if isinstance(stage, Source):
-                raise InvalidArgumentError(f"{stage.name} is a source, so it must come first")
-        if len(set(map(id, stages))) < len(stages):
-            raise InvalidArgumentError("each stage needs an instance of its own")
+        self._graph = Graph(stages)
+        application = MemoryContract() if application is None else application
+        if not isinstance(application, MemoryContract) or application.writes:
+            raise InvalidArgumentError("application must be a MemoryContract that writes nothing")
         if queue_size not in range(1, _QUEUE_MAX + 1):
             raise InvalidArgumentError(f"queue_size must be from 1 to {_QUEUE_MAX}")
         if not isinstance(max_held, int) or max_held < 0:
             raise InvalidArgumentError("max_held must be a whole number, 0 or more")
         if not isinstance(policy, ConversionPolicy):
             raise InvalidArgumentError(f"policy must be a ConversionPolicy, not {policy!r}")
-        self.source = stages[0]
-        self.stages = stages
+        self.source = self._graph.sources[0]
+        self.stages = tuple(self._graph.stages)
         self.policy = policy
-        self._settings = policy, queue_size, max_held
+        self._settings = policy, queue_size, max_held, application
         self._run: Run | None = None
+
+    @property
+    def dropped(self) -> int:
+        """How many samples of a live source the latest run has dropped."""
+        return self._run.dropped if self._run else 0
 
     def plan(self) -> Plan:
         """Where each buffer will live, and each copy. During a run, the plan in force.
@@ -106,7 +107,7 @@ class Pipeline:
         if self._run is None or self._run.closed:
             if self._run is not None:
                 self._finalizer.detach()
-            self._run = Run(self.stages, *self._settings)
+            self._run = Run(self._graph, *self._settings)
             _runs.add(self._run)
             # Also runs at exit, before the interpreter would stop threads inside a library.
             self._finalizer: weakref.finalize[[], Pipeline] = weakref.finalize(

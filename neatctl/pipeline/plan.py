@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from neatctl import _text
 from neatctl.memory.sizes import format_size
+from neatctl.pipeline import drawing
 from neatctl.pipeline.contract import MemoryContract
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.trace import Conversion, ConversionKind
@@ -35,6 +37,8 @@ class Placement:
     segment: PlannedSegment | None
     lender: str | None
     count: int
+    stride: int
+    """Its rows are padded to a multiple of this many bytes."""
     readers: tuple[str, ...]
 
     @property
@@ -44,9 +48,10 @@ class Placement:
 
 @dataclass(frozen=True, kw_only=True)
 class Copy:
-    """A copy that the planner put before a stage, of the frame or of the tensor at `index`."""
+    """A copy of what a stage wrote, which `engine` makes at once for `reader` and any like it."""
 
-    index: int | None
+    reader: str
+    engine: str
     conversion: Conversion
     placement: Placement
 
@@ -57,16 +62,21 @@ class Step:
 
     stage: str
     contract: MemoryContract
-    copies: tuple[Copy, ...]
+    after: tuple[int, ...]
+    """The positions of the steps that it takes its samples from."""
+    lane: int
+    """Steps that run side by side have different lanes."""
+    views: tuple[Conversion, ...]
     outputs: tuple[Placement, ...]
+    copies: tuple[Copy, ...]
 
     @property
     def placements(self) -> list[Placement]:
-        return [*(copy.placement for copy in self.copies), *self.outputs]
+        return [*self.outputs, *(copy.placement for copy in self.copies)]
 
     @property
     def conversions(self) -> list[Conversion]:
-        return [*(copy.conversion for copy in self.copies), *self.contract.conversions]
+        return [*self.views, *self.contract.conversions, *(c.conversion for c in self.copies)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +84,8 @@ class Plan:
     """Print it, or read it: `to_dict` has the same facts as plain data."""
 
     steps: tuple[Step, ...]
+    application: Step
+    """The loop that takes the finished samples."""
     syncs: tuple[tuple[str, str], ...]
     """The hand-overs, as pairs of engines, between which a cache may need maintenance."""
 
@@ -83,11 +95,16 @@ class Plan:
 
     @property
     def segments(self) -> list[PlannedSegment]:
-        return list(dict.fromkeys(p.segment for p in self.placements if p.segment))
+        return list(self._housed)
+
+    @property
+    def memory(self) -> int:
+        """The bytes in all its pools."""
+        return sum(segment.size for segment in self.segments)
 
     @property
     def conversions(self) -> list[Conversion]:
-        return [conversion for step in self.steps for conversion in step.conversions]
+        return [conversion for step in self._all for conversion in step.conversions]
 
     @property
     def transfers(self) -> list[Conversion]:
@@ -100,7 +117,29 @@ class Plan:
 
     def housed(self, segment: PlannedSegment) -> list[Placement]:
         """The placements in one of `segments`."""
-        return [placement for placement in self.placements if placement.segment is segment]
+        return list(self._housed[segment])
+
+    @functools.cached_property
+    def _housed(self) -> dict[PlannedSegment, list[Placement]]:
+        housed: dict[PlannedSegment, list[Placement]] = {}
+        for placement in self.placements:
+            if placement.segment:
+                housed.setdefault(placement.segment, []).append(placement)
+        return housed
+
+    @property
+    def _all(self) -> tuple[Step, ...]:
+        return *self.steps, self.application
+
+    def to_dot(self) -> str:
+        """The graph, in Graphviz's language."""
+        return drawing.dot(self._all)
+
+    def to_svg(self) -> str:
+        """The graph, drawn."""
+        return drawing.svg(self._all)
+
+    _repr_svg_ = to_svg  # For notebooks.
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -109,6 +148,7 @@ class Plan:
             "syncs": [list(pair) for pair in self.syncs],
             "transfers": len(self.transfers),
             "bytes_copied": self.bytes_copied,
+            "memory": self.memory,
         }
 
     def render(self, width: int = 80) -> str:
@@ -126,14 +166,14 @@ class Plan:
     def _buffer_table(self, width: int) -> list[str]:
         rows = [["STAGE", "WRITES", "WHERE"]]
         for step in self.steps:
-            for copy in step.copies:
-                name = f"({copy.conversion.kind.name})"
-                rows.append([name, str(copy.placement.spec), copy.placement.where])
             nothing = ["in place" if step.contract.in_place else "-", ""]
             for index, what in enumerate(
                 [[str(p.spec), p.where] for p in step.outputs] or [nothing]
             ):
                 rows.append(["" if index else step.stage, *what])
+            for copy in step.copies:
+                name = f"({copy.conversion.kind.name} by {copy.engine})"
+                rows.append([name, str(copy.placement.spec), copy.placement.where])
         return _text.table(rows, width=width)
 
     def _segment_table(self, width: int) -> list[str]:
@@ -166,7 +206,9 @@ class Plan:
     def _costs(self, width: int) -> list[str]:
         syncs = ", ".join(" -> ".join(pair) for pair in self.syncs)
         lines = [f"Syncs: {syncs or 'none, since every engine runs on the CPU'}"]
-        lines += [f"{step.stage}: {c}" for step in self.steps for c in step.conversions]
+        for step in self._all:
+            lines += [f"{step.stage}: {c}" for c in (*step.views, *step.contract.conversions)]
+            lines += [f"{copy.reader}: {copy.conversion}" for copy in step.copies]
         lines.append(f"Each frame: {describe_copies(len(self.transfers), self.bytes_copied)}")
         return [_text.wrap(line, width, hanging="  ") for line in lines]
 
@@ -178,6 +220,7 @@ def describe_copies(transfers: int, bytes_copied: int) -> str:
 def _step_to_dict(step: Step) -> dict[str, Any]:
     return {
         "name": step.stage,
+        "after": list(step.after),
         "engine": step.contract.engine,
         "kind": step.contract.kind,
         "settings": dict(step.contract.settings),
@@ -190,11 +233,15 @@ def _step_to_dict(step: Step) -> dict[str, Any]:
                 "format": p.spec.image.format if p.spec.image else None,
                 "nbytes": p.spec.nbytes,
                 "count": p.count,
+                "stride": p.stride,
                 "segment": p.segment.name if p.segment else None,
                 "borrowed_from": p.lender,
                 "readers": list(p.readers),
             }
             for p in step.placements
         ],
-        "conversions": [asdict(c) | {"kind": c.kind.value} for c in step.conversions],
+        "conversions": [
+            asdict(c) | {"kind": c.kind.value, "clash": c.clash and list(c.clash)}
+            for c in step.conversions
+        ],
     }

@@ -1,208 +1,178 @@
-"""The planner for a chain of stages.
-
-It follows each output from the stage that writes it to the stages that read it. Those share one
-buffer, unless a reader's contract clashes with it: then, and only then, it inserts a copy.
-"""
+"""From a graph and the first sample of each source to a plan, and the jobs that carry it out."""
 
 from __future__ import annotations
 
-import collections
 import dataclasses
-import re
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from neatctl.pipeline.contract import MemoryContract, StageContext
-from neatctl.pipeline.errors import PlanError
-from neatctl.pipeline.homes import Demand, Homes, Needs, common_backings
-from neatctl.pipeline.plan import Copy, Placement, Plan, PlannedSegment, Step
+from neatctl.pipeline import clashes, forms
+from neatctl.pipeline.board import Board
+from neatctl.pipeline.contract import MemoryContract
+from neatctl.pipeline.flows import Flows, Use, Value, Visit
+from neatctl.pipeline.graph import Graph, Vertex
+from neatctl.pipeline.homes import Homes
+from neatctl.pipeline.plan import Copy, Placement, Plan, Step
+from neatctl.pipeline.sample import Sample, Slot
+from neatctl.pipeline.search import Buffer, NoWayError, search
 from neatctl.pipeline.spec import TensorSpec
-from neatctl.pipeline.stage import Stage
-from neatctl.pipeline.trace import Conversion, ConversionKind, ConversionPolicy, check_allowed
-
-# A `for` loop still holds one sample while it is handed the next.
-_APPLICATION = MemoryContract(holds=1)
-_COPIER = MemoryContract(cpu="explicit")
+from neatctl.pipeline.trace import Conversion, ConversionPolicy, check_allowed
 
 
-@dataclass(eq=False)
-class _Flow:
-    """One output, from the step that writes it to the last step that has it in its sample."""
+@dataclass(frozen=True)
+class Binding:
+    """A reader that does not simply take what is in its slots."""
 
+    slots: list[Slot]
+    key: int | None
+    """Under which its buffer travels with the sample, if the value has several."""
+    want: TensorSpec | None
+    view: Conversion | None
+
+
+@dataclass(frozen=True)
+class Handout:
+    """A value that has copies, and the keys of the readers of each of its buffers."""
+
+    slot: Slot
     spec: TensorSpec
-    lender: str | None
-    first: int
-    last: int
-    users: list[tuple[str, MemoryContract]]  # The writer, then the readers.
-    holds: int = 0
-
-    @property
-    def where(self) -> str:
-        return self.lender or f"the output of {self.users[0][0]}"
+    in_place: bool
+    keys: list[int]
+    copies: list[tuple[Copy, TensorSpec, list[int]]]
 
 
 @dataclass
-class _Draft:
-    stage: str
-    contract: MemoryContract
-    copies: list[tuple[int | None, Conversion, _Flow]] = field(default_factory=list)
-    outputs: list[_Flow] = field(default_factory=list)
+class Job:
+    """What to do with each sample at one vertex."""
+
+    step: Step | None = None
+    bindings: list[Binding] = field(default_factory=list)
+    handouts: list[Handout] = field(default_factory=list)
+    made: list[list[Slot]] = field(default_factory=list)
 
 
 class Planner:
     """Plans one run, again for each new format. What a new format leaves alone keeps its home."""
 
-    def __init__(self, stages: Sequence[Stage], policy: ConversionPolicy, depth: int) -> None:
-        self._stages = stages
+    def __init__(
+        self, graph: Graph, policy: ConversionPolicy, depth: int, application: MemoryContract
+    ) -> None:
+        self._graph = graph
         self._policy = policy
         self._depth = depth
+        # A `for` loop still holds one sample while it is handed the next.
+        self._application = dataclasses.replace(application, holds=application.holds + 1)
         self.homes = Homes()
 
-    def plan(self, frame: TensorSpec | None, tensors: tuple[TensorSpec, ...]) -> Plan:
-        """Plan for a source that yields this frame and these tensors."""
-        drafts = self._follow(frame, tensors)
-        for draft in drafts:
-            for conversion in (*(copy[1] for copy in draft.copies), *draft.contract.conversions):
-                check_allowed(draft.stage, conversion, self._policy)
+    def plan(self, firsts: Mapping[int, Sample]) -> tuple[Plan, list[Job]]:
+        """Plan for sources that yield samples like these, which are given by vertex."""
+        board = Board()
+        flows = Flows(self._graph, firsts, self._application, self._depth, board)
+        try:
+            buffers = search(flows.values, board)
+        except NoWayError as error:
+            raise clashes.refusal(error, board) from None
+        finally:
+            for value in flows.values:
+                value.lent = None  # Values are tied in cycles, which must hold no buffer.
+        layout = _Layout(buffers, self.homes, board)
+        jobs: list[Job] = []
+        steps: list[Step] = []
+        after: list[tuple[int, ...]] = []  # For each vertex: the steps that its sample last left.
+        for vertex, visit in zip(self._graph.vertices, flows.visits, strict=True):
+            inputs = vertex.inputs[: len(vertex.branches) or None]
+            before = tuple(step for other in inputs for step in after[other.index])
+            jobs.append(job := layout.job(vertex, visit, before))
+            after.append((len(steps),) if job.step else before)
+            steps += [job.step] if job.step else []
+        for step in steps:
+            for copy in step.copies:
+                check_allowed(copy.reader, copy.conversion, self._policy)
+            for conversion in step.contract.conversions:
+                check_allowed(step.stage, conversion, self._policy)
+        return Plan(steps=tuple(steps[:-1]), application=steps[-1], syncs=_syncs(buffers)), jobs
 
-        segments = self._house(drafts)
 
-        def place(flow: _Flow) -> Placement:
-            return Placement(
-                spec=flow.spec,
-                segment=segments.get(flow),
-                lender=flow.lender,
-                count=self._count(flow),
-                readers=tuple(name for name, _ in flow.users[1:]),
+class _Layout:
+    """The buffers that the search chose, given homes and sorted by who needs to know of them."""
+
+    def __init__(self, buffers: list[Buffer], homes: Homes, board: Board) -> None:
+        self._board = board
+        segments = homes.choose(buffers, board)
+        self._placements = {
+            buffer: Placement(
+                spec=buffer.option.form,
+                segment=segments.get(buffer),
+                lender=buffer.option.lender,
+                count=buffer.count,
+                stride=buffer.option.stride,
+                readers=tuple(u.vertex.name for u in buffer.uses if u is not u.value.writer),
             )
-
-        steps = (
-            Step(
-                stage=draft.stage,
-                contract=draft.contract,
-                copies=tuple(
-                    Copy(index=index, conversion=conversion, placement=place(flow))
-                    for index, conversion, flow in draft.copies
-                ),
-                outputs=tuple(map(place, draft.outputs)),
-            )
-            for draft in drafts
-        )
-        syncs = {
-            (a.engine, b.engine): None
-            for flow in segments
-            for (_, a), (_, b) in zip(flow.users, flow.users[1:], strict=False)
-            if a.engine != b.engine and not a.kind == b.kind == "software"
+            for buffer in buffers
         }
-        return Plan(steps=tuple(steps), syncs=tuple(syncs))
+        self._buffers = {use: buffer for buffer in buffers for use in buffer.uses}
+        self._keys = {use: key for key, use in enumerate(self._buffers)}
+        self._copies: dict[Value, list[Buffer]] = {}
+        for buffer in (buffer for buffer in buffers if buffer.source):
+            self._copies.setdefault(buffer.value, []).append(buffer)
 
-    def _follow(self, frame: TensorSpec | None, tensors: tuple[TensorSpec, ...]) -> list[_Draft]:
-        drafts = []
-        # What a sample holds between two stages: its frame under None, and tensors by position.
-        live: dict[int | None, _Flow] = {}
-        for position, stage in enumerate(self._stages):
-            context = StageContext(
-                frame=frame, tensors=tensors, _after=self._stages[position + 1 :]
+    def job(self, vertex: Vertex, visit: Visit, after: tuple[int, ...]) -> Job:
+        if visit.contract is None:
+            return Job(made=visit.made)
+        bindings = [self._bind(u) for u in visit.reads if u.want or u.value in self._copies]
+        values = [*(use.changed for use in visit.reads if use.changed), *visit.writes]
+        handouts = [self._hand_out(value) for value in values if value in self._copies]
+        step = Step(
+            stage=vertex.name,
+            contract=visit.contract,
+            after=after,
+            lane=vertex.lane,
+            views=tuple(binding.view for binding in bindings if binding.view),
+            outputs=tuple(self._placements[self._buffers[v.writer]] for v in visit.writes),
+            copies=tuple(copy for handout in handouts for copy, _, _ in handout.copies),
+        )
+        return Job(step, bindings, handouts)
+
+    def _bind(self, use: Use) -> Binding:
+        have, view = use.value.spec, None
+        if use.want and self._buffers[use].option.form is have:
+            kind = forms.view_kind(have, use.want)
+            assert kind is not None
+            view = Conversion(kind=kind, src=str(have), dst=str(use.want), bytes_copied=0)
+        key = self._keys[use] if use.value in self._copies else None
+        return Binding(use.slots, key, use.want, view)
+
+    def _hand_out(self, value: Value) -> Handout:
+        def keys(buffer: Buffer) -> list[int]:
+            return [self._keys[use] for use in value.readers if self._buffers[use] is buffer]
+
+        own, copies = self._buffers[value.writer], []
+        source = self._placements[own]
+        for buffer in self._copies[value]:
+            target = self._placements[buffer]
+            src = source.lender or source.where
+            reader, conversion = clashes.explain(buffer, src, target.where, self._board)
+            copy = Copy(
+                reader=reader, engine=buffer.copier or "", conversion=conversion, placement=target
             )
-            contract = stage.contract(context)
-            if not isinstance(contract, MemoryContract):
-                raise PlanError(f"{stage.name}.contract must return a MemoryContract")
-            draft = _Draft(stage.name, contract)
-            _read(draft, live, position)
-            live = _write(draft, live, position)
-            drafts.append(draft)
-            frame = live[None].spec if None in live else None
-            tensors = tuple(flow.spec for key, flow in live.items() if key is not None)
-        _read(_Draft("the application", _APPLICATION), live, len(self._stages))
-        return drafts
-
-    def _count(self, flow: _Flow) -> int:
-        """A buffer for every place where one can be, so that no stage ever waits for a pool."""
-        hops = flow.last - flow.first
-        return 1 + hops * (self._depth + 1) + flow.holds
-
-    def _house(self, drafts: list[_Draft]) -> dict[_Flow, PlannedSegment]:
-        groups: dict[Demand, list[_Flow]] = {}
-        for position, draft in enumerate(drafts):
-            own = re.sub(r"[^a-z0-9]+", "_", draft.stage.lower()).strip("_")[:32] or "stage"
-            wanted = [(f"{own}_input", False, flow) for _, _, flow in draft.copies]
-            board = draft.contract.segment
-            wanted += [(board or own, bool(board), f) for f in draft.outputs if not f.lender]
-            alike = collections.defaultdict(list)
-            for name, shared, flow in wanted:
-                alike[name, shared, Needs.of([contract for _, contract in flow.users])].append(flow)
-            for (name, shared, needs), flows in alike.items():
-                pools = tuple((flow.spec, self._count(flow)) for flow in flows)
-                groups[Demand(position, name, shared, needs, pools)] = flows
-        homes = self.homes.choose(list(groups))
-        return {flow: homes[demand] for demand, flows in groups.items() for flow in flows}
+            copies.append((copy, buffer.option.form, keys(buffer)))
+        return Handout(value.writer.slots[0], value.spec, not value.original, keys(own), copies)
 
 
-def _read(draft: _Draft, live: dict[int | None, _Flow], position: int) -> None:
-    contract = draft.contract
-    for key, flow in live.items():
-        flow.last = position
-        if ("frame" if key is None else "tensors") in contract.reads:
-            if conversion := _clash(flow, draft.stage, contract):
-                flow.users.append((conversion.kind.name, _COPIER))
-                spec = dataclasses.replace(flow.spec, dense=True)
-                writer = [(conversion.kind.name, _COPIER)]
-                live[key] = flow = _Flow(spec, None, position, position, writer)
-                draft.copies.append((key, conversion, flow))
-            flow.users.append((draft.stage, contract))
-        flow.holds += contract.holds
+def _syncs(buffers: list[Buffer]) -> tuple[tuple[str, str], ...]:
+    """The hand-overs from each buffer's writers to its readers, where one is not the CPU."""
+    pairs = []
+    for buffer in buffers:
+        copier = (buffer.copier or "", buffer.copier == "cpu")
+        writer = [copier] if buffer.source else []
+        if buffer.source:
+            pairs.append((_party(buffer.value.writer), copier))
+        for use in buffer.uses:
+            pairs += itertools.product(writer, [_party(use)])
+            writer = [_party(use)] if use.writes else writer
+    return tuple({(a, b): None for (a, x), (b, y) in pairs if a != b and not (x and y)})
 
 
-def _write(draft: _Draft, live: dict[int | None, _Flow], position: int) -> dict[int | None, _Flow]:
-    contract = draft.contract
-    after: dict[int | None, _Flow] = {None: live[None]} if None in live else {}
-    kept = {flow.spec.name: flow for key, flow in live.items() if key is not None}
-    taken = len(kept) if contract.keeps else 0
-    written: dict[str, _Flow] = {}
-    for spec in contract.writes:
-        lender = contract.allocator or (None if spec.nbytes else contract.engine)
-        if spec.image is None and not spec.name:
-            spec = dataclasses.replace(spec, name=str(taken + len(written)))
-        if not lender:
-            spec = dataclasses.replace(spec, dense=True)
-        flow = _Flow(spec, lender, position, position, [(draft.stage, contract)], contract.holds)
-        draft.outputs.append(flow)
-        if spec.image is not None:
-            after[None] = flow
-        elif written.setdefault(spec.name, flow) is not flow:
-            raise PlanError(f"{draft.stage} writes two tensors called {spec.name!r}")
-    tensors = kept | written if contract.keeps or not written else written
-    after.update(enumerate(tensors.values()))
-    return after
-
-
-def _clash(flow: _Flow, stage: str, contract: MemoryContract) -> Conversion | None:
-    """The copy that a stage needs before it can read a flow, if any."""
-    kind = ConversionKind.TRANSFER
-    writer = flow.users[0][0]
-    if flow.lender and contract.in_place:
-        reason = f"{stage} works in place, but what {flow.lender} lends is read-only"
-        remedy = f"Let {stage} write an output of its own"
-    elif flow.lender and (contract.kind != "software" or contract.backings):
-        reason = f"{contract.engine} reaches only segments, but {flow.lender} allocated this"
-        remedy = f"Let the plan allocate the output of {writer}"
-    elif common_backings([*(user for _, user in flow.users), contract]) == ():
-        others = " or ".join(common_backings([user for _, user in flow.users]) or ())
-        reason = f"{stage} needs {' or '.join(contract.backings)} memory, but this is in {others}"
-        remedy = f"Give {stage} and the stages before it a backing in common"
-    elif contract.dense and not flow.spec.dense:
-        kind = ConversionKind.PACK
-        reason = f"{stage} reads only dense tensors, but {writer} gives a strided one"
-        remedy = f"Let {writer} give a C-contiguous tensor"
-    else:
-        return None
-    if not flow.spec.nbytes:
-        raise PlanError(f"{reason}, and no copy of {flow.spec} can be planned. {remedy}.")
-    return Conversion(
-        kind=kind,
-        src=flow.where,
-        dst=f"the input of {stage}",
-        bytes_copied=flow.spec.nbytes,
-        reason=reason,
-        remedy=remedy,
-    )
+def _party(use: Use) -> tuple[str, bool]:
+    return use.contract.engine, use.contract.kind == "software"

@@ -45,7 +45,7 @@ class Home:
         return segment
 
     def carve(self, segment: Segment, placement: Placement, count: int) -> Pool[Tensor]:
-        pool = segment.pool(count, **allocation(placement.spec))
+        pool = segment.pool(count, **allocation(placement.spec, placement.stride))
         self._cleanup.callback(pool.close)
         return pool
 
@@ -59,7 +59,7 @@ def _unname(segment: Segment) -> None:
 
 
 class Supply:
-    """Tensors for one placement, taken by one thread.
+    """Tensors for one placement, taken by one stage.
 
     The plan has a buffer for every place in the pipeline. So an empty pool means that someone
     keeps samples, and waiting could be for ever: the supply grows instead, up to a bound.
@@ -95,7 +95,7 @@ class Supply:
         try:
             # Never from the board's segment, whose spare room other programs count on.
             name = private_name(placement.where.partition(".")[0])
-            segment = home.create(name, more * footprint(placement.spec))
+            segment = home.create(name, more * footprint(placement.spec, placement.stride))
         except SegmentFullError as error:
             raise SegmentFullError(f"{held}. {advice}.\nThe pool can't grow: {error}") from None
         self._pools.append(home.carve(segment, placement, more))

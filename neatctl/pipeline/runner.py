@@ -5,42 +5,52 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
-import itertools
 import os
 import threading
-from collections.abc import Sequence
+from typing import Any
 
-from neatctl.memory.errors import BusyError, ExistsError, NeatError
-from neatctl.memory.tensor import Tensor
-from neatctl.pipeline import trace
-from neatctl.pipeline.errors import SourceError
-from neatctl.pipeline.plan import Plan, PlannedSegment
+from neatctl.memory.errors import BusyError, ExistsError, NeatError, SegmentFullError
+from neatctl.memory.sizes import format_size
+from neatctl.pipeline import timeline, trace
+from neatctl.pipeline.board import gist
+from neatctl.pipeline.contract import MemoryContract
+from neatctl.pipeline.errors import NoRoomError
+from neatctl.pipeline.feed import Feed
+from neatctl.pipeline.graph import Graph, Vertex
+from neatctl.pipeline.plan import PlannedSegment
 from neatctl.pipeline.planner import Planner
 from neatctl.pipeline.pools import Home
-from neatctl.pipeline.sample import Sample
+from neatctl.pipeline.sample import Sample, fork, join
 from neatctl.pipeline.scheduler import Closed, End, Node, Queue, Scheduler
-from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Source, Stage
 from neatctl.pipeline.task import Task
 
+# The stages that are open, by id, each with the pid that opened it. They keep a run's state.
+_open: dict[int, int] = {}
+_open_lock = threading.Lock()
+
 
 class Run:
-    """Opens the stages and plans from the first sample. Nothing is allocated before `start`."""
+    """Opens the stages and plans from the first samples. Nothing is allocated before `start`."""
 
     def __init__(
-        self, stages: Sequence[Stage], policy: trace.ConversionPolicy, depth: int, max_held: int
+        self,
+        graph: Graph,
+        policy: trace.ConversionPolicy,
+        depth: int,
+        max_held: int,
+        application: MemoryContract,
     ) -> None:
-        assert isinstance(stages[0], Source)
-        self._source = stages[0]
-        self._stages = stages
+        self._graph = graph
         self._policy = policy
-        self._max_held = max_held
-        self._planner = Planner(stages, policy, depth)
         self._depth = depth
+        self._max_held = max_held
+        self._planner = Planner(graph, policy, depth, application)
+        self._feed: Feed | None = None
         self._scheduler: Scheduler | None = None
         self._homes: dict[PlannedSegment, Home] = {}
         self._tasks: list[Task] = []
-        self._closers: list[contextlib.ExitStack] = []
+        self._closers = [contextlib.ExitStack() for _ in graph.vertices]
         self._postponed: list[trace.ConversionRecord] = []
         self._pid = os.getpid()
         self._lock = threading.RLock()
@@ -51,54 +61,49 @@ class Run:
             self.close()
             raise
 
+    @property
+    def dropped(self) -> int:
+        return self._scheduler.dropped if self._scheduler else 0
+
     def _prepare(self) -> None:
         trace.policy.set(self._policy)
         trace.postponed.set(self._postponed)
-        for stage in self._stages:
-            stage.open()
-            self._closers.append(contextlib.ExitStack())
-            self._closers[-1].callback(stage.close)
-        self._samples = iter(self._source.samples())
-        if hasattr(self._samples, "close"):
-            self._closers[0].callback(self._samples.close)
-        self._first = list(itertools.islice(self._samples, 1))
-        if not self._first:
-            raise SourceError(f"{self._source.name} has no frames")
-        self.plan = self._plan_for(self._first[0])
+        streams = {}
+        for vertex, closer in zip(self._graph.vertices, self._closers, strict=True):
+            if stage := vertex.stage:
+                _claim(stage, closer)
+                stage.open()
+                closer.callback(stage.close)
+            if isinstance(stage, Source):
+                streams[vertex.index] = stream = iter(stage.samples())
+                if hasattr(stream, "close"):
+                    closer.callback(stream.close)
+        self._feed = Feed(streams, {key: self._graph.vertices[key].name for key in streams})
+        self._plan()
 
     def start(self, frames: int | None) -> None:
         self._check_owner()
         self.started = True
-        self._allocate(self._first[0])
-        for record in self._postponed:
-            trace.publish(record)
-        self._indices = iter(itertools.count() if frames is None else range(frames))
-        self._planned = _signature(self._first[0])
-        nodes = [
-            Node(
-                stage.name,
-                functools.partial(self._relay, position) if position else self._feed,
-                self._closers[position],
-                stage.interrupt,
-            )
-            for position, stage in enumerate(self._stages)
-        ]
-        queues = [Queue(a, b, self._depth) for a, b in zip(nodes, [*nodes[1:], None], strict=True)]
         with self._lock:
             if self.closed:
                 return
-            self._scheduler = Scheduler(nodes, queues[-1])
+            self._allocate()
+            self._scheduler = scheduler = self._wire()
+        assert self._feed is not None
+        self._feed.start(
+            lambda count: frames is not None and count - scheduler.dropped >= frames, self._replan
+        )
+        for record in self._postponed:
+            trace.publish(record)
         context = contextvars.copy_context()
         context.run(trace.policy.set, self._policy)
-        context.run(self._scheduler.start)
+        context.run(scheduler.start)
 
     def next(self) -> Sample | None:
         """The next finished sample, or None after the last."""
         self._check_owner()
-        if self._scheduler is None:
-            return None
         try:
-            item = self._scheduler.take()
+            item = self._scheduler.take() if self._scheduler else End()
         except Closed:
             return None
         if isinstance(item, Sample):
@@ -121,7 +126,7 @@ class Run:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self._release)
             if self._scheduler:
-                self._scheduler.close()
+                self._scheduler.close(self._feed.close if self._feed else None)
             else:
                 for closer in self._closers:
                     cleanup.push(closer)
@@ -132,91 +137,119 @@ class Run:
 
     def _release(self) -> None:
         with self._lock:
-            self._first = []
+            if self._feed:
+                self._feed.close()
             while self._homes:
                 self._homes.popitem()[1].close()
 
-    def _feed(self) -> list[Sample] | End:
-        if (index := next(self._indices, None)) is None:
-            return End()
-        sample = self._first.pop() if index == 0 else next(self._samples, None)
-        if sample is None:
-            return End()
-        if (signature := _signature(sample)) != self._planned:
-            assert self._scheduler
-            self._scheduler.drain()
-            self.plan = self._plan_for(sample)
-            self._allocate(sample)
-            self._planned = signature
-        sample.index = index
-        return self._relay(0, sample)
+    def _wire(self) -> Scheduler:
+        *vertices, application = self._graph.vertices
+        lossy = len(self._graph.sources) == 1 and self._graph.sources[0].live
+        nodes = [
+            Node(
+                vertex.name,
+                functools.partial(self._work, vertex),
+                self._closers[vertex.index],
+                vertex.stage.interrupt if vertex.stage else None,
+                lossy and not vertex.inputs,
+            )
+            for vertex in vertices
+        ]
+        for vertex in vertices:
+            for before in vertex.inputs:
+                # A short way round a long branch has as much room, or it would hold that one back.
+                room = self._depth * (vertex.level - before.level)
+                Queue(nodes[before.index], nodes[vertex.index], room)
+        self._widths = [len(node.outputs) for node in nodes]
+        return Scheduler(nodes, Queue(nodes[application.inputs[0].index], None, self._depth))
 
-    def _relay(self, position: int, sample: Sample) -> list[Sample]:
-        self._tasks[position].run(sample)
+    def _work(self, vertex: Vertex, *samples: Any) -> list[Sample] | End:
+        index = vertex.index
+        if vertex.stage:
+            assert self._feed is not None
+            sample = samples[0] if samples else self._pull(vertex, self._feed)
+            if isinstance(sample, End):
+                return sample
+            try:
+                self._tasks[index].run(sample)
+            except BaseException:
+                if not samples:
+                    self._feed.abandon()
+                raise
+        elif vertex.branches:
+            sample = join(vertex.branches, samples, self._jobs[index].made)
+        else:
+            return fork(samples[0], self._widths[index] - 1)
+        if not self._widths[index]:
+            # Not when the application takes it: by then another plan may be in force.
+            self._tasks[-1].deliver(sample)
         return [sample]
 
-    def _plan_for(self, sample: Sample) -> Plan:
-        _signature(sample)
-        names = getattr(sample.tensors, "names", itertools.repeat(""))
-        return self._planner.plan(
-            None if sample.frame is None else TensorSpec.of(sample.frame),
-            tuple(map(TensorSpec.of, sample.tensors, names)),
-        )
+    def _pull(self, vertex: Vertex, feed: Feed) -> Sample | End:
+        if timeline.current is None:
+            return feed.pull(vertex.index)
+        with timeline.track(vertex, vertex.name) as args:
+            sample = feed.pull(vertex.index)
+            args |= {"frame": sample.index} if isinstance(sample, Sample) else {}
+            return sample
 
-    def _allocate(self, sample: Sample) -> None:
-        """Make the plan's pools. If another program took its segment meanwhile, plan again."""
+    def _plan(self) -> None:
+        assert self._feed is not None
+        self.plan, self._jobs = self._planner.plan(self._feed.round)
+
+    def _replan(self) -> None:
+        assert self._scheduler is not None
+        self._scheduler.drain()
         with self._lock:
             if self.closed:
                 raise Closed
-            while not self._open_homes():
-                self.plan = self._plan_for(sample)
-            supplies = {
-                id(placement): supply
-                for segment, home in self._homes.items()
-                for placement, supply in zip(self.plan.housed(segment), home.supplies, strict=True)
-            }
-            self._tasks = [
-                Task(stage, step, lambda placement: supplies[id(placement)])
-                for stage, step in zip(self._stages, self.plan.steps, strict=True)
-            ]
+            self._plan()
+            self._allocate()
+
+    def _allocate(self) -> None:
+        """Make the plan's pools. If another program took its segment meanwhile, plan again."""
+        while not self._open_homes():
+            self._plan()
+        supplies = {
+            id(placement): supply
+            for segment, home in self._homes.items()
+            for placement, supply in zip(self.plan.housed(segment), home.supplies, strict=True)
+        }
+        self._tasks = [
+            Task(vertex, job, lambda placement: supplies[id(placement)])
+            for vertex, job in zip(self._graph.vertices, self._jobs, strict=True)
+        ]
 
     def _open_homes(self) -> bool:
         wanted = self.plan.segments
-        for segment in [segment for segment in self._homes if segment not in wanted]:
+        for segment in self._homes.keys() - wanted:
             self._homes.pop(segment).close()
         for segment in (segment for segment in wanted if segment not in self._homes):
+            housed = self.plan.housed(segment)
             try:
-                self._homes[segment] = Home(segment, self.plan.housed(segment), self._max_held)
+                self._homes[segment] = Home(segment, housed, self._max_held)
             except NeatError as error:
                 # Two containers can share both a pid and a runtime folder.
-                if not segment.existing and not isinstance(error, ExistsError):
+                if segment.existing or isinstance(error, ExistsError):
+                    self._planner.homes.refuse(segment, gist(error))
+                    return False
+                if not isinstance(error, SegmentFullError):
                     raise
-                self._planner.homes.refuse(segment, str(error).splitlines()[0].rstrip("."))
-                return False
+                pools = ", ".join(f"{p.count} buffers of {p.spec}" for p in housed)
+                raise NoRoomError(
+                    f"the plan takes {format_size(self.plan.memory)}, and there is no room for "
+                    f"{format_size(segment.size)} of that: {pools}. A lower queue_size takes "
+                    f"less.\n{error}"
+                ) from None
         return True
 
 
-def _signature(sample: Sample) -> object:
-    """All that a plan depends on, in a form that is quick to compare for each frame."""
-    if not isinstance(sample, Sample):
-        raise SourceError(f"a source must yield Sample objects, not {type(sample).__name__}")
-    frame = sample.frame
-    parts: list[object] = []
-    for tensor in sample.tensors if frame is None else (frame, *sample.tensors):
-        if not isinstance(tensor, Tensor):
-            raise SourceError(
-                f"a sample holds Tensor objects, not {type(tensor).__name__}. "
-                "Tensor.borrow makes one from an array."
+def _claim(stage: Stage, closer: contextlib.ExitStack) -> None:
+    with _open_lock:
+        if _open.get(id(stage)) == os.getpid():
+            raise BusyError(
+                f"this {stage.name} is in another pipeline that is planned or running. Give each "
+                "pipeline stages of its own, or close() that one first"
             )
-        if (tensor.image is not None) != (not parts and frame is not None):
-            raise SourceError(
-                "a sample's frame must be a picture, and its tensors must not be. "
-                'Tensor.borrow(array, format="RGB") makes a picture.'
-            )
-        i = tensor.image
-        parts.append(
-            (i.format, i.width, i.height, i.matrix, i.range, i.siting, i.rotation, i.mirror)
-            if i is not None
-            else (tensor.shape, tensor.dtype, tensor.strides, tensor.quant, tensor.tile)
-        )
-    return parts
+        _open[id(stage)] = os.getpid()
+    closer.callback(_open.pop, id(stage))

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex, cast
 
 if TYPE_CHECKING:
     from neatctl.memory.affine import Affine
     from neatctl.memory.tensor import Tensor
+
+# A place in a sample: a tensor's name, or the path of branches to a frame, which is () for its own.
+Slot = str | tuple[str, ...]
 
 
 @dataclass(slots=True)
@@ -66,3 +70,69 @@ class Sample:
     """A detector's objects, best first."""
     meta: dict[str, Any] = field(default_factory=dict, kw_only=True)
     """For users' own stages."""
+    branches: dict[str, Sample] = field(default_factory=dict, kw_only=True)
+    """What each branch of a `Parallel` made. Its frame is None unless it made one."""
+    # Copies on their way to the stages that they were made for.
+    _spares: dict[int, Tensor] | None = field(default=None, init=False, repr=False)
+
+
+def named_tensors(sample: Sample) -> dict[str, Tensor]:
+    names = getattr(sample.tensors, "names", None) or map(str, range(len(sample.tensors)))
+    return dict(zip(names, sample.tensors, strict=True))
+
+
+def set_tensors(sample: Sample, tensors: Mapping[str, Tensor]) -> None:
+    """A branch keeps only those that the whole sample has, or it would hold unplanned buffers."""
+    sample.tensors = Tensors(tensors.values(), tensors)
+    for name, branch in sample.branches.items():
+        prefix = f"{name}."
+        own = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+        set_tensors(branch, own)
+
+
+def swap(sample: Sample, slot: Slot, tensor: Tensor | None = None) -> Tensor:
+    """Return what is in a slot, and put `tensor` there if one is given."""
+    old: Any
+    if isinstance(slot, str):
+        tensors = named_tensors(sample)
+        old = tensors[slot]
+        if tensor is not None:
+            set_tensors(sample, tensors | {slot: tensor})
+    else:
+        for name in slot:
+            sample = sample.branches[name]
+        old, sample.frame = sample.frame, tensor or sample.frame
+    return cast("Tensor", old)
+
+
+def fork(sample: Sample, count: int) -> list[Sample]:
+    """A sample for each branch, and then the one that they came from."""
+    children = [copy.copy(sample) for _ in range(count)]
+    for child in children:
+        child.meta, child.branches = dict(sample.meta), {}
+    return [*children, sample]
+
+
+def join(names: Sequence[str], samples: Sequence[Sample], made: Sequence[list[Slot]]) -> Sample:
+    """Merge the branches' samples, which are followed by their parent unless they are sources'."""
+    first = samples[0]
+    whole = samples[-1] if len(samples) > len(names) else Sample(pts=first.pts, index=first.index)
+    whole._spares = first._spares
+    tensors: dict[str, Tensor] = {}
+    results: dict[str, Any] = {}
+    meta: dict[str, Any] = {}
+    for name, branch, slots in zip(names, samples, made, strict=False):
+        tensors |= {f"{name}.{k}": v for k, v in named_tensors(branch).items() if k in slots}
+        branch.frame, branch._spares = branch.frame if () in slots else None, None
+        whole.frame = whole.frame or branch.frame
+        for result in ("affine", "top", "detections"):
+            if getattr(branch, result) is not getattr(whole, result):
+                results.setdefault(result, getattr(branch, result))
+        new = {k: v for k, v in branch.meta.items() if whole.meta.get(k, meta) is not v}
+        meta = new | meta
+        whole.branches[name] = branch
+    for result, value in results.items():
+        setattr(whole, result, value)
+    whole.meta |= meta
+    set_tensors(whole, tensors or named_tensors(whole))
+    return whole

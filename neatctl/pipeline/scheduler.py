@@ -54,7 +54,6 @@ class Node:
         self.closer = closer or contextlib.ExitStack()
         self.interrupt = interrupt
         self.lossy = lossy
-        self.dropped = 0
         self.inputs: list[Queue] = []
         self.outputs: list[Queue] = []
         self.taken: list[Any] = []
@@ -92,6 +91,7 @@ class Scheduler:
     def __init__(self, nodes: Sequence[Node], sink: Queue) -> None:
         self._nodes = nodes
         self._sink = sink
+        self.dropped = 0
         self._lock = threading.RLock()
         self._quiet = threading.Condition(self._lock)
         self._draining = self._closed = False
@@ -130,8 +130,8 @@ class Scheduler:
             if self._closed:
                 raise Closed
 
-    def close(self) -> None:
-        """Stop, and close every node. Once only."""
+    def close(self, wake: Callable[[], None] | None) -> None:
+        """Stop, and close every node. Once only. `wake` frees those that wait for each other."""
         with self._lock:
             self._closed = True
             self._quiet.notify_all()
@@ -144,6 +144,8 @@ class Scheduler:
             for node in self._nodes:
                 if node not in working:  # The others are closed by their workers.
                     cleanup.push(node.closer)
+            if wake:
+                wake()
             for node in working:
                 if node.interrupt:
                     node.interrupt()
@@ -237,7 +239,7 @@ class Scheduler:
         for queue in node.outputs:
             if node.lossy and len(queue) >= queue.capacity and not node.ended:
                 queue.popleft()
-                node.dropped += 1
+                self.dropped += 1
             elif queue is self._sink:
                 self._delivered.put(None)
             queue.append(results.pop(0))

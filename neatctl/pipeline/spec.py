@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import mmap
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -90,11 +91,38 @@ class TensorSpec:
         return f"{shape} {self.dtype}{' tiled' if self.tile else ''}"
 
 
-def allocation(spec: TensorSpec) -> dict[str, Any]:
-    """The arguments with which `Segment.pool` makes such tensors."""
+def allocation(spec: TensorSpec, stride: int = 1) -> dict[str, Any]:
+    """The arguments with which `Segment.pool` makes such tensors, their rows padded to `stride`."""
+    rows = row_strides(spec, stride)
     if spec.image is not None:
-        return _picture_arguments(spec.image)
-    return {name: getattr(spec, name) for name in ("shape", "dtype", "quant", "tile", "layout")}
+        return _picture_arguments(spec.image) | ({"strides": rows} if stride > 1 else {})
+    sides: Any = spec.storage_shape
+    axis, strides, step = _row_axis(spec), list[int](), spec.dtype.itemsize
+    for index in reversed(range(len(sides))):
+        step = rows[0] if index == axis else step
+        strides.insert(0, step)
+        step *= sides[index]
+    names = "shape", "dtype", "quant", "tile", "layout"
+    return {name: getattr(spec, name) for name in names} | {"strides": strides}
+
+
+def row_strides(thing: TensorSpec | Tensor, stride: int = 1) -> tuple[int, ...]:
+    """The bytes from row to row in each plane: of a tensor as it is, or of a spec once padded.
+
+    What has only one axis has no second row, and so suits any stride.
+    """
+    axis = _row_axis(thing)
+    if thing.image is None and axis < 0:
+        return (mmap.PAGESIZE,)
+    if isinstance(thing, Tensor):
+        return thing.image.strides if thing.image else (thing.strides[axis],)
+    sides: Any = thing.storage_shape[axis + 1 :]
+    rows = [p.row_bytes for p in thing.image.planes] if thing.image else [math.prod(sides)]
+    return tuple(-(-row * thing.dtype.itemsize // stride) * stride for row in rows)
+
+
+def _row_axis(thing: TensorSpec | Tensor) -> int:
+    return len(thing.storage_shape) - (3 if thing.layout == "NHWC" else 2)
 
 
 def _picture_arguments(image: ImageFormat) -> dict[str, Any]:
@@ -103,6 +131,10 @@ def _picture_arguments(image: ImageFormat) -> dict[str, Any]:
 
 def is_dense(tensor: Tensor) -> bool:
     """Whether its elements lie in C order, with no gaps."""
+    if (image := tensor.image) is not None:
+        packed, _, _ = lay_out(image.width, image.height, image.format)
+        lies = image.strides, image.offsets
+        return not tensor.borrowed and lies == (packed.strides, packed.offsets)
     step = tensor.dtype.itemsize
     for side, stride in zip(reversed(tensor.storage_shape), reversed(tensor.strides), strict=True):
         if side > 1 and stride != step:
@@ -111,6 +143,10 @@ def is_dense(tensor: Tensor) -> bool:
     return True
 
 
-def footprint(spec: TensorSpec) -> int:
+def footprint(spec: TensorSpec, stride: int = 1) -> int:
     """What one such tensor takes from its segment: whole pages."""
-    return -(-(spec.nbytes or 0) // mmap.PAGESIZE) * mmap.PAGESIZE
+    nbytes = spec.nbytes or 0
+    if stride > 1:
+        lay = allocation(spec, stride)
+        nbytes = lay_out(**lay)[2] if spec.image else Geometry.of(**lay).end
+    return -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE

@@ -67,6 +67,9 @@ class Stage(abc.ABC):
 class Source(Stage):
     """The first stage of a pipeline. Only `samples` is required."""
 
+    live: bool = False
+    """It can't wait, so when the pipeline falls behind, its oldest waiting sample is dropped."""
+
     @property
     def length(self) -> int | None:
         """How many samples to expect, if that is known once the source is open."""

@@ -5,87 +5,141 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from neatctl.memory.mapping import MapMode
+from neatctl.memory import engines
 from neatctl.memory.tensor import Tensor
-from neatctl.pipeline import trace
+from neatctl.pipeline import forms, timeline, trace
 from neatctl.pipeline.errors import PlanError
-from neatctl.pipeline.plan import Copy, Placement, Step
+from neatctl.pipeline.graph import Vertex
+from neatctl.pipeline.plan import Placement
+from neatctl.pipeline.planner import Handout, Job
 from neatctl.pipeline.pools import Supply
-from neatctl.pipeline.sample import Sample, Tensors
-from neatctl.pipeline.spec import TensorSpec, is_dense
-from neatctl.pipeline.stage import Source, Stage
+from neatctl.pipeline.sample import Sample, Slot, named_tensors, set_tensors, swap
+from neatctl.pipeline.spec import TensorSpec, is_dense, row_strides
+from neatctl.pipeline.stage import Source
 
 
 class Task:
-    """A stage, tied to the pools that the plan gave it."""
+    """A stage, or the application, tied to the pools that the plan gave it."""
 
-    def __init__(self, stage: Stage, step: Step, supply: Callable[[Placement], Supply]) -> None:
-        self._stage = stage
+    def __init__(self, vertex: Vertex, job: Job, supply: Callable[[Placement], Supply]) -> None:
+        self._vertex = vertex
+        self._name = vertex.name
+        self._job = job
+        if (step := job.step) is None:
+            return
         self._step = step
-        self._copies = [(copy, supply(copy.placement)) for copy in step.copies]
+        self._targets = {id(copy): supply(copy.placement) for copy in step.copies}
         self._supplies = [supply(p) if p.segment else None for p in step.outputs]
-        # A source that only lends its frame: the runner has just checked that against the plan.
-        self._idle = getattr(stage.process, "__func__", None) is Source.process and [
-            (p.segment, bool(p.spec.image)) for p in step.outputs
-        ] == [(None, True)]
+        self._promises = max(step.contract.alignment, step.contract.stride) > 1
+        # A source that only lends its frame, which the feed has just checked against the plan.
+        self._idle = (
+            getattr(vertex.stage and vertex.stage.process, "__func__", None) is Source.process
+            and [(p.segment, bool(p.spec.image)) for p in step.outputs] == [(None, True)]
+            and not self._promises
+        )
 
     def run(self, sample: Sample) -> None:
-        for copy, supply in self._copies:
-            self._copy(sample, copy, supply.acquire())
-        if self._idle:
+        if timeline.current is None or (self._idle and not self._job.handouts):
+            self._run(sample)
             return
-        if not self._supplies:
-            self._stage.process(sample, [])
-            return
+        with timeline.track(self._vertex, self._name) as args:
+            args |= {"frame": sample.index, "engine": self._step.contract.engine}
+            self._run(sample)
+
+    def deliver(self, sample: Sample) -> None:
+        """Make a finished sample the application's."""
+        self._bind(sample)
+        sample._spares = None
+
+    def _run(self, sample: Sample) -> None:
+        job = self._job
+        displaced = self._bind(sample) if job.bindings else ()
+        written = None if self._idle else self._process(sample)
+        for slot, tensor in displaced:
+            swap(sample, slot, tensor)
+        # What was changed in place is copied before an output can take its slot.
+        changed = [handout for handout in job.handouts if handout.in_place]
+        for handout in changed:
+            self._hand_out(sample, handout)
+        if written:
+            sample.frame = written.pop((), sample.frame)
+        if written:
+            set_tensors(
+                sample, named_tensors(sample) | written if self._step.contract.keeps else written
+            )
+        for handout in job.handouts[len(changed) :]:
+            self._hand_out(sample, handout)
+
+    def _bind(self, sample: Sample) -> list[tuple[Slot, Tensor]]:
+        """Put the reader's own buffers and views in the sample. Return what must go back."""
+        displaced = []
+        for binding in self._job.bindings:
+            assert sample._spares is not None
+            key = binding.key
+            tensor = swap(sample, binding.slots[0]) if key is None else sample._spares.pop(key)
+            if binding.view and binding.want:
+                with trace.recording(self._name, binding.view):
+                    tensor = forms.view(tensor, binding.want, binding.view.kind)
+            old = [(slot, swap(sample, slot, tensor)) for slot in binding.slots]
+            displaced += old if binding.want else []
+        return displaced
+
+    def _process(self, sample: Sample) -> dict[Any, Tensor]:
+        """Run the stage, and return its outputs by slot."""
+        assert self._vertex.stage is not None
         given = [supply and supply.acquire() for supply in self._supplies]
         outputs: list[Any] = given.copy()
-        self._stage.process(sample, outputs)
+        self._vertex.stage.process(sample, outputs)
+        if not given:
+            return {}
         if len(outputs) != len(given):
-            raise PlanError(f"{self._stage.name} has {len(given)} outputs, not {len(outputs)}")
-
-        written = {}
+            raise PlanError(f"{self._name} has {len(given)} outputs, not {len(outputs)}")
+        written: dict[Slot, Tensor] = {}
         for placement, pooled, tensor in zip(self._step.outputs, given, outputs, strict=True):
+            spec = placement.spec
             if pooled is None:
-                self._check_lent(placement.spec, tensor)
+                self._check_lent(spec, tensor)
+                if self._promises:
+                    self._check_promises(tensor)
             elif tensor is not pooled:
                 raise PlanError(
-                    f"{self._stage.name} replaced an output instead of filling it. To bring its "
+                    f"{self._name} replaced an output instead of filling it. To bring its "
                     "own tensors, its contract must name an allocator."
                 )
-            if placement.spec.image is None:
-                written[placement.spec.name] = tensor
-            else:
-                sample.frame = tensor
-        if written:
-            if self._step.contract.keeps:
-                written = dict(zip(_names(sample), sample.tensors, strict=True)) | written
-            sample.tensors = Tensors(written.values(), written)
+            written[spec.name if spec.image is None else ()] = tensor
+        return written
 
-    def _copy(self, sample: Sample, copy: Copy, target: Tensor) -> None:
-        source = sample.frame if copy.index is None else sample.tensors[copy.index]
-        assert source is not None
-        with (
-            trace.recording(self._stage.name, copy.conversion),
-            source.map(MapMode.READ) as old,
-            target.map(MapMode.WRITE) as new,
-        ):
-            if source.image is None:
-                new.array[...] = old.array
-            else:
-                for to, plane in zip(new.planes, old.planes, strict=True):
-                    to[...] = plane
-        if copy.index is None:
-            sample.frame = target
-        else:
-            tensors = list(sample.tensors)
-            tensors[copy.index] = target
-            sample.tensors = Tensors(tensors, _names(sample))
+    def _hand_out(self, sample: Sample, handout: Handout) -> None:
+        source, spares = swap(sample, handout.slot), sample._spares
+        assert spares is not None
+        spares |= dict.fromkeys(handout.keys, source)
+        for copy, form, keys in handout.copies:
+            target = self._targets[id(copy)].acquire()
+            with trace.recording(copy.reader, copy.conversion):
+                if copy.engine == "cpu":
+                    forms.fill(target, source, handout.spec, form)
+                else:
+                    assert target.buffer is not None
+                    assert source.buffer is not None
+                    length = min(target.buffer.nbytes, source.buffer.nbytes)
+                    engines.copy(copy.engine, target.buffer, source.buffer, 0, length)
+            spares |= dict.fromkeys(keys, target)
+
+    def _check_promises(self, tensor: Tensor) -> None:
+        contract, start = self._step.contract, tensor.offset
+        if tensor.borrowed:
+            start = tensor.map().address
+        if start % contract.alignment or any(row % contract.stride for row in row_strides(tensor)):
+            raise PlanError(
+                f"{self._name} gave {tensor!r}, which lacks the alignment ({contract.alignment}) "
+                f"or the stride ({contract.stride}) of its contract"
+            )
 
     def _check_lent(self, spec: TensorSpec, tensor: object) -> None:
         """Later stages were planned on the contract's word, and may read by raw address."""
         if not isinstance(tensor, Tensor):
             raise PlanError(
-                f"{self._stage.name} must put a Tensor in outputs for its {spec}, not "
+                f"{self._name} must put a Tensor in outputs for its {spec}, not "
                 f"{type(tensor).__name__}. Tensor.borrow makes one from an array."
             )
         if spec.image is not None and tensor.image is not None:
@@ -101,14 +155,10 @@ class Task:
             return
         found = TensorSpec.of(tensor)
         raise PlanError(
-            f"{self._stage.name} gave {'' if found.dense else 'a strided '}{found}, but its "
+            f"{self._name} gave {'' if found.dense else 'a strided '}{found}, but its "
             f"contract says {'a dense ' if spec.dense else ''}{spec}"
         )
 
 
 def _picture(thing: Any) -> tuple[str, int, int]:
     return thing.image.format, thing.image.width, thing.image.height
-
-
-def _names(sample: Sample) -> tuple[str, ...]:
-    return Tensors(sample.tensors, getattr(sample.tensors, "names", ())).names

@@ -6,22 +6,25 @@ import collections
 import contextlib
 import contextvars
 import enum
+import functools
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from neatctl.memory import pickling
 from neatctl.memory.sizes import format_size
-from neatctl.pipeline.errors import PlanError
+from neatctl.pipeline import timeline
+from neatctl.pipeline.errors import CopyError, PlanError
 
 
 class ConversionKind(enum.Enum):
     REINTERPRET = "reinterpret"
     """The same bytes, as another dtype or shape."""
     VIEW = "view"
-    """A part of the same bytes."""
+    """A part of the same bytes, or their axes in another order."""
     PACK = "pack"
-    """Strided elements, copied into a dense tensor."""
+    """The same elements, copied to other strides or another alignment."""
     CONVERT = "convert"
     """A pass of its own into another format."""
     TRANSFER = "transfer"
@@ -44,11 +47,15 @@ class Conversion:
     src: str
     dst: str
     bytes_copied: int
+    clash: tuple[str, str] | None = None
+    """The two requirements that can't both be met by one buffer."""
     reason: str = ""
     remedy: str = ""
 
     def __str__(self) -> str:
         what = f"{self.kind.name} of {format_size(self.bytes_copied)}, {self.src} -> {self.dst}"
+        if not self.bytes_copied:
+            what = f"{self.kind.name}, {self.src} -> {self.dst}"
         return ". ".join(filter(None, (what, self.reason, self.remedy))) + "."
 
 
@@ -70,7 +77,8 @@ postponed = contextvars.ContextVar[list[ConversionRecord] | None]("postponed", d
 
 # Not a context variable: a copy on a thread that the user started must not go unseen.
 _collectors: list[ConversionTraceCollector] = []
-_lock = threading.Lock()
+_guards: list[list[str]] = []
+_lock = threading.RLock()
 
 
 class ConversionTraceCollector:
@@ -111,6 +119,39 @@ class ConversionTraceCollector:
             _collectors.remove(self)
 
 
+@contextlib.contextmanager
+def zero_copy() -> Iterator[None]:
+    """Raise `CopyError` at any copy that neat makes in the block, whatever the policy or thread.
+
+    If that error is swallowed, or was raised on another thread, the block's end raises it again.
+    """
+    copies: list[str] = []
+    with _lock:
+        _guards.append(copies)
+    pickling.copy_hooks.append(hook := functools.partial(_pickled, copies))
+    try:
+        yield
+    finally:
+        pickling.copy_hooks.remove(hook)
+        with _lock:
+            _guards[:] = [guard for guard in _guards if guard is not copies]
+    if copies:
+        raise CopyError(copies[0])
+
+
+def _pickled(copies: list[str], tensor: object, nbytes: int) -> None:
+    copies.append(f"zero_copy() forbids pickling {tensor!r}, a copy of {format_size(nbytes)}")
+    raise CopyError(copies[-1])
+
+
+def _guard(stage: str, what: object) -> None:
+    message = f"zero_copy() forbids the copy that {stage} needs: {what}"
+    with _lock:
+        for copies in _guards:
+            copies[:] = copies or [message]
+    raise CopyError(message)
+
+
 def check_allowed(stage: str, conversion: Conversion, under: ConversionPolicy) -> None:
     if under is ConversionPolicy.STRICT and conversion.bytes_copied:
         raise PlanError(f"the STRICT policy forbids the copy that {stage} needs: {conversion}")
@@ -120,8 +161,17 @@ def check_allowed(stage: str, conversion: Conversion, under: ConversionPolicy) -
 def recording(stage: str, conversion: Conversion) -> Iterator[None]:
     """Apply the running pipeline's policy to the conversion made in the block, and record it."""
     check_allowed(stage, conversion, policy.get())
+    if _guards and conversion.bytes_copied:
+        _guard(stage, conversion)
     start = time.perf_counter_ns()
     yield
+    if timeline.current:
+        facts = {
+            name: getattr(conversion, name) for name in ("src", "dst", "bytes_copied", "reason")
+        }
+        timeline.add(
+            "copy" if facts["bytes_copied"] else "view", conversion.kind.name, start, **facts
+        )
     if policy.get() is ConversionPolicy.ALLOW_SILENT:
         return
     record = ConversionRecord(
@@ -144,3 +194,5 @@ def publish(record: ConversionRecord) -> None:
             collector._records.append(record)
             collector._counts[record.kind] += 1
             collector._bytes_copied += record.bytes_copied
+    if _guards and record.bytes_copied:  # It was made earlier, or in another process.
+        _guard(record.stage, f"{record.kind.name} of {format_size(record.bytes_copied)}")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import re
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -27,6 +29,17 @@ _BINDINGS_MAX = 256
 _FATAL_ONLY = 4  # Its errors come as exceptions; logged too, the user would read each twice.
 _NOISE = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .* failed:)?|/\S+:\d+ ")
 
+_sessions = weakref.WeakSet[Any]()
+
+
+def _pin_sessions() -> None:
+    """Keep a forked child from freeing a session, which would wait for threads that it lacks."""
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+os.register_at_fork(after_in_child=_pin_sessions)
+
 
 class Model(Stage):
     """Run an ONNX model on the sample's tensors, which are its inputs in order.
@@ -47,24 +60,32 @@ class Model(Stage):
         # exit of a forked child. A board must not call out because it runs a model.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         self._ort = require("onnxruntime", "running a model")
+        self._threads = check_threads(threads) or 0
+        self._providers = self._check_providers(providers)
+        self._load()
+        self._signature = Signature(self._name, self._session)
+        self._tried: tuple[object, list[TensorSpec]] = None, []
+
+    def _load(self) -> None:
         options = self._ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = check_threads(threads) or 0
+        options.intra_op_num_threads = self._threads
         # Between frames the cores belong to the decoder.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        providers = self._check_providers(providers)
         try:
             self._session = self._ort.InferenceSession(
-                self.path, options, providers, enable_fallback=False
+                self.path, options, self._providers, enable_fallback=False
             )
         except Exception as error:  # Its exceptions share no base class.
             raise ModelError(
                 f"{self._name} is not an ONNX model that can be loaded: {_gist(error)}"
             ) from None
-        self._signature = Signature(self._name, self._session)
-        self._tried: tuple[object, list[TensorSpec]] = None, []
+        _sessions.add(self._session)
+        self._pid = os.getpid()
 
     def open(self) -> None:
+        if self._pid != os.getpid():
+            self._load()
         self._options = self._ort.RunOptions()
         self._options.log_severity_level = _FATAL_ONLY
         # The default, stated: asking for an absent entry costs a C++ exception on every run.
@@ -218,9 +239,11 @@ class Model(Stage):
         try:
             return [array.shape for array in self._session.run(None, zeros, self._options)]
         except Exception as error:
+            is_open = any(not isinstance(d, int) for port in ports for d in port.dims[1:])
             given = ", ".join("x".join(map(str, shape)) for shape in shapes)
             raise ModelError(
                 f"model {self._name} fails on an input of {given}: {_gist(error)}"
+                + " If it needs another size, give --size." * is_open
             ) from None
 
 

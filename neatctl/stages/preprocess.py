@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from neatctl.pipeline.input import InputContract, spell
 from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.stage import Stage
 from neatctl.stages._support import check_threads
+from neatctl.stages.engines import PreprocessEngine, find_engine, submit
 
 # The size counts only where the model leaves it open.
 _PRESETS: dict[str, dict[str, Any]] = {
@@ -41,7 +43,8 @@ class Preprocess(Stage):
 
     It makes what the next model asks for. `preset` ("imagenet" or "yolo") overrides that, and the
     other arguments, which are those of `InputContract`, override both. With no model after it,
-    give at least `size` or `preset`.
+    give at least `size` or `preset`. With `engine`, a `PreprocessEngine` or the name of a
+    registered one, that engine does the whole job in place of the CPU.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class Preprocess(Stage):
         layout: str | None = None,
         dtype: str | None = None,
         threads: int | None = None,
+        engine: str | PreprocessEngine | None = None,
     ) -> None:
         if preset is not None:
             check_choice("preset", preset, tuple(_PRESETS))
@@ -76,6 +80,7 @@ class Preprocess(Stage):
         self._default = InputContract(size=(1, 1), assumed=_GUESSED)
         self._default.override(**self._given)  # To refuse a bad one now.
         self._threads = check_threads(threads)
+        self._engine = find_engine(engine)
 
     def contract(self, context: StageContext) -> MemoryContract:
         if context.frame is None:
@@ -85,21 +90,27 @@ class Preprocess(Stage):
             name: getattr(wish, name) for name in ("fit", "pad", "antialias", "bgr")
         } | ({"mean": wish.mean, "std": wish.std} if wish.normalised else {})
         settings = _describe(wish)
-        return MemoryContract(
-            engine="preproc",
-            cpu="explicit",
+        if self._engine is None:
+            own = MemoryContract(engine="preproc", cpu="explicit", settings={"simd": simd()})
+        else:
+            own = self._engine.contract(context.frame, wish)
+        self._wish, self._contract = wish, own
+        return dataclasses.replace(
+            own,
             reads=["frame"],
             writes=[wish.spec],
-            segment="mla_input",
-            settings=settings | {"simd": simd()},
+            segment=own.segment or "mla_input",
+            settings=settings | dict(own.settings),
             assumed=[name for name in settings if name in wish.assumed],
         )
 
     def process(self, sample: Sample, outputs: list[Any]) -> None:
-        assert sample.frame is not None
-        sample.affine = preprocess(
-            sample.frame, outputs[0], threads=self._threads, **self._arguments
-        )
+        frame, out = sample.frame, outputs[0]
+        assert frame is not None
+        if self._engine is None:
+            sample.affine = preprocess(frame, out, threads=self._threads, **self._arguments)
+        else:
+            sample.affine = submit(self._engine, self._contract, frame, out, self._wish)
 
     def _resolve(self, wanted: InputContract | None) -> InputContract:
         if wanted is None and not (self._preset or self._given["size"]):

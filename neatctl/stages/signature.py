@@ -61,6 +61,12 @@ class Signature:
                     f"model {model} has {port.name!r} of type {port.type}, but only tensors of "
                     "numbers can be bound to buffers"
                 )
+        # ONNX Runtime would leave such an output's buffer unwritten.
+        for name in {port.name for port in self.inputs} & {port.name for port in self.outputs}:
+            raise ModelError(
+                f"model {model} has {name!r} as both an input and an output. Put an Identity node "
+                "between them"
+            )
         metadata = session.get_modelmeta().custom_metadata_map
         self.labels = from_metadata(metadata.get("names", ""))
         self._trained_size = literal(metadata.get("imgsz", ""))
@@ -75,9 +81,14 @@ class Signature:
 
     def input_contract(self) -> InputContract:
         """How the model wants its picture, or ModelError if it takes none."""
-        if len(self.inputs) != 1:
+        # Inputs that are alike take a picture each, from the branches of a Parallel.
+        kinds = {port[1:] if len(port.dims) >= 3 else port for port in self.inputs}
+        if len(kinds) != 1:
             names = "; ".join(map(str, self.inputs))
-            raise self._no_image(f"it has {len(self.inputs)} inputs ({names})")
+            raise ModelError(
+                f"model {self._model} does not take an image alone: it has {len(self.inputs)} "
+                f"inputs ({names}). Give it a stage of your own that writes them all"
+            )
         port = self.inputs[0]
         declared = dict(self._input)
         try:
@@ -117,7 +128,10 @@ class Signature:
         if len(port.dims) not in (3, 4):
             raise self._no_image(f"its input is {port}")
         if port.type not in DTYPES:
-            raise self._no_image(f"its input is {port}, and not one of {', '.join(DTYPES)}")
+            raise ModelError(
+                f"model {self._model} takes {port}, but preprocessing makes only "
+                f"{', '.join(DTYPES)}. Export it with one of those"
+            )
         batch, a, b, c = (1, *(d if isinstance(d, int) else None for d in port.dims))[-4:]
         readings = {"NCHW": (a, b, c), "NHWC": (c, a, b)}
         if self._input.get("layout") in tuple(readings):

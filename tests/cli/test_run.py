@@ -175,3 +175,23 @@ def test_a_terminal_gets_a_bar_and_labels_stay_text(clip, tmp_path):
     assert b"\x1b]0;" not in shown
     assert rb"a\nb" in shown
     assert b"0 transfers, 0 bytes copied" in shown
+
+
+def test_a_plan_is_drawn_and_a_run_is_traced(clip, colours, tmp_path):
+    assert call("plan", clip, "-m", colours, "--dot").stdout.startswith("digraph")
+    assert call("plan", clip, "-m", colours, "--svg").stdout.startswith("<svg")
+    assert "only one" in refusal("plan", clip, "-m", colours, "--svg", "--json", status=2)
+    assert "overwrite" in refusal("run", clip, "-m", colours, "--trace", clip, status=2)
+    call("run", clip, "-m", colours, "--std", "1/255", "--trace", tmp_path / "t.json")
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    stages = [event["name"] for event in events if event.get("cat") == "stage"]
+    assert sorted(stages) == sorted(["VideoFile", "Preprocess", "Model", "Postprocess"] * 12)
+
+
+def test_sigterm_ends_a_run_with_its_report(long_clip, colours):
+    arguments = command("run", long_clip, "-m", colours, "-o", "-")
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.terminate()
+        assert b"0 transfers" in process.communicate()[1]
+    assert process.returncode == 130

@@ -1,5 +1,6 @@
 """Small real videos and ONNX models, and stages for tests."""
 
+import cProfile
 import json
 from fractions import Fraction
 from pathlib import Path
@@ -138,3 +139,9 @@ class Custom(neat.Stage):
 
     def close(self):
         self.events.append("close")
+
+
+def count_calls(function):
+    with cProfile.Profile() as profile:
+        function()
+    return sum(entry.callcount for entry in profile.getstats())

@@ -1,3 +1,4 @@
+import os
 import re
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from pipeline import media
 
 import neatctl as neat
+from neatctl.stages import engines
 
 
 def test_the_manuals_examples_run(clip, colours, monkeypatch, capsys):
@@ -16,8 +18,31 @@ def test_the_manuals_examples_run(clip, colours, monkeypatch, capsys):
         exec(block, names)
     assert "0.44 blue" in capsys.readouterr().out
 
-    source, tap, scale = (names[name]() for name in ("Pictures", "Brightness", "Normalise"))
-    samples = list(neat.Pipeline(source, tap, neat.Preprocess(size=4, mean=0.5), scale))
+    samples = list(neat.Pipeline(names["Pictures"](), names["Brightness"]()))
     assert [sample.meta["brightness"] for sample in samples] == [0, 1, 2]
-    assert np.linalg.norm(samples[0].tensors[0]) == pytest.approx(1)
+    names.clear()
+
+
+def test_the_planners_examples_run(clip, colours, monkeypatch, capsys):
+    monkeypatch.chdir(clip.parent)
+    for name in ("scene.onnx", "light.onnx", "left.mp4", "right.mp4"):
+        os.link(colours if name.endswith("onnx") else clip, name)
+    port = "float32", (1, 3, 8, 8)
+    media.model("stereo.onnx", [("Sub", "a b", "y")], {"a": port, "b": port}, {"y": port})
+    monkeypatch.setattr(engines, "_registered", {})
+    names = {"numpy": np}
+    manual = (media.ROOT / "docs/planner.md").read_text()
+    for block in re.findall(r"```python\n(.*?)```", manual, re.S):
+        assert block.count("\n") < 30
+        exec(block, names)
+    assert capsys.readouterr().out.count("label='blue'") == 8
+
+    video = neat.VideoFile(clip)
+    (sample,) = neat.Pipeline(video, neat.Preprocess(size=4), names["Normalise"]()).run(1)
+    assert np.linalg.norm(sample.tensors[0]) == pytest.approx(1)
+    for stage, engine, copies in ("Npu", None, 0), ("Accelerator", "ev74", 1):
+        with neat.Pipeline(video, neat.Preprocess(engine=engine), names[stage](None)) as pipe:
+            assert len(pipe.plan().conversions) == copies
+    with pytest.raises(neat.NotFoundError, match="Choose from: ev74, preproc"):
+        neat.Preprocess(engine="cvu")
     names.clear()

@@ -1,5 +1,7 @@
 import contextlib
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -216,7 +218,7 @@ def test_a_tensor_swapped_behind_the_plan_never_reaches_the_runtime(path):
         ((1, 128), "int64", "does not take an image.*1x128 int64"),
         ((1, 80, 3000), "float32", "does not take an image"),
         ((1, 4, 64, 64), "float32", "no axis of 3 or 1 channels"),
-        ((1, 3, 8, 8), "float64", "does not take an image.*float64"),
+        ((1, 3, 8, 8), "float64", "float64, but preprocessing makes only"),
         ((1, 3, 4, 8, 8), "float32", "does not take an image"),
         ((4, 3, 8, 8), "float32", "4 pictures at once"),
         ((1,), "object", "type string"),
@@ -319,3 +321,26 @@ def test_no_metadata_gives_any_error_but_neats(path, table, is_input, other, dty
     media.identity(path, ("n", 3, 8, 8), dtype, neat=declared, names=other, imgsz=other)
     with contextlib.suppress(neat.NeatError):
         assert given_to(path).size == 192
+
+
+def test_an_input_that_is_also_an_output_is_refused(tmp_path):
+    port = "float32", (1, 3, 8, 8)
+    path = media.model(
+        tmp_path / "m.onnx", [("Neg", "x", "y")], {"x": port}, {"y": port, "x": port}
+    )
+    with pytest.raises(neat.ModelError, match="both an input and an output"):
+        neat.Model(path)
+
+
+def test_a_forked_child_can_use_a_model_and_exit(clip, colours):
+    script = """
+import os, signal, sys, neatctl as neat
+used, idle = (neat.Model(sys.argv[2], threads=2) for _ in range(2))
+pipe = neat.Pipeline(neat.VideoFile(sys.argv[1]), neat.Preprocess(), used)
+assert len(list(pipe)) == 12
+if not os.fork():
+    signal.alarm(30)
+    sys.exit(len(list(pipe)) != 12)
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-Wignore", "-c", script, clip, colours], check=True)

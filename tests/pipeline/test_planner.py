@@ -57,7 +57,7 @@ def test_the_boards_segments_are_used_where_they_fit(clip, colours):
         ]
         for sample in pipe:
             assert sample.tensors[0].segment.name == "model_output"
-            assert inputs.status().buffers == 4
+            assert inputs.status().buffers == 3
         del sample
         assert inputs.status().used == outputs.status().used == 0
 
@@ -65,7 +65,7 @@ def test_the_boards_segments_are_used_where_they_fit(clip, colours):
 @pytest.mark.parametrize(
     ("name", "options", "why"),
     [
-        ("mla_input", {"size": "16K"}, "it has 16.0 KiB free, and 48.0 KiB is needed"),
+        ("mla_input", {"size": "16K"}, "it has 16.0 KiB free, and 36.0 KiB is needed"),
         ("mla_input", {"cpu": "none"}, "its CPU level is none, and explicit is needed"),
         ("model_output", {"cpu": "explicit"}, "its CPU level is explicit, and direct is needed"),
     ],
@@ -97,7 +97,9 @@ def test_a_private_name_that_is_taken_is_passed_over(clip, colours):
 
 def test_a_plan_that_does_not_fit_fails_before_the_first_frame(clip):
     stage = media.Custom(writes=[neat.TensorSpec((1 << 15, 1 << 20), "uint8")])
-    with pytest.raises(neat.SegmentFullError, match="GiB"):
+    with pytest.raises(
+        neat.SegmentFullError, match=r"(?s)plan takes 128.0 GiB.*4 buffers of.*queue_size"
+    ):
         next(iter(neat.Pipeline(neat.VideoFile(clip), neat.Preprocess(size=8), stage)))
     assert stage.events == ["open", "close"]
 
@@ -184,7 +186,7 @@ def test_what_a_device_or_a_backing_can_not_reach_is_transferred(clip):
     ]
     plan = neat.Pipeline(neat.VideoFile(clip), neat.Preprocess(size=8), *readers).plan()
     assert [segment.backing for segment in plan.segments] == ["heap", "cma"]
-    assert [len(step.copies) for step in plan.steps] == [0, 0, 0, 0, 1]
+    assert [len(step.copies) for step in plan.steps] == [0, 1, 0, 0, 0]
 
 
 def test_a_source_can_fill_the_plans_buffers(colours):

@@ -81,10 +81,10 @@ def test_a_view_outlives_its_sample_and_the_run():
 def test_keeping_more_than_the_bound_is_an_error_that_names_the_holder():
     kept = []
     with pytest.raises(
-        neat.SegmentFullError, match=rf"all 25 buffers.*pid {os.getpid()}.*max_held"
+        neat.SegmentFullError, match=rf"all 24 buffers.*pid {os.getpid()}.*max_held"
     ):
         kept.extend(neat.Pipeline(numbered(), pixels(), max_held=20))
-    assert len(kept) == 25
+    assert len(kept) == 24
 
 
 @pytest.mark.parametrize("failing", range(3))
@@ -176,6 +176,30 @@ def test_one_run_at_a_time():
         with pytest.raises(neat.BusyError, match="already running"):
             next(iter(pipe))
         assert next(first).index == 1
+
+
+def test_a_stage_serves_one_run_at_a_time(clip, colours):
+    """Two runs would mix up what it keeps on self, and so give wrong answers."""
+    model = neat.Model(colours)
+    first, second = (neat.Pipeline(neat.VideoFile(clip), neat.Preprocess(), model) for _ in "ab")
+    first.plan()
+    with pytest.raises(neat.BusyError, match="Model is in another pipeline"):
+        second.plan()
+    assert len(list(first)) == len(list(second)) == 12
+
+
+def test_a_live_source_drops_its_oldest_samples():
+    made = threading.Event()
+
+    def pictures():
+        yield from (media.solid(number, 8, 8) for number in range(50))
+        made.set()
+
+    source = media.Pictures(pictures())
+    source.live = True
+    pipe = neat.Pipeline(source, media.Custom(lambda *_: made.wait(20), in_place=True), max_held=0)
+    assert [(s.index, s.frame.map().planes[0].max()) for s in pipe] == [(0, 0), (48, 48), (49, 49)]
+    assert pipe.dropped == 47
 
 
 def test_old_buffers_come_back_after_each_change_of_size():

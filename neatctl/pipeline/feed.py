@@ -1,0 +1,122 @@
+"""The sources of a run. They advance together, so that all can be replanned at one sample."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+
+from neatctl.memory.tensor import Tensor
+from neatctl.pipeline.errors import SourceError
+from neatctl.pipeline.sample import Sample
+from neatctl.pipeline.scheduler import Closed, End
+
+
+class Feed:
+    """Sources, and their samples, are known by the index of their vertex."""
+
+    def __init__(self, streams: Mapping[int, Iterator[Sample]], names: Mapping[int, str]) -> None:
+        self._streams = streams
+        self.round: dict[int, Sample] = {}
+        """The samples that were read, and that their sources' nodes have yet to take."""
+        for key, stream in streams.items():
+            if (sample := next(stream, None)) is None:
+                raise SourceError(f"{names[key]} has no frames")
+            self.round[key] = sample
+        self._planned = {key: _signature(sample) for key, sample in self.round.items()}
+        self._index = -1
+        self._over = self._changed = False
+        self._is_enough: Callable[[int], bool] | None = None
+        self._replan: Callable[[], None] | None = None
+        self._barrier = threading.Barrier(len(streams)) if len(streams) > 1 else None
+
+    def start(self, is_enough: Callable[[int], bool], replan: Callable[[], None]) -> None:
+        self._is_enough, self._replan = is_enough, replan
+
+    def pull(self, key: int) -> Sample | End:
+        """The source's next sample, once every source has one and the plan suits them all."""
+        try:
+            return self._pull(key)
+        except threading.BrokenBarrierError:
+            return End()
+
+    def _pull(self, key: int) -> Sample | End:
+        is_enough, replan = self._is_enough, self._replan
+        if not (is_enough and replan):
+            raise Closed
+        try:
+            self._read(key, is_enough(self._index + 1))
+        except BaseException:
+            self._over = True
+            self._meet()
+            raise
+        leads = self._meet()
+        if self._over:  # Nobody sets this again before the second meeting.
+            self.round.pop(key, None)
+            return End()
+        try:
+            if leads:
+                self._index += 1
+                spares: dict[int, Tensor] = {}
+                for sample in self.round.values():
+                    sample.index, sample._spares = self._index, spares
+                if self._changed:
+                    self._changed = False
+                    replan()
+        except BaseException:
+            self.round.clear()
+            raise
+        finally:
+            self._meet()
+        return self.round.pop(key, None) or End()
+
+    def abandon(self) -> None:
+        """For a source that fails on its sample: free the others, which then end."""
+        if self._barrier:
+            self._barrier.abort()
+
+    def close(self) -> None:
+        self._is_enough = self._replan = None
+        self.round = {}
+        self.abandon()
+
+    def _read(self, key: int, enough: bool) -> None:
+        sample = None if enough else self.round.get(key) or next(self._streams[key], None)
+        if sample is None:
+            self._over = True
+            return
+        self.round[key] = sample
+        if (signature := _signature(sample)) != self._planned[key]:
+            self._planned[key], self._changed = signature, True
+
+    def _meet(self) -> bool:
+        """Wait for the other sources. True for one of them."""
+        return self._barrier is None or self._barrier.wait() == 0
+
+
+def _signature(sample: Sample) -> object:
+    """All that a plan depends on, in a form that is quick to compare for each frame."""
+    if not isinstance(sample, Sample):
+        raise SourceError(f"a source must yield Sample objects, not {type(sample).__name__}")
+    frame = sample.frame
+    parts: list[object] = []
+    for tensor in sample.tensors if frame is None else (frame, *sample.tensors):
+        if not isinstance(tensor, Tensor):
+            raise SourceError(
+                f"a sample holds Tensor objects, not {type(tensor).__name__}. "
+                "Tensor.borrow makes one from an array."
+            )
+        if (tensor.image is not None) != (not parts and frame is not None):
+            raise SourceError(
+                "a sample's frame must be a picture, and its tensors must not be. "
+                'Tensor.borrow(array, format="RGB") makes a picture.'
+            )
+        i = tensor.image
+        parts.append(
+            (i.format, i.width, i.height, i.matrix, i.range, i.siting, i.rotation, i.mirror)
+            if i is not None
+            else (tensor.shape, tensor.dtype, tensor.strides, tensor.quant, tensor.tile)
+        )
+        if (segment := tensor.segment) is not None:  # Engines were planned onto it as it lies.
+            where = (i.strides, i.offsets) if i is not None else tensor.offset
+            parts.append((segment.name, tensor.readonly, where))
+    return parts, getattr(sample.tensors, "names", None)

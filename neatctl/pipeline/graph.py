@@ -1,0 +1,124 @@
+"""The shape of a pipeline: stages one after another, and branches side by side."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from neatctl.memory.errors import InvalidArgumentError
+from neatctl.pipeline.input import InputContract
+from neatctl.pipeline.stage import Source, Stage
+
+_STAGES_MAX = 1024
+_NESTING_MAX = 32
+_NEEDS_SOURCE = "a pipeline starts with a source, such as VideoFile(path), or a Parallel of them"
+
+
+class Parallel:
+    """Named branches that work on each sample side by side, and are joined after it.
+
+    A branch is a stage, a `Parallel`, or a list of those. At the start of a pipeline each branch
+    begins with a source, and their samples are paired in order.
+    """
+
+    def __init__(self, /, *unnamed: object, **branches: Stage | Parallel | Sequence[Part]) -> None:
+        if unnamed or not branches:
+            raise InvalidArgumentError("name each branch, as in Parallel(left=[...], right=[...])")
+        self.branches: dict[str, tuple[Part, ...]] = {}
+        for name, parts in branches.items():
+            if not re.fullmatch(r"[\w-]{1,63}", name):
+                raise InvalidArgumentError(f"a branch's name is letters and digits, not {name!r}")
+            self.branches[name] = tuple(parts) if isinstance(parts, Sequence) else (parts,)
+            if not self.branches[name]:
+                raise InvalidArgumentError(f"the branch {name!r} has no stage")
+
+
+Part = Stage | Parallel
+
+
+@dataclass(eq=False)
+class Vertex:
+    """A stage, the fork or the join of a `Parallel`, or the application."""
+
+    index: int
+    name: str
+    stage: Stage | None
+    inputs: list[Vertex] = field(repr=False)
+    """Of a join: the last of each branch, then the fork, which passes it the sample itself."""
+    lane: int
+    branches: tuple[str, ...] = ()
+    """Set for a join."""
+    level: int = 0
+    """Rises along every edge: minus the longest way to the application."""
+    ancestors: int = 0
+    """A bit for the index of each vertex that a sample has left before it gets here."""
+
+
+class Graph:
+    """Its `vertices` are in an order in which they could run, the application last."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.vertices: list[Vertex] = []
+        self.stages: list[Stage] = []
+        last, _ = self._chain(parts, None, "", 0)
+        self._add("the application", None, [last], 0)
+        if len(set(map(id, self.stages))) < len(self.stages):
+            raise InvalidArgumentError("each stage needs an instance of its own")
+        self.sources = [stage for stage in self.stages if isinstance(stage, Source)]
+        for vertex in reversed(self.vertices):
+            for before in vertex.inputs:
+                before.level = min(before.level, vertex.level - 1)
+
+    def wanted_after(self, vertex: Vertex) -> InputContract | None:
+        """The input that the nearest later stage with a wish asks for."""
+        for later in self.vertices[vertex.index + 1 :]:
+            if later.stage and later.ancestors >> vertex.index & 1:
+                wish = later.stage.wants()
+                if wish is not None:
+                    return wish
+        return None
+
+    def _chain(
+        self, parts: Sequence[Part], last: Vertex | None, prefix: str, lane: int
+    ) -> tuple[Vertex, int]:
+        """Add the parts after `last`. Return the last of them, and how many lanes they take."""
+        if prefix.count("/") > _NESTING_MAX:
+            raise InvalidArgumentError(f"branches nest at most {_NESTING_MAX} deep")
+        width = 1
+        for part in parts:
+            if isinstance(part, Parallel):
+                fork = [self._add(f"{prefix}fork", None, [last], lane)] if last else []
+                ends, taken = [], 0
+                for name, branch in part.branches.items():
+                    start = fork[0] if fork else None
+                    end, lanes = self._chain(branch, start, f"{prefix}{name}/", lane + taken)
+                    ends.append(end)
+                    taken += lanes
+                width = max(width, taken)
+                last = self._add(f"{prefix}join", None, ends + fork, lane)
+                last.branches = tuple(part.branches)
+                continue
+            if last is None and not isinstance(part, Source):
+                raise InvalidArgumentError(_NEEDS_SOURCE)
+            if not isinstance(part, Stage):
+                raise InvalidArgumentError(f"{part!r} is not an instance of Stage")
+            if last and isinstance(part, Source):
+                raise InvalidArgumentError(
+                    f"{part.name} is a source, so it must come first. For several, start with "
+                    "Parallel(a=source, b=other)"
+                )
+            self.stages.append(part)
+            if len(self.stages) > _STAGES_MAX:
+                raise InvalidArgumentError(f"a pipeline has at most {_STAGES_MAX} stages")
+            last = self._add(prefix + part.name, part, [last] if last else [], lane)
+        if last is None:
+            raise InvalidArgumentError(_NEEDS_SOURCE)
+        return last, width
+
+    def _add(self, name: str, stage: Stage | None, inputs: list[Vertex], lane: int) -> Vertex:
+        vertex = Vertex(len(self.vertices), name, stage, inputs, lane)
+        for before in inputs:
+            vertex.ancestors |= before.ancestors | 1 << before.index
+        self.vertices.append(vertex)
+        return vertex
