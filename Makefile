@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BENCHMARKS = preprocess pipeline channel
 C_SOURCES = $(shell find bindings libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*' -not -path 'tests/kernel/*')
 
-.PHONY: build demo bench test test-host test-guest lint format clean
+.PHONY: build demo bench test test-host test-guest matrix lint format clean
 
 build: build/build.ninja
 	@ninja --quiet -C build
@@ -36,6 +36,10 @@ test-host: build
 test-guest: build
 	tests/lab/run --timeout 1500 -- pytest tests/memory tests/kernel tests/devices tests/heaps
 	tests/lab/run --timeout 600 --no-module -- pytest tests/heaps
+	tests/lab/matrix no-iommu
+
+matrix: build
+	tests/lab/matrix
 
 lint: build
 	ruff check

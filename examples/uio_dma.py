@@ -7,8 +7,10 @@ The device is QEMU's edu, where a board would have logic in an FPGA. In the lab:
 """
 
 import mmap
+import os
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -30,8 +32,10 @@ class Edu:
         device = Path("/sys/bus/pci/devices", address)
         (node,) = (device / "uio").iterdir()
         # uio_pci_generic turns DMA off when this is closed, so also if the process dies.
-        with open(f"/dev/{node.name}", "r+b", buffering=0) as uio:
-            self.registers = np.frombuffer(mmap.mmap(uio.fileno(), mmap.PAGESIZE), np.uint32)
+        weakref.finalize(self, os.close, os.open(f"/dev/{node.name}", os.O_RDWR))
+        # Through sysfs, since the driver of Linux 5.10 maps nothing.
+        with open(device / "resource0", "r+b", buffering=0) as bar:
+            self.registers = np.frombuffer(mmap.mmap(bar.fileno(), mmap.PAGESIZE), np.uint32)
         with open(device / "config", "r+b", buffering=0) as config:
             command = config.read(PCI_COMMAND + 1)[PCI_COMMAND]
             config.seek(PCI_COMMAND)

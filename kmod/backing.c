@@ -76,7 +76,8 @@ static int cma_fill(struct neat_segment *segment)
 	page = dma_alloc_pages(&platform->dev, cma_bytes(segment),
 			       &segment->cma_handle, DMA_BIDIRECTIONAL,
 			       GFP_KERNEL | __GFP_NOWARN | __GFP_RETRY_MAYFAIL);
-	if (!page)
+	/* The second test can't fail, but DMA debugging on older kernels wants it made. */
+	if (!page || dma_mapping_error(&platform->dev, segment->cma_handle))
 		return -ENOMEM;
 	for (i = 0; i < segment->page_count; i++)
 		segment->pages[i] = pfn_to_page(page_to_pfn(page) + i);

@@ -65,6 +65,11 @@ static bool read_tags(struct device_node *node, struct neat_ioc_segment *config)
 	return true;
 }
 
+static bool has_size(const struct device_node *node)
+{
+	return of_find_property(node, "neat,size", NULL);
+}
+
 /* Returns what is wrong with the node, or NULL. */
 static const char *make_segment(struct device_node *node, struct neat_ioc_segment *config)
 {
@@ -79,7 +84,7 @@ static const char *make_segment(struct device_node *node, struct neat_ioc_segmen
 	config->nbytes = neat_reserved_largest_free(backing);
 	if (!config->nbytes)
 		return "its region has no room for it";
-	if (of_find_property(node, "neat,size", NULL)) {
+	if (has_size(node)) {
 		if (of_property_read_u32(node, "neat,size", &size) || !size)
 			return "'neat,size' must be one cell, and not zero";
 		config->nbytes = size;
@@ -216,10 +221,14 @@ void neat_devicetree_init(void)
 	for (i = 0; i < of_count_phandle_with_args(root, "memory-region", NULL); i++)
 		read_region(root, i);
 	/* Segments first: an engine that can't reach one must not keep it from the others. */
-	for_each_available_child_of_node(root, node) {
-		if (of_node_name_prefix(node, "segment-"))
+	for_each_available_child_of_node(root, node)
+		if (of_node_name_prefix(node, "segment-") && has_size(node))
 			declare_segment(node);
-		else if (!of_node_name_prefix(node, "engine-"))
+	/* Those without a size come last, since overlays do not keep the order of nodes. */
+	for_each_available_child_of_node(root, node) {
+		if (of_node_name_prefix(node, "segment-") && !has_size(node))
+			declare_segment(node);
+		if (!of_node_name_prefix(node, "segment-") && !of_node_name_prefix(node, "engine-"))
 			complain(node, "its name must start with 'segment-' or 'engine-'");
 	}
 	declare_engines(NULL);

@@ -7,7 +7,7 @@ $schema: http://devicetree.org/meta-schemas/core.yaml#
 title: Memory that the CPU and a board's accelerators share
 
 maintainers:
-  - The neat developers <neat@example.org>
+  - The neat developers <maintainers@neat.invalid>
 
 description:
   Declares the segments and engines that exist as soon as neat.ko has loaded. A
@@ -43,7 +43,7 @@ patternProperties:
         $ref: /schemas/types.yaml#/definitions/uint32
         description:
           In bytes, rounded up to whole pages. The default is all that the
-          nodes before this one have left of the region.
+          segments with a size leave of the region.
         minimum: 1
 
       neat,cpu-access:
@@ -88,12 +88,12 @@ patternProperties:
           Without this, the engine is logic that has no node and no IOMMU.
 
       neat,dma-bits:
-        $ref: /schemas/types.yaml#/definitions/uint32
         description:
           The width of the engine's addresses. The default is the device's DMA
           mask, or 32 without a device.
-        minimum: 24
-        maximum: 64
+        items:
+          - minimum: 24
+            maximum: 64
 
       dma-coherent:
         description: The engine snoops the CPU's caches, whatever its device's node says.

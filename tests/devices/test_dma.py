@@ -55,6 +55,7 @@ def test_a_driver_is_refused_what_the_tags_or_the_fd_forbid(name, mla, ev74):
         assert read(target) == bytes(64)
 
 
+@pytest.mark.needs("IOMMU events")
 def test_64_mib_of_scattered_pages_are_one_range_to_the_device(name, mla):
     size = 64 << 20
     with Trace("iommu:map") as trace:
@@ -74,6 +75,7 @@ def test_64_mib_of_scattered_pages_are_one_range_to_the_device(name, mla):
         assert read(buffer, middle, 2000) == read(buffer, size - 2000) == data
 
 
+@pytest.mark.needs("x86", "IOMMU events")
 def test_a_32_bit_device_reaches_pages_above_4_gib(name, mla):
     with Trace("iommu:map") as trace:
         segment = neat.Segment.create(name, 2 * PAGE, "heap", engines=["mla"])

@@ -86,7 +86,9 @@ def capture(buffer):
     assert (np.diff(bars.astype(int)) < 0).all(), f"not eight bars from light to dark: {bars}"
 
 
-@pytest.mark.parametrize("pin", [read_disk, capture])
+@pytest.mark.parametrize(
+    "pin", [read_disk, pytest.param(capture, marks=pytest.mark.needs("vivid"))]
+)
 def test_a_mapping_is_pinned_only_if_its_segment_opted_in(name, pin):
     with neat.Segment.create(name, "2MiB", "heap", engines=["mla"], pinnable=True) as segment:
         pin(segment.alloc("2MiB"))

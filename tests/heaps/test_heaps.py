@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from lab.features import SYSTEM_HEAP, require
 from processes import Child, eventually
 
 import neatctl as neat
@@ -17,7 +18,11 @@ from neatctl import MapMode
 
 PAGE = mmap.PAGESIZE
 DMA_HEAP_IOCTL_ALLOC = 0xC0184800
-BACKINGS = ["dmabuf:system", "dmabuf:cma", "dmabuf:udmabuf"]
+BACKINGS = [
+    SYSTEM_HEAP,
+    pytest.param("dmabuf:cma", marks=pytest.mark.needs("dma-heaps")),
+    pytest.param("dmabuf:udmabuf", marks=pytest.mark.needs("udmabuf")),
+]
 if Path("/dev/ion").exists():
     BACKINGS.append("ion:system")
 
@@ -29,6 +34,7 @@ def budget(request, name):
 
 
 def foreign_fd(flags=os.O_RDWR):
+    require("dma-heaps")
     with open("/dev/dma_heap/system") as heap:
         request = bytearray(struct.pack("QIIQ", 2 * PAGE, 0, flags | os.O_CLOEXEC, 0))
         fcntl.ioctl(heap, DMA_HEAP_IOCTL_ALLOC, request)
@@ -159,11 +165,13 @@ def test_what_is_not_a_dmabuf_is_refused():
 
 
 @pytest.mark.parametrize("missing", ["dmabuf:none", "dmabuf:", "dmabuf:../null", "ion:none", "x"])
+@pytest.mark.needs("dma-heaps")
 def test_a_missing_backing_lists_those_that_exist(name, missing):
     with pytest.raises(neat.UnsupportedError, match=r"heap.*dmabuf:system.*dmabuf:udmabuf"):
         neat.Segment.create(name, PAGE, missing)
 
 
+@pytest.mark.needs("udmabuf")
 def test_a_heap_that_runs_out_says_so_and_spends_nothing(name):
     with neat.Segment.create(name, "1G", "dmabuf:udmabuf") as segment:
         with pytest.raises(neat.SegmentFullError, match="size_limit_mb"):

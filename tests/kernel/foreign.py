@@ -5,13 +5,15 @@ import fcntl
 import os
 import select
 import struct
+import subprocess
+
+from lab.features import require
 
 DMA_HEAP_IOCTL_ALLOC = 0xC0184800
 DMA_BUF_IOCTL_SYNC = 0x40086200
-DMA_BUF_IOCTL_IMPORT_SYNC_FILE = 0x40086203
 SW_SYNC_IOC_CREATE_FENCE = 0xC0285700
 SW_SYNC_IOC_INC = 0x40045701
-IMPORTER_MAP, IMPORTER_FILL = 0xEE00, 0xEE01
+IMPORTER_MAP, IMPORTER_FILL, IMPORTER_READ_FENCE, IMPORTER_WRITE_FENCE = range(0xEE00, 0xEE04)
 BIDIRECTIONAL, TO_DEVICE, FROM_DEVICE = 0, 1, 2
 HEAP_OVERLAP = (
     r"(?s)cacheline tracking EEXIST.*system_heap_map_dma_buf"
@@ -20,6 +22,7 @@ HEAP_OVERLAP = (
 
 
 def heap_buffer(nbytes, flags=os.O_RDWR):
+    require("dma-heaps")
     with open("/dev/dma_heap/system", "rb", buffering=0) as heap:
         answer = fcntl.ioctl(heap, DMA_HEAP_IOCTL_ALLOC, struct.pack("QIIQ", nbytes, 0, flags, 0))
     return struct.unpack("QIIQ", answer)[1]
@@ -42,10 +45,16 @@ def is_ready(fd, event):
 @contextlib.contextmanager
 def fenced(fd, mode):
     """Another driver's fence is pending on the DMA-BUF until the block ends."""
+    require("sw_sync")
+    # DMA_BUF_IOCTL_IMPORT_SYNC_FILE would do, but only from 6.0 on.
+    subprocess.run(["/sbin/modprobe", "neat_importer"], check=True)
     with open("/sys/kernel/debug/sync/sw_sync", "r+b", buffering=0) as timeline:
         made = fcntl.ioctl(timeline, SW_SYNC_IOC_CREATE_FENCE, struct.pack("I32si", 1, b"", 0))
         fence = struct.unpack("I32si", made)[2]
-        fcntl.ioctl(fd, DMA_BUF_IOCTL_IMPORT_SYNC_FILE, struct.pack("Ii", mode, fence))
+        with open("/dev/neat-importer", "rb", buffering=0) as driver:
+            _ask_importer(
+                driver, IMPORTER_WRITE_FENCE if mode & 2 else IMPORTER_READ_FENCE, fd, fence
+            )
         os.close(fence)
         yield
         fcntl.ioctl(timeline, SW_SYNC_IOC_INC, struct.pack("I", 1))

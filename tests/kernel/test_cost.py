@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+import pytest
 from kernel.abi import PAGE
 from lab.trace import Trace
 
@@ -35,6 +36,7 @@ def frames_from(pool, count):
     return work
 
 
+@pytest.mark.needs("a coherent bus")
 def test_an_idle_frame_on_a_coherent_system_costs_no_call(name):
     with (
         neat.Segment.create(name, "16MiB", engines=["mla", "ev74"]) as segment,

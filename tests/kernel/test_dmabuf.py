@@ -9,6 +9,7 @@ import pytest
 from kernel import foreign
 from kernel.abi import PAGE, READ, WRITE, refused, segment_fields
 from lab.data import exported, move, read, write
+from lab.features import SYSTEM_HEAP
 from processes import Child
 
 import neatctl as neat
@@ -16,7 +17,7 @@ import neatctl as neat
 SIZE = 20 * PAGE
 
 
-@pytest.fixture(params=["heap", "cma", "dmabuf:system"])
+@pytest.fixture(params=["heap", "cma", SYSTEM_HEAP])
 def frames(request, name):
     with neat.Segment.create(name, "1MiB", request.param, engines=["cache0", "cache1"]) as segment:
         yield segment
@@ -95,7 +96,8 @@ def test_a_read_only_export_binds_foreign_drivers_too(segment, keep, mla, kernel
     buffer = segment.alloc(2 * PAGE)
     write(buffer, b"\xff" * 8)
     fd = keep(buffer.export_dmabuf(neat.MapMode.READ))
-    with refused(errno.EINVAL):
+    # 5.10 can't pass the reason on.
+    with pytest.raises(OSError, match=r"Invalid argument|Cannot allocate"):
         foreign.fill_by_vmap(fd, 7)
     with refused(errno.EACCES), foreign.attached(fd, mla.device, foreign.FROM_DEVICE):
         pass

@@ -14,6 +14,8 @@ from kernel.abi import NUMBERS, PAGE, Link, access, segment_fields
 from kernel.scene import MAKING_FDS, Scene
 from processes import eventually
 
+pytestmark = pytest.mark.needs("fault injection")
+
 DEBUG = Path("/sys/kernel/debug")
 SWITCHES = (
     "failslab/ignore-gfp-wait",

@@ -14,6 +14,7 @@ import pytest
 from kernel.abi import BUSY, PAGE, READ, SHARED, SYNC, WRITE, Link, access, refused, segment_fields
 from lab import modules
 from lab.data import exported, move, read, write
+from lab.features import SYSTEM_HEAP
 from lab.trace import Trace
 from processes import eventually
 
@@ -95,7 +96,8 @@ def test_a_dead_links_job_is_quarantined_until_a_reset(link, name, new_link):
     assert other.status(buffer) == SYNC
 
 
-@pytest.mark.parametrize("backing", ["heap", "dmabuf:system"])
+@pytest.mark.parametrize("backing", ["heap", SYSTEM_HEAP])
+@pytest.mark.needs("IOMMU events")
 def test_unbinding_a_driver_revokes_its_mappings_and_keeps_the_bytes(name, cache0, backing):
     with neat.Segment.create(name, 2 * PAGE, backing, engines=["cache0"]) as segment:
         source, target = segment.alloc(PAGE), segment.alloc(PAGE)

@@ -8,22 +8,13 @@ import pytest
 from kernel.abi import PAGE
 from lab.data import move, read, write
 from lab.engines import cpu_cache
-from lab.trace import Trace
+from lab.trace import Trace, merged
 from processes import Child
 
 import neatctl as neat
 from neatctl import MapMode
 
 SYNCS = ("dma:dma_sync_single_for_cpu", "dma:dma_sync_single_for_device")
-
-
-def merged(ranges):
-    result = []
-    for start, end in sorted(ranges):
-        if result and result[-1][1] == start:
-            start = result.pop()[0]
-        result.append((start, end))
-    return result
 
 
 def synced(trace, side):
@@ -43,6 +34,7 @@ def frames(name):
         yield segment
 
 
+@pytest.mark.needs("IOMMU events")
 def test_each_sync_is_physically_contiguous_and_together_they_are_the_range(name):
     with Trace("iommu:map") as mapping:
         segment = neat.Segment.create(name, "16MiB", engines=["cache0"])

@@ -9,6 +9,7 @@ import os
 import pytest
 from kernel.abi import PAGE, READ, WRITE, Link, access, refused, segment_fields
 from lab.data import read, write
+from lab.features import SYSTEM_HEAP
 from lab.users import as_user
 
 import neatctl as neat
@@ -59,7 +60,7 @@ def test_a_none_segment_is_never_mapped(name):
                 attempt()
 
 
-@pytest.mark.parametrize("backing", ["heap", "dmabuf:system"])
+@pytest.mark.parametrize("backing", ["heap", SYSTEM_HEAP])
 def test_nothing_writes_through_a_read_only_fd(name, keep, cache0, backing, kernel_log, cleanup):
     cleanup.enter_context(kernel_log.allow("uses deprecated remap_file_pages"))
     with neat.Segment.create(name, "1MiB", backing, engines=["cache0"]) as segment:

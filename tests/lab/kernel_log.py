@@ -67,13 +67,18 @@ class KernelLog:
     @contextlib.contextmanager
     def iommu_fault(self, device: object, access: str = "(Read|Write)") -> Iterator[None]:
         """The block must make `device`, an `Engine` or a PCI address, fault once."""
-        address = re.escape(str(getattr(device, "device", device)).removeprefix("0000:"))
+        slot = str(getattr(device, "device", device)).removeprefix("0000:")
+        address = re.escape(slot)
         # Two to an interval leaves room for a third, which nobody asked for, to be seen.
         older, newer = KernelLog._faults
         time.sleep(max(0, older + FAULT_INTERVAL - time.monotonic()))
-        with (
-            self.allow("DMAR: DRHD: handling fault status"),
-            self.expect(rf"DMAR: \[DMA {access}.*device \[{address}\] fault"),
-        ):
+        if Path("/sys/bus/platform/drivers/arm-smmu-v3").exists():
+            # An event's first word has the stream, then the kind: unmapped, or not permitted.
+            stream = int(slot[3:5], 16) << 3
+            noise, fault = "arm-smmu-v3|arm_smmu", rf"0x{stream:08x}0000001[03]"
+        else:
+            noise = "DMAR: DRHD: handling fault status"
+            fault = rf"DMAR: \[DMA {access}.*device \[{address}\] .*fault"
+        with self.allow(noise), self.expect(fault):
             yield
         KernelLog._faults = (newer, time.monotonic())

@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 from .engines import UIO_EDU, Engine
+from .features import require
 from .kernel_log import KernelLog
 
 IN_GUEST = os.environ.get("NEAT_LAB") == "1"
 TESTS = Path(__file__).resolve().parent.parent
-GUEST_ONLY = (TESTS / "kernel", TESTS / "devices", TESTS / "heaps")
+GUEST_ONLY = (TESTS / "kernel", TESTS / "devices", TESTS / "heaps", TESTS / "boards")
 HOST_ONLY = (TESTS / "lab",)
 
 
@@ -20,6 +21,7 @@ def _misplaced(path: Path) -> bool:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "needs(*features): see tests/lab/features.py")
     for argument in config.args:
         if _misplaced(Path(argument.partition("::")[0])):
             way = "outside the lab" if IN_GUEST else f"with: tests/lab/run -- pytest {argument}"
@@ -28,6 +30,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
     return _misplaced(collection_path) or None
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    for mark in item.iter_markers("needs"):
+        require(*mark.args)
 
 
 @pytest.fixture(autouse=IN_GUEST)

@@ -2,10 +2,24 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 TRACING = Path("/sys/kernel/tracing")
+
+#: Before 6.12 the DMA API has no trace events, so kprobes of these names stand in.
+STAND_INS = ("dma:dma_sync_single_for_cpu", "dma:dma_sync_single_for_device")
+
+
+def merged(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Sorted, with those that abut joined."""
+    result: list[tuple[int, int]] = []
+    for start, end in sorted(ranges):
+        if result and result[-1][1] == start:
+            start = result.pop()[0]
+        result.append((start, end))
+    return result
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,10 @@ class Trace:
     """
 
     def __init__(self, *events: str, everyone: bool = False, **probes: str) -> None:
+        if not (TRACING / "events/dma").exists():
+            for name in (event.partition(":")[2] for event in events if event in STAND_INS):
+                probes[name] = f"{name} dma_addr=$arg2 size=$arg3"
+            events = tuple(event for event in events if event not in STAND_INS)
         self._wanted = [*events, *(f"lab:{name}" for name in probes)]
         self._probes = probes
         self._everyone = everyone

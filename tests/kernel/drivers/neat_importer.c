@@ -4,12 +4,15 @@
 #include <linux/miscdevice.h>
 #include <linux/module.h>
 #include <linux/pci.h>
+#include <linux/sync_file.h>
 #include <linux/uaccess.h>
 
 #include "compat.h"
 
-#define IMPORTER_MAP _IO(0xEE, 0)  /* until the file closes; @value is the direction */
-#define IMPORTER_FILL _IO(0xEE, 1) /* with @value, through a kernel mapping */
+#define IMPORTER_MAP	_IO(0xEE, 0)	/* until the file closes; @value is the direction */
+#define IMPORTER_FILL	_IO(0xEE, 1)	/* with @value, through a kernel mapping */
+#define IMPORTER_READ_FENCE	_IO(0xEE, 2)	/* add the sync_file @value, as a reader's */
+#define IMPORTER_WRITE_FENCE	_IO(0xEE, 3)
 
 struct request {
 	s32 fd;
@@ -66,6 +69,20 @@ static int fill(struct dma_buf *dmabuf, u8 value)
 	return err;
 }
 
+static int add_fence(struct dma_buf *dmabuf, int fd, bool write)
+{
+	struct dma_fence *fence = sync_file_get_fence(fd);
+	int err;
+
+	if (!fence)
+		return -EBADF;
+	dma_resv_lock(dmabuf->resv, NULL);
+	err = neat_resv_add(dmabuf->resv, fence, write);
+	dma_resv_unlock(dmabuf->resv);
+	dma_fence_put(fence);
+	return err;
+}
+
 static long importer_ioctl(struct file *file, unsigned int command, unsigned long argument)
 {
 	struct request request;
@@ -81,6 +98,8 @@ static long importer_ioctl(struct file *file, unsigned int command, unsigned lon
 		err = map(file->private_data, dmabuf, &request);
 	else if (command == IMPORTER_FILL)
 		err = fill(dmabuf, request.value);
+	else if (command == IMPORTER_READ_FENCE || command == IMPORTER_WRITE_FENCE)
+		err = add_fence(dmabuf, request.value, command == IMPORTER_WRITE_FENCE);
 	dma_buf_put(dmabuf);
 	return copy_to_user((void __user *)argument, &request, sizeof(request)) ? -EFAULT : err;
 }

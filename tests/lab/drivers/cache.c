@@ -183,7 +183,8 @@ static struct attribute *cache_attrs[] = {
 	&dev_attr_stats.attr,
 	NULL
 };
-ATTRIBUTE_GROUPS(cache);
+
+static const struct attribute_group cache_group = { .attrs = cache_attrs };
 
 static int cache_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 {
@@ -217,6 +218,10 @@ static int cache_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 	init_rwsem(&cache->running);
 	init_waitqueue_head(&cache->resumed);
 	dev_set_drvdata(dev, cache);
+	/* A PCI driver has no dev_groups in 5.10. */
+	err = devm_device_add_group(dev, &cache_group);
+	if (err)
+		return err;
 
 	config.name = units[unit].name;
 	config.data = cache;
@@ -232,7 +237,6 @@ static struct pci_driver cache_driver = {
 	.name = "neat_cache",
 	.id_table = cache_ids,
 	.probe = cache_probe,
-	.dev_groups = cache_groups,
 };
 
 static int __init cache_init(void)

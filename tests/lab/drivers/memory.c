@@ -7,6 +7,7 @@
  */
 #include <linux/dma-direct.h>
 #include <linux/iommu.h>
+#include <linux/kprobes.h>
 #include <linux/mm.h>
 #include <linux/moduleparam.h>
 #include <linux/spinlock.h>
@@ -134,12 +135,43 @@ static void detach(struct tracepoint *point, void *unused)
 		tracepoint_probe_unregister(point, probe_for(point), NULL);
 }
 
+/* Before 6.12 the DMA API has no tracepoints. */
+static struct kprobe kprobes[2];
+static struct kprobe *both[] = { &kprobes[0], &kprobes[1] };
+
+static int on_call(struct kprobe *probe, struct pt_regs *regs)
+{
+#ifdef CONFIG_HAVE_FUNCTION_ARG_ACCESS_API
+	typeof(sync_for_cpu) *handler = probe == kprobes ? sync_for_cpu : sync_for_device;
+
+	handler(NULL, (struct device *)regs_get_kernel_argument(regs, 0),
+		regs_get_kernel_argument(regs, 1), regs_get_kernel_argument(regs, 2),
+		regs_get_kernel_argument(regs, 3));
+#endif
+	return 0;
+}
+
+static int attach_kprobes(void)
+{
+	kprobes[0] = (struct kprobe){ .symbol_name = "dma_sync_single_for_cpu" };
+	kprobes[1] = (struct kprobe){ .symbol_name = "dma_sync_single_for_device" };
+	kprobes[0].pre_handler = on_call;
+	kprobes[1].pre_handler = on_call;
+	if (IS_ENABLED(CONFIG_HAVE_FUNCTION_ARG_ACCESS_API) && !register_kprobes(both, 2))
+		return 0;
+	kprobes[0].pre_handler = NULL;
+	return -EOPNOTSUPP;
+}
+
 void memory_stop(void)
 {
 	if (mode == OFF)
 		return;
 	for_each_kernel_tracepoint(detach, NULL);
 	tracepoint_synchronize_unregister();
+	if (kprobes[0].pre_handler)
+		unregister_kprobes(both, 2);
+	kprobes[0].pre_handler = NULL;
 	mode = OFF;
 	used = 0;
 	vfree(shadows);
@@ -160,7 +192,7 @@ static int set_mode(const char *text, const struct kernel_param *parameter)
 		return -ENOMEM;
 	mode = wanted;
 	for_each_kernel_tracepoint(attach, &attached);
-	if (attached == 2)
+	if (attached == 2 || !attach_kprobes())
 		return 0;
 	memory_stop();
 	return -EOPNOTSUPP;

@@ -7,12 +7,13 @@
 #include <linux/module.h>
 #include <linux/mutex.h>
 #include <linux/pci.h>
+#include <linux/slab.h>
 
 #include "edu.h"
 
 static char *kind = "";
 module_param(kind, charp, 0);
-MODULE_PARM_DESC(kind, "warning, lockdep, sleep, dma or iommu");
+MODULE_PARM_DESC(kind, "warning, lockdep, sleep, dma, iommu, overflow, shift or leak");
 
 static void invert_locks(void)
 {
@@ -32,6 +33,36 @@ static void sleep_while_atomic(void)
 	preempt_disable();
 	might_sleep();
 	preempt_enable();
+}
+
+/* These three are for the debug kernel. The compiler must not see what they do. */
+static int read_past_the_end(void)
+{
+	char *bytes = kzalloc(100, GFP_KERNEL);
+
+	if (!bytes)
+		return -ENOMEM;
+	OPTIMIZER_HIDE_VAR(bytes);
+	pr_info("read %d\n", bytes[100]);
+	kfree(bytes);
+	return 0;
+}
+
+static void shift_too_far(void)
+{
+	unsigned int bits = 40;
+
+	OPTIMIZER_HIDE_VAR(bits);
+	pr_info("shifted to %u\n", 1U << bits);
+}
+
+/* Several, since a stale pointer on some stack may hide one. */
+static void leak(void)
+{
+	int i;
+
+	for (i = 0; i < 8; i++)
+		pr_info("leaked %d\n", !!kzalloc(2048, GFP_KERNEL));
 }
 
 static int unmap_wrongly(struct device *dev)
@@ -77,6 +108,12 @@ static int __init trouble_init(void)
 		err = unmap_wrongly(&pdev->dev);
 	else if (!strcmp(kind, "iommu"))
 		err = write_astray(pdev);
+	else if (!strcmp(kind, "overflow"))
+		err = read_past_the_end();
+	else if (!strcmp(kind, "shift"))
+		shift_too_far();
+	else if (!strcmp(kind, "leak"))
+		leak();
 	else
 		err = -EINVAL;
 

@@ -102,20 +102,30 @@ def configure(kernel: Kernel, wanted: list[str]) -> None:
         raise LabError(f"Kconfig dropped these; check what they depend on: {' '.join(dropped)}")
 
 
-def build(target: Target) -> Kernel:
+def prepare(target: Target) -> Kernel:
+    """Configure the kernel, and build only what compiling a module needs."""
     need(*PACKAGES, "kmod", *target.machine.packages)
     source = unpack(target.source)
     wanted = options(target)
     compiler = call(f"{target.machine.compiler_prefix}gcc", "--version")
     key = digest(source.name, compiler, *wanted)
     kernel = Kernel(target.machine, source, CACHE / f"kernel-{target.machine.arch}-{key}")
+    with locked(kernel.folder):
+        if not any((kernel.folder / mark).exists() for mark in ("prepared", "done")):
+            kernel.folder.mkdir(exist_ok=True)
+            configure(kernel, wanted)
+            kernel.make("modules_prepare")
+            (kernel.folder / "prepared").touch()
+    return kernel
+
+
+def build(target: Target) -> Kernel:
+    kernel = prepare(target)
     done = kernel.folder / "done"
     with locked(kernel.folder):
         if not done.exists():
             say(f"building a kernel in {kernel.folder}; this takes minutes, once")
             start = time.monotonic()
-            kernel.folder.mkdir(exist_ok=True)
-            configure(kernel, wanted)
             kernel.make("all")
             kernel.make("modules_install", f"INSTALL_MOD_PATH={kernel.folder}/root")
             done.touch()

@@ -22,6 +22,8 @@ HARMLESS = re.compile(
     # Emulation on a busy host is slow.
     r"|hrtimer: interrupt took|sched: (RT throttling|DL replenish)|clocksource: Long readout"
 )
+#: The SMMU's driver reports a device's fault only as information.
+SMMU_FAULT = re.compile(r"arm-smmu-v3.*event 0x")
 REPORT_START = "------------[ cut here ]------------"
 REPORT_END = "---[ end trace"
 
@@ -74,7 +76,7 @@ def complaints(
         elif first.startswith(FORBID) and first.removeprefix(FORBID) in patterns:
             patterns.remove(first.removeprefix(FORBID))
         elif not first.startswith(EXIT):
-            lines = [message.text for message in report if message.level <= WARNING]
+            lines = [m.text for m in report if m.level <= WARNING or SMMU_FAULT.search(m.text)]
             text = "\n".join(lines)
             if booting and not SPLAT.search(text):
                 continue

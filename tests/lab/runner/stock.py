@@ -13,7 +13,7 @@ from .targets import Stock
 #: The lab's own kernels have these built in. The initramfs loads them.
 BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay", "uio_pci_generic")
 #: The tests use these where a kernel has them.
-OTHER_MODULES = ("uio_pdrv_genirq", "brd")
+OTHER_MODULES = ("brd",)
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class StockKernel(Kernel):
     def boot_modules(self) -> list[Path]:
         names = (self.folder.parent / "boot-modules").read_text().split()
         return [next(self.installed_modules.rglob(name)) for name in names]
+
+    def make(self, *arguments: str) -> str:
+        # Type information for BPF would need pahole.
+        return super().make("CONFIG_DEBUG_INFO_BTF_MODULES=", *arguments)
 
 
 def _fetch_headers(stock: Stock, version: str, folder: Path) -> None:

@@ -1,6 +1,6 @@
 """What can be booted. Everything that depends on an architecture or a kernel is in this file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .debian import Release
 from .host import LabError
@@ -70,8 +70,11 @@ Q35 = Machine(
     cmdline=("console=ttyS0", "intel_iommu=on", "tsc=reliable", "no_timer_check", "cma=256M@0-4G"),
 )
 
+#: The older spelling of two parameters in qemu.CMDLINE.
+Q35_5_10 = replace(Q35, cmdline=(*Q35.cmdline, "intel_iommu=strict,forcedac"))
+
 #: Memory starts at 1 GiB here, so this is the CMA area that a 31-bit engine can reach.
-_VIRT_CMDLINE = ("console=ttyAMA0", "cma=256M@0-2G", "uio_pdrv_genirq.of_id=generic-uio")
+_VIRT_CMDLINE = ("console=ttyAMA0", "cma=256M@0-2G")
 
 VIRT = Machine(
     name="arm64",
@@ -114,19 +117,25 @@ DEFAULT = Target(Q35, LINUX_6_12, ("base", "lockdep", "cameras", "x86_64"))
 TARGETS: dict[str, dict[str, Target | Stock]] = {
     "x86_64": {
         "6.12": DEFAULT,
-        "5.10": Target(Q35, LINUX_5_10, ("base", "x86_64", "5.10")),
-        "6.1-stock": Stock(Q35, "bookworm", r"6\.1\.0-\d+-amd64"),
+        "5.10": Target(Q35_5_10, LINUX_5_10, ("base", "x86_64", "5.10")),
         "7.x-debug": Target(Q35, LINUX_7, ("base", "lockdep", "sanitizers", "x86_64", "7.x")),
     },
     "arm64": {
         "6.1-stock": Stock(VIRT, "bookworm", r"6\.1\.0-\d+-arm64"),
-        "6.12": Target(VIRT, LINUX_6_12, ("base", "arm64")),
         "6.12-stock-16k": Stock(VIRT, "bookworm-backports", r"6\.12\.\d+\+deb12-arm64-16k"),
     },
     "armhf": {
         "6.1-stock": Stock(VIRT32, "bookworm", r"6\.1\.0-\d+-armmp"),
     },
 }
+
+#: With the default, these cover each version, word size and page size.
+COMPILED = (
+    ("x86_64", "5.10"),
+    ("x86_64", "7.x-debug"),
+    ("arm64", "6.12-stock-16k"),
+    ("armhf", "6.1-stock"),
+)
 
 
 def find(arch: str, name: str | None) -> Target | Stock:

@@ -39,6 +39,15 @@ def _install_wheels(machine: Machine, requirements: list[str], folder: Path) -> 
     )
 
 
+def _merge_usr(root: Path) -> None:
+    """As on the host, or its /usr/bin/sh would show through and come first in PATH."""
+    for name in ("bin", "sbin", "lib"):
+        if (root / name).exists():
+            call("cp", "--archive", "--link", "--force", root / name, root / "usr")
+            shutil.rmtree(root / name)
+        (root / name).symlink_to(f"usr/{name}")
+
+
 def _root(machine: Machine) -> Path:
     packages, requirements = list(SHELL), []
     if machine.python:
@@ -53,6 +62,7 @@ def _root(machine: Machine) -> Path:
             shutil.rmtree(root, ignore_errors=True)
             release = Release(RELEASE, machine.debian)
             release.extract(release.with_dependencies(*packages), root)
+            _merge_usr(root)
             if machine.python:
                 _install_wheels(machine, requirements, root / "opt/wheels")
                 call(sys.executable, "-m", "compileall", "-qq", root / f"usr/lib/python{PYTHON}")
@@ -89,7 +99,9 @@ def cross_build(machine: Machine) -> Path:
             _tool("meson", "setup", "-Dwerror=true", f"--cross-file={description}", folder, ROOT)
         _tool("ninja", "-C", folder)
         source = ROOT / "tests/boards/selftest.c"
-        _compile(machine, folder / "selftest", source, "-static", "-Wall", "-Wextra", "-Werror")
+        # By default an armhf program is laid out for 4K pages only.
+        flags = "-static", "-Wl,-z,max-page-size=65536", "-Wall", "-Wextra", "-Werror"
+        _compile(machine, folder / "selftest", source, *flags)
     return folder
 
 
@@ -113,7 +125,7 @@ def _make_venv(machine: Machine, root: Path, folder: Path, venv: Path) -> None:
             (venv / "bin" / name).symlink_to(f"/usr/bin/python{PYTHON}")
     for name, call_main in (
         ("neatctl", "from neatctl.cli import main; main()"),
-        ("pytest", "import pytest; raise SystemExit(pytest.console_main())"),
+        ("pytest", "import pytest; raise SystemExit(pytest.main())"),
     ):
         (venv / "bin" / name).write_text(f"#!{venv}/bin/python\n{call_main}\n")
         (venv / "bin" / name).chmod(0o755)

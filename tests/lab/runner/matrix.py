@@ -1,0 +1,145 @@
+"""Run the suite on every kernel and board, one guest at a time, and print a table."""
+
+import argparse
+import collections
+import re
+import shlex
+import subprocess
+from dataclasses import dataclass
+
+from . import targets, userland
+from .host import LAB, ROOT, LabError, say
+
+LOGS = ROOT / "build/matrix"
+TIMEOUT_S = 7200
+
+SUITE = "tests/memory tests/kernel tests/devices tests/heaps"
+REGIONS = "--overlay tests/lab/boards/regions.dtso"
+#: The last overlay has faulty nodes, of which the module complains as it loads.
+DEVICE_TREE = (
+    f"--overlay kmod/dts/example.dtso {REGIONS} --overlay tests/lab/boards/oddities.dtso "
+    "--allow '^neat: (ignoring|can.t use) '"
+)
+NO_IOMMU = "--no-iommu --memory 5G"
+SELFTEST = "build/lab/armhf/selftest mla auto cma reserved:cached reserved:no-map"
+
+
+def pytest(paths: str, backing: str = "auto") -> str:
+    return f"NEAT_TEST_BACKING={backing} pytest -q -rfEs --tb=short {paths}"
+
+
+def on(*backings: str) -> tuple[str, ...]:
+    return tuple(pytest("tests/memory", backing) for backing in backings)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    arch: str
+    kernel: str
+    subject: str
+    commands: tuple[str, ...]
+    flags: str = ""
+
+
+HEAPS = ("dmabuf:system", "dmabuf:cma", "dmabuf:udmabuf")
+WITH_TREE = " ".join(f"tests/boards/test_{n}.py" for n in ("arm_caches", "devicetree", "reserved"))
+BOARD = (pytest(WITH_TREE), SELFTEST)
+BARE = (pytest("tests/boards/test_no_iommu.py"),)
+CHECKERS = (pytest("tests/boards/test_sanitizers.py"),)
+NEON = pytest("tests/preprocess/test_python.py")
+
+ROWS = (
+    Row("6.12", "x86_64", "6.12", "the suite", (pytest(SUITE),)),
+    Row("no-iommu", "x86_64", "6.12", "no IOMMU", BARE, NO_IOMMU),
+    Row("heaps", "x86_64", "6.12", "cma and three dmabuf: heaps", on("cma", *HEAPS)),
+    Row(
+        "heaps-host",
+        "x86_64",
+        "6.12",
+        "three dmabuf: heaps, no module",
+        (pytest("tests/heaps"), *on(*HEAPS)),
+        "--no-module",
+    ),
+    Row("5.10", "x86_64", "5.10", "the suite", (pytest(SUITE),)),
+    Row("ion", "x86_64", "5.10", "ion:system", on("ion:system")),
+    Row(
+        "ion-host",
+        "x86_64",
+        "5.10",
+        "ion:system, no module",
+        (pytest("tests/heaps"), *on("ion:system")),
+        "--no-module",
+    ),
+    Row("debug", "x86_64", "7.x-debug", "the suite, under the sanitizers", (pytest(SUITE),)),
+    Row("checkers", "x86_64", "7.x-debug", "the sanitizers catch mistakes", CHECKERS),
+    Row("arm64", "arm64", "6.1-stock", "the suite, NEON", (pytest(SUITE), NEON)),
+    Row("tree", "arm64", "6.1-stock", "device tree, 32-bit process", BOARD, DEVICE_TREE),
+    Row(
+        "reserved",
+        "arm64",
+        "6.1-stock",
+        "reserved, with and without no-map",
+        on("reserved:cached", "reserved:no-map"),
+        REGIONS,
+    ),
+    Row("16k", "arm64", "6.12-stock-16k", "the suite", (pytest(SUITE),)),
+    Row("16k-tree", "arm64", "6.12-stock-16k", "device tree, 32-bit process", BOARD, DEVICE_TREE),
+    Row("16k-no-iommu", "arm64", "6.12-stock-16k", "no IOMMU", BARE, NO_IOMMU),
+    Row("armhf", "armhf", "6.1-stock", "the C self-test, no IOMMU", (SELFTEST,), REGIONS),
+)
+
+
+def outcome(status: int, log: str) -> tuple[bool, str]:
+    """Whether a row passed, and the sum of what pytest and the self-test counted."""
+    counts = collections.Counter({"passed": len(re.findall(r"^passed: ", log, re.MULTILINE))})
+    for summary in re.findall(r"^(\d+ \w+.*) in [\d.]+s", log, re.MULTILINE):
+        for number, kind in re.findall(r"(\d+) (passed|failed|error|skipped)", summary):
+            counts[kind] += int(number)
+    text = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+    passed = status == 0 and counts["passed"] > 0
+    return passed, text if passed else f"FAILED (status {status}) {text}".strip()
+
+
+def run(row: Row) -> tuple[bool, list[str]]:
+    if SELFTEST in row.commands:
+        userland.cross_build(targets.VIRT32)
+    steps = "".join(f"{command} || status=1; " for command in row.commands)
+    # A kernel lacks what some tests need, so here a skip is counted, and no failure.
+    script = f"unset CI; echo kernel $(uname -r); status=0; {steps}exit $status"
+    machine = f"--arch={row.arch}", f"--kernel={row.kernel}", f"--timeout={TIMEOUT_S}"
+    path = LOGS / f"{row.name}.log"
+    say(f"running {row.name}; see {path.relative_to(ROOT)}")
+    with open(path, "w") as log:
+        command = [LAB / "run", *machine, *shlex.split(row.flags), "--", "sh", "-c", script]
+        status = subprocess.call(command, cwd=ROOT, stdout=log, stderr=log)
+    text = path.read_text(errors="replace")
+    release = re.search(r"^kernel (\S+)", text, re.MULTILINE)
+    passed, result = outcome(status, text)
+    return passed, [row.name, release[1] if release else row.kernel, row.arch, row.subject, result]
+
+
+def table(lines: list[list[str]]) -> str:
+    head = ["Row", "Kernel", "Architecture", "Tests", "Result"]
+    widths = [max(map(len, column)) for column in zip(head, *lines, strict=True)]
+    rule = ["-" * width for width in widths]
+    return "\n".join(
+        f"| {' | '.join(map(str.ljust, line, widths))} |" for line in (head, rule, *lines)
+    )
+
+
+def main() -> int:
+    rows = {row.name: row for row in ROWS}
+    parser = argparse.ArgumentParser(prog="tests/lab/matrix", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: {' '.join(rows)}")
+    names = parser.parse_args().rows or list(rows)
+    if unknown := [name for name in names if name not in rows]:
+        parser.error(f"there is no row {unknown[0]!r}; there are: {' '.join(rows)}")
+    LOGS.mkdir(parents=True, exist_ok=True)
+    try:
+        results = [run(rows[name]) for name in names]
+    except LabError as error:
+        say(str(error))
+        return 1
+    print(table([line for _, line in results]))
+    return 0 if all(passed for passed, _ in results) else 1
