@@ -25,7 +25,7 @@ SELFTEST = "build/lab/armhf/selftest mla auto cma reserved:cached reserved:no-ma
 
 
 def pytest(paths: str, backing: str = "auto") -> str:
-    return f"NEAT_TEST_BACKING={backing} pytest -q -rfEs --tb=short {paths}"
+    return f"NEAT_TEST_BACKING={backing} pytest -q -rfEs --tb=short --durations=8 {paths}"
 
 
 def on(*backings: str) -> tuple[str, ...]:
