@@ -1,5 +1,7 @@
 """QEMU has no caches, so these watch arm64's own maintenance being called, and over what."""
 
+import mmap
+
 import pytest
 from lab.trace import Trace, merged
 
@@ -63,3 +65,22 @@ def test_no_map_memory_is_never_maintained(name):
         with buffer.use_fd():
             pass
     assert not trace.events
+
+
+def test_uncached_mappings_evict_what_a_snooping_engine_left_in_the_cache(name):
+    with (
+        neat.Segment.create(name, "1MiB", "cma", engines=["logic"], uncached=True) as segment,
+        segment.alloc(mmap.PAGESIZE) as buffer,
+    ):
+        with Trace(**PROBES) as trace:
+            buffer.map(MapMode.READ).close()
+        assert ranges(trace, "clean") == [(buffer.paddr, buffer.paddr + mmap.PAGESIZE)]
+
+
+def test_nobodys_word_makes_a_device_behind_the_smmu_coherent(uio_edu):
+    neat.unbind_engine("resize")
+    try:
+        with pytest.raises(neat.NeatError, match="dma-coherent"):
+            neat.bind_engine("resize", uio_edu, coherent=True)
+    finally:
+        neat.bind_engine("resize", uio_edu)

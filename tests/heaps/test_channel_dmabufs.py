@@ -10,6 +10,8 @@ from processes import Child, eventually
 import neatctl as neat
 from neatctl import Channel, MapMode
 
+pytestmark = pytest.mark.needs("dma-heaps")
+
 
 @pytest.fixture
 def budget(name):

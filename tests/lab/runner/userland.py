@@ -74,13 +74,14 @@ def _stale(output: Path, *inputs: Path) -> bool:
     return not output.exists() or output.stat().st_mtime < max(p.stat().st_mtime for p in inputs)
 
 
-def _compile(machine: Machine, output: Path, source: Path, *flags: str) -> None:
-    """Link `source` with libneat, which lies beside `output`."""
+def _compile(machine: Machine, output: Path, sources: list[Path], *flags: str) -> None:
+    """Link `sources` with libneat, which lies beside `output`."""
     library = output.parent / "libneat/libneat-objects.a"
-    if _stale(output, source, library):
+    if _stale(output, *sources, library):
         compiler = f"{machine.compiler_prefix}gcc"
         include = f"-I{ROOT}/libneat/include"
-        call(compiler, "-O1", include, *flags, source, library, "-pthread", "-lm", "-o", output)
+        files = [path for path in sources if path.suffix == ".c"]
+        call(compiler, "-O1", include, *flags, *files, library, "-pthread", "-lm", "-o", output)
 
 
 def cross_build(machine: Machine) -> Path:
@@ -101,7 +102,7 @@ def cross_build(machine: Machine) -> Path:
         source = ROOT / "tests/boards/selftest.c"
         # By default an armhf program is laid out for 4K pages only.
         flags = "-static", "-Wl,-z,max-page-size=65536", "-Wall", "-Wextra", "-Werror"
-        _compile(machine, folder / "selftest", source, *flags)
+        _compile(machine, folder / "selftest", [source], *flags)
     return folder
 
 
@@ -112,8 +113,8 @@ def _tool(*command: str | Path) -> None:
 def _make_venv(machine: Machine, root: Path, folder: Path, venv: Path) -> None:
     # The generated source is the same for every architecture.
     includes = f"-I{root}/usr/include/python{PYTHON}", f"-idirafter{root}/usr/include"
-    source = ROOT / "build/bindings/_neat.c"
-    _compile(machine, folder / "_neat.so", source, "-shared", "-fPIC", *includes)
+    sources = [ROOT / "build/bindings/_neat.c", *(ROOT / "bindings").glob("*.[ch]")]
+    _compile(machine, folder / "_neat.so", sources, "-D_GNU_SOURCE", "-shared", "-fPIC", *includes)
 
     packages = venv / f"lib/python{PYTHON}/site-packages"
     packages.mkdir(parents=True, exist_ok=True)
