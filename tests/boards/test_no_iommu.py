@@ -46,6 +46,7 @@ def test_an_engine_that_comes_later_is_refused_scattered_pages_too(name, mla):
         segment.alloc(1).paddr_for("mla")
 
 
+@pytest.mark.needs("x86")  # Memory on the Arm boards starts at 1 GiB, so they refuse such a mask.
 def test_memory_beyond_the_mask_is_refused_and_never_bounced(name, uio_edu):
     neat.bind_engine("narrow", uio_edu, dma_bits=24)
     try:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from lab.engines import DEVICES, cpu_cache
+from lab.features import FEATURES
 from lab.users import as_user
 from processes import eventually
 
@@ -27,8 +28,9 @@ def verdicts(result):
 def test_engines_are_listed_as_what_they_are(neatctl):
     fields = ("kind", "device", "coherent", "iommu", "dma_bits")
     found = {name: tuple(map(each.get, fields)) for name, each in engines(neatctl).items()}
-    assert found["mla"] == ("device", DEVICES["mla"], True, True, 32)
-    assert found["ev74"] == ("device", DEVICES["ev74"], True, True, 31)
+    coherent = FEATURES["a coherent bus"]()
+    assert found["mla"] == ("device", DEVICES["mla"], coherent, True, 32)
+    assert found["ev74"] == ("device", DEVICES["ev74"], coherent, True, 31)
     assert found["cache0"] == ("device", DEVICES["cache0"], False, True, 36)
     assert found["preproc"] == ("software", None, True, False, None)
     rows = [line.split() for line in neatctl("engines", "list").stdout.splitlines()]
@@ -113,6 +115,7 @@ def test_selftest_finds_missing_maintenance(neatctl, cache0, maintenance):
         assert "bytes wrong" in neatctl("selftest", "cache1", status=1).stdout
 
 
+@pytest.mark.needs("x86")
 def test_the_udev_rule_gives_the_node_to_the_group():
     os.makedirs("/run/udev/rules.d")
     shutil.copy(Path(__file__).parents[2] / "udev/60-neat.rules", "/run/udev/rules.d")

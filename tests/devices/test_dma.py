@@ -88,6 +88,7 @@ def test_a_32_bit_device_reaches_pages_above_4_gib(name, mla):
         assert read(target) == data
 
 
+@pytest.mark.needs("x86")
 def test_memory_beyond_a_devices_mask_is_refused_by_name(name):
     neat.bind_engine("narrow", dma_bits=24)
     try:

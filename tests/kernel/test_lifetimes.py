@@ -59,6 +59,7 @@ def test_a_mapping_keeps_its_memory_but_is_no_holder(link, name, new_link):
     assert other.buffer_carve(nbytes=PAGE).offset == buffer.offset
 
 
+@pytest.mark.needs("a coherent bus")
 def test_the_status_word(name, new_link):
     link = new_link()
     link.segment_create(**segment_fields(name, engines=["mla"]))

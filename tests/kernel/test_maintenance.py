@@ -87,6 +87,7 @@ def test_the_cpu_does_not_invalidate_for_engines_that_only_read(name):
         assert (synced(trace, "cpu"), offsets(trace, "device", buffer)) == ([], [(0, 10)])
 
 
+@pytest.mark.needs("a coherent bus")
 def test_an_uncached_segment_needs_no_cpu_maintenance(name, cache0):
     with neat.Segment.create(name, 2 * PAGE, engines=["cache0"], uncached=True) as segment:
         source, target = segment.alloc(PAGE), segment.alloc(PAGE)

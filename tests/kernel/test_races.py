@@ -7,6 +7,7 @@ import os
 import random
 import time
 
+import pytest
 from kernel import foreign
 from kernel.abi import PAGE, READ, WRITE, Link, access, segment_fields
 from lab.engines import Engine
@@ -48,6 +49,7 @@ def one_life(name, shared_fd, chance):
         engine.submit(other, chance.choice([shared_fd, fd]), 64, timeout=0.01)
 
 
+@pytest.mark.needs("dma-heaps")
 def test_lives_unbinds_resets_and_kills_at_once(name, keep, cache0, cleanup):
     segment = cleanup.enter_context(neat.Segment.create(name, PAGE, engines=["cache0"]))
     shared_fd = keep(segment.alloc(PAGE).export_dmabuf())

@@ -90,6 +90,7 @@ def test_a_writer_through_an_fd_is_not_invalidated_by_a_reader(buffers, cache0):
         assert view[:] == data
 
 
+@pytest.mark.needs("dma-heaps", "DMA events")
 def test_an_exporter_is_not_asked_to_invalidate_over_an_open_write(name, cache0):
     def exporter_syncs(work):
         with Trace("dma:dma_sync_sg_for_cpu", "dma:dma_sync_sg_for_device") as trace:

@@ -18,6 +18,7 @@ FEATURES: dict[str, Callable[[], bool]] = {
     "a non-coherent bus": _is_arm,
     "a coherent bus": lambda: not _is_arm(),
     "dma-heaps": _exists("dev/dma_heap/system"),
+    "DMA events": _exists("sys/kernel/tracing/events/dma"),
     "fault injection": _exists("proc/self/fail-nth"),
     # In 5.10 VT-d's driver goes around the IOMMU core, and has events of its own.
     "IOMMU events": lambda: not _exists("sys/kernel/tracing/events/intel_iommu/map_single")(),

@@ -71,8 +71,10 @@ class KernelLog:
         address = re.escape(slot)
         # Two to an interval leaves room for a third, which nobody asked for, to be seen.
         older, newer = KernelLog._faults
-        time.sleep(max(0, older + FAULT_INTERVAL - time.monotonic()))
-        if Path("/sys/bus/platform/drivers/arm-smmu-v3").exists():
+        smmu = Path("/sys/bus/platform/drivers/arm-smmu-v3").exists()
+        # QEMU's SMMU reports each word of a transfer, which uses a whole interval up.
+        time.sleep(max(0, (newer if smmu else older) + FAULT_INTERVAL - time.monotonic()))
+        if smmu:
             # An event's first word has the stream, then the kind: unmapped, or not permitted.
             stream = int(slot[3:5], 16) << 3
             noise, fault = "arm-smmu-v3|arm_smmu", rf"0x{stream:08x}0000001[03]"

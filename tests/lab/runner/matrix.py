@@ -78,7 +78,7 @@ ROWS = (
     Row(
         "reserved",
         "arm64",
-        "6.1-stock",
+        "6.12-stock-16k",
         "reserved, with and without no-map",
         on("reserved:cached", "reserved:no-map"),
         REGIONS,
