@@ -159,6 +159,7 @@ static int edu_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 {
 	unsigned int unit = PCI_SLOT(pdev->devfn) - FIRST_SLOT;
 	struct neat_engine_config config = { .ops = &edu_ops };
+	unsigned int bits;
 	struct edu *edu;
 	int err;
 
@@ -176,7 +177,9 @@ static int edu_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 	edu->regs = pcim_iomap(pdev, 0, 0);
 	if (!edu->regs)
 		return -ENOMEM;
-	err = dma_set_mask_and_coherent(&pdev->dev, DMA_BIT_MASK(units[unit].dma_bits));
+	/* Without an IOMMU, a platform may promise no memory under a narrower mask. */
+	bits = device_iommu_mapped(&pdev->dev) ? units[unit].dma_bits : 32;
+	err = dma_set_mask_and_coherent(&pdev->dev, DMA_BIT_MASK(bits));
 	if (err)
 		return err;
 	pci_set_master(pdev);
