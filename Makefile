@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BENCHMARKS = preprocess pipeline channel
 C_SOURCES = $(shell find bindings libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*' -not -path 'tests/kernel/*')
 
-.PHONY: build demo bench test test-host test-guest matrix lint format clean
+.PHONY: build demo bench test test-host test-guest matrix compile-checks lint format clean
 
 build: build/build.ninja
 	@ninja --quiet -C build
@@ -26,7 +26,7 @@ bench: build
 	@python tools/develop.py bench
 	@status=0; for name in $(BENCHMARKS); do python -m benchmarks.$$name || status=1; done; exit $$status
 
-test: test-guest test-host
+test: test-guest test-host compile-checks
 
 test-host: build
 	@tools/need graphviz pkg-config gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
@@ -40,6 +40,9 @@ test-guest: build
 
 matrix: build
 	tests/lab/matrix
+
+compile-checks:
+	tests/lab/compile
 
 lint: build
 	ruff check

@@ -4,7 +4,7 @@
  *
  * neat_resv_add() adds one, under the object's lock.
  * neat_resv_find() gives a reference to the first that an access must wait for
- * and that @wanted accepts, or NULL.
+ * and that @wanted accepts, or NULL. @locked: the caller holds the object's lock.
  */
 #ifndef NEAT_COMPAT_RESV_H
 #define NEAT_COMPAT_RESV_H
@@ -26,7 +26,7 @@ static inline int neat_resv_add(struct dma_resv *resv, struct dma_fence *fence, 
 	return err;
 }
 
-static inline struct dma_fence *neat_resv_find(struct dma_resv *resv, bool write,
+static inline struct dma_fence *neat_resv_find(struct dma_resv *resv, bool write, bool locked,
 					       neat_fence_filter *wanted, void *context)
 {
 	struct dma_fence *fence, *found = NULL;
@@ -120,14 +120,16 @@ static inline int neat_resv_add(struct dma_resv *resv, struct dma_fence *fence, 
 	return 0;
 }
 
-static inline struct dma_fence *neat_resv_find(struct dma_resv *resv, bool write,
+static inline struct dma_fence *neat_resv_find(struct dma_resv *resv, bool write, bool locked,
 					       neat_fence_filter *wanted, void *context)
 {
 	struct dma_fence *fence;
 
-	dma_resv_lock(resv, NULL);
+	if (!locked)
+		dma_resv_lock(resv, NULL);
 	fence = dma_fence_get(neat_resv_walk(resv, write, wanted, context));
-	dma_resv_unlock(resv);
+	if (!locked)
+		dma_resv_unlock(resv);
 	return fence;
 }
 

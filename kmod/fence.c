@@ -66,24 +66,6 @@ void neat_fence_signal(struct dma_fence *fence, int error)
 	dma_fence_signal(fence);
 }
 
-/*
- * Let other drivers, poll() and DMA_BUF_IOCTL_SYNC see the job. -ETIMEDOUT says
- * that a conflicting fence has come since the wait.
- */
-int neat_fence_publish(struct neat_job *job)
-{
-	struct dma_resv *resv = job->buffer->resv;
-	long no_wait = 0;
-	int err;
-
-	dma_resv_lock(resv, NULL);
-	err = neat_fence_wait_foreign(job->buffer, job->access.write, &no_wait);
-	if (!err)
-		err = neat_resv_add(resv, job->fence, job->access.write);
-	dma_resv_unlock(resv);
-	return err;
-}
-
 static bool is_foreign(struct dma_fence *fence, void *context)
 {
 	const struct neat_buffer *buffer = context;
@@ -92,12 +74,30 @@ static bool is_foreign(struct dma_fence *fence, void *context)
 	return !own && !dma_fence_is_signaled(fence);
 }
 
+/*
+ * Let other drivers, poll() and DMA_BUF_IOCTL_SYNC see the job. -ETIMEDOUT says
+ * that a conflicting fence has come since the wait.
+ */
+int neat_fence_publish(struct neat_job *job)
+{
+	struct dma_resv *resv = job->buffer->resv;
+	struct dma_fence *other;
+	int err;
+
+	dma_resv_lock(resv, NULL);
+	other = neat_resv_find(resv, job->access.write, true, is_foreign, job->buffer);
+	err = other ? -ETIMEDOUT : neat_resv_add(resv, job->fence, job->access.write);
+	dma_resv_unlock(resv);
+	dma_fence_put(other);
+	return err;
+}
+
 /* The buffer's own jobs are left to the caller, who knows their ranges. */
 int neat_fence_wait_foreign(struct neat_buffer *buffer, bool write, long *timeout)
 {
 	struct dma_fence *fence;
 
-	while ((fence = neat_resv_find(buffer->resv, write, is_foreign, buffer))) {
+	while ((fence = neat_resv_find(buffer->resv, write, false, is_foreign, buffer))) {
 		long left = dma_fence_wait_timeout(fence, true, *timeout);
 
 		dma_fence_put(fence);

@@ -119,7 +119,10 @@ def test_an_import_is_charged_once_it_takes_an_engines_addresses(keep):
 def test_heap_memory_is_charged_to_the_makers_cgroup(name, cgroup):
     def charged():
         lines = (cgroup / "memory.stat").read_text().splitlines()
-        return int(dict(line.split() for line in lines)["kernel"]) / MIB
+        stat = {key: int(value) for key, value in map(str.split, lines)}
+        # The kernel's share has had a line of its own only since 5.18.
+        rest = int((cgroup / "memory.current").read_text()) - stat["anon"] - stat["file"]
+        return stat.get("kernel", rest) / MIB
 
     def application():
         (cgroup / "cgroup.procs").write_text(str(os.getpid()))
