@@ -158,6 +158,15 @@ def test_a_stopped_subscriber_of_the_latest_holds_nothing_up(segment):
         assert child.step() == 99
 
 
+def test_restarts_do_not_pile_up_in_an_idle_subscriber_of_the_latest(segment):
+    with Channel.subscriber("cam0", "latest") as rx:
+        for number in range(20):
+            with Channel.publisher("cam0") as tx, segment.alloc(1) as buffer:
+                tx.send(buffer, number)
+        eventually(lambda: segment.status().buffers == 1)
+        assert (rx.recv(0).meta, rx.dropped, rx.try_recv()) == (19, 19, None)
+
+
 def test_a_forked_child_keeps_what_it_views_and_nothing_else(segment):
     def worker():
         for call in (rx.try_recv, lambda: tx.send(unviewed)):

@@ -148,6 +148,21 @@ static void add_source(struct neat_subscriber *subscriber, int socket)
 		source_fail(subscriber, source, err);
 }
 
+void sources_drop_replaced(struct neat_subscriber *subscriber)
+{
+	struct source *newest = TAILQ_LAST(&subscriber->sources, sources), *source;
+
+	if (!(subscriber->flags & NEAT_SUBSCRIBER_LATEST) ||
+	    newest == TAILQ_FIRST(&subscriber->sources))
+		return;
+	while (newest && !source_has_message(newest))
+		newest = TAILQ_PREV(newest, sources, sibling);
+	while (newest && (source = TAILQ_FIRST(&subscriber->sources)) != newest) {
+		subscriber->dropped += source_has_message(source);
+		source_remove(subscriber, source);
+	}
+}
+
 void sources_listen(struct neat_subscriber *subscriber)
 {
 	struct source *source, *next;
@@ -165,6 +180,7 @@ void sources_listen(struct neat_subscriber *subscriber)
 		if ((!err || err == -EPIPE) && source->ended && !source_has_message(source))
 			source_remove(subscriber, source);
 	}
+	sources_drop_replaced(subscriber);
 	sources_signal(subscriber);
 }
 

@@ -148,16 +148,13 @@ static int take(struct neat_subscriber *subscriber, struct source *source,
 
 static int try_recv(struct neat_subscriber *subscriber, struct neat_message *message)
 {
-	bool latest = subscriber->flags & NEAT_SUBSCRIBER_LATEST;
 	struct source *source, *next;
 	int err = -EAGAIN;
 
+	sources_drop_replaced(subscriber);
 	for (source = TAILQ_FIRST(&subscriber->sources); source && err == -EAGAIN; source = next) {
 		next = TAILQ_NEXT(source, sibling);
-		if (latest && next && source_has_message(next)) {
-			subscriber->dropped += source_has_message(source);
-			source_remove(subscriber, source);
-		} else if (source->connection->ring) {
+		if (source->connection->ring) {
 			err = take(subscriber, source, message);
 			if (err && err != -EAGAIN && err != -EMSGSIZE)
 				source_fail(subscriber, source, err);

@@ -63,6 +63,8 @@ int receipt_get_lifeline(const struct receipt *receipt);
 extern const struct endpoint_ops subscriber_ops;
 /* Take in new sources, and all that the sockets have to say. */
 void sources_listen(struct neat_subscriber *subscriber);
+/* If only the latest is kept: remove the sources before the newest that has a message. */
+void sources_drop_replaced(struct neat_subscriber *subscriber);
 int source_listen(struct neat_subscriber *subscriber, struct source *source);
 void source_remove(struct neat_subscriber *subscriber, struct source *source);
 /* Remove it, and keep neat_last_error() for the next recv. */
