@@ -1,5 +1,6 @@
 """What travels with a buffer through a channel: its geometry, and the user's meta."""
 
+import dataclasses
 import functools
 import json
 from typing import Any
@@ -99,6 +100,8 @@ def _tensor_geometry(view: Any) -> Geometry:
 def _plain(value: object) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     raise TypeError(f"it holds a {type(value).__name__}")
 
 

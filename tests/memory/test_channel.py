@@ -49,6 +49,12 @@ def test_the_triple_crosses_and_the_bytes_do_not(segment, tx):
         assert child.step() == [1.5, 2]
 
 
+def test_a_pipelines_answers_travel_as_meta(segment, tx, rx):
+    tx.send(segment.alloc(1), {"boxes": [neat.Detection(3, "cat", 0.5, (0, 1, 2, 3))]})
+    found = {"index": 3, "label": "cat", "score": 0.5, "box": [0, 1, 2, 3]}
+    assert rx.recv(0).meta == {"boxes": [found]}
+
+
 def test_every_kind_of_item_keeps_its_description(segment, tx, rx):
     items = [
         segment.tensor((), "bool"),
