@@ -25,6 +25,7 @@ _COCO = {first + 80: name for name, first in _FIRST_CLASS.items()}
 _PYRAMIDS = (21, 85)
 _ANCHORS = 3  # For each cell, in a head that scores objectness.
 _FINAL_ROWS_MAX = 1000
+_CANDIDATES_PER_FIELD = 3  # At least. A mask or a depth map is squarer than that.
 _SLACK = 0.05  # Quantised probabilities overshoot a little.
 
 Array = NDArray[Any]
@@ -110,7 +111,8 @@ def _recognise(height: int, width: int, labels: int) -> Layout | None:
     transposed = height < width
     fields, count = sorted((height, width))
     # With class names, fields left over are masks or key points, which only the user can read.
-    if fields not in _COCO and (labels or not _is_grid(count)):
+    pyramid = _is_grid(count) and count >= _CANDIDATES_PER_FIELD * fields
+    if fields not in _COCO and (labels or not pyramid):
         return None
     anchored = "yolov5" if _is_grid(count, _ANCHORS) else "yolov8"
     name = "yolov8" if transposed else _COCO.get(fields, anchored)

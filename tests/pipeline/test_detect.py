@@ -110,6 +110,11 @@ def test_look_alikes_pass_through(shape):
     assert np.shares_memory(np.asarray(result.tensors[0]), array)
 
 
+@pytest.mark.parametrize("shape", [(1, 252, 336), (1, 672, 672), (1, 510, 288)])
+def test_a_mask_of_probabilities_is_no_detector(shape):
+    assert neat.postprocess(np.random.default_rng(0).random(shape, np.float32)).detections is None
+
+
 @pytest.mark.parametrize(("fields", "classes"), [(56, 1), (116, 80), (20, 15)])
 def test_key_points_masks_and_angles_are_not_taken_for_classes(tmp_path, fields, classes):
     array = np.full((1, fields, 8400), 0.5, np.float32)
