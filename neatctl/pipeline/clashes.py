@@ -31,6 +31,9 @@ def explain(copy: Buffer, src: str, dst: str, board: Board) -> tuple[str, Conver
         ((u, words) for u in copy.uses if (words := objections(u, source.option, board))),
         (copy.uses[0], []),
     )
+    if source.option.lender and {"reach", "pin"} & {*words}:
+        # The one remedy, a pool, settles the rows too.
+        words = [word for word in words if word not in _OF_ROWS]
     clashes = [
         _explain(word, use, source.option, source.uses, copy.option, board) for word in words
     ]

@@ -34,7 +34,8 @@ class Timeline:
         with _lock, contextlib.ExitStack() as cleanup:
             if current is not None:
                 raise BusyError(f"a timeline is being written already, to {current.path}")
-            self._file = cleanup.enter_context(open(self.path, "w", encoding="ascii"))
+            # By lines, so that a forked child has nothing buffered to write a second time.
+            self._file = cleanup.enter_context(open(self.path, "w", 1, "ascii"))
             self._tracks: dict[object, int] = {}
             self._error: OSError | None = None
             self._origin = time.perf_counter_ns()
@@ -52,15 +53,18 @@ class Timeline:
             current = None
             if self._error:
                 raise self._error
-            self._file.write("\n]}\n")
+            if self._pid == os.getpid():
+                self._file.write("\n]}\n")
 
     def add(self, category: str, name: str, start: int, **args: object) -> None:
         """Record what ran from `start` until now."""
         end = time.perf_counter_ns()
         thread = threading.current_thread()
         key, label = getattr(_local, "track", None) or (thread.name, thread.name)
+        if self._pid != os.getpid():
+            return
         with _lock:
-            if current is not self or self._pid != os.getpid():
+            if current is not self:
                 return
             if (tid := self._tracks.get(key)) is None:
                 tid = self._tracks[key] = len(self._tracks) + 1

@@ -6,7 +6,6 @@ import collections
 import contextlib
 import contextvars
 import enum
-import functools
 import threading
 import time
 from collections.abc import Iterator
@@ -128,20 +127,19 @@ def zero_copy() -> Iterator[None]:
     copies: list[str] = []
     with _lock:
         _guards.append(copies)
-    pickling.copy_hooks.append(hook := functools.partial(_pickled, copies))
+    pickling.copy_hooks.append(_pickled)
     try:
         yield
     finally:
-        pickling.copy_hooks.remove(hook)
+        pickling.copy_hooks.remove(_pickled)
         with _lock:
             _guards[:] = [guard for guard in _guards if guard is not copies]
     if copies:
         raise CopyError(copies[0])
 
 
-def _pickled(copies: list[str], tensor: object, nbytes: int) -> None:
-    copies.append(f"zero_copy() forbids pickling {tensor!r}, a copy of {format_size(nbytes)}")
-    raise CopyError(copies[-1])
+def _pickled(tensor: object, nbytes: int) -> None:
+    _guard("pickle", f"{tensor!r}, {format_size(nbytes)}")
 
 
 def _guard(stage: str, what: object) -> None:

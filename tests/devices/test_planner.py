@@ -5,6 +5,7 @@ pipeline's buffers only by its device's DMA, through the addresses that it is ha
 """
 
 import contextlib
+import json
 import os
 
 import numpy as np
@@ -113,9 +114,14 @@ def run(dsp, accelerator, tags):
     return plan
 
 
-def test_no_transfer_with_mla_input_closed_to_the_cpu(ev74, mla):
-    with neat.zero_copy():
+def test_no_transfer_with_mla_input_closed_to_the_cpu(ev74, mla, tmp_path):
+    with neat.zero_copy(), neat.Timeline(tmp_path / "t.json"):
         assert run(ev74, mla, ["ev74", "mla:ro"]).conversions == []
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    syncs = [event["name"] for event in events if event["args"].get("segment") == "mla_input"]
+    assert sorted(syncs) == sorted(
+        f"{verb} {engine}" for verb in ("hand to", "take from") for engine in ("ev74", "mla") * 2
+    )
 
 
 @pytest.mark.parametrize(("kept", "missing"), [("ev74", "mla:ro"), ("mla", "ev74")])

@@ -218,6 +218,13 @@ def test_a_timeline_has_stages_with_their_syncs_and_copies_inside(clip, colours,
     assert [e["args"]["bytes_copied"] for e in events if e["name"] == "TRANSFER"] == [4608] * 12
 
 
+def test_a_timeline_reports_a_full_disk_at_its_end_and_leaves_nothing_wrapped():
+    with pytest.raises(OSError, match="No space"), neat.Timeline("/dev/full"):
+        done = list(copying())
+    assert len(done) == 1
+    assert "map" not in vars(neat.Tensor)
+
+
 def test_a_drawing_shows_every_stage_and_copy_whatever_their_names(clip):
     odd = media.Custom(in_place=True)
     odd.name = '<b>&"\\N é\x1b'
