@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 
-from neatctl.memory import pickling
-from neatctl.memory.tensor import Tensor
 from neatctl.pipeline import trace
 
 _STAGE = "Ray"
-_listener = contextvars.ContextVar[tuple[contextlib.ExitStack, str, str]]("listener")
 
 
 def pack(value: object, src: str, dst: str) -> bytes:
@@ -22,25 +18,8 @@ def pack(value: object, src: str, dst: str) -> bytes:
     from ray import cloudpickle
 
     with contextlib.ExitStack() as copies:
-        token = _listener.set((copies, src, dst))
+        token = trace.route.set((copies, _STAGE, src, dst))
         try:
             return bytes(cloudpickle.dumps(value, protocol=5))
         finally:
-            _listener.reset(token)
-
-
-def _record(_: Tensor, nbytes: int) -> None:
-    if listener := _listener.get(None):
-        copies, src, dst = listener
-        transfer = trace.Conversion(
-            kind=trace.ConversionKind.TRANSFER,
-            src=src,
-            dst=dst,
-            bytes_copied=nbytes,
-            reason="A tensor lives in its node's memory, and is wanted in another process",
-            remedy="Send only what was made of it",
-        )
-        copies.enter_context(trace.recording(_STAGE, transfer))
-
-
-pickling.copy_hooks.append(_record)
+            trace.route.reset(token)

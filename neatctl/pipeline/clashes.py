@@ -89,7 +89,7 @@ def _explain(
     elif pinned := [other for other in others if other.pinned]:
         there += f", which the board gives to {pinned[0].contract.engine},"
     change = f"{segment.name!r}" if segment and segment.name else "its memory"
-    own_pool = f"Let the plan allocate the output of {writer}"
+    own_pool = f"Put a stage that fills the plan's buffers, with no allocator, in place of {writer}"
     # Whoever else in the buffer stands in the way of what this stage would like.
     against = [(o, words) for o in others if (words := objections(o, instead, board))]
 
@@ -158,7 +158,7 @@ def _explain(
     return _Clash(
         need,
         f"{rival.vertex.name} {'takes only dense tensors' if word == 'stride' else fact}",
-        f"Let {packed.vertex.name} take padded rows, or choose a width that needs no padding",
+        f"Choose a width that needs no padding, or drop dense from {packed.vertex.name}'s contract",
     )
 
 
@@ -166,9 +166,15 @@ def _sharing(copy: Buffer) -> _Clash:
     """For a copy whose users could all have the source's memory, were they alone in it."""
     assert copy.source is not None
     for changer in (use for use in copy.value.readers if use.changed):
-        for other in copy.value.readers:
+        for other in (*copy.value.readers, copy.value.writer):
             apart = (other in copy.uses) != (changer in copy.uses)
             earlier = changer.vertex.ancestors >> other.vertex.index & 1 and not other.changed
+            if apart and earlier and other.contract.holds:
+                return _Clash(
+                    f"{changer.vertex.name} works in place",
+                    f"{other.vertex.name} keeps samples that it has passed on",
+                    f"Let {changer.vertex.name} write an output of its own",
+                )
             if apart and not earlier:
                 return _Clash(
                     f"{changer.vertex.name} works in place",

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
+from neatctl.pipeline.graph import Vertex
 from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.scheduler import Closed, End
 
@@ -14,13 +15,15 @@ from neatctl.pipeline.scheduler import Closed, End
 class Feed:
     """Sources, and their samples, are known by the index of their vertex."""
 
-    def __init__(self, streams: Mapping[int, Iterator[Sample]], names: Mapping[int, str]) -> None:
+    def __init__(self, streams: Mapping[int, Iterator[Sample]], vertices: Sequence[Vertex]) -> None:
         self._streams = streams
+        self._vertices = vertices
+        self._reading: set[int] = set()
         self.round: dict[int, Sample] = {}
         """The samples that were read, and that their sources' nodes have yet to take."""
         for key, stream in streams.items():
             if (sample := next(stream, None)) is None:
-                raise SourceError(f"{names[key]} has no frames")
+                raise SourceError(f"{vertices[key].name} has no frames")
             self.round[key] = sample
         self._planned = {key: _signature(sample) for key, sample in self.round.items()}
         self._index = -1
@@ -46,9 +49,10 @@ class Feed:
         try:
             self._read(key, is_enough(self._index + 1))
         except BaseException:
-            self._over = True
-            self._meet()
-            raise
+            if not self._over:  # Else it was interrupted, because another had ended.
+                self._end()
+                self._meet()
+                raise
         leads = self._meet()
         if self._over:  # Nobody sets this again before the second meeting.
             self.round.pop(key, None)
@@ -80,13 +84,25 @@ class Feed:
         self.abandon()
 
     def _read(self, key: int, enough: bool) -> None:
-        sample = None if enough else self.round.get(key) or next(self._streams[key], None)
+        self._reading.add(key)
+        try:
+            over = enough or self._over
+            sample = None if over else self.round.get(key) or next(self._streams[key], None)
+        finally:
+            self._reading.discard(key)
         if sample is None:
-            self._over = True
+            self._end()
             return
         self.round[key] = sample
         if (signature := _signature(sample)) != self._planned[key]:
             self._planned[key], self._changed = signature, True
+
+    def _end(self) -> None:
+        """The round can't be completed, so no source need wait for its own sample."""
+        self._over = True
+        for key in self._reading.copy():
+            if stage := self._vertices[key].stage:
+                stage.interrupt()
 
     def _meet(self) -> bool:
         """Wait for the other sources. True for one of them."""

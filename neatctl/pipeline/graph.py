@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from neatctl.memory.errors import InvalidArgumentError
+from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.input import InputContract
 from neatctl.pipeline.stage import Source, Stage
 
@@ -71,13 +72,24 @@ class Graph:
                 before.level = min(before.level, vertex.level - 1)
 
     def wanted_after(self, vertex: Vertex) -> InputContract | None:
-        """The input that the nearest later stage with a wish asks for."""
+        """The input that the nearest later stage with a wish asks for, in every branch alike."""
+        wishes: dict[InputContract, tuple[Vertex, InputContract]] = {}
+        ends = 0
         for later in self.vertices[vertex.index + 1 :]:
-            if later.stage and later.ancestors >> vertex.index & 1:
+            if later.stage and later.ancestors >> vertex.index & 1 and not later.ancestors & ends:
                 wish = later.stage.wants()
                 if wish is not None:
-                    return wish
-        return None
+                    wishes.setdefault(replace(wish, assumed=frozenset()), (later, wish))
+                if wish is not None or later.stage._grants_wishes:
+                    ends |= 1 << later.index
+        if len(wishes) > 1:
+            (a, one), (b, other), *_ = wishes.values()
+            names = [k for k, v in vars(one).items() if k != "assumed" and v != vars(other)[k]]
+            raise PlanError(
+                f"{vertex.name} feeds both {a.name} and {b.name}, whose inputs differ in "
+                f"{', '.join(names)}. Give each branch a Preprocess of its own"
+            )
+        return next((wish for _, wish in wishes.values()), None)
 
     def _chain(
         self, parts: Sequence[Part], last: Vertex | None, prefix: str, lane: int

@@ -92,7 +92,7 @@ class Homes:
                 )
             if status and not misfit:
                 spare[needs.name] -= demand.size
-            self._chosen[demand] = _segment(demand, None if misfit else status, misfit)
+            self._chosen[demand] = _segment(demand, None if misfit else status, misfit, board)
         return {b: self._chosen[demand] for demand, group in demands.items() for b in group}
 
 
@@ -176,9 +176,17 @@ def _misfit(
     return ""
 
 
-def _segment(demand: _Demand, status: SegmentStatus | None, misfit: str) -> PlannedSegment:
+def _segment(
+    demand: _Demand, status: SegmentStatus | None, misfit: str, board: Board
+) -> PlannedSegment:
     needs = demand.needs
     like = status or needs
+    notes = [f"The board's segment {needs.name!r} is not used: {misfit}."] * bool(misfit)
+    if not status and needs.backing != "auto":
+        lacking = needs.backing not in board.backings and not needs.backing.startswith("reserved")
+        notes += [
+            f"{needs.name} needs the backing {needs.backing}, which this machine lacks."
+        ] * lacking
     return PlannedSegment(
         name=needs.name if status else private_name(needs.name),
         existing=status is not None,
@@ -186,5 +194,5 @@ def _segment(demand: _Demand, status: SegmentStatus | None, misfit: str) -> Plan
         backing=like.backing,
         cpu=like.cpu,
         engines=like.engines,
-        note=misfit and f"The board's segment {needs.name!r} is not used: {misfit}.",
+        note=" ".join(notes),
     )

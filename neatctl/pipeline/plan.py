@@ -26,7 +26,7 @@ class PlannedSegment:
     cpu: str
     engines: tuple[str, ...]
     note: str = ""
-    """Why it is private though the board has a segment for the purpose."""
+    """Why it is private though the board has a segment for the purpose, or why it may fail."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,6 +181,7 @@ class Plan:
             [
                 segment.name,
                 "board" if segment.existing else "private",
+                segment.backing,
                 segment.cpu,
                 ", ".join(segment.engines) or "-",
                 sum(p.count for p in self.housed(segment)),
@@ -188,9 +189,9 @@ class Plan:
             ]
             for segment in self.segments
         ]
-        head = ["SEGMENT", "OWNER", "CPU", "ENGINES", "BUFFERS", "TAKES"]
+        head = ["SEGMENT", "OWNER", "BACKING", "CPU", "ENGINES", "COUNT", "TAKES"]
         notes = [_text.wrap(segment.note, width) for segment in self.segments if segment.note]
-        return [*_text.table([head, *rows], right=(4, 5), width=width), *notes] if rows else []
+        return [*_text.table([head, *rows], right=(5, 6), width=width), *notes] if rows else []
 
     def _settings(self, width: int) -> list[str]:
         rows = []

@@ -25,6 +25,8 @@ from neatctl.pipeline.scheduler import Closed, End, Node, Queue, Scheduler
 from neatctl.pipeline.stage import Source, Stage
 from neatctl.pipeline.task import Task
 
+_SEGMENT_MAX = 256 << 30
+
 # The stages that are open, by id, each with the pid that opened it. They keep a run's state.
 _open: dict[int, int] = {}
 _open_lock = threading.Lock()
@@ -78,7 +80,7 @@ class Run:
                 streams[vertex.index] = stream = iter(stage.samples())
                 if hasattr(stream, "close"):
                     closer.callback(stream.close)
-        self._feed = Feed(streams, {key: self._graph.vertices[key].name for key in streams})
+        self._feed = Feed(streams, self._graph.vertices)
         self._plan()
 
     def start(self, frames: int | None) -> None:
@@ -233,7 +235,7 @@ class Run:
                 if segment.existing or isinstance(error, ExistsError):
                     self._planner.homes.refuse(segment, gist(error))
                     return False
-                if not isinstance(error, SegmentFullError):
+                if not isinstance(error, SegmentFullError) and segment.size <= _SEGMENT_MAX:
                     raise
                 pools = ", ".join(f"{p.count} buffers of {p.spec}" for p in housed)
                 raise NoRoomError(

@@ -118,6 +118,9 @@ class _Cover:
                 self._served[option] = self._mask(option)
         looking = [(1 << bit, use) for bit, use in enumerate(readers) if not use.changed]
         everyone = sum(bit for bit, _ in looking)
+        # One that keeps samples is never done with them.
+        looking = [(bit, use) for bit, use in looking if not use.contract.holds]
+        self._unchanged = everyone if value.writer.contract.holds else -1
         self._company = [
             1 << position
             | (
@@ -139,9 +142,8 @@ class _Cover:
 
     def solve(self, root: Option) -> _Solution | None:
         value = self._value
-        ways: list[tuple[Option, int, str | None]] = [
-            (root, self._served[root] if root in self._served else self._mask(root), None)
-        ]
+        own = self._served[root] if root in self._served else self._mask(root)
+        ways: list[tuple[Option, int, str | None]] = [(root, own & self._unchanged, None)]
         for option, served in self._served.items():
             if copier := options.copier(root, option, option.form is value.spec, self._board):
                 ways.append((option, served, copier))

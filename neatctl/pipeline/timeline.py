@@ -52,7 +52,9 @@ class Timeline:
         with _lock, self._cleanup:
             current = None
             if self._error:
-                raise self._error
+                with contextlib.suppress(OSError):
+                    self._file.close()
+                raise OSError(self._error.errno, self._error.strerror, self.path)
             if self._pid == os.getpid():
                 self._file.write("\n]}\n")
 

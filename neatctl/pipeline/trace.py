@@ -73,6 +73,8 @@ class ConversionRecord:
 policy = contextvars.ContextVar("policy", default=ConversionPolicy.ALLOW_WITH_TRACE)
 # Planning reads the first frame early. What that cost is published when the run starts.
 postponed = contextvars.ContextVar[list[ConversionRecord] | None]("postponed", default=None)
+# For tensors that are pickled: a stack that ends with the copy, the stage, the src and the dst.
+route = contextvars.ContextVar[tuple[contextlib.ExitStack, str, str, str]]("route")
 
 # Not a context variable: a copy on a thread that the user started must not go unseen.
 _collectors: list[ConversionTraceCollector] = []
@@ -127,19 +129,31 @@ def zero_copy() -> Iterator[None]:
     copies: list[str] = []
     with _lock:
         _guards.append(copies)
-    pickling.copy_hooks.append(_pickled)
     try:
         yield
     finally:
-        pickling.copy_hooks.remove(_pickled)
         with _lock:
             _guards[:] = [guard for guard in _guards if guard is not copies]
     if copies:
         raise CopyError(copies[0])
 
 
-def _pickled(tensor: object, nbytes: int) -> None:
-    _guard("pickle", f"{tensor!r}, {format_size(nbytes)}")
+def _pickled(_: object, nbytes: int) -> None:
+    """The pickler copies after this returns, so only one who names a `route` gets it timed."""
+    with contextlib.ExitStack() as untimed:
+        copies, stage, src, dst = route.get((untimed, "pickle", "this process", "a pickle"))
+        transfer = Conversion(
+            kind=ConversionKind.TRANSFER,
+            src=src,
+            dst=dst,
+            bytes_copied=nbytes,
+            reason="A tensor lives in its node's memory, and is wanted in another process",
+            remedy="Send only what was made of it",
+        )
+        copies.enter_context(recording(stage, transfer))
+
+
+pickling.copy_hooks.append(_pickled)
 
 
 def _guard(stage: str, what: object) -> None:

@@ -47,6 +47,8 @@ class Preprocess(Stage):
     registered one, that engine does the whole job in place of the CPU.
     """
 
+    _grants_wishes = True
+
     def __init__(
         self,
         *,

@@ -196,6 +196,12 @@ def test_zero_copy_fails_at_a_copy_however_it_is_hidden():
         seen_by(lending(), layout="NHWC")
 
 
+def test_pickling_a_tensor_is_a_recorded_transfer():
+    with neat.ConversionTraceCollector() as trace:
+        pickle.dumps(neat.Tensor.borrow(VALUES))
+    assert (trace.transfers, trace.bytes_copied) == (1, VALUES.nbytes)
+
+
 def test_a_timeline_has_stages_with_their_syncs_and_copies_inside(clip, colours, tmp_path):
     stages = media.Custom(in_place=True), neat.Preprocess(), neat.Model(colours)
     with neat.Timeline(tmp_path / "t.json"):
@@ -219,7 +225,7 @@ def test_a_timeline_has_stages_with_their_syncs_and_copies_inside(clip, colours,
 
 
 def test_a_timeline_reports_a_full_disk_at_its_end_and_leaves_nothing_wrapped():
-    with pytest.raises(OSError, match="No space"), neat.Timeline("/dev/full"):
+    with pytest.raises(OSError, match=r"No space.*/dev/full"), neat.Timeline("/dev/full"):
         done = list(copying())
     assert len(done) == 1
     assert "map" not in vars(neat.Tensor)

@@ -105,6 +105,40 @@ def test_leaving_the_loop_frees_sources_that_wait_for_each_other():
     assert next(iter(neat.Pipeline(neat.Parallel(a=numbered(), b=slow)))).index == 0
 
 
+def test_a_source_that_ends_interrupts_one_that_is_stalled():
+    wake = threading.Event()
+    stalled = media.Pictures(media.solid(n) for n in range(9) if n < 2 or not wake.wait())
+    stalled.interrupt = wake.set
+    assert len(list(neat.Pipeline(neat.Parallel(a=numbered(2), b=stalled)))) == 2
+
+
+def test_models_share_a_preprocess_only_if_they_want_the_same(tmp_path):
+    plain = media.identity(tmp_path / "a.onnx")
+    centred = media.identity(tmp_path / "b.onnx", neat={"input": {"mean": 0.5}})
+
+    def lowest(*b):
+        both = neat.Parallel(a=neat.Model(plain), b=b)
+        (sample,) = neat.Pipeline(numbered(1), neat.Preprocess(), both)
+        return [np.asarray(tensor).min() for tensor in sample.tensors]
+
+    assert lowest(neat.Model(plain)) == [0, 0]
+    assert lowest(neat.Preprocess(), neat.Model(centred)) == [0, -0.5]
+    with pytest.raises(neat.PlanError, match=r"differ in mean\. Give each branch"):
+        lowest(neat.Model(centred))
+
+
+def test_what_a_stage_holds_is_not_changed_by_a_later_one():
+    kept = []
+    keep = media.Custom(lambda sample, _: kept.append(sample.tensors[0]), holds=3)
+    paint = media.Custom(
+        lambda s, _: np.asarray(s.tensors[0]).fill(9), reads="tensors", in_place=True
+    )
+    pipe = neat.Pipeline(numbered(3), neat.Preprocess(size=8, dtype="uint8"), keep, paint)
+    assert "keeps samples" in pipe.plan().transfers[0].reason
+    assert [level(sample.tensors[0]) for sample in pipe] == [9] * 3
+    assert list(map(level, kept)) == [0, 1, 2]
+
+
 def test_a_change_in_place_stays_in_its_branch():
     def paint(sample, _):
         np.asarray(sample.tensors[0])[:] = 200

@@ -148,6 +148,8 @@ def cost(group, users, depth):
             return None
         for other in group:
             changer = other is not user and other.needs.in_place
+            if changer and user.needs.holds and user.stage in other.done:
+                return None
             if changer and other.stage not in user.changes and user.stage not in other.done:
                 return None
     needs = [user.needs for user in group]
