@@ -104,13 +104,17 @@ def create(name: str, size: tuple[str, ...], as_json: bool, **options: Any) -> N
 @segments.command()
 @click.argument("name")
 @click.option("--force", is_flag=True, help="Even if it is in use. Holders keep their buffers.")
-def destroy(name: str, force: bool) -> None:
+@output.json_option
+def destroy(name: str, force: bool, as_json: bool) -> None:
     """Destroy a segment that nobody holds buffers of."""
     from neatctl.memory.segment import Segment
 
     with Segment.open(name) as segment:
         segment.destroy(force)
-    output.say(f"Destroyed {name}.")
+    if as_json:
+        output.print_json({"name": name})
+    else:
+        output.say(f"Destroyed {name}.")
 
 
 def _tags(status: SegmentStatus) -> str:

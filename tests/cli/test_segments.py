@@ -31,7 +31,7 @@ def test_a_segment_outlives_its_command_until_it_is_destroyed(name):
 @pytest.mark.parametrize("size", [["16M"], ["16 MiB"], ["16", "MiB"], ["16mb"], ["0x1000000"]])
 def test_sizes_as_people_type_them(name, size):
     assert call_json("segments", "create", name, *size)["size"] == 16 << 20
-    call("segments", "destroy", name)
+    assert call_json("segments", "destroy", name) == {"name": name}
 
 
 @pytest.mark.parametrize("size", ["0", "-1", "-16M", "1EiB", "lots", "", "9" * 40])
