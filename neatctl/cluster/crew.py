@@ -57,6 +57,7 @@ class Crew:
         needs: Mapping[str, float],
         retries: int,
         timeout: float,
+        endless: bool,
     ) -> None:
         self._ray = ray
         self._job = job
@@ -64,6 +65,7 @@ class Crew:
         self._needs = needs
         self._retries = retries
         self._timeout = timeout
+        self._endless = endless
         self._waiting = collections.deque(reports)
         self._calls: dict[Any, _Hand] = {}
         self._hands: set[_Hand] = set()
@@ -86,8 +88,16 @@ class Crew:
                 worked = bool(self._busy())
                 for call in ready:
                     yield from self._answer(call)
-                if worked or self._busy():
+                # A source that waits behind endless ones would never get its turn.
+                starved = self._endless and self._waiting
+                if (worked or self._busy()) and not starved:
                     deadline = time.monotonic() + self._timeout
+                elif starved and time.monotonic() > deadline:
+                    raise ClusterError(
+                        f"the live source {self._waiting[-1].source!r} has had no worker for "
+                        f"{self._timeout:g} s. Each needs its own: raise `workers`, add a node, or "
+                        f"ask for less than {spell(self._needs)} in `resources`"
+                    )
                 elif time.monotonic() > deadline:
                     raise ClusterError(
                         f"the cluster gave no worker with {spell(self._needs)} in "

@@ -71,8 +71,8 @@ def run_on_ray(
 
     `frames` limits each source. A `live` source can't replay, so a new worker carries on with it
     from the present. There are at most `workers`, each with `resources` (by default one CPU). A
-    source fails when `retries` new workers in a row die without a result, and the run when it has
-    had no worker for `timeout` seconds.
+    source fails when `retries` new workers in a row die without a result, and the run when it,
+    or a live source, has had no worker for `timeout` seconds.
     """
     if not callable(build) or not (collect is None or callable(collect)):
         raise InvalidArgumentError(
@@ -102,7 +102,10 @@ def run_on_ray(
     def job(report: SourceReport) -> Job:
         return Job(functions, packed[report], report.frames, frames, live, driver)
 
-    crew = Crew(ray, reports, job, size=size, needs=needs, retries=retries, timeout=timeout)
+    endless = live and frames is None
+    crew = Crew(
+        ray, reports, job, size=size, needs=needs, retries=retries, timeout=timeout, endless=endless
+    )
     return ClusterRun(reports, crew)
 
 

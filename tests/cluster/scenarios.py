@@ -199,6 +199,16 @@ def placing(address):
         run(resources={"mla": 1})
     with pytest.raises(neat.ClusterError, match=r"no worker with 2 CPU in 0\.5 s"):
         run(resources={"CPU": 2}, workers=1, timeout=0.5)
+    cameras = neat.run_on_ray(
+        lambda _: counting(Counter(Path("/never"))),
+        ["a", "b"],
+        address,
+        live=True,
+        workers=1,
+        timeout=4,
+    )
+    with cameras, pytest.raises(neat.ClusterError, match="live source 'b' has had no worker"):
+        collections.deque(cameras, maxlen=0)
     with pytest.raises(neat.InvalidArgumentError, match="a source can't be sent"):
         neat.run_on_ray(counting, [threading.Lock()], address)
     with pytest.raises(neat.InvalidArgumentError, match="connected to a Ray cluster already"):
