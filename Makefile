@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# ninja can't read the job server of make before 4.4.
+unexport MAKEFLAGS MFLAGS
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 BENCHMARKS = preprocess pipeline channel
