@@ -47,7 +47,9 @@ def fail_nth(keep, kernel_log):
         return code, not left
 
     # A failure can fall on a page fault of Python's, and the driver core reports its own.
-    with kernel_log.allow("VM_FAULT_OOM leaked|kobject_add_internal failed.*error: -12"):
+    # So does kmemleak, which then scans more than it needs to.
+    others = "VM_FAULT_OOM leaked|kobject_add_internal failed.*error: -12|allocate a scan area"
+    with kernel_log.allow(others):
         yield run
     for switch in SWITCHES:
         (DEBUG / switch).write_text("Y")

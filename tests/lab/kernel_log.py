@@ -80,7 +80,7 @@ class KernelLog:
             noise, fault = "arm-smmu-v3|arm_smmu", rf"0x{stream:08x}0000001[03]"
         else:
             noise = "DMAR: DRHD: handling fault status"
-            fault = rf"DMAR: \[DMA {access}.*device \[{address}\] .*fault"
+            fault = rf"DMAR: \[DMA {access}.*device \[(0000:)?{address}\] .*fault"
         with self.allow(noise), self.expect(fault):
             yield
         KernelLog._faults = (newer, time.monotonic())
