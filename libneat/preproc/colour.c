@@ -66,7 +66,7 @@ static int check_normalisation(double mean, double std)
 			    "a mean of %g is for pixels from 0 to 255, but these are from 0 to 1. "
 			    "Divide mean and std by 255",
 			    mean);
-	if (std > 16)
+	if (std > 16 && std <= 255)
 		return fail(EINVAL,
 			    "a std of %g is for pixels from 0 to 255, but these are from 0 to 1. "
 			    "Divide it by 255",

@@ -60,7 +60,7 @@ struct neat_preprocess_options {
 	uint32_t bgr;	    /* 1: store blue first */
 	uint32_t threads;   /* with the caller's; 0: chosen from the CPUs and the size of the job */
 	float mean[3];	    /* from -1 to 1 */
-	float std[3];	    /* above 0, and at most 16 */
+	float std[3];	    /* above 0; 16 to 255 is refused as meant for pixels up to 255 */
 	float pad[3];	    /* 0 to 255: the colour of the borders, and of edge tiles' spare part */
 };
 
