@@ -34,7 +34,7 @@ def test_engines_are_listed_as_what_they_are(neatctl):
     assert found["cache0"] == ("device", DEVICES["cache0"], False, True, 36)
     assert found["preproc"] == ("software", None, True, False, None)
     rows = [line.split() for line in neatctl("engines", "list").stdout.splitlines()]
-    assert ["mla", "device", DEVICES["mla"], "yes", "yes", "32", "0"] in rows
+    assert ["mla", "device", DEVICES["mla"], "yes" if coherent else "no", "yes", "32", "0"] in rows
 
 
 def test_a_device_is_bound_and_unbound(neatctl, uio_edu, name):

@@ -95,7 +95,7 @@ def run(dsp, accelerator, tags):
             ("mla_input", "none", tags),
             ("model_output", "direct", []),
         ):
-            stack.callback(neat.Segment.create(name, "64K", cpu=cpu, engines=engines).destroy, True)
+            stack.callback(neat.Segment.create(name, "1M", cpu=cpu, engines=engines).destroy, True)
         neat.register_engine(Dsp(dsp, stack))
         stages = neat.Preprocess(engine=dsp.name), Accelerator(accelerator, stack)
         pipe = stack.enter_context(neat.Pipeline(Camera(), *stages, neat.Postprocess()))
