@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Buffers to and from DMA-BUF fds. */
-#include <signal.h>
-
 #include "clock.h"
 #include "objects.h"
+#include "thread.h"
 
 int neat_buffer_export(struct neat_buffer *buffer, enum neat_mode mode, int *fd)
 {
@@ -61,16 +60,9 @@ static void *release_when_alone(void *buffer)
 
 void import_release_later(struct neat_buffer *buffer)
 {
-	sigset_t all, before;
 	pthread_t thread;
-	int err;
 
-	/* The application's signals are not for this thread. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	err = pthread_create(&thread, NULL, release_when_alone, buffer);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (err)
+	if (thread_start(&thread, release_when_alone, buffer))
 		release_when_alone(buffer);
 	else
 		pthread_detach(thread);

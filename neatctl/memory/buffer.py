@@ -113,7 +113,7 @@ class TensorBuffer(_frames.Hold):
         """This process's address, or None while the CPU may not touch the buffer."""
         vaddr = ffi.new("void **")
         check(lib.neat_buffer_get_vaddr(self._live(), vaddr))
-        return int(ffi.cast("uintptr_t", vaddr[0])) or None
+        return address_of(vaddr[0]) or None
 
     @property
     def triple(self) -> tuple[int, int | None, int | None]:

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "endpoint.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+
+#include "thread.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, endpoint) endpoints = LIST_HEAD_INITIALIZER(endpoints);
@@ -110,7 +111,6 @@ void endpoint_ring_bell(struct endpoint *endpoint)
 
 static int start_thread(struct endpoint *endpoint)
 {
-	sigset_t all, before;
 	int err;
 
 	endpoint->events = epoll_create1(EPOLL_CLOEXEC);
@@ -120,10 +120,7 @@ static int start_thread(struct endpoint *endpoint)
 		      ?: endpoint_watch(endpoint, endpoint->listener);
 	if (err)
 		return err;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	err = pthread_create(&endpoint->thread, NULL, attend, endpoint);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	err = thread_start(&endpoint->thread, attend, endpoint);
 	return err ? fail(err, "can't start a thread for channel '%s': %m", endpoint->name) : 0;
 }
 
