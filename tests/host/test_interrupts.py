@@ -1,3 +1,4 @@
+import gc
 import random
 import signal
 
@@ -14,6 +15,11 @@ def test_ctrl_c_at_any_moment_is_seen_and_loses_no_buffer(segment):
             with pool.acquire(0) as item, item.map() as mapping:
                 mapping.array[0] = 1
 
+    # Python drops an interrupt that lands in a finaliser or in a callback of the collector, so
+    # set aside those that other tests left. hypothesis installs one.
+    gc.collect()
+    callbacks = gc.callbacks.copy()
+    gc.callbacks.clear()
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         for _ in range(1000):
@@ -21,4 +27,5 @@ def test_ctrl_c_at_any_moment_is_seen_and_loses_no_buffer(segment):
                 frames()
             assert pool.available == 1
     finally:
+        gc.callbacks.extend(callbacks)
         signal.signal(signal.SIGALRM, previous)
