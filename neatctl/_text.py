@@ -4,6 +4,7 @@ rich is not used here because importing it takes longer than the whole of `segme
 """
 
 import itertools
+import re
 import textwrap
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
@@ -15,6 +16,14 @@ _NARROWEST = 8
 def printable(text: object) -> str:
     """Spell out control characters, so that a name can't drive the terminal or forge a line."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def redact(text: object) -> str:
+    """Hide the passwords of the URLs in a text. One may hold any character, even "@" or "/"."""
+    hidden = re.sub(r"\A(\w+://[^:/]*:)(?s:.*)@", r"\1***@", str(text))
+    hidden = re.sub(r"(://[^\s:/]*:)\S*@", r"\1***@", hidden)
+    names = "pass|pwd|pw|passwd|password|passphrase|token|secret|key|auth"
+    return re.sub(rf"(?i)([?&;/_](?:{names})=)[^\s&;'\"]+", r"\1***", hidden)
 
 
 def count(number: int, noun: str) -> str:

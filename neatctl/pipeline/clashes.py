@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from neatctl.memory.errors import NeatError
 from neatctl.pipeline import forms
 from neatctl.pipeline.board import Board
 from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.flows import Use
 from neatctl.pipeline.options import Option, copier, objections, pooled
+from neatctl.pipeline.plan import Plan, PlannedSegment
 from neatctl.pipeline.search import Buffer, NoWayError
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.trace import Conversion, ConversionKind
@@ -75,6 +77,24 @@ def refusal(error: NoWayError, board: Board) -> PlanError:
     )
     copiers = ", and none of its devices can make this copy" * bool(value.spec.nbytes)
     return PlanError(f"{reason}. No copy of {value.spec} helps, since {why}{copiers}. {remedy}.")
+
+
+def unhoused(plan: Plan, segment: PlannedSegment, error: NeatError) -> NeatError:
+    """Say for which stages a segment was to be made, when the machine refuses it."""
+    needy = []
+    for step in plan.steps:
+        contract = step.contract
+        used = any(p in step.placements or step.stage in p.readers for p in plan.housed(segment))
+        if used and (contract.kind != "software" or contract.backings or contract.contiguous):
+            needy.append(step)
+    if not needy:
+        return error
+    who = " and ".join(f"{step.stage} ({step.contract.engine})" for step in needy)
+    need, way = f"{segment.backing} memory", ""
+    if any(Board().needs_heap(step.contract) for step in needy):
+        need = f"DMA-BUFs, which without the kernel module come from a heap ({segment.backing})"
+        way = "\nLoad the module (modprobe neat), or give this user a heap in /dev/dma_heap."
+    return PlanError(f"{who} {'need' if needy[1:] else 'needs'} {need}, but: {error}{way}")
 
 
 def _explain(

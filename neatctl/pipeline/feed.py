@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -10,6 +12,10 @@ from neatctl.pipeline.errors import SourceError
 from neatctl.pipeline.graph import Vertex
 from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.scheduler import Closed, End
+from neatctl.pipeline.stage import Source
+
+# The private segments that a source adds as its pool grows are all alike to a plan.
+_SERIAL = re.compile(r"(?<=\.)\d+-\d+$")
 
 
 class Feed:
@@ -21,16 +27,25 @@ class Feed:
         self._reading: set[int] = set()
         self.round: dict[int, Sample] = {}
         """The samples that were read, and that their sources' nodes have yet to take."""
-        for key, stream in streams.items():
-            if (sample := next(stream, None)) is None:
-                raise SourceError(f"{vertices[key].name} has no frames")
-            self.round[key] = sample
-        self._planned = {key: _signature(sample) for key, sample in self.round.items()}
+        self._planned: dict[int, object] = {}
         self._index = -1
-        self._over = self._changed = False
+        for key in streams:
+            self.replace(key)
+        self._live = [k for k in streams if isinstance(s := vertices[k].stage, Source) and s.live]
+        self._over = self._changed = self._skipped = False
+        self.make_room: Callable[[bool], bool] | None = None
+        """For several sources, some live: `Scheduler.make_room` for their nodes."""
         self._is_enough: Callable[[int], bool] | None = None
         self._replan: Callable[[], None] | None = None
         self._barrier = threading.Barrier(len(streams)) if len(streams) > 1 else None
+
+    def replace(self, key: int) -> None:
+        """Read the sample that a source is to be planned by, in place of any that it gave."""
+        self.round.pop(key, None)
+        if (sample := next(self._streams[key], None)) is None:
+            raise SourceError(f"{self._vertices[key].name} has no frames")
+        self._planned[key] = _signature(sample)
+        self.round[key] = sample
 
     def start(self, is_enough: Callable[[int], bool], replan: Callable[[], None]) -> None:
         self._is_enough, self._replan = is_enough, replan
@@ -38,11 +53,14 @@ class Feed:
     def pull(self, key: int) -> Sample | End:
         """The source's next sample, once every source has one and the plan suits them all."""
         try:
-            return self._pull(key)
+            while (item := self._pull(key)) is None:
+                pass
+            return item
         except threading.BrokenBarrierError:
             return End()
 
-    def _pull(self, key: int) -> Sample | End:
+    def _pull(self, key: int) -> Sample | End | None:
+        """None if the round was dropped."""
         is_enough, replan = self._is_enough, self._replan
         if not (is_enough and replan):
             raise Closed
@@ -60,18 +78,28 @@ class Feed:
         try:
             if leads:
                 self._index += 1
-                spares: dict[int, Tensor] = {}
-                for sample in self.round.values():
-                    sample.index, sample._spares = self._index, spares
+                self._skipped = False
+                self._number()
                 if self._changed:
                     self._changed = False
                     replan()
+                    self._number()
+                # A recording loses no frame: its sample waits for the live ones' next.
+                all_live = len(self._live) == len(self._streams)
+                self._skipped = bool(self.make_room and not self.make_room(all_live))
+                for live in self._live if self._skipped else ():
+                    del self.round[live]
         except BaseException:
             self.round.clear()
             raise
         finally:
             self._meet()
-        return self.round.pop(key, None) or End()
+        return None if self._skipped else self.round.pop(key, None) or End()
+
+    def _number(self) -> None:
+        spares: dict[int, Tensor] = {}
+        for sample in self.round.values():
+            sample.index, sample._spares = self._index, spares
 
     def abandon(self) -> None:
         """For a source that fails on its sample: free the others, which then end."""
@@ -79,7 +107,7 @@ class Feed:
             self._barrier.abort()
 
     def close(self) -> None:
-        self._is_enough = self._replan = None
+        self._is_enough = self._replan = self.make_room = None
         self.round = {}
         self.abandon()
 
@@ -109,6 +137,11 @@ class Feed:
         return self._barrier is None or self._barrier.wait() == 0
 
 
+@functools.lru_cache(maxsize=64)
+def _kind(name: str) -> str:
+    return _SERIAL.sub("", name)
+
+
 def _signature(sample: Sample) -> object:
     """All that a plan depends on, in a form that is quick to compare for each frame."""
     if not isinstance(sample, Sample):
@@ -134,5 +167,5 @@ def _signature(sample: Sample) -> object:
         )
         if (segment := tensor.segment) is not None:  # Engines were planned onto it as it lies.
             where = (i.strides, i.offsets) if i is not None else tensor.offset
-            parts.append((segment.name, tensor.readonly, where))
+            parts.append((_kind(segment.name), segment.engines, tensor.readonly, where))
     return parts, getattr(sample.tensors, "names", None)

@@ -19,6 +19,7 @@ from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.graph import Graph, Vertex
 from neatctl.pipeline.sample import Sample, Slot, named_tensors
 from neatctl.pipeline.spec import TensorSpec
+from neatctl.pipeline.stage import Source
 
 
 @dataclass(eq=False)
@@ -130,7 +131,7 @@ class Flows:
 
         kept = {slot: use for slot, use in state.items() if isinstance(slot, str)}
         written: _State = {}
-        live = first is not None and self._graph.sources[0].live
+        live = isinstance(vertex.stage, Source) and vertex.stage.live
         for spec in contract.writes:
             lender = contract.allocator or (None if spec.nbytes else contract.engine)
             if spec.image is None and not spec.name:

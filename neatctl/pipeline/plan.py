@@ -8,6 +8,7 @@ from typing import Any
 
 from neatctl import _text
 from neatctl.memory.sizes import format_size
+from neatctl.memory.status import SegmentStatus
 from neatctl.pipeline import drawing
 from neatctl.pipeline.contract import MemoryContract
 from neatctl.pipeline.spec import TensorSpec
@@ -40,10 +41,18 @@ class Placement:
     stride: int
     """Its rows are padded to a multiple of this many bytes."""
     readers: tuple[str, ...]
+    lent_in: SegmentStatus | None = None
+    """The segment in which its lender has put it, if that is one of neat's."""
+
+    @property
+    def home(self) -> str | None:
+        """The name of its segment, whoever allocates."""
+        segment = self.segment or self.lent_in
+        return (segment and segment.name) or None
 
     @property
     def where(self) -> str:
-        return self.segment.name if self.segment else f"borrowed from {self.lender}"
+        return self.home or f"borrowed from {self.lender}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,6 +198,12 @@ class Plan:
             ]
             for segment in self.segments
         ]
+        rows[:0] = [
+            [s.name, step.stage, s.backing, s.cpu, ", ".join(s.engines) or "-", "-", "-"]
+            for step in self.steps
+            for s in (placement.lent_in for placement in step.outputs)
+            if s and s.name
+        ]
         head = ["SEGMENT", "OWNER", "BACKING", "CPU", "ENGINES", "COUNT", "TAKES"]
         notes = [_text.wrap(segment.note, width) for segment in self.segments if segment.note]
         return [*_text.table([head, *rows], right=(5, 6), width=width), *notes] if rows else []
@@ -235,7 +250,7 @@ def _step_to_dict(step: Step) -> dict[str, Any]:
                 "nbytes": p.spec.nbytes,
                 "count": p.count,
                 "stride": p.stride,
-                "segment": p.segment.name if p.segment else None,
+                "segment": p.home,
                 "borrowed_from": p.lender,
                 "readers": list(p.readers),
             }

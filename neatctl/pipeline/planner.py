@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from neatctl.pipeline import clashes, forms
 from neatctl.pipeline.board import Board
 from neatctl.pipeline.contract import MemoryContract
+from neatctl.pipeline.feed import Feed
 from neatctl.pipeline.flows import Flows, Use, Value, Visit
 from neatctl.pipeline.graph import Graph, Vertex
 from neatctl.pipeline.homes import Homes
+from neatctl.pipeline.lodging import Needs
 from neatctl.pipeline.plan import Copy, Placement, Plan, Step
-from neatctl.pipeline.sample import Sample, Slot
+from neatctl.pipeline.sample import Slot
 from neatctl.pipeline.search import Buffer, NoWayError, search
 from neatctl.pipeline.spec import TensorSpec
+from neatctl.pipeline.stage import Source
 from neatctl.pipeline.trace import Conversion, ConversionPolicy, check_allowed
 
 
@@ -56,8 +58,14 @@ class Planner:
     """Plans one run, again for each new format. What a new format leaves alone keeps its home."""
 
     def __init__(
-        self, graph: Graph, policy: ConversionPolicy, depth: int, application: MemoryContract
+        self,
+        graph: Graph,
+        policy: ConversionPolicy,
+        depth: int,
+        application: MemoryContract,
+        max_held: int = 0,
     ) -> None:
+        self._max_held = max_held
         self._graph = graph
         self._policy = policy
         self._depth = depth
@@ -65,10 +73,17 @@ class Planner:
         self._application = dataclasses.replace(application, holds=application.holds + 1)
         self.homes = Homes()
 
-    def plan(self, firsts: Mapping[int, Sample]) -> tuple[Plan, list[Job]]:
-        """Plan for sources that yield samples like these, which are given by vertex."""
-        board = Board()
-        flows = Flows(self._graph, firsts, self._application, self._depth, board)
+    def plan(self, feed: Feed) -> tuple[Plan, list[Job]]:
+        """Plan for sources that yield samples like those of the feed's round."""
+        while True:
+            board = Board()
+            flows = Flows(self._graph, feed.round, self._application, self._depth, board)
+            if not (moving := self._place(flows, board)):
+                break
+            for value in flows.values:
+                value.lent = None
+            for key in moving:
+                feed.replace(key)
         try:
             buffers = search(flows.values, board)
         except NoWayError as error:
@@ -93,6 +108,17 @@ class Planner:
                 check_allowed(step.stage, conversion, self._policy)
         return Plan(steps=tuple(steps[:-1]), application=steps[-1], syncs=_syncs(buffers)), jobs
 
+    def _place(self, flows: Flows, board: Board) -> list[int]:
+        """Tell each source who reads its frames. Return those that will put them elsewhere."""
+        return [
+            vertex.index
+            for vertex, visit in zip(self._graph.vertices, flows.visits, strict=True)
+            for value in visit.writes
+            if isinstance(vertex.stage, Source)
+            and value.spec.image
+            and vertex.stage._place(Needs.of(value, board, self._max_held))
+        ]
+
 
 class _Layout:
     """The buffers that the search chose, given homes and sorted by who needs to know of them."""
@@ -108,6 +134,7 @@ class _Layout:
                 count=buffer.count,
                 stride=buffer.option.stride,
                 readers=tuple(u.vertex.name for u in buffer.uses if u is not u.value.writer),
+                lent_in=buffer.option.segment if buffer.option.lender else None,
             )
             for buffer in buffers
         }
@@ -151,7 +178,7 @@ class _Layout:
         source = self._placements[own]
         for buffer in self._copies[value]:
             target = self._placements[buffer]
-            src = source.lender or source.where
+            src = source.home or source.lender or source.where
             reader, conversion = clashes.explain(buffer, src, target.where, self._board)
             copy = Copy(
                 reader=reader, engine=buffer.copier or "", conversion=conversion, placement=target

@@ -13,6 +13,7 @@ from neatctl.memory.errors import BusyError, ExistsError, NeatError, SegmentFull
 from neatctl.memory.sizes import format_size
 from neatctl.pipeline import timeline, trace
 from neatctl.pipeline.board import gist
+from neatctl.pipeline.clashes import unhoused
 from neatctl.pipeline.contract import MemoryContract
 from neatctl.pipeline.errors import NoRoomError
 from neatctl.pipeline.feed import Feed
@@ -47,7 +48,7 @@ class Run:
         self._policy = policy
         self._depth = depth
         self._max_held = max_held
-        self._planner = Planner(graph, policy, depth, application)
+        self._planner = Planner(graph, policy, depth, application, max_held)
         self._feed: Feed | None = None
         self._scheduler: Scheduler | None = None
         self._homes: dict[PlannedSegment, Home] = {}
@@ -65,7 +66,8 @@ class Run:
 
     @property
     def dropped(self) -> int:
-        return self._scheduler.dropped if self._scheduler else 0
+        own = sum(source.dropped for source in self._graph.sources)
+        return own + (self._scheduler.dropped if self._scheduler else 0)
 
     def _prepare(self) -> None:
         trace.policy.set(self._policy)
@@ -146,7 +148,7 @@ class Run:
 
     def _wire(self) -> Scheduler:
         *vertices, application = self._graph.vertices
-        lossy = len(self._graph.sources) == 1 and self._graph.sources[0].live
+        lossy = any(source.live for source in self._graph.sources)
         nodes = [
             Node(
                 vertex.name,
@@ -163,7 +165,11 @@ class Run:
                 room = self._depth * (vertex.level - before.level)
                 Queue(nodes[before.index], nodes[vertex.index], room)
         self._widths = [len(node.outputs) for node in nodes]
-        return Scheduler(nodes, Queue(nodes[application.inputs[0].index], None, self._depth))
+        scheduler = Scheduler(nodes, Queue(nodes[application.inputs[0].index], None, self._depth))
+        if lossy and len(self._graph.sources) > 1 and self._feed:
+            queues = [node.outputs[0] for node in nodes if not node.inputs]
+            self._feed.make_room = functools.partial(scheduler.make_room, queues)
+        return scheduler
 
     def _work(self, vertex: Vertex, *samples: Any) -> list[Sample] | End:
         index = vertex.index
@@ -197,7 +203,7 @@ class Run:
 
     def _plan(self) -> None:
         assert self._feed is not None
-        self.plan, self._jobs = self._planner.plan(self._feed.round)
+        self.plan, self._jobs = self._planner.plan(self._feed)
 
     def _replan(self) -> None:
         assert self._scheduler is not None
@@ -221,6 +227,8 @@ class Run:
             Task(vertex, job, lambda placement: supplies[id(placement)])
             for vertex, job in zip(self._graph.vertices, self._jobs, strict=True)
         ]
+        for step in self.plan.steps:
+            trace.publish_path(step.stage, step.contract.settings)
 
     def _open_homes(self) -> bool:
         wanted = self.plan.segments
@@ -236,7 +244,7 @@ class Run:
                     self._planner.homes.refuse(segment, gist(error))
                     return False
                 if not isinstance(error, SegmentFullError) and segment.size <= _SEGMENT_MAX:
-                    raise
+                    raise unhoused(self.plan, segment, error) from None
                 pools = ", ".join(f"{p.count} buffers of {p.spec}" for p in housed)
                 raise NoRoomError(
                     f"the plan takes {format_size(self.plan.memory)}, and there is no room for "

@@ -62,6 +62,8 @@ class Sample:
     """When the frame is to be shown, in seconds."""
     index: int = field(default=0, kw_only=True)
     """The frame's number, from 0. The pipeline sets it."""
+    sequence: int | None = field(default=None, kw_only=True)
+    """The number that a camera or a stream gave the frame. A gap is a frame that was lost."""
     affine: Affine | None = field(default=None, kw_only=True)
     """Maps points of the model's input back to the frame."""
     top: list[Prediction] | None = field(default=None, kw_only=True)
@@ -116,7 +118,9 @@ def fork(sample: Sample, count: int) -> list[Sample]:
 def join(names: Sequence[str], samples: Sequence[Sample], made: Sequence[list[Slot]]) -> Sample:
     """Merge the branches' samples, which are followed by their parent unless they are sources'."""
     first = samples[0]
-    whole = samples[-1] if len(samples) > len(names) else Sample(pts=first.pts, index=first.index)
+    whole = samples[-1]
+    if len(samples) == len(names):
+        whole = Sample(pts=first.pts, index=first.index, sequence=first.sequence)
     whole._spares = first._spares
     tensors: dict[str, Tensor] = {}
     results: dict[str, Any] = {}

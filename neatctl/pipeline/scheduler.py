@@ -118,6 +118,20 @@ class Scheduler:
                     return item
         raise Closed
 
+    def make_room(self, queues: Sequence[Queue], may_drop: bool) -> bool:
+        """For sources that advance together: drop the oldest round that waits in all the queues.
+
+        Only if one is full. False if no such round may go, so that the caller must drop its own.
+        """
+        with self._lock:
+            if all(len(queue) < queue.capacity for queue in queues):
+                return True
+            self.dropped += 1
+            waiting = min(map(len, queues)) * may_drop
+            for queue in queues if waiting else ():
+                del queue[-waiting]
+            return bool(waiting)
+
     def drain(self) -> None:
         """From a source's work: wait until every earlier item has left the last node."""
         inner = [node for node in self._nodes if node.inputs]

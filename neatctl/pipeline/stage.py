@@ -5,12 +5,15 @@ from __future__ import annotations
 import abc
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from neatctl.pipeline import trace
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.input import InputContract
 from neatctl.pipeline.sample import Sample
+
+if TYPE_CHECKING:
+    from neatctl.pipeline.lodging import Needs
 
 
 class Stage(abc.ABC):
@@ -70,6 +73,8 @@ class Source(Stage):
 
     live: bool = False
     """It can't wait, so when the pipeline falls behind, its oldest waiting sample is dropped."""
+    dropped: int = 0
+    """How many frames it has lost in this run before it could yield them."""
 
     @property
     def length(self) -> int | None:
@@ -84,6 +89,13 @@ class Source(Stage):
         """As for any stage, but `context` describes the sample that the source just yielded."""
         writes = [context.frame] if context.frame else []
         return MemoryContract(reads=(), writes=[*writes, *context.tensors], allocator=self.name)
+
+    def _place(self, needs: Needs) -> bool:
+        """Learn what the readers of its frames need, each time that they are planned.
+
+        True discards the sample that it just yielded: its next one is planned instead.
+        """
+        return False
 
     def process(self, sample: Sample, outputs: list[Any]) -> None:
         """Lend what was yielded. A source that fills the plan's buffers does that here."""

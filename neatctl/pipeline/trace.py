@@ -8,7 +8,7 @@ import contextvars
 import enum
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from neatctl.memory import pickling
@@ -68,6 +68,7 @@ class ConversionRecord:
     dst: str
     bytes_copied: int
     elapsed_us: float
+    reason: str = ""
 
 
 policy = contextvars.ContextVar("policy", default=ConversionPolicy.ALLOW_WITH_TRACE)
@@ -92,6 +93,8 @@ class ConversionTraceCollector:
         self._records = collections.deque[ConversionRecord](maxlen=max_records)
         self._counts = collections.Counter[ConversionKind]()
         self._bytes_copied = 0
+        self.paths: dict[str, tuple[str, str]] = {}
+        """For each camera or stream: the path by which its frames last came, and why."""
 
     @property
     def records(self) -> list[ConversionRecord]:
@@ -193,11 +196,22 @@ def recording(stage: str, conversion: Conversion) -> Iterator[None]:
         conversion.dst,
         conversion.bytes_copied,
         (time.perf_counter_ns() - start) / 1000,
+        conversion.reason,
     )
     if (later := postponed.get()) is None:
         publish(record)
     else:
         later.append(record)
+
+
+def publish_path(stage: str, settings: Mapping[str, str]) -> None:
+    """Tell of a source's "path" and "why", if it has them, as its plan comes into force."""
+    if "path" in settings and "why" in settings:
+        path, why = settings["path"], settings["why"]
+        timeline.add("path", f"{stage}: {path}", time.perf_counter_ns(), path=path, why=why)
+        with _lock:
+            for collector in _collectors:
+                collector.paths[stage] = path, why
 
 
 def publish(record: ConversionRecord) -> None:

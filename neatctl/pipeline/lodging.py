@@ -1,0 +1,159 @@
+"""Memory for a source that needs its buffers before it can yield a frame, as a decoder does."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from neatctl.memory.errors import AccessError, ExistsError, NeatError
+from neatctl.memory.image import plane_shapes
+from neatctl.memory.mapping import MapMode, Mapping
+from neatctl.memory.segment import Segment
+from neatctl.memory.sizes import format_size
+from neatctl.memory.tensor import Tensor
+from neatctl.pipeline import forms
+from neatctl.pipeline.board import Board
+from neatctl.pipeline.contract import MemoryContract
+from neatctl.pipeline.homes import private_name
+
+if TYPE_CHECKING:
+    from neatctl.pipeline.flows import Value
+
+FRAMES_SEGMENT = "nv12_decode"
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the stages that read a source's frames ask of their memory, taken together."""
+
+    hardware: bool = False
+    """Some reader can't work on plain memory."""
+    engines: tuple[str, ...] = ()
+    backing: str = "auto"
+    stride: int = 1
+    formats: tuple[str, ...] = ()
+    """Those that every reader takes. Empty means any, or that they have none in common."""
+    count: int = 1
+    """How many frames the pipeline can hold at once."""
+    max_held: int = 0
+    """How many more the application may keep."""
+    segment: str = FRAMES_SEGMENT
+    """The board's segment for them."""
+    readers: tuple[MemoryContract, ...] = field(default=(), compare=False, repr=False)
+
+    @classmethod
+    def of(cls, value: Value, board: Board, max_held: int) -> Needs:
+        # One that takes another form is served by a copy, wherever the frame lies.
+        uses = [u for u in value.readers if not u.want or forms.view_kind(value.spec, u.want)]
+        writing: dict[str, bool] = {}
+        for use in (use for use in uses if use.contract.kind != "software"):
+            writing[use.contract.engine] = use.writes or writing.get(use.contract.engine, False)
+        stated = any(
+            u.contract.backings or u.contract.contiguous or board.needs_heap(u.contract)
+            for u in uses
+        )
+        backings = _common([use.backings for use in uses if use.backings])
+        return cls(
+            hardware=bool(writing or backings),
+            engines=tuple(engine + ":ro" * (not writes) for engine, writes in writing.items()),
+            backing=backings[0] if backings and stated else "auto",
+            stride=max((max(u.contract.stride, u.contract.alignment) for u in uses), default=1),
+            formats=_common([u.contract.formats for u in value.readers if u.contract.formats]),
+            count=max(use.until for use in (value.writer, *value.readers)) - value.born + 1,
+            max_held=max_held,
+            segment=next((use.named for use in uses if use.pinned and use.named), FRAMES_SEGMENT),
+            readers=tuple(use.contract for use in uses),
+        )
+
+    def open(self, nbytes: int, *, dmabuf: bool = False, private: bool = False) -> Lodging:
+        """Take the board's segment if it suits and has that much room, else make one.
+
+        With `dmabuf`, its buffers can be exported, if this machine has any such memory.
+        """
+        board, note = Board(), ""
+        writer = MemoryContract(kind="external" if dmabuf else "software", cpu="explicit")
+        if not private and (status := board.segment(self.segment)):
+            found = (board.objection(c, c.in_place, status) for c in (writer, *self.readers))
+            why = {
+                "cpu": f"its CPU level is {status.cpu}",
+                "tag": f"it needs the tags {', '.join(self.engines)}",
+                "backing": f"its backing, {status.backing}, does not suit all who use the frames",
+            }.get(next(filter(None, found), ""))
+            if not why and (free := status.size - status.used) < nbytes:
+                why = f"it has {format_size(free)} free, and {format_size(nbytes)} is needed"
+            if not why:
+                return Lodging(Segment.open(self.segment), False)
+            note = f"The board's segment {self.segment!r} is not used: {why}."
+        backing = self.backing
+        if backing == "auto":
+            backing = (board.backings_for(writer) or ("auto",))[0]
+        while True:
+            # Two containers can share both a pid and a runtime folder.
+            with contextlib.suppress(ExistsError):
+                name = private_name(self.segment)
+                made = Segment.create(name, nbytes, backing=backing, engines=self.engines)
+                return Lodging(made, True, note)
+
+
+@dataclass
+class Lodging:
+    segment: Segment
+    private: bool
+    note: str = ""
+    """Why it is not the board's segment, if the board has one."""
+
+    def close(self) -> None:
+        """Frames that are still held stay valid. May be repeated."""
+        if self.private:
+            with contextlib.suppress(NeatError):  # Someone else may have destroyed it.
+                self.segment.destroy(force=True)
+        self.segment.close()
+
+
+class ReferenceFrame(Tensor):
+    """A picture in a neat buffer that must not change, since a decoder predicts from it."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, picture: Tensor) -> ReferenceFrame:
+        """Return a hold of its own on the picture."""
+        return cls(picture._memory.share(), picture._geometry, owner=True)
+
+    @property
+    def readonly(self) -> bool:
+        return True
+
+    def map(self, mode: MapMode | None = None, **options: Any) -> Mapping:
+        if mode not in (None, MapMode.READ):
+            raise AccessError(
+                "this frame is read-only (the decoder may still predict from it). Map it with "
+                "MapMode.READ, and write to a tensor of your own"
+            )
+        return super().map(MapMode.READ, **options)
+
+    def poke(self, index: Any, value: Any) -> None:
+        self.map(MapMode.WRITE)
+
+    def share(self) -> Tensor:
+        return self.of(self)
+
+    __copy__ = share
+
+
+def stand_in(width: int, height: int, format: str) -> Tensor:
+    """A picture to plan by, for a source that must learn its `Needs` before its first frame."""
+    planes = [np.empty(plane.shape, plane.dtype) for plane in plane_shapes(format, width, height)]
+    return Tensor.borrow(planes, format)
+
+
+def whole_pages(nbytes: int) -> int:
+    return -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+
+
+def _common(lists: list[Any]) -> tuple[str, ...]:
+    return tuple(item for item in (*lists, ())[0] if all(item in each for each in lists))
