@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from neatctl._text import count
-from neatctl.cli import buffers, output
+from neatctl.cli import apply, buffers, output
 from neatctl.memory import listing
 from neatctl.memory.sizes import format_size, parse_size
 from neatctl.memory.status import CPU_LEVELS, SegmentStatus, segment_status
@@ -115,6 +115,9 @@ def destroy(name: str, force: bool, as_json: bool) -> None:
         output.print_json({"name": name})
     else:
         output.say(f"Destroyed {name}.")
+
+
+segments.add_command(apply.apply)
 
 
 def _tags(status: SegmentStatus) -> str:

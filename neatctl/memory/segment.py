@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any, overload
 
 from numpy.typing import DTypeLike
 
-from neatctl.memory._native import adopt, check, choice, encode, ffi, integer, lib
+from neatctl.memory._native import adopt, check, ffi, integer, lib
 from neatctl.memory.buffer import TensorBuffer, adopt_buffer
+from neatctl.memory.creation import create_segment
 from neatctl.memory.errors import InvalidArgumentError, ReleasedError
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import lay_out
 from neatctl.memory.listing import open_segment
 from neatctl.memory.pool import Pool
 from neatctl.memory.sizes import parse_size
-from neatctl.memory.status import CPU_LEVELS, SegmentStatus, describe_segment, segment_status
+from neatctl.memory.status import SegmentStatus, describe_segment, segment_status
 from neatctl.memory.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -54,28 +55,10 @@ class Segment:
         engine that may only read. `uncached` mappings suit descriptor rings, and `pinnable` ones
         work with O_DIRECT and V4L2 USERPTR. `permissions` are as for chmod.
         """
-        tags = [engines] if isinstance(engines, str) else list(engines or ())
-        texts = [ffi.new("char[]", encode(text)) for text in (name, backing, *tags)]
-        tag_array = ffi.new("char *[]", [*texts[2:], ffi.NULL])
-        group_text = ffi.NULL if group is None else ffi.new("char[]", encode(str(group)))
-        config = {
-            "size": ffi.sizeof("struct neat_segment_config"),
-            "name": texts[0],
-            "nbytes": parse_size(size),
-            "backing": texts[1],
-            "engines": tag_array,
-            "group": group_text,
-            "permissions": 0
-            if permissions is None
-            else integer(permissions, "permissions", 1, 0o777),
-            "flags": (lib.NEAT_SEGMENT_PERSISTENT if persistent else 0)
-            | (lib.NEAT_SEGMENT_UNCACHED if uncached else 0)
-            | (lib.NEAT_SEGMENT_PINNABLE if pinnable else 0),
-            "cpu": CPU_LEVELS.index(choice(cpu, "cpu", CPU_LEVELS)),
-        }
-        struct = ffi.new("struct neat_segment_config *", config)
-        kind = "struct neat_segment **"
-        return cls(adopt(kind, lib.neat_segment_close, lib.neat_segment_create, struct))
+        handle = create_segment(
+            name, size, backing, cpu, engines, persistent, uncached, pinnable, permissions, group
+        )
+        return cls(handle)
 
     @classmethod
     def open(cls, name: str) -> "Self":

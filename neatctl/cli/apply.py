@@ -1,0 +1,77 @@
+"""neatctl segments apply."""
+
+import fcntl
+import time
+from typing import IO, TYPE_CHECKING
+
+import click
+
+from neatctl.cli import output
+from neatctl.memory.errors import BusyError
+from neatctl.memory.sizes import format_size
+
+if TYPE_CHECKING:
+    from neatctl.memory.apply import Change
+
+_PATIENCE_S = 120
+_DONE = {"create": "Created", "replace": "Replaced", "keep": "Kept"}
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"), default="/etc/neat/segments.toml")
+@click.option("--dry-run", is_flag=True, help="Check and report, but change nothing.")
+@output.json_option
+def apply(file: IO[bytes], dry_run: bool, as_json: bool) -> None:
+    """Create or replace the segments that FILE describes: all or none.
+
+    FILE is /etc/neat/segments.toml by default, and - is stdin. A segment that is in use is never
+    replaced, and those that FILE does not name are left alone.
+    """
+    from neatctl.memory import apply as segments
+    from neatctl.memory import config
+
+    source = str(getattr(file, "name", "<stdin>"))
+    configs = config.parse_config(file.read(config.FILE_BYTES_MAX + 1), source)
+    if source != "<stdin>":
+        _take_turn(file)
+    changes = segments.apply(configs, dry_run)
+    if as_json:
+        output.print_json([_to_dict(change) for change in changes])
+    elif not changes:
+        output.say(f"{source} has no segments. Add a [segments.NAME] table with a size.")
+    else:
+        for change in changes:
+            verb = f"Would {change.action}" if dry_run else _DONE[change.action]
+            detail = "; ".join(change.reasons) or format_size(change.config.size)
+            output.say(f"{verb} {change.name}: {detail}.")
+    _note_near_misses(changes)
+
+
+def _take_turn(file: IO[bytes]) -> None:
+    """Each engine that appears starts an apply of the same file. The lock goes when it closes."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while time.monotonic() < deadline:
+        try:
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.05)
+        except OSError:
+            return None  # Not every file system has locks.
+    raise BusyError(f"another process has had {file.name} locked for {_PATIENCE_S} s. See: lslocks")
+
+
+def _to_dict(change: "Change") -> dict[str, object]:
+    return {key: getattr(change, key) for key in ("name", "action", "reasons", "unbound")}
+
+
+def _note_near_misses(changes: "list[Change]") -> None:
+    """A tag may name an engine that comes later, so a slip in one can't be an error."""
+    from neatctl.memory.config import nearest
+    from neatctl.memory.engines import engines
+
+    bound = {engine.name for engine in engines()}
+    for change in changes:
+        tagged = {tag.removesuffix(":ro") for tag in change.config.engines}
+        for name in change.unbound:
+            if hint := nearest(name, bound - tagged):
+                output.note(f"{change.config.where}: engines: '{name}' is not bound. {hint}")

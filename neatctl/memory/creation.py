@@ -1,0 +1,42 @@
+"""Making a segment. Nothing here imports numpy, so that a board makes its segments early."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from neatctl.memory._native import adopt, choice, encode, ffi, integer, lib
+from neatctl.memory.sizes import parse_size
+from neatctl.memory.status import CPU_LEVELS
+
+
+def create_segment(
+    name: str,
+    size: int | str,
+    backing: str,
+    cpu: str,
+    engines: Iterable[str],
+    persistent: bool,
+    uncached: bool,
+    pinnable: bool,
+    permissions: int | None,
+    group: str | int | None,
+) -> Any:
+    """Return a handle on a new `struct neat_segment`. See `Segment.create`."""
+    tags = [engines] if isinstance(engines, str) else list(engines or ())
+    texts = [ffi.new("char[]", encode(text)) for text in (name, backing, *tags)]
+    tag_array = ffi.new("char *[]", [*texts[2:], ffi.NULL])
+    group_text = ffi.NULL if group is None else ffi.new("char[]", encode(str(group)))
+    config = {
+        "size": ffi.sizeof("struct neat_segment_config"),
+        "name": texts[0],
+        "nbytes": parse_size(size),
+        "backing": texts[1],
+        "engines": tag_array,
+        "group": group_text,
+        "permissions": 0 if permissions is None else integer(permissions, "permissions", 1, 0o777),
+        "flags": (lib.NEAT_SEGMENT_PERSISTENT if persistent else 0)
+        | (lib.NEAT_SEGMENT_UNCACHED if uncached else 0)
+        | (lib.NEAT_SEGMENT_PINNABLE if pinnable else 0),
+        "cpu": CPU_LEVELS.index(choice(cpu, "cpu", CPU_LEVELS)),
+    }
+    struct = ffi.new("struct neat_segment_config *", config)
+    return adopt("struct neat_segment **", lib.neat_segment_close, lib.neat_segment_create, struct)

@@ -1,0 +1,176 @@
+"""neatctl segments apply, on either backend."""
+
+import fcntl
+import grp
+import json
+import os
+import signal
+
+import pytest
+from cli.commands import call, call_json, refusal
+from processes import Child
+
+import neatctl as neat
+from neatctl.cli import apply as command
+from neatctl.memory import apply
+
+
+class File:
+    """A segments.toml whose names no other test uses."""
+
+    def __init__(self, path, prefix):
+        self.path, self.prefix = path, f"{prefix}-"
+
+    def __call__(self, **tables):
+        text = "".join(f"[segments.{self.prefix}{key}]\n{body}\n" for key, body in tables.items())
+        self.path.write_text(text)
+        return "segments", "apply", self.path
+
+    def segments(self):
+        mine = (status for status in neat.segments() if status.name.startswith(self.prefix))
+        return {status.name.removeprefix(self.prefix): status for status in mine}
+
+
+@pytest.fixture
+def file(tmp_path, name):
+    made = File(tmp_path / "segments.toml", name)
+    yield made
+    for status in made.segments().values():
+        neat.Segment.open(status.name).destroy(force=True)
+
+
+def actions(*arguments):
+    return [change["action"] for change in call_json(*arguments)]
+
+
+def test_it_creates_once_and_then_keeps_even_what_is_in_use(file):
+    arguments = file(a="size = 1M\ncpu = explicit\nengines = [later:ro]", b="size = 5000")
+    assert call_json(*arguments) == [
+        {"name": f"{file.prefix}a", "action": "create", "reasons": [], "unbound": ["later"]},
+        {"name": f"{file.prefix}b", "action": "create", "reasons": [], "unbound": []},
+    ]
+    a = file.segments()["a"]
+    assert (a.size, a.cpu, a.engines, a.persistent) == (1 << 20, "explicit", ("later:ro",), True)
+    with neat.Segment.open(a.name) as segment, segment.alloc(64):
+        assert call(*arguments).stdout.splitlines()[0] == f"Kept {a.name}: 1.0 MiB."
+        assert actions(*arguments) == ["keep", "keep"]
+        assert file.segments()["a"].buffers == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "field", "value"),
+    [
+        ("cpu = none", "cpu", "none"),
+        ("engines = npu", "engines", ("npu",)),
+        ("uncached = true", "uncached", True),
+        ("pinnable = true", "pinnable", True),
+        ("permissions = 0600", "permissions", 0o600),
+        ("group = daemon", "gid", grp.getgrnam("daemon").gr_gid),
+    ],
+)
+def test_each_key_is_applied_and_taken_back(file, line, field, value):
+    call(*file(a="size = 64K", other="size = 64K"))
+    before = file.segments()
+    assert actions(*file(a=f"size = 64K\n{line}")) == ["replace"]
+    assert getattr(file.segments()["a"], field) == value
+    assert actions(*file(a=f"size = 64K\n{line}")) == ["keep"]
+    assert actions(*file(a="size = 64K")) == ["replace"]
+    assert file.segments() == before
+
+
+def test_a_dry_run_reports_the_same_and_changes_nothing(file):
+    call(*file(a="size = 1M"))
+    before, arguments = neat.segments(), file(a="size = 2M", b="size = 1M")
+    assert call(*arguments, "--dry-run").stdout.splitlines() == [
+        f"Would replace {file.prefix}a: size 1.0 MiB -> 2.0 MiB.",
+        f"Would create {file.prefix}b: 1.0 MiB.",
+    ]
+    planned = call_json(*arguments, "--dry-run")
+    assert neat.segments() == before
+    assert call_json(*arguments) == planned
+
+
+@pytest.mark.parametrize("flags", [(), ("--dry-run",)])
+@pytest.mark.parametrize(
+    ("body", "status", "words"),
+    [
+        ("size = 1M\nbacking = dmabuf:nowhere", 1, "there is no backing 'dmabuf:nowhere'"),
+        ("size = 1M\ngroup = deamon", 2, "Did you mean 'daemon'?"),
+        ("sise = 1M", 2, "Did you mean 'size'?"),
+    ],
+)
+def test_what_can_be_foreseen_destroys_nothing(file, body, status, words, flags):
+    call(*file(a="size = 1M"))
+    before = neat.segments()
+    message = refusal(*file(a="size = 2M", b="size = 1M", c=body), *flags, status=status)
+    assert words in message
+    assert f"{file.path}: line " in message
+    assert neat.segments() == before
+
+
+def test_when_memory_runs_out_all_is_put_back(file):
+    call(*file(a="size = 1M\ncpu = none\nengines = [npu:ro]\npermissions = 640\ngroup = daemon"))
+    before = neat.segments()
+    message = refusal(*file(a="size = 2M", b="size = 1M", c="size = 256G"), status=1)
+    assert f"line 5: segment '{file.prefix}c'" in message
+    assert "Nothing was changed" in message
+    assert neat.segments() == before
+
+
+@pytest.mark.parametrize("flags", [(), ("--dry-run",)])
+def test_a_segment_in_use_is_never_replaced(file, flags):
+    def hold():
+        with neat.Segment.open(f"{file.prefix}b") as segment, segment.alloc(64):
+            yield
+
+    call(*file(a="size = 1M", b="size = 1M"))
+    arguments = file(a="size = 2M", b="size = 2M", c="size = 1M")
+    with Child(hold) as child:
+        child.step()
+        before = neat.segments()
+        assert f"1 buffer held by pid {child.pid}" in refusal(*arguments, *flags, status=1)
+        assert neat.segments() == before
+    assert actions(*arguments, *flags) == ["replace", "replace", "create"]
+
+
+def test_an_applications_own_segment_is_left_to_it(file):
+    with neat.Segment.create(f"{file.prefix}a", "1M") as segment:
+        assert "has it open" in refusal(*file(a="size = 1M"), status=1)
+        segment.alloc(64).release()
+
+
+def test_a_signal_waits_until_all_is_done(file, monkeypatch):
+    def run():
+        create = apply._create
+
+        def create_and_be_told_to_stop(config, persistent=True):
+            if persistent:
+                os.kill(os.getpid(), signal.SIGTERM)
+            return create(config, persistent)
+
+        monkeypatch.setattr(apply, "_create", create_and_be_told_to_stop)
+        yield call(*file(a="size = 1M", b="size = 1M"))
+
+    with Child(run) as child, pytest.raises(EOFError):
+        child.step()
+    assert list(file.segments()) == ["a", "b"]
+
+
+def test_two_at_once_take_turns(file, monkeypatch):
+    arguments = file(**{f"s{index}": "size = 1M" for index in range(8)})
+
+    def run():
+        yield
+        yield json.dumps(actions(*arguments))
+
+    with Child(run) as first, Child(run) as second:
+        first.step()
+        second.step()
+        first.resume()
+        assert set(json.loads(second.step())) in ({"create"}, {"keep"})
+    assert len(file.segments()) == 8
+
+    monkeypatch.setattr(command, "_PATIENCE_S", 0.1)
+    with open(file.path) as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert "locked" in refusal(*arguments, status=1)
