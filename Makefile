@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BENCHMARKS = preprocess pipeline channel
 C_SOURCES = $(shell find bindings libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*' -not -path 'tests/kernel/*')
 
-.PHONY: build demo bench test test-host test-guest matrix compile-checks lint format clean
+.PHONY: build demo bench test test-host test-guest matrix compile-checks lint api format clean
 
 build: build/build.ninja
 	@ninja --quiet -C build
@@ -52,6 +52,9 @@ lint: build
 	mypy
 	clang-format --dry-run --Werror $(C_SOURCES)
 	tests/lab/lint
+
+api: build
+	NEAT_RECORD_API=1 pytest --quiet tests/api
 
 format: .venv/ready
 	ruff check --fix --quiet --exit-zero

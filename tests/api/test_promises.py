@@ -1,0 +1,90 @@
+"""A release keeps all that earlier ones offered. See docs/abi.md.
+
+Each file in promised/ lists facts that programs rely on. A compatible change only adds facts, and
+`make api` records those. Nothing takes one away.
+"""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from api import c_surface, python_surface, reference
+
+from neatctl.cli import neatctl
+
+ROOT = Path(__file__).resolve().parents[2]
+PROMISED = Path(__file__).with_name("promised")
+RECORD = bool(os.environ.get("NEAT_RECORD_API"))
+
+
+def libneat():
+    # The first two have the types that the others use.
+    first = "memory.h", "image.h"
+    headers = sorted(ROOT.glob("libneat/include/neat/*.h"), key=lambda path: path.name not in first)
+    return c_surface.facts(*headers)
+
+
+SURFACES = {
+    "ioctls": lambda: c_surface.facts(ROOT / "kmod/uapi/neat.h"),
+    "drivers": lambda: c_surface.facts(ROOT / "kmod/engine.h"),
+    "libneat": libneat,
+    "symbols": lambda: c_surface.symbols(ROOT / "build/libneat/libneat.so"),
+    "python": python_surface.package,
+    "commands": lambda: python_surface.commands(neatctl),
+}
+
+
+def promised(name):
+    return set((PROMISED / f"{name}.txt").read_text().splitlines())
+
+
+def compare(name, facts):
+    old, now = promised(name), set(facts)
+    assert not old - now, "a released interface broke:\n" + "\n".join(sorted(old - now))
+    if RECORD:
+        (PROMISED / f"{name}.txt").write_text("".join(f"{fact}\n" for fact in sorted(now)))
+    else:
+        assert not now - old, "new, and for ever; run `make api`:\n" + "\n".join(sorted(now - old))
+
+
+@pytest.mark.parametrize("name", SURFACES)
+def test_what_was_promised_still_holds(name):
+    compare(name, SURFACES[name]())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "breaks"),
+    [
+        ("__u32 uid;\n\t__u32 gid;", "__u32 gid;\n\t__u32 uid;", True),
+        ("__aligned_u64 largest_free;", "__u64 largest_free;", True),
+        ("NAME_SIZE\t64", "NAME_SIZE\t32", True),
+        ("NEAT_IOC_TYPE, 0x18", "NEAT_IOC_TYPE, 0x19", True),
+        ("\tNEAT_NL_A_PAD,", "\tNEAT_NL_A_PAD,\n\tNEAT_NL_A_NEW,", True),
+        ("__s32 fence_fd;\n\t__u32 reserved;", "__s32 fence_fd;\n\t__u32 reserved, more;", False),
+    ],
+)
+def test_a_break_is_told_from_growth(tmp_path, old, new, breaks):
+    header = Path(shutil.copy(ROOT / "kmod/uapi/neat.h", tmp_path))
+    before = set(c_surface.facts(header))
+    header.write_text(header.read_text().replace(old, new))
+    after = set(c_surface.facts(header))
+    assert after != before
+    assert bool(before - after) == breaks
+
+
+def test_the_python_reference_is_current():
+    page = ROOT / "docs/python.md"
+    if RECORD:
+        page.write_text(reference.page())
+    assert page.read_text() == reference.page(), "run `make api`"
+
+
+def test_the_c_reference_lists_each_function():
+    listed = set()
+    for row in (ROOT / "docs/c.md").read_text().partition("## Calls")[2].splitlines():
+        prefix = re.match(r"\| `(neat_\w+)`", row)
+        for name in re.findall(r"`(\w+)`", row[prefix.end() :] if prefix else row):
+            listed.add(prefix[1] + name if prefix and name.startswith("_") else name)
+    assert listed - {"_"} == {symbol.partition("@")[0] for symbol in SURFACES["symbols"]()}
