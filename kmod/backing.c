@@ -119,13 +119,14 @@ int neat_backing_fill(struct neat_segment *segment)
 	if (!pages)
 		return -ENOMEM;
 	segment->pages = pages;
-	err = segment->backing->fill(segment);
+	err = neat_scrub_init(segment) ?: segment->backing->fill(segment);
 	if (!err && (segment->flags & NEAT_ABI_SEGMENT_UNCACHED)) {
 		err = neat_pages_set_uncached(pages, segment->page_count);
 		if (err)
 			segment->backing->empty(segment);
 	}
 	if (err) {
+		neat_scrub_exit(segment);
 		kvfree(pages);
 		segment->pages = NULL;
 	}
@@ -134,6 +135,7 @@ int neat_backing_fill(struct neat_segment *segment)
 
 void neat_backing_empty(struct neat_segment *segment)
 {
+	neat_scrub_exit(segment);
 	if (segment->flags & NEAT_ABI_SEGMENT_UNCACHED)
 		neat_pages_set_cached(segment->pages, segment->page_count);
 	segment->backing->empty(segment);
@@ -179,12 +181,6 @@ void neat_backing_clear(struct neat_segment *segment, unsigned long first, unsig
 	}
 	/* Drain the write-combining buffers before any engine looks. */
 	wmb();
-}
-
-void neat_backing_zero(struct neat_buffer *buffer)
-{
-	neat_backing_clear(buffer->segment, buffer->extent.first, buffer->page_count);
-	neat_backing_evict(buffer, neat_buffer_whole(buffer));
 }
 
 bool neat_platform_snoops(void)

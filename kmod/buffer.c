@@ -150,6 +150,7 @@ static void buffer_release(struct kref *ref)
 	segment->used_pages -= buffer->page_count;
 	if (buffer->id)
 		xa_erase(&segment->buffers, buffer->id);
+	neat_scrub_give(segment, &buffer->extent);
 	neat_extent_give(&segment->extents, &buffer->extent);
 	mutex_unlock(&segment->lock);
 	buffer_free(buffer);
@@ -161,10 +162,11 @@ void neat_buffer_put(struct neat_buffer *buffer)
 	kref_put_mutex(&buffer->ref, buffer_release, &buffer->segment->lock);
 }
 
+/* Unless the buffer is foreign, they come zeroed. */
 static int take_pages(struct neat_buffer *buffer)
 {
 	struct neat_segment *segment = buffer->segment;
-	unsigned long pages = buffer->page_count;
+	unsigned long pages = buffer->page_count, dirty = 0, first;
 	int err;
 
 	/* A user's own segments were charged whole. */
@@ -188,7 +190,11 @@ static int take_pages(struct neat_buffer *buffer)
 				       buffer->foreign ? 1 : pages);
 	if (!err)
 		segment->used_pages += pages;
+	if (!err && !buffer->foreign)
+		dirty = neat_scrub_take(segment, &buffer->extent, &first);
 	mutex_unlock(&segment->lock);
+	if (dirty)
+		neat_backing_clear(segment, first, dirty);
 	return err;
 }
 
@@ -233,7 +239,7 @@ struct neat_buffer *neat_buffer_carve(struct neat_segment *segment, u64 nbytes,
 	}
 
 	if (!foreign)
-		neat_backing_zero(buffer);
+		neat_backing_evict(buffer, neat_buffer_whole(buffer));
 	mutex_lock(&buffer->lock);
 	/* Zeroes left in the cache would be lost at the first invalidate. */
 	neat_cache_clean(buffer, neat_buffer_whole(buffer));

@@ -11,7 +11,6 @@ bool neat_backing_suits(const struct neat_backing *backing, const struct neat_io
 int neat_backing_fill(struct neat_segment *segment);
 void neat_backing_empty(struct neat_segment *segment);
 void neat_backing_clear(struct neat_segment *segment, unsigned long first, unsigned long count);
-void neat_backing_zero(struct neat_buffer *buffer);
 void neat_backing_evict(struct neat_buffer *buffer, struct neat_range range);
 bool neat_platform_snoops(void);
 
@@ -186,6 +185,13 @@ int neat_ioctl_segment_next(struct neat_call *call);
 const struct neat_backing *neat_reserved_get(struct device_node *node);
 u64 neat_reserved_largest_free(const struct neat_backing *backing);
 void neat_reserved_exit(void);
+
+/* scrub.c */
+int neat_scrub_init(struct neat_segment *segment);
+void neat_scrub_exit(struct neat_segment *segment);
+void neat_scrub_give(struct neat_segment *segment, const struct neat_extent *extent);
+unsigned long neat_scrub_take(struct neat_segment *segment, const struct neat_extent *extent,
+			      unsigned long *first);
 
 /* segment.c */
 int neat_segment_check(const struct neat_ioc_segment *config);

@@ -129,6 +129,14 @@ struct neat_backing {
 	void (*empty)(struct neat_segment *segment);
 };
 
+/* The free pages that still hold their last owner's bytes. */
+struct neat_scrub {
+	unsigned long *dirty;	/* a bit for each page; NULL: all that are free */
+	unsigned long first;	/* no bit is set outside these two */
+	unsigned long end;
+	struct work_struct work;
+};
+
 struct neat_segment {
 	struct kref ref;
 	u32 index;		/* in neat_segments */
@@ -151,11 +159,12 @@ struct neat_segment {
 	bool named;		/* these two are under neat_lock */
 	unsigned int owners;
 
-	struct mutex lock;	/* the next five */
+	struct mutex lock;	/* the next six */
 	bool destroyed;
 	bool settling;		/* from neat_buffers_distrust() to neat_buffers_retag() */
 	unsigned long used_pages;
 	struct neat_extents extents;
+	struct neat_scrub scrub;
 	struct xarray buffers;	/* by the low bits of the id */
 
 	struct rw_semaphore tag_lock;
