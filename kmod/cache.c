@@ -54,8 +54,10 @@ static void sync_cpu(struct neat_buffer *buffer, struct neat_range range, bool i
 		return;
 	down_read(&segment->tag_lock);
 	dma = find_mapping(buffer, invalidate);
-	if (dma)
+	if (dma) {
 		neat_dma_sync(dma, offset + range.start, offset + range.end, invalidate);
+		neat_count_sync(segment, range);
+	}
 	up_read(&segment->tag_lock);
 }
 
@@ -150,8 +152,10 @@ static void sync_engine(const struct neat_job *job, struct neat_range range, boo
 		return;
 	down_read(&segment->tag_lock);
 	/* Once the mapping is revoked, the driver may be gone. */
-	if (!neat_tag_paddr(job->buffer, job->tag, engine, &paddr))
+	if (!neat_tag_paddr(job->buffer, job->tag, engine, &paddr)) {
 		op(engine->data, paddr + range.start, range.end - range.start);
+		neat_count_sync(segment, range);
+	}
 	up_read(&segment->tag_lock);
 }
 

@@ -67,6 +67,7 @@ struct neat_engine {
 	unsigned int resets;	/* begun */
 	unsigned int driver_jobs;	/* those of its driver that are not quarantined */
 	wait_queue_head_t idle;
+	atomic64_t jobs_begun;
 };
 
 /* Pages of a segment, mapped for one device. */
@@ -172,6 +173,9 @@ struct neat_segment {
 	struct neat_tag tags[NEAT_ABI_TAGS_MAX];
 	bool needs_sync;	/* these two sum up the mapped tags */
 	unsigned int cache_line;
+
+	atomic64_t syncs;
+	atomic64_t synced_bytes;
 };
 
 /* Bytes that may be dirty in the CPU's cache, which an invalidate would lose. */
@@ -300,6 +304,12 @@ static inline u64 neat_buffer_offset(const struct neat_buffer *buffer)
 static inline struct neat_range neat_buffer_whole(const struct neat_buffer *buffer)
 {
 	return (struct neat_range){ 0, neat_bytes(buffer->page_count) };
+}
+
+static inline void neat_count_sync(struct neat_segment *segment, struct neat_range range)
+{
+	atomic64_inc(&segment->syncs);
+	atomic64_add(range.end - range.start, &segment->synced_bytes);
 }
 
 /* Whether two ranges touch the same block of @grain bytes, a power of two. */

@@ -193,6 +193,8 @@ int neat_job_start(struct neat_job *job, long *timeout)
 	if (!err) {
 		kref_get(&job->ref);
 		buffer->job_count++;
+		if (job->engine)
+			atomic64_inc(&job->engine->jobs_begun);
 		list_add_tail(&job->buffer_node, &buffer->jobs);
 		neat_buffer_publish_status(buffer);
 		neat_cache_to_engine(job);

@@ -73,6 +73,8 @@ static int put_segment(const struct dump *dump, struct neat_segment *segment)
 		      put_u64(skb, NEAT_NL_A_USED, info.used) ||
 		      put_u64(skb, NEAT_NL_A_LARGEST_FREE, info.largest_free) ||
 		      put_u64(skb, NEAT_NL_A_BUFFERS, info.buffers) ||
+		      put_u64(skb, NEAT_NL_A_SYNCS, info.syncs) ||
+		      put_u64(skb, NEAT_NL_A_SYNCED_BYTES, info.synced_bytes) ||
 		      put_tags(skb, &info));
 }
 
@@ -105,6 +107,7 @@ static int put_engine(const struct dump *dump, struct neat_engine *engine)
 		      nla_put_string(skb, NEAT_NL_A_DEVICE, info.device) ||
 		      nla_put_u32(skb, NEAT_NL_A_FLAGS, info.flags) ||
 		      nla_put_u32(skb, NEAT_NL_A_DMA_BITS, info.dma_bits) ||
+		      put_u64(skb, NEAT_NL_A_JOBS_BEGUN, atomic64_read(&engine->jobs_begun)) ||
 		      nla_put_u32(skb, NEAT_NL_A_JOBS, READ_ONCE(engine->job_count)) ||
 		      nla_put_u32(skb, NEAT_NL_A_QUARANTINED, READ_ONCE(engine->quarantined)));
 }

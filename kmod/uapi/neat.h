@@ -125,6 +125,9 @@ struct neat_abi_tag {
  * @used: out: bytes carved, in whole pages
  * @largest_free: out: the longest free run
  * @buffers: out: how many are carved
+ * @syncs: out: how often a cache, the CPU's or an engine's, has been flushed or
+ *	invalidated over a range of its buffers
+ * @synced_bytes: out: the sum of those ranges
  *
  * CREATE makes a segment, OPEN finds one by @name, and both attach the link as
  * an owner. QUERY describes the link's segment. All three fill every field.
@@ -153,6 +156,8 @@ struct neat_ioc_segment {
 	__aligned_u64 used;
 	__aligned_u64 largest_free;
 	__aligned_u64 buffers;
+	__aligned_u64 syncs;
+	__aligned_u64 synced_bytes;
 };
 
 /**
@@ -600,6 +605,9 @@ enum neat_nl_command {
  * @NEAT_NL_A_DMA_BITS: u32, E
  * @NEAT_NL_A_JOBS: u32, E: jobs that are running or quarantined
  * @NEAT_NL_A_QUARANTINED: u32, E: those that are quarantined
+ * @NEAT_NL_A_SYNCS: u64, S
+ * @NEAT_NL_A_SYNCED_BYTES: u64, S
+ * @NEAT_NL_A_JOBS_BEGUN: u64, E: all jobs so far
  */
 enum neat_nl_attribute {
 	NEAT_NL_A_UNSPEC,
@@ -626,6 +634,9 @@ enum neat_nl_attribute {
 	NEAT_NL_A_DMA_BITS,
 	NEAT_NL_A_JOBS,
 	NEAT_NL_A_QUARANTINED,
+	NEAT_NL_A_SYNCS,
+	NEAT_NL_A_SYNCED_BYTES,
+	NEAT_NL_A_JOBS_BEGUN,
 };
 
 #endif

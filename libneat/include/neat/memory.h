@@ -104,7 +104,9 @@ struct neat_segment_usage {
 	uint64_t used; /* bytes, in whole pages */
 	uint64_t largest_free;
 	uint64_t buffers;
-	uint64_t reserved[5];
+	uint64_t syncs; /* cache flushes and invalidates so far, by all processes */
+	uint64_t synced_bytes;
+	uint64_t reserved[3];
 };
 
 /* One process's hold on one buffer. Owned by the library; fields may be appended. */

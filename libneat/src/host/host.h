@@ -19,7 +19,7 @@
 #include "error.h"
 #include "runs.h"
 
-#define HOST_MAGIC UINT64_C(0x327465736e746165) /* changes with the layout */
+#define HOST_MAGIC UINT64_C(0x337465736e746165) /* changes with the layout */
 #define HOST_SLOTS 256				/* links to one segment */
 
 enum lock_byte {
@@ -60,6 +60,8 @@ struct header {
 	uint64_t weak[HOST_SLOTS / 64]; /* the slots whose holds do not make a buffer shared */
 	uint32_t has_tickets;
 	uint32_t padding;
+	_Atomic uint64_t syncs;
+	_Atomic uint64_t synced_bytes;
 };
 
 /* Describes the buffer that starts at its page. Counts, runs and status derive from these. */
