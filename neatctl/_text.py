@@ -15,7 +15,9 @@ _NARROWEST = 8
 
 def printable(text: object) -> str:
     """Spell out control characters, so that a name can't drive the terminal or forge a line."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    if (whole := str(text)).isprintable():
+        return whole
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in whole)
 
 
 def redact(text: object) -> str:
@@ -29,6 +31,14 @@ def redact(text: object) -> str:
 def count(number: int, noun: str) -> str:
     """Such as "1 frame" or "1,200 frames"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def age(seconds: float) -> str:
+    """Such as "45 s" or "3 h"."""
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 def wrap(text: str, width: int = 80, indent: str = "", hanging: str = "") -> str:

@@ -10,9 +10,10 @@ from neatctl.memory.errors import NeatError
 from neatctl.memory.status import (
     BufferStatus,
     SegmentStatus,
+    Syncs,
     buffer_statuses,
+    segment_activity,
     segment_names,
-    segment_status,
 )
 
 
@@ -25,11 +26,16 @@ def backend() -> str:
 
 def segments() -> list[SegmentStatus]:
     """Return every segment, by name."""
+    return [status for status, _ in activity()]
+
+
+def activity() -> list[tuple[SegmentStatus, Syncs]]:
+    """Return every segment with its counters, by name."""
     if backend() == "kernel":
         from neatctl.memory import netlink
 
         return netlink.segments()
-    return [segment_status(segment) for segment in _open_each()]
+    return [segment_activity(segment) for segment in _open_each()]
 
 
 def buffers(segment: str | None = None) -> list[BufferStatus]:

@@ -1,31 +1,48 @@
 """The module's generic netlink family: its dumps and its events. See kmod/uapi/neat.h.
 
-Importing pyroute2 takes long, so import this module only on the kernel backend, where it is
-needed. pyroute2 encodes and decodes; the socket is a plain one, because pyroute2's own run an
-event loop, which can't be done inside a caller's.
+The few messages are decoded here, because a netlink library takes several times longer to import
+than the whole of `neatctl segments list`.
 """
 
+import collections
 import enum
 import errno
 import os
 import select
 import socket
 import struct
+import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
-
-from pyroute2 import netlink
+from typing import Any
 
 from neatctl.memory.errors import BackendError, NeatTimeoutError, ReleasedError
-from neatctl.memory.status import CPU_LEVELS, BufferStatus, Holder, SegmentStatus
+from neatctl.memory.status import CPU_LEVELS, BufferStatus, Event, Holder, SegmentStatus, Syncs
 
-_FAMILY = "neat"
-_VERSION = 1
-_GROUP = "events"
+# enum neat_nl_attribute
+ATTRIBUTES = (
+    *("UNSPEC", "PAD", "SEGMENT", "ENGINE", "FLAGS", "NBYTES", "BACKING", "CPU", "PERMISSIONS"),
+    *("UID", "GID", "TAG", "USED", "LARGEST_FREE", "BUFFERS", "BUFFER_ID", "OFFSET", "AGE_NS"),
+    *("PID", "COMMAND", "DEVICE", "DMA_BITS", "JOBS", "QUARANTINED", "SYNCS", "SYNCED_BYTES"),
+    "JOBS_BEGUN",
+)
+_STRINGS = {"SEGMENT", "ENGINE", "BACKING", "TAG", "COMMAND", "DEVICE"}
+_FAMILY, _GROUP, _VERSION = b"neat\0", b"events\0", 1
 _PERSISTENT, _UNCACHED, _PINNABLE = 1, 2, 4  # enum neat_abi_segment_flags
-_HEADER = struct.Struct("=IH")  # of a struct nlmsghdr: the length and the type
-_BODY = 16
+
+# linux/netlink.h
+_NETLINK_GENERIC, _SOL_NETLINK, _ADD_MEMBERSHIP = 16, 270, 1
+_REQUEST, _DUMP = 0x1, 0x300
+_ERROR, _DONE = 2, 3
+_HEADER = struct.Struct("=IHHII")  # struct nlmsghdr
+_ATTRIBUTE = struct.Struct("=HH")  # struct nlattr
+_TYPE_MASK = 0x3FFF
 _DATAGRAM = 65536  # The kernel fills at most 32 KiB at a time.
+
+# linux/genetlink.h. The controller's number is also that of its multicast group.
+_CONTROLLER, _DEL_FAMILY, _GET_FAMILY = 16, 2, 3
+_FAMILY_ID, _FAMILY_NAME, _FAMILY_GROUPS = 1, 2, 7
+_GROUP_NAME, _GROUP_ID = 1, 2
+_GENERIC = struct.Struct("=BBxx")  # struct genlmsghdr
 
 
 class Command(enum.IntEnum):
@@ -42,66 +59,42 @@ class Command(enum.IntEnum):
     QUARANTINED = 9
 
 
-class Message(netlink.genlmsg):  # type: ignore[misc]
-    """A message of the family. `nla_map` is enum neat_nl_attribute."""
-
-    nla_map = (
-        ("UNSPEC", "none"),
-        ("PAD", "none"),
-        ("SEGMENT", "text"),
-        ("ENGINE", "text"),
-        ("FLAGS", "uint32"),
-        ("NBYTES", "uint64"),
-        ("BACKING", "text"),
-        ("CPU", "uint32"),
-        ("PERMISSIONS", "uint32"),
-        ("UID", "uint32"),
-        ("GID", "uint32"),
-        ("TAG", "text"),
-        ("USED", "uint64"),
-        ("LARGEST_FREE", "uint64"),
-        ("BUFFERS", "uint64"),
-        ("BUFFER_ID", "uint64"),
-        ("OFFSET", "uint64"),
-        ("AGE_NS", "uint64"),
-        ("PID", "uint32"),
-        ("COMMAND", "text"),
-        ("DEVICE", "text"),
-        ("DMA_BITS", "uint32"),
-        ("JOBS", "uint32"),
-        ("QUARANTINED", "uint32"),
-    )
-
-    class text(netlink.nlmsg_atoms.cdata):  # type: ignore[misc]
-        """A process may give itself a name that is not UTF-8."""
-
-        def decode(self) -> None:
-            super().decode()
-            self.value = bytes(self["value"]).partition(b"\0")[0].decode(errors="replace")
+_KINDS = {command.value: command.name.lower() for command in Command}
 
 
-class Event(NamedTuple):
-    """What happened: an event's `Command` in lower case, or "lost" for some that were missed."""
+class Message:
+    """A message of the family. Attributes that a newer module adds are left out."""
 
-    kind: str
-    segment: str | None = None
-    engine: str | None = None
-    buffer_id: int | None = None
+    def __init__(self, body: bytes) -> None:
+        self._values: dict[str, Any] = {}
+        for number, payload in _attributes(body, _GENERIC.size):
+            if number >= len(ATTRIBUTES):
+                continue
+            name = ATTRIBUTES[number]
+            if name not in _STRINGS:
+                self._values[name] = _number(payload)
+                continue
+            # A process may give itself a name that is not UTF-8.
+            text = payload.partition(b"\0")[0].decode(errors="replace")
+            self._values[name] = (*self._values.get(name, ()), text) if name == "TAG" else text
+
+    def get_attr(self, name: str) -> Any:
+        """Return the attribute, or None. "TAG" gives a tuple of them all."""
+        return self._values.get(name)
 
 
 def dump(command: Command) -> Iterator[Message]:
     """Yield the messages of one of the GET_ requests."""
     with _connect() as link:
-        family = _look_up(link).get_attr("CTRL_ATTR_FAMILY_ID")
-        _send(link, Message(), family, command, netlink.NLM_F_DUMP)
+        _send(link, _number(_look_up(link)[_FAMILY_ID]), command, _DUMP)
         while True:
-            for message in _receive(link, Message):
-                if message is None:
+            for kind, body in _receive(link):
+                if kind == _DONE:
                     return
-                yield message
+                yield Message(body)
 
 
-def segments() -> list[SegmentStatus]:
+def segments() -> list[tuple[SegmentStatus, Syncs]]:
     """Return every segment, by name, also those that this user may not open."""
     found = []
     for message in dump(Command.GET_SEGMENTS):
@@ -114,7 +107,7 @@ def segments() -> list[SegmentStatus]:
             largest_free=get("LARGEST_FREE"),
             buffers=get("BUFFERS"),
             cpu=CPU_LEVELS[get("CPU")],
-            engines=tuple(message.get_attrs("TAG")),
+            engines=get("TAG") or (),
             persistent=bool(get("FLAGS") & _PERSISTENT),
             uncached=bool(get("FLAGS") & _UNCACHED),
             pinnable=bool(get("FLAGS") & _PINNABLE),
@@ -122,7 +115,7 @@ def segments() -> list[SegmentStatus]:
             gid=get("GID"),
             permissions=get("PERMISSIONS"),
         )
-        found.append(status)
+        found.append((status, Syncs(get("SYNCS"), get("SYNCED_BYTES"))))
     return sorted(found)
 
 
@@ -140,24 +133,30 @@ def buffers() -> list[BufferStatus]:
     return sorted(found.values(), key=lambda status: (status.segment, status.offset))
 
 
+def jobs_begun() -> dict[str, int]:
+    """Return how many jobs each bound engine has been given so far."""
+    return {m.get_attr("ENGINE"): m.get_attr("JOBS_BEGUN") for m in dump(Command.GET_ENGINES)}
+
+
 class Events:
     """The module's events from now on. Iterate over it, or call `get`; a context manager."""
 
     def __init__(self) -> None:
+        self._backlog = collections.deque[Event]()
         self._link = _connect()
         try:
-            for group in _look_up(self._link).get_attr("CTRL_ATTR_MCAST_GROUPS"):
-                if group.get_attr("CTRL_ATTR_MCAST_GRP_NAME") == _GROUP:
-                    number = group.get_attr("CTRL_ATTR_MCAST_GRP_ID")
-                    self._link.setsockopt(
-                        netlink.SOL_NETLINK, netlink.NETLINK_ADD_MEMBERSHIP, number
-                    )
+            groups = _attributes(_look_up(self._link)[_FAMILY_GROUPS])
+            for group in (dict(_attributes(payload)) for _, payload in groups):
+                if group[_GROUP_NAME] == _GROUP:
+                    self._link.setsockopt(_SOL_NETLINK, _ADD_MEMBERSHIP, _number(group[_GROUP_ID]))
+            # Only the controller tells of an unloading, after which no event would ever come.
+            self._link.setsockopt(_SOL_NETLINK, _ADD_MEMBERSHIP, _CONTROLLER)
         except BaseException:
             self._link.close()
             raise
 
     def fileno(self) -> int:
-        """Readable when `get` would not wait."""
+        """The socket. Wait on it only after `get` has timed out."""
         if self._link.fileno() < 0:
             raise ReleasedError("this stream of events is closed")
         return self._link.fileno()
@@ -166,17 +165,32 @@ class Events:
         """Return the next event, waiting for up to `timeout` seconds."""
         poller = select.poll()
         poller.register(self, select.POLLIN)
-        if not poller.poll(None if timeout is None else max(timeout, 0) * 1000):
-            raise NeatTimeoutError(f"no event came in {timeout} s")
+        while not self._backlog:
+            if not poller.poll(None if timeout is None else max(timeout, 0) * 1000):
+                raise NeatTimeoutError(f"no event came in {timeout} s")
+            if not self._read():
+                # The kernel reports a loss at once, and then queues nothing until the socket is
+                # empty. So the gap comes after all that is in the socket.
+                while poller.poll(0) and self._read():
+                    pass
+                self._backlog.append(Event("lost"))
+        return self._backlog.popleft()
+
+    def _read(self) -> bool:
+        """Take in one datagram, or return False if the kernel says that it dropped some."""
         try:
-            message = next(_receive(self._link, Message))  # An event is a datagram of its own.
+            family, body = next(_receive(self._link))  # An event is a datagram of its own.
         except OSError as error:
             if error.errno != errno.ENOBUFS:
                 raise
-            return Event("lost")
-        names = {command.value: command.name.lower() for command in Command}
-        kind = names.get(message["cmd"], f"unknown_{message['cmd']}")
-        return Event(kind, *map(message.get_attr, ("SEGMENT", "ENGINE", "BUFFER_ID")))
+            return False
+        if family != _CONTROLLER:
+            kind = _KINDS.get(body[0], f"unknown_{body[0]}")
+            details = map(Message(body).get_attr, ("SEGMENT", "ENGINE", "BUFFER_ID"))
+            self._backlog.append(Event(kind, *details))
+        elif body[0] == _DEL_FAMILY and (_FAMILY_NAME, _FAMILY) in _attributes(body, _GENERIC.size):
+            raise BackendError("the neat module was unloaded. Load it with: modprobe neat")
+        return True
 
     def close(self) -> None:
         """Stop listening. May be repeated."""
@@ -195,44 +209,53 @@ class Events:
 
 def _connect() -> socket.socket:
     try:
-        return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink.NETLINK_GENERIC)
+        return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_GENERIC)
     except OSError as error:
         raise BackendError(
             f"listing needs a netlink socket: {error.strerror}. In a sandbox, allow AF_NETLINK"
         ) from None
 
 
-def _look_up(link: socket.socket) -> Any:
-    request = netlink.ctrlmsg()
-    request["attrs"].append(("CTRL_ATTR_FAMILY_NAME", _FAMILY))
-    _send(link, request, netlink.GENL_ID_CTRL, netlink.CTRL_CMD_GETFAMILY)
-    return next(_receive(link, netlink.ctrlmsg))
+def _look_up(link: socket.socket) -> dict[int, bytes]:
+    name = _ATTRIBUTE.pack(_ATTRIBUTE.size + len(_FAMILY), _FAMILY_NAME) + _FAMILY
+    _send(link, _CONTROLLER, _GET_FAMILY, 0, name.ljust(_aligned(len(name)), b"\0"))
+    return dict(_attributes(next(_receive(link))[1], _GENERIC.size))
 
 
-def _send(link: socket.socket, request: Any, family: int, command: int, flags: int = 0) -> None:
-    request["header"].update(type=family, flags=netlink.NLM_F_REQUEST | flags)
-    request.update(cmd=int(command), version=_VERSION)
-    request.encode()
-    link.sendto(request.data, (0, 0))
+def _send(link: socket.socket, family: int, command: int, flags: int, payload: bytes = b"") -> None:
+    body = _GENERIC.pack(command, _VERSION) + payload
+    header = _HEADER.pack(_HEADER.size + len(body), family, _REQUEST | flags, 0, 0)
+    link.sendto(header + body, (0, 0))
 
 
-def _receive(link: socket.socket, kind: Any) -> Iterator[Any]:
-    """Yield the messages of the kernel's next datagram, and None for the end of a dump."""
+def _receive(link: socket.socket) -> Iterator[tuple[int, bytes]]:
+    """Yield the type and the body of each message in the kernel's next datagram."""
     sender = None
     while sender != 0:  # Another process can write to this socket too, if it is privileged.
         data, (sender, _) = link.recvfrom(_DATAGRAM)
     offset = 0
     while offset < len(data):
-        length, message_type = _HEADER.unpack_from(data, offset)
-        if message_type in (netlink.NLMSG_ERROR, netlink.NLMSG_DONE):
-            if code := -struct.unpack_from("=i", data, offset + _BODY)[0]:
-                raise _refusal(code)
-            yield None
-        else:
-            message = kind(data, offset=offset)
-            message.decode()
-            yield message
-        offset += (length + 3) & ~3
+        length, kind, *_ = _HEADER.unpack_from(data, offset)
+        body = data[offset + _HEADER.size : offset + length]
+        if kind in (_ERROR, _DONE) and (code := -struct.unpack_from("=i", body)[0]):
+            raise _refusal(code)
+        yield kind, body
+        offset += _aligned(length)
+
+
+def _attributes(data: bytes, offset: int = 0) -> Iterator[tuple[int, bytes]]:
+    while offset < len(data):
+        length, number = _ATTRIBUTE.unpack_from(data, offset)
+        yield number & _TYPE_MASK, data[offset + _ATTRIBUTE.size : offset + length]
+        offset += _aligned(length)
+
+
+def _aligned(length: int) -> int:
+    return (length + 3) & ~3
+
+
+def _number(payload: bytes) -> int:
+    return int.from_bytes(payload, sys.byteorder)
 
 
 def _refusal(code: int) -> BackendError:

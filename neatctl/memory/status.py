@@ -1,4 +1,4 @@
-"""Snapshots of segments and buffers."""
+"""Snapshots of segments and buffers, and the events between them."""
 
 from typing import Any, NamedTuple
 
@@ -24,6 +24,22 @@ class SegmentStatus(NamedTuple):
     uid: int
     gid: int
     permissions: int
+
+
+class Syncs(NamedTuple):
+    """The cache flushes and invalidates on a segment so far, and the bytes that they covered."""
+
+    syncs: int
+    synced_bytes: int
+
+
+class Event(NamedTuple):
+    """What happened, such as "segment_created"; or "lost", in place of events that were missed."""
+
+    kind: str
+    segment: str | None = None
+    engine: str | None = None
+    buffer_id: int | None = None
 
 
 class Holder(NamedTuple):
@@ -70,11 +86,17 @@ def describe_segment(segment: Any) -> SegmentStatus:
 
 def segment_status(segment: Any) -> SegmentStatus:
     """Return the state of a `struct neat_segment`."""
+    return segment_activity(segment)[0]
+
+
+def segment_activity(segment: Any) -> tuple[SegmentStatus, Syncs]:
+    """Return the state of a `struct neat_segment`, and its counters."""
     usage = ffi.new("struct neat_segment_usage *")
     check(lib.neat_segment_get_usage(segment, usage))
-    return describe_segment(segment)._replace(
+    status = describe_segment(segment)._replace(
         used=usage.used, largest_free=usage.largest_free, buffers=usage.buffers
     )
+    return status, Syncs(usage.syncs, usage.synced_bytes)
 
 
 def buffer_statuses(segment: Any) -> list[BufferStatus]:

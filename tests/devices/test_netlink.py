@@ -12,7 +12,7 @@ from processes import Child
 
 import neatctl as neat
 from neatctl.memory import netlink
-from neatctl.memory.netlink import Event
+from neatctl.memory.status import Event
 
 PAGE = os.sysconf("SC_PAGESIZE")
 
@@ -25,7 +25,7 @@ def test_the_numbers_are_those_of_the_header():
     header = (Path(__file__).parents[2] / "kmod/uapi/neat.h").read_text()
     attributes = re.findall(r"^\tNEAT_NL_A_(\w+),", header, re.MULTILINE)
     commands = re.findall(r"^\tNEAT_NL_(?!A_)(\w+),", header, re.MULTILINE)
-    assert [entry[0] for entry in netlink.Message.nla_map] == attributes
+    assert list(netlink.ATTRIBUTES) == attributes
     assert {each.name: each for each in netlink.Command} == {
         name: number for number, name in enumerate(commands) if number
     }
@@ -118,4 +118,8 @@ def test_a_listener_that_falls_behind_is_told_so_and_goes_on(name):
         same.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
         for _ in range(20):
             neat.Segment.create(name, PAGE).close()
-        assert [events.get(5), events.get(5)] == [Event("lost"), Event("segment_created", name)]
+        kept = list(iter(lambda: events.get(5), Event("lost")))
+        assert kept[0] == Event("segment_created", name)
+        assert len(kept) < 40
+        with neat.Segment.create(f"{name}.later", PAGE):
+            assert events.get(5) == Event("segment_created", f"{name}.later")

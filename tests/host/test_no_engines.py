@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 
 import pytest
 
@@ -35,10 +34,3 @@ def test_selftest_checks_the_memory_and_says_that_no_device_was_tested():
         ("memory", "ok")
     ]
     assert "no device was tested" in done.stderr
-
-
-def test_listing_does_not_pay_for_pyroute2():
-    script = "import sys, neatctl as n; n.segments(), n.buffers(), n.engines(); print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "neatctl.memory.engines" in modules
-    assert "pyroute2" not in modules
