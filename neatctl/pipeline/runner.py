@@ -11,7 +11,7 @@ from typing import Any
 
 from neatctl.memory.errors import BusyError, ExistsError, NeatError, SegmentFullError
 from neatctl.memory.sizes import format_size
-from neatctl.pipeline import timeline, trace
+from neatctl.pipeline import meter, timeline, trace
 from neatctl.pipeline.board import gist
 from neatctl.pipeline.clashes import unhoused
 from neatctl.pipeline.contract import MemoryContract
@@ -55,6 +55,7 @@ class Run:
         self._tasks: list[Task] = []
         self._closers = [contextlib.ExitStack() for _ in graph.vertices]
         self._postponed: list[trace.ConversionRecord] = []
+        self._meter = meter.Meter()
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self.started = self.closed = False
@@ -72,6 +73,7 @@ class Run:
     def _prepare(self) -> None:
         trace.policy.set(self._policy)
         trace.postponed.set(self._postponed)
+        meter.current.set(self._meter)
         streams = {}
         for vertex, closer in zip(self._graph.vertices, self._closers, strict=True):
             if stage := vertex.stage:
@@ -93,6 +95,7 @@ class Run:
                 return
             self._allocate()
             self._scheduler = scheduler = self._wire()
+            self._meter.publish(self._graph.sources[0].name)
         assert self._feed is not None
         self._feed.start(
             lambda count: frames is not None and count - scheduler.dropped >= frames, self._replan
@@ -101,6 +104,7 @@ class Run:
             trace.publish(record)
         context = contextvars.copy_context()
         context.run(trace.policy.set, self._policy)
+        context.run(meter.current.set, self._meter)
         context.run(scheduler.start)
 
     def next(self) -> Sample | None:
@@ -111,6 +115,7 @@ class Run:
         except Closed:
             return None
         if isinstance(item, Sample):
+            self._meter.counts[meter.FRAMES] += 1
             return item
         if item.error is None:
             return None
@@ -141,6 +146,7 @@ class Run:
 
     def _release(self) -> None:
         with self._lock:
+            self._meter.close()
             if self._feed:
                 self._feed.close()
             while self._homes:

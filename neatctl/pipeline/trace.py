@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from neatctl.memory import pickling
 from neatctl.memory.sizes import format_size
-from neatctl.pipeline import timeline
+from neatctl.pipeline import meter, timeline
 from neatctl.pipeline.errors import CopyError, PlanError
 
 
@@ -180,6 +180,7 @@ def recording(stage: str, conversion: Conversion) -> Iterator[None]:
         _guard(stage, conversion)
     start = time.perf_counter_ns()
     yield
+    meter.copied(conversion.bytes_copied)
     if timeline.current:
         facts = {
             name: getattr(conversion, name) for name in ("src", "dst", "bytes_copied", "reason")

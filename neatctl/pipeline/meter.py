@@ -1,0 +1,123 @@
+"""A run's counters, kept where `neatctl top` and `neatctl metrics` can read them.
+
+They are words in a memfd that the run has mapped, so counting takes no system call and no thread,
+and they go with the process however it ends. The run locks the memfd only to be listed in
+/proc/locks, which spares a reader from searching the descriptors of every process. The reader
+opens it through /proc, so users see their own runs, and root sees all.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import ctypes
+import fcntl
+import itertools
+import mmap
+import os
+import re
+import struct
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+# The number changes with the layout: the counters, the run's number, and its source's name.
+_NAME = "neat-run-1"
+_LAYOUT = struct.Struct("=5Q128s")
+FRAMES, _DROPPED, _COPIES, _BYTES_COPIED = range(4)
+_MFD_CLOEXEC = 1
+_LOCK = re.compile(r"^\d+: FLOCK +ADVISORY +WRITE (\d+) \w+:\w+:(\d+) ", re.MULTILINE)
+
+_numbers = itertools.count(1)
+
+
+class RunStatus(NamedTuple):
+    """A running pipeline at one moment. `run` tells apart those of one process."""
+
+    pid: int
+    run: int
+    command: str
+    source: str
+    frames: int
+    dropped: int
+    copies: int
+    bytes_copied: int
+
+
+class Meter:
+    """The application's thread adds to `counts[FRAMES]` itself, which saves it a call a frame."""
+
+    def __init__(self) -> None:
+        self.counts: list[int] | memoryview = [0] * 4
+        self._lock = threading.Lock()
+
+    def publish(self, source: str) -> None:
+        """Show the run to others. Where a sandbox forbids that, it goes on unseen."""
+        # Some builds of Python lack os.memfd_create.
+        fd = ctypes.CDLL(None).memfd_create(_NAME.encode(), _MFD_CLOEXEC)
+        if fd < 0:
+            return
+        name = str(source).encode(errors="replace")
+        with contextlib.suppress(OSError), open(fd, "r+b", buffering=0) as file, self._lock:
+            file.write(_LAYOUT.pack(*self.counts, next(_numbers), name))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # The mmap object has a duplicate of the descriptor, which keeps the lock.
+            self.counts = memoryview(mmap.mmap(fd, _LAYOUT.size)).cast("Q")[:4]
+
+    def add(self, counter: int, amount: int) -> None:
+        with self._lock:
+            self.counts[counter] += amount
+
+    def close(self) -> None:
+        """A stage that is slow to stop may still count, so the mapping is only let go of."""
+        self.counts = list(self.counts)
+
+
+current = contextvars.ContextVar[Meter | None]("meter", default=None)
+
+
+def dropped(frames: int) -> None:
+    """Count frames that the run of this thread will never deliver."""
+    if meter := current.get():
+        meter.add(_DROPPED, frames)
+
+
+def copied(nbytes: int) -> None:
+    """Count a conversion that the run of this thread made, unless it moved no bytes."""
+    if nbytes and (meter := current.get()):
+        meter.add(_COPIES, 1)
+        meter.add(_BYTES_COPIED, nbytes)
+
+
+def runs() -> list[RunStatus]:
+    """Return the running pipelines of the processes that this user may inspect, by pid."""
+    locked: dict[int, set[int]] = {}
+    for pid, inode in _LOCK.findall(Path("/proc/locks").read_text()):
+        locked.setdefault(int(pid), set()).add(int(inode))
+    found: list[RunStatus] = []
+    for pid, inodes in locked.items():
+        with contextlib.suppress(OSError):  # It has ended, or is another user's.
+            found += _runs_of(pid, inodes)
+    return sorted(found)
+
+
+def _runs_of(pid: int, inodes: set[int]) -> Iterator[RunStatus]:
+    command = Path(f"/proc/{pid}/comm").read_bytes()[:-1].decode(errors="replace")
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(OSError, struct.error):
+            if os.readlink(path) != f"/memfd:{_NAME} (deleted)":
+                continue
+            # By now the number may be another file's, such as a pipe's.
+            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            try:
+                inode, data = os.fstat(fd).st_ino, os.pread(fd, _LAYOUT.size, 0)
+            finally:
+                os.close(fd)
+            # A forked child has its parent's memfd, but the lock is not in its name.
+            if inode in inodes:
+                inodes.remove(inode)
+                *counts, run, source = _LAYOUT.unpack(data)
+                yield RunStatus(
+                    pid, run, command, source.rstrip(b"\0").decode(errors="ignore"), *counts
+                )
