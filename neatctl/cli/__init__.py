@@ -9,6 +9,7 @@ import errno
 import importlib
 import os
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -24,6 +25,11 @@ _COMMANDS = {
     "buffers": "List buffers and their holders.",
     "engines": "List, bind, unbind and reset engines.",
     "selftest": "Check that the CPU and each device see the same bytes.",
+    "top": "Show use, frame rates, syncs and copies, live.",
+    "monitor": "Print events as they happen.",
+    "metrics": "Print counters for Prometheus.",
+    "completion": "Print the completion script for a shell.",
+    "manual": "Print the man page.",
 }
 
 _INTERRUPTED = 130
@@ -39,7 +45,16 @@ class _Commands(click.Group):
         command: click.Command = getattr(
             importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
         )
+        if ctx.resilient_parsing:  # A shell is asking what may come next.
+            importlib.import_module(f"{__name__}.completion").attach(command)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        names = [name for name in _COMMANDS if name.startswith(incomplete)]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=_COMMANDS[name]) for name in names), *options]
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in _COMMANDS and not ctx.resilient_parsing:
@@ -73,11 +88,15 @@ class _Commands(click.Group):
             raise
 
 
+def version() -> str:
+    from neatctl.memory._native import decode, lib
+
+    return decode(lib.neat_version())
+
+
 def _print_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted and not ctx.resilient_parsing:
-        from neatctl.memory._native import ffi, lib
-
-        click.echo(f"neatctl {ffi.string(lib.neat_version()).decode()}")
+        click.echo(f"neatctl {version()}")
         ctx.exit()
 
 
@@ -98,4 +117,5 @@ def main() -> None:
     # A label or a file name must never fail a command on a console that is not UTF-8.
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.showwarning = lambda message, *_, **__: output.note(str(message), "warning")
     neatctl(prog_name="neatctl")

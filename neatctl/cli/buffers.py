@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from neatctl._text import age
 from neatctl.cli import output
 from neatctl.memory import listing
 from neatctl.memory.sizes import format_size
@@ -42,7 +43,7 @@ def print_buffers(found: Sequence[BufferStatus], with_segment: bool) -> None:
                 status.buffer_id,
                 status.segment if with_segment else hex(status.offset),
                 format_size(status.nbytes),
-                _age(status.age),
+                age(status.age),
                 ", ".join(map(_holder, status.holders)),
             ]
             for status in found
@@ -53,10 +54,3 @@ def print_buffers(found: Sequence[BufferStatus], with_segment: bool) -> None:
 
 def _holder(holder: Holder) -> str:
     return f"{holder.pid} ({holder.command})" if holder.pid else "the kernel"
-
-
-def _age(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length:.0f} {unit}"
-    return f"{seconds:.0f} s"

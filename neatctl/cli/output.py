@@ -1,8 +1,10 @@
 """How every command prints: results on stdout, everything else on stderr."""
 
+import os
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Sequence
+from typing import TextIO
 
 import click
 
@@ -16,16 +18,21 @@ def width() -> int:
     return max(shutil.get_terminal_size().columns, 40)
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, one_line: bool = False) -> None:
     import json
 
-    click.echo(json.dumps(value, indent=2))
+    click.echo(json.dumps(value, indent=None if one_line else 2))
 
 
-def print_table(
+def understands_escapes(stream: TextIO) -> bool:
+    """Whether the stream is a terminal that is at least a VT100."""
+    return stream.isatty() and os.environ.get("TERM", "") not in ("", "dumb", "unknown")
+
+
+def table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[str] = ()
-) -> None:
-    """Print a table whose columns named in `right` are aligned to the right.
+) -> list[str]:
+    """Return the lines of a table whose columns named in `right` are aligned to the right.
 
     In a pipe each row stays on one line, for grep and awk.
     """
@@ -34,9 +41,15 @@ def print_table(
         right=[headers.index(header) for header in right],
         width=width() if sys.stdout.isatty() else None,
     )
-    click.secho(lines[0], bold=True)
-    for line in lines[1:]:
-        click.echo(line)
+    if understands_escapes(sys.stdout) and not os.environ.get("NO_COLOR"):
+        lines[0] = click.style(lines[0], bold=True)
+    return lines
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[str] = ()
+) -> None:
+    click.echo("\n".join(table(headers, rows, right)))
 
 
 def print_fields(fields: Iterable[tuple[str, object]]) -> None:

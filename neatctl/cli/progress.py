@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from neatctl._text import printable
+from neatctl.cli import output
 
 Update = Callable[[int, str], None]
 _REFRESH_SECONDS = 0.1
@@ -21,7 +21,7 @@ _LOG_SECONDS_MAX = 60
 def progress(total: int | None, log: bool) -> Iterator[Update]:
     """Give a function to call for each frame, with the count so far and the latest answer."""
     start = time.monotonic()
-    live = sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+    live = output.understands_escapes(sys.stderr)
     due = start if live else start + 1
 
     def update(done: int, answer: str) -> None:

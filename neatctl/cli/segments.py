@@ -5,10 +5,13 @@ from typing import Any
 import click
 
 from neatctl._text import count
-from neatctl.cli import apply, buffers, output
+from neatctl.cli import apply, output
 from neatctl.memory import listing
 from neatctl.memory.sizes import format_size, parse_size
 from neatctl.memory.status import CPU_LEVELS, SegmentStatus, segment_status
+
+# More would scroll the picture off a console.
+_BUFFERS_SHOWN = 16
 
 
 @click.group()
@@ -40,10 +43,16 @@ def list_(as_json: bool) -> None:
 @click.argument("name")
 @output.json_option
 def show(name: str, as_json: bool) -> None:
-    """Show a segment, its buffers and who holds them."""
+    """Show a segment, draw how it is occupied, and name who holds its buffers."""
+    from neatctl.cli import buffers, occupancy
+
     status, held = segment_status(listing.open_segment(name)), listing.buffers(name)
     if as_json:
-        output.print_json(status._asdict() | {"buffer_list": list(map(buffers.to_dict, held))})
+        lists = {
+            "holders": [holding._asdict() for holding in occupancy.holdings(held)],
+            "buffer_list": list(map(buffers.to_dict, held)),
+        }
+        output.print_json(status._asdict() | lists)
         return
     flags = [flag for flag in ("persistent", "uncached", "pinnable") if getattr(status, flag)]
     free = format_size(status.size - status.used)
@@ -59,7 +68,11 @@ def show(name: str, as_json: bool) -> None:
             ("owner", f"uid {status.uid}, gid {status.gid}, mode {status.permissions:04o}"),
         ]
     )
-    if held:
+    click.echo()
+    occupancy.draw(status, held)
+    if len(held) > _BUFFERS_SHOWN:
+        output.say(f"\nFor each buffer: neatctl buffers list {name}")
+    elif held:
         click.echo()
         buffers.print_buffers(held, with_segment=False)
 

@@ -1,0 +1,77 @@
+"""neatctl completion: scripts for shells, and the names that they offer.
+
+A script calls neatctl back at each Tab, so it never goes stale. What a parameter offers follows
+from its name, which keeps the commands free of all this.
+"""
+
+import warnings
+from collections.abc import Callable, Iterable
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+VARIABLE = "_NEATCTL_COMPLETE"
+_FILES = {"FILE", "SOURCE", "[SOURCE]...", "M.onnx"}
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that makes a shell complete commands, options and names.
+
+    For this session of bash or zsh: eval "$(neatctl completion bash)"
+    """
+    kind = get_completion_class(shell)
+    assert kind is not None
+    root = click.get_current_context().find_root().command
+    click.echo(kind(root, {}, "neatctl", VARIABLE).source())
+
+
+def attach(command: click.Command, group: str = "") -> None:
+    """Have the parameters of a command and its subcommands complete names and files."""
+    for parameter in command.params:
+        # NAME is one of the group's things, unless the command is there to make it.
+        is_own = parameter.name == "name" and command.name != "create"
+        subject = (group if is_own else parameter.name or "").removesuffix("s")
+        if subject in _NAMES:
+            _offer_names(parameter, _NAMES[subject])
+        elif (parameter.metavar or subject.upper()) in _FILES:
+            _offer(parameter, lambda typed: [CompletionItem(typed, type="file")])
+    if isinstance(command, click.Group):
+        for subcommand in command.commands.values():
+            attach(subcommand, command.name or "")
+
+
+def _offer(parameter: click.Parameter, items: Callable[[str], list[CompletionItem]]) -> None:
+    parameter.shell_complete = lambda ctx, incomplete: items(incomplete)  # type: ignore[method-assign]
+
+
+def _offer_names(parameter: click.Parameter, names: Callable[[], Iterable[str]]) -> None:
+    def items(typed: str) -> list[CompletionItem]:
+        from neatctl.memory.errors import NeatError
+
+        # A message would land in the middle of the line that is being typed.
+        warnings.simplefilter("ignore")
+        try:
+            return [CompletionItem(name) for name in names() if name.startswith(typed)]
+        except (NeatError, OSError):
+            return []
+
+    _offer(parameter, items)
+
+
+def _segments() -> Iterable[str]:
+    from neatctl.memory import listing
+
+    return (status.name for status in listing.segments())
+
+
+def _engines() -> Iterable[str]:
+    """Those that are bound, and those that only a segment's tags name so far."""
+    from neatctl.memory import engines, listing
+
+    tags = {tag.partition(":")[0] for status in listing.segments() for tag in status.engines}
+    return sorted(tags | {status.name for status in engines.engines()})
+
+
+_NAMES = {"segment": _segments, "engine": _engines}

@@ -1,0 +1,90 @@
+"""Completion in real shells, and the man page through a real formatter."""
+
+import os
+import shlex
+import subprocess
+
+import click
+import pytest
+from cli.commands import call
+
+import neatctl as neat
+from neatctl.cli import neatctl
+
+# Each loads the script, and prints what it offers for the line in $LINE.
+DRIVERS = {
+    "bash": """source ./script; read -ra COMP_WORDS <<<"$LINE"
+        [[ $LINE == *" " ]] && COMP_WORDS+=("")
+        COMP_CWORD=$((${#COMP_WORDS[@]} - 1)) _neatctl_completion neatctl
+        printf '%s\\n' "${COMPREPLY[@]}" """,
+    "zsh": """compdef() { :; }; compadd() { print -l ${(P)@[-1]}; }; source ./script
+        words=("${(@s: :)LINE}"); CURRENT=$#words; _neatctl_completion""",
+    "fish": 'source ./script; complete --do-complete "$LINE"',
+}
+
+
+def ask(line):
+    """What the scripts are told."""
+    words = shlex.split(line) + [""] * line.endswith(" ")
+    asked = {"COMP_WORDS": line, "COMP_CWORD": str(len(words) - 1)}
+    env = os.environ | asked | {"_NEATCTL_COMPLETE": "bash_complete"}
+    done = subprocess.run(["neatctl"], env=env, capture_output=True, text=True, check=True)
+    assert done.stderr == ""
+    return done.stdout.split()
+
+
+@pytest.fixture
+def frames():
+    with neat.Segment.create("frames", 1, engines=["mla:ro", "ev74"]):
+        yield
+
+
+@pytest.mark.parametrize("shell", DRIVERS)
+def test_a_shell_completes_a_segments_name(shell, frames, tmp_path):
+    (tmp_path / "script").write_text(call("completion", shell).stdout)
+    env = os.environ | {"LINE": "neatctl segments show fr", "HOME": str(tmp_path)}
+    offered = subprocess.check_output([shell, "-c", DRIVERS[shell]], cwd=tmp_path, env=env)
+    assert offered.split() == [b"frames"]
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("neatctl mon", ["plain,monitor"]),
+        ("neatctl buffers list ", ["plain,frames"]),
+        ("neatctl segments create ", []),
+        ("neatctl segments create x 1M --engine ", ["plain,ev74", "plain,mla"]),
+        ("neatctl engines reset m", ["plain,mla"]),
+        ("neatctl run cl", ["file,cl"]),
+        ("neatctl run clip.mp4 --model ", ["file,"]),
+    ],
+)
+def test_what_is_offered(frames, line, offered):
+    assert ask(line) == offered
+
+
+def test_a_backend_that_fails_offers_nothing_and_says_nothing(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("NEAT_BACKEND", "nonsense")
+        assert ask("neatctl segments show ") == []
+
+
+def commands(context):
+    yield context
+    if isinstance(group := context.command, click.Group):
+        for name in group.list_commands(context):
+            yield from commands(click.Context(group.get_command(context, name), context, name))
+
+
+def test_the_man_page_formats_cleanly_and_has_every_command_and_option():
+    groff = ["groff", "-man", "-ww", "-Tascii", "-P-cbou"]
+    done = subprocess.run(groff, input=call("manual").stdout, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert max(map(len, done.stdout.splitlines())) <= 80
+    page = " ".join(done.stdout.split())
+    for context in commands(click.Context(neatctl, info_name="neatctl")):
+        assert context.command_path in page
+        for option in context.command.params:
+            if isinstance(option, click.Option) and not option.hidden:
+                assert option.opts[-1] in page
+                assert " ".join(option.help.split()) in page
