@@ -31,12 +31,12 @@ bench: build
 test: test-guest test-host compile-checks
 
 test-host: build
-	@tools/need graphviz pkg-config gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
+	@tools/need graphviz pkg-config zsh fish groff-base gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
 		gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
 	pytest
 
 test-guest: build
-	tests/lab/run --timeout 1500 -- pytest tests/memory tests/kernel tests/devices tests/heaps
+	tests/lab/run --timeout 1500 -- pytest tests/memory tests/kernel tests/devices tests/heaps tests/watch
 	tests/lab/run --timeout 600 --no-module -- pytest tests/heaps
 	tests/lab/matrix no-iommu
 
