@@ -154,7 +154,6 @@ void neat_foreign_unmap(struct neat_buffer *buffer, unsigned int tag)
  */
 void neat_foreign_clean(struct neat_buffer *buffer)
 {
-	neat_count_sync(buffer->segment, neat_buffer_whole(buffer));
 	dma_buf_end_cpu_access(buffer->foreign->dmabuf, DMA_BIDIRECTIONAL);
 }
 
@@ -179,7 +178,6 @@ int neat_foreign_to_cpu(struct neat_buffer *buffer, bool write, bool alone)
 	if (!alone)
 		neat_foreign_clean(buffer);
 
-	neat_count_sync(buffer->segment, neat_buffer_whole(buffer));
 	err = dma_buf_begin_cpu_access(buffer->foreign->dmabuf,
 				       write ? DMA_BIDIRECTIONAL : DMA_FROM_DEVICE);
 	if (err) {

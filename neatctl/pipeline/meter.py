@@ -65,9 +65,15 @@ class Meter:
             # The mmap object has a duplicate of the descriptor, which keeps the lock.
             self.counts = memoryview(mmap.mmap(fd, _LAYOUT.size)).cast("Q")[:4]
 
-    def add(self, counter: int, amount: int) -> None:
+    def set_dropped(self, frames: int) -> None:
+        """Each source's thread tells the total, and the slower may tell an older one."""
         with self._lock:
-            self.counts[counter] += amount
+            self.counts[_DROPPED] = max(self.counts[_DROPPED], frames)
+
+    def add_copy(self, nbytes: int) -> None:
+        with self._lock:
+            self.counts[_COPIES] += 1
+            self.counts[_BYTES_COPIED] += nbytes
 
     def close(self) -> None:
         """A stage that is slow to stop may still count, so the mapping is only let go of."""
@@ -77,17 +83,10 @@ class Meter:
 current = contextvars.ContextVar[Meter | None]("meter", default=None)
 
 
-def dropped(frames: int) -> None:
-    """Count frames that the run of this thread will never deliver."""
-    if meter := current.get():
-        meter.add(_DROPPED, frames)
-
-
 def copied(nbytes: int) -> None:
     """Count a conversion that the run of this thread made, unless it moved no bytes."""
     if nbytes and (meter := current.get()):
-        meter.add(_COPIES, 1)
-        meter.add(_BYTES_COPIED, nbytes)
+        meter.add_copy(nbytes)
 
 
 def runs() -> list[RunStatus]:

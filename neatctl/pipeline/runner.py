@@ -56,6 +56,7 @@ class Run:
         self._closers = [contextlib.ExitStack() for _ in graph.vertices]
         self._postponed: list[trace.ConversionRecord] = []
         self._meter = meter.Meter()
+        self._may_drop = False
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self.started = self.closed = False
@@ -96,6 +97,7 @@ class Run:
             self._allocate()
             self._scheduler = scheduler = self._wire()
             self._meter.publish(self._graph.sources[0].name)
+            self._may_drop = any(source.live for source in self._graph.sources)
         assert self._feed is not None
         self._feed.start(
             lambda count: frames is not None and count - scheduler.dropped >= frames, self._replan
@@ -200,6 +202,8 @@ class Run:
         return [sample]
 
     def _pull(self, vertex: Vertex, feed: Feed) -> Sample | End:
+        if self._may_drop:
+            self._meter.set_dropped(self.dropped)
         if timeline.current is None:
             return feed.pull(vertex.index)
         with timeline.track(vertex, vertex.name) as args:

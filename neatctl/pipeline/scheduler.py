@@ -18,8 +18,6 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
-from neatctl.pipeline import meter
-
 # How long to wait for a node that ignores its interrupt. After that it closes whenever it returns.
 _GRACE_SECONDS = 5.0
 # Started at once, so that a usual run takes no more memory after its first frame.
@@ -256,7 +254,6 @@ class Scheduler:
             if node.lossy and len(queue) >= queue.capacity and not node.ended:
                 queue.popleft()
                 self.dropped += 1
-                meter.dropped(1)
             elif queue is self._sink:
                 self._delivered.put(None)
             queue.append(results.pop(0))

@@ -31,8 +31,10 @@ def test_the_counts_are_exact(policy):
 
 
 def test_drops_are_seen_while_the_application_is_stuck():
-    with running(Ticks(50, live=True), 1, queue_size=2) as child:
-        eventually(lambda: counts(child.pid) == [(1, 47, 50, 50_000)])
+    source = Ticks(50, live=True)
+    source.dropped = 100
+    with running(source, 1, queue_size=2) as child:
+        eventually(lambda: counts(child.pid) == [(1, 100 + 47, 50, 50_000)])
 
 
 def test_a_stopped_process_is_still_seen_and_a_killed_one_leaves_nothing(runtime_dir):

@@ -80,14 +80,11 @@ static int sync_cpu(struct link *link, const struct extent *extent, uint64_t edg
 	/* Never WRITE alone: it does not invalidate, so a partial write would spoil other bytes. */
 	struct dma_buf_sync sync = { edge |
 				     (mode & NEAT_WRITE ? DMA_BUF_SYNC_RW : DMA_BUF_SYNC_READ) };
-	uint64_t page = host_of(link)->page_size;
 
 	while (ioctl(held_of(link, extent)->fd, DMA_BUF_IOCTL_SYNC, &sync))
 		if (errno != EINTR && errno != EAGAIN)
 			return fail(errno, "the exporter of buffer %" PRIu64 " can't sync it: %m",
 				    extent->id);
-	host_of(link)->header->syncs++;
-	host_of(link)->header->synced_bytes += (extent->nbytes + page - 1) / page * page;
 	return 0;
 }
 
