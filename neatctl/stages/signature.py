@@ -54,7 +54,9 @@ class Signature:
     def __init__(self, model: str, session: Any) -> None:
         self._model = model
         self.inputs = [Port.of(argument) for argument in session.get_inputs()]
-        self.outputs = [Port.of(argument) for argument in session.get_outputs()]
+        outputs = [Port.of(argument) for argument in session.get_outputs()]
+        # Some exporters add the best class's name, or a map of scores. Those are left unbound.
+        self.outputs = [port for port in outputs if port.is_numeric] or outputs
         for port in (*self.inputs, *self.outputs):
             if not port.is_numeric:
                 raise ModelError(

@@ -243,6 +243,19 @@ def test_a_model_with_two_inputs_needs_a_stage_that_gives_both(path):
     assert list(np.asarray(sample.tensors[0])) == [4, 6]
 
 
+def test_an_output_that_is_no_number_is_left_out(path):
+    nodes = [("Cast", "x", "text", {"to": 8}), ("Identity", "x", "y")]
+    row = "float32", (1, 3)
+    media.model(path, nodes, {"x": row}, {"text": ("object", (1, 3)), "y": row})
+    source = media.Arrays([np.float32([[1, 5, 2]])])
+    (sample,) = neat.Pipeline(source, neat.Model(path), neat.Postprocess())
+    assert (sample.tensors.names, sample.top[0].index) == (("y",), 1)
+
+    media.model(path, nodes[:1], {"x": row}, {"text": ("object", (1, 3))})
+    with pytest.raises(neat.ModelError, match="'text' of type string"):
+        neat.Model(path)
+
+
 def test_a_file_that_is_no_model(path, capfd):
     with pytest.raises(neat.ModelError, match="no such file"):
         neat.Model(path)
