@@ -84,6 +84,10 @@ int wait_for(int (*attempt)(void *context, int64_t timeout_ns), void *context, i
 struct hold *hold_new(struct neat_buffer *buffer, PyObject *segment);
 PyObject *item_new(struct hold *hold, PyObject *geometry);
 
+/* stages.c */
+PyObject *stage_preprocess(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *stage_rank(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
 /* window.c. @mode, @wait and @timeout may be NULL. */
 PyObject *window_open(struct hold *hold, PyObject *mode, long long offset, long long length,
 		      PyObject *wait, PyObject *timeout, PyObject *geometry);

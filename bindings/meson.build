@@ -9,9 +9,9 @@ source = custom_target(
 # A top-level module, so that `import neatctl` also works from a source tree.
 python.extension_module(
   '_neat',
-  [source, 'hold.c', 'module.c', 'port.c', 'window.c'],
+  [source, 'hold.c', 'module.c', 'port.c', 'stages.c', 'window.c'],
   c_args: ['-Wno-unused-parameter', '-Wno-missing-field-initializers'],
-  include_directories: neat_include,
+  include_directories: [neat_include, '../libneat'],
   link_with: neat_objects,
   link_args: '-Wl,--exclude-libs,ALL',
   dependencies: neat_dependencies,

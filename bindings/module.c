@@ -2,10 +2,10 @@
 /* The module, and what its types share: arguments, errors and waiting. */
 #include "frames.h"
 
-#include <time.h>
+#include "src/clock.h"
 
 /* Python sees Ctrl-C, and another thread's close, only between calls. */
-#define SLICE_NS 100000000
+#define SLICE_NS (100 * NS_PER_MS)
 
 struct provided python;
 struct names names;
@@ -92,14 +92,6 @@ PyObject *raise_from(PyObject *self, const char *method)
 	return NULL;
 }
 
-static int64_t now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
 int wait_for(int (*attempt)(void *context, int64_t timeout_ns), void *context, int64_t timeout_ns,
 	     bool quick, PyObject *const *cancelled)
 {
@@ -139,6 +131,10 @@ PyMODINIT_FUNC PyInit__neat_frames(void)
 	static PyMethodDef functions[] = {
 		METHOD("provide", provide, METH_VARARGS | METH_KEYWORDS,
 		       "Hand over classes and functions of the Python layer, by name."),
+		METHOD("preprocess", stage_preprocess, METH_FASTCALL,
+		       "Run a preprocessor from its planes into a tensor, all given by address."),
+		METHOD("rank", stage_rank, METH_FASTCALL,
+		       "Return the best scores as (index, probability), or none if one is no number."),
 		{ 0 },
 	};
 	static struct PyModuleDef definition = {

@@ -59,16 +59,6 @@ static int span_get_buffer(struct span *span, Py_buffer *view, int flags)
 				 neat_mapping_get_length(span->mapping), span->read_only, flags);
 }
 
-static PyObject *span_get_address(struct span *span, void *unused)
-{
-	return PyLong_FromVoidPtr(neat_mapping_get_data(span->mapping));
-}
-
-static PyGetSetDef span_getset[] = {
-	{ "address", (getter)span_get_address },
-	{ 0 },
-};
-
 PyTypeObject span_type = {
 	.ob_base = { PyObject_HEAD_INIT(NULL) },
 	.tp_name = "_neat_frames.Span",
@@ -76,7 +66,6 @@ PyTypeObject span_type = {
 	.tp_flags = Py_TPFLAGS_DEFAULT,
 	.tp_dealloc = (destructor)span_dealloc,
 	.tp_as_buffer = &(PyBufferProcs){ .bf_getbuffer = (getbufferproc)span_get_buffer },
-	.tp_getset = span_getset,
 };
 
 static PyObject *window_of_type(PyTypeObject *type, PyObject *data, PyObject *geometry,
@@ -241,6 +230,20 @@ static PyObject *window_get_array(struct window *window, void *unused)
 	return array;
 }
 
+static PyObject *window_get_address(struct window *window, void *unused)
+{
+	long long offset = 0, start = 0;
+	struct span *span;
+
+	if (window->geometry != Py_None && (get_integer(window->geometry, names.offset, &offset) ||
+					    get_integer(window->geometry, names.start, &start)))
+		return NULL;
+	span = (struct span *)window->data;
+	if (!span || !Py_IS_TYPE(span, &span_type))
+		return raise_from((PyObject *)window, "_live");
+	return PyLong_FromVoidPtr((char *)neat_mapping_get_data(span->mapping) + (offset - start));
+}
+
 static PyMethodDef window_methods[] = {
 	METHOD("close", window_exit, METH_FASTCALL,
 	       "Flush what was written, and let go. May be repeated."),
@@ -259,6 +262,8 @@ static PyMemberDef window_members[] = {
 static PyGetSetDef window_getset[] = {
 	{ "array", (getter)window_get_array, NULL,
 	  "The tensor's elements, or the bytes of a buffer or an image. Read-only under READ." },
+	{ "address", (getter)window_get_address, NULL,
+	  "This process's address of the first element." },
 	{ 0 },
 };
 

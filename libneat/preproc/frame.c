@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /* One frame's work: which lines to make, and where in the tensor they go. */
+#include "frame.h"
+
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/param.h>
@@ -227,7 +229,7 @@ static void work(void *argument)
 	}
 }
 
-int neat_preprocessor_run(const struct neat_preprocessor *job, const void *const *planes, void *out)
+int frame_run(const struct neat_preprocessor *job, const void *const *planes, void *out, bool pads)
 {
 	struct frame frame = { job, planes, out, .strips = howmany(job->geometry.y.count, STRIP) };
 
@@ -243,8 +245,13 @@ int neat_preprocessor_run(const struct neat_preprocessor *job, const void *const
 	if (!out || (uintptr_t)out % job->tiling.element)
 		return fail(EINVAL, "the tensor's address is NULL, or not aligned to its elements");
 
-	frame.tasks = frame.strips + howmany(job->tiling.height, STRIP);
+	frame.tasks = frame.strips + (pads ? howmany(job->tiling.height, STRIP) : 0);
 	workers_run(work, &frame, MIN(job->threads, frame.tasks));
 	/* A thread without scratch memory takes no task; one with it leaves none. */
 	return frame.next_task ? 0 : fail(ENOMEM, "no memory for a few rows of the image");
+}
+
+int neat_preprocessor_run(const struct neat_preprocessor *job, const void *const *planes, void *out)
+{
+	return frame_run(job, planes, out, true);
 }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import json
 from typing import IO, Any
 
@@ -34,9 +33,12 @@ def describe(sample: neat.Sample) -> Line:
     """A sample as `--output` writes it."""
     line: Line = {"frame": sample.index, "pts": sample.pts}
     if sample.detections is not None:
-        line["detections"] = list(map(dataclasses.asdict, sample.detections))
+        line["detections"] = [
+            {"index": d.index, "label": d.label, "score": d.score, "box": d.box}
+            for d in sample.detections
+        ]
     elif sample.top is not None:
-        line["top"] = list(map(dataclasses.asdict, sample.top))
+        line["top"] = [{"index": p.index, "label": p.label, "score": p.score} for p in sample.top]
     else:
         names = getattr(sample.tensors, "names", ())
         line["tensors"] = [
@@ -70,14 +72,14 @@ class Tally:
         self.seconds = seconds
         self._detects |= "detections" in line
         self._tensors = self._tensors or line.get("tensors", [])
-        seen = collections.Counter[str]()
+        seen: dict[str, int] = {}
         for found in line.get("detections", line.get("top", [])[:1]):
             name = ("class " if found["label"] == str(found["index"]) else "") + found["label"]
-            seen[name] += 1
+            self._frames_with[name] += name not in seen
+            seen[name] = seen.get(name, 0) + 1
+            self._times[name] += 1
             self._scores[name] += found["score"]
-        self._times.update(seen)
-        self._frames_with.update(seen.keys())
-        return ", ".join(f"{n} {name}" if self._detects else name for name, n in seen.items())
+        return ", ".join([f"{n} {name}" for name, n in seen.items()] if self._detects else seen)
 
     def print(self) -> None:
         if self._times:

@@ -13,6 +13,8 @@ from neatctl.memory.geometry import Geometry, check_dtype, guess_layout
 from neatctl.memory.image import Plane, describe, pixel_format, plane_shapes
 from neatctl.memory.mapping import MapMode, Mapping, check_mode
 
+_READ = MapMode.READ
+
 
 class _Loan(NamedTuple):
     source: Any  # keeps the memory alive
@@ -64,7 +66,8 @@ class _BorrowedMapping(Mapping):
     @property
     def plane_addresses(self) -> tuple[int, ...]:
         self._image()
-        return tuple(self._live().addresses)
+        loan: _Loan = self._data or self._live()
+        return loan.addresses
 
 
 class Borrowed:
@@ -89,21 +92,23 @@ class Borrowed:
         return loan
 
     def map(self, mode: MapMode | None, geometry: Geometry) -> Mapping:
-        usual = MapMode.READ if self.readonly else MapMode.READ_WRITE
-        mode = usual if mode is None else check_mode(mode)
-        if self.readonly and mode is not MapMode.READ:
+        if mode is None:
+            mode = _READ if self.readonly else MapMode.READ_WRITE
+        elif mode is not _READ:
+            mode = check_mode(mode)
+        if self.readonly and mode is not _READ:
             raise AccessError(
                 "this tensor is borrowed read-only (a decoder may still predict from its frames). "
                 "Map it with MapMode.READ, and write to a tensor of your own"
             )
-        return _BorrowedMapping(self._live(), geometry, mode)
+        return _BorrowedMapping(self._loan or self._live(), geometry, mode)
 
 
 def borrow(source: Any, format: str | None, *colour: Any) -> tuple[Borrowed, Geometry]:
     """Describe `source`; `colour` is matrix, range, siting, rotation and mirror."""
     if frames.is_video_frame(source):
-        image, addresses, nbytes = frames.read(source, format, *colour)
-        return Borrowed(_Loan(source, None, addresses), True), Geometry.of_bytes(nbytes, image)
+        geometry, addresses = frames.read(source, format, *colour)
+        return Borrowed(_Loan(source, None, addresses), True), geometry
     if format is None:
         if any(value is not None for value in colour):
             raise InvalidArgumentError("only an image has colour or rotation. Give its format too")

@@ -224,7 +224,8 @@ class TensorBuffer(_frames.Hold):
         return offset, rest if length is None else integer(length, "length", 1, rest)
 
     def _check_fit(self, what: str, start: int, end: int) -> None:
-        self._live()
+        if not self._address:
+            self._raise_released()
         if start < 0 or end > self.nbytes:
             raise InvalidArgumentError(
                 f"{what} spans bytes {start} to {end}, but the buffer has {self.nbytes}. "

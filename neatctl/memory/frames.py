@@ -2,17 +2,20 @@
 
 import functools
 import math
+import operator
 import struct
 import sys
 from importlib import import_module
 from typing import Any
 
 from neatctl.memory.errors import InvalidArgumentError, UnsupportedError
-from neatctl.memory.image import ImageFormat, describe, pixel_format, plane_shapes
+from neatctl.memory.geometry import Geometry
+from neatctl.memory.image import describe, pixel_format, plane_shapes
 
 # By FFmpeg's AVColorSpace and AVColorRange. FCC and SMPTE 240M get their near neighbours.
 _MATRICES = {1: "bt709", 4: "bt601", 5: "bt601", 6: "bt601", 7: "bt709", 9: "bt2020", 10: "bt2020"}
 _RANGES = {1: "limited", 2: "full"}
+_STRIDE, _ADDRESS = operator.attrgetter("line_size"), operator.attrgetter("buffer_ptr")
 
 
 def is_video_frame(source: object) -> bool:
@@ -21,47 +24,46 @@ def is_video_frame(source: object) -> bool:
     return av is not None and isinstance(source, av.VideoFrame)
 
 
-def read(
-    frame: Any,
+def read(frame: Any, *overrides: Any) -> tuple[Geometry, tuple[int, ...]]:
+    """Return a frame's layout, and its planes' addresses. `overrides` are as for `borrow`."""
+    planes = frame.planes
+    # `frame.side_data` would tie the frame into a cycle, and so keep it until a collection.
+    side_data = _side_data_type()(frame)
+    display = side_data.get("DISPLAYMATRIX") if side_data else None
+    geometry, count = _describe(
+        frame.format.name,
+        frame.width,
+        frame.height,
+        tuple(map(_STRIDE, planes)),
+        frame.colorspace,
+        frame.color_range,
+        None if display is None else bytes(display),
+        *overrides,
+    )
+    return geometry, tuple(map(_ADDRESS, planes[:count]))
+
+
+@functools.cache
+def _side_data_type() -> Any:
+    return import_module("av.sidedata.sidedata").SideDataContainer
+
+
+@functools.lru_cache(maxsize=64)
+def _describe(
+    name: str,
+    width: int,
+    height: int,
+    strides: tuple[int, ...],
+    colorspace: int,
+    color_range: int,
+    display: bytes | None,
     format: str | None,
     matrix: str | None,
     range: str | None,
     siting: str | None,
     rotation: int | None,
     mirror: bool | None,
-) -> tuple[ImageFormat, tuple[int, ...], int]:
-    """Return a frame's format with those overrides, its planes' addresses, and their bytes."""
-    planes, name = frame.planes, frame.format.name
-    turn, flipped = _orientation(frame)
-    image = _describe(
-        name,
-        frame.format.is_rgb,
-        frame.width,
-        frame.height,
-        tuple(plane.line_size for plane in planes),
-        matrix or _MATRICES.get(frame.colorspace),
-        range or _RANGES.get(frame.color_range),
-        siting,
-        turn if rotation is None else rotation,
-        flipped if mirror is None else mirror,
-    )
-    if format is not None and pixel_format(format).name != image.format:
-        raise InvalidArgumentError(f"the frame is {name}, not {format}. Leave the format out")
-    planes = planes[: len(image.strides)]
-    return image, tuple(p.buffer_ptr for p in planes), sum(abs(p.buffer_size) for p in planes)
-
-
-@functools.lru_cache(maxsize=64)
-def _describe(
-    name: str,
-    is_rgb: bool,
-    width: int,
-    height: int,
-    strides: tuple[int, ...],
-    matrix: str | None,
-    range: str | None,
-    *rest: Any,
-) -> ImageFormat:
+) -> tuple[Geometry, int]:
     try:
         count = pixel_format(name).planes
     except InvalidArgumentError:
@@ -72,6 +74,8 @@ def _describe(
     planes = plane_shapes(name, width, height)
     if any(abs(stride) < p.row_bytes for stride, p in zip(strides, planes, strict=False)):
         raise UnsupportedError(f"the rows of this {width}x{height} {name} frame are cut short")
+    matrix, range = matrix or _MATRICES.get(colorspace), range or _RANGES.get(color_range)
+    is_rgb = sys.modules["av"].VideoFormat(name).is_rgb
     is_jpeg, is_gray = name.startswith("yuvj"), name.startswith("gray")
     untagged = {
         "matrix": not (matrix or is_rgb or is_gray),
@@ -80,8 +84,8 @@ def _describe(
     # As players do: high definition is BT.709, and the rest BT.601.
     matrix = matrix or ("bt709" if width >= 1280 or height > 576 else "bt601")
     assumed = tuple(field for field, missing in untagged.items() if missing)
-    siting, rotation, mirror = rest
-    return describe(
+    turn, flipped = _orientation(display)
+    image = describe(
         name,
         width,
         height,
@@ -90,18 +94,20 @@ def _describe(
         matrix,
         range,
         siting,
-        rotation,
-        mirror,
+        turn if rotation is None else rotation,
+        flipped if mirror is None else mirror,
         assumed,
     )
+    if format is not None and pixel_format(format).name != image.format:
+        raise InvalidArgumentError(f"the frame is {name}, not {format}. Leave the format out")
+    nbytes = sum(abs(stride) * p.shape[0] for stride, p in zip(strides, planes, strict=False))
+    return Geometry.of_bytes(nbytes, image), count
 
 
-def _orientation(frame: Any) -> tuple[int, bool]:
+def _orientation(display: bytes | None) -> tuple[int, bool]:
     """Read the display matrix, since PyAV's `rotation` reports a mirror as half a turn."""
-    # `frame.side_data` would tie the frame into a cycle, and so keep it until a collection.
-    matrix = import_module("av.sidedata.sidedata").SideDataContainer(frame).get("DISPLAYMATRIX")
-    if matrix is None:
+    if display is None:
         return 0, False
-    a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix))
+    a, b, _, c, d = struct.unpack_from("=5i", display)
     mirror = a * d - b * c < 0
     return round(math.atan2(b, -a if mirror else a) / (math.pi / 2)) % 4 * 90, mirror

@@ -54,16 +54,9 @@ class Mapping(_frames.Window):
         )
 
     @property
-    def address(self) -> int:
-        """This process's address of the first element."""
-        g = self._geometry
-        return int(self._live().address) + (g.offset - g.start if g else 0)
-
-    @property
     def plane_addresses(self) -> tuple[int, ...]:
         """This process's address of the first row of each plane of an image."""
-        address = self.address
-        return tuple(address + offset for offset in self._image().offsets)
+        return tuple(map(self.address.__add__, self._image().offsets))
 
     @property
     def plane_strides(self) -> tuple[int, ...]:

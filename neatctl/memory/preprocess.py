@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from neatctl.memory._native import adopt, check, choice, decode, ffi, integer, lib
+from neatctl.memory import _frames
+from neatctl.memory._native import address_of, adopt, check, choice, decode, ffi, integer, lib
 from neatctl.memory.affine import Affine
 from neatctl.memory.errors import InvalidArgumentError, UnsupportedError
 from neatctl.memory.geometry import Geometry, guess_layout
@@ -19,6 +20,7 @@ from neatctl.memory.tensor import Tensor
 FITS = ("letterbox", "stretch", "crop")
 DTYPES = tuple(np.dtype(name) for name in ("float32", "float16", "int8", "uint8"))
 _LAYOUTS = ("NCHW", "NHWC")
+_READ, _WRITE = MapMode.READ, MapMode.WRITE  # Before Python 3.12 a look-up is slow.
 _POINTER = ffi.typeof("void *")
 
 _Colour = float | Sequence[float] | NDArray[Any]
@@ -45,26 +47,42 @@ def preprocess(
     `fit` is letterbox, stretch or crop. `mean`, `std` and `pad` (0 to 255) are one number, or
     three in the order R, G, B even with `bgr`. `threads=None` chooses by the size of the job.
     """
-    image, out = _tensor(image), _tensor(out)
-    pixels, geometry = image.image, out._geometry
+    image = image if isinstance(image, Tensor) else Tensor.borrow(image)
+    out = out if isinstance(out, Tensor) else Tensor.borrow(out)
+    job = prepare(image, out, fit, mean, std, pad, antialias, threads, bgr)
+    job.run(image, out)
+    return job.affine
+
+
+class Job(NamedTuple):
+    """A `struct neat_preprocessor`, which costs several frames' time to make."""
+
+    handle: Any
+    address: int
+    affine: Affine
+
+    def run(self, image: Tensor, out: Tensor, pads: bool = True) -> None:
+        """The two must be laid out as for `prepare`. Without `pads`, the borders are left alone."""
+        with image.map(_READ) as source, out.map(_WRITE) as target:
+            _frames.preprocess(self.address, source.plane_addresses, target.address, pads)
+
+
+def prepare(image: Tensor, out: Tensor, *options: Any) -> Job:
+    """Return the job for such tensors, and the options of `preprocess` in its order."""
+    pixels = image._geometry.image
     if pixels is None:
         raise InvalidArgumentError(
             f"{image!r} has no pixel format. Use Tensor.borrow(array, format='RGB'), or .image()"
         )
-    options: tuple[Any, ...] = fit, mean, std, pad, antialias, threads, bgr
     try:
-        handle, affine = _plan(pixels, geometry, *options)
+        return _plan(pixels, out._geometry, *options)
     except TypeError:  # Lists and arrays can't be keys of the cache.
-        handle, affine = _plan(pixels, geometry, *map(_hashable, options))
-    with image.map(MapMode.READ) as source, out.map(MapMode.WRITE) as target:
-        planes = [ffi.cast(_POINTER, address) for address in source.plane_addresses]
-        check(lib.neat_preprocessor_run(handle, planes, ffi.cast(_POINTER, target.address)))
-    return affine
+        return _plan(pixels, out._geometry, *map(_hashable, options))
 
 
 def placement(image: Tensor, out: Tensor, fit: str) -> Affine:
     """Return what `preprocess` would, without touching either's memory."""
-    return _plan(image.image, out._geometry, fit, 0, 1, 0, False, 1, False)[1]
+    return prepare(image, out, fit, 0, 1, 0, False, 1, False).affine
 
 
 def detessellate(tensor: Tensor, out: Tensor | NDArray[Any]) -> None:
@@ -198,8 +216,7 @@ def _plan(
     antialias: bool,
     threads: int | None,
     bgr: bool,
-) -> tuple[Any, Affine]:
-    """Return a `struct neat_preprocessor`, which costs several frames' time to make."""
+) -> Job:
     tensor = _item(geometry)
     if len(geometry.shape) == 4 and geometry.shape[0] != 1:
         raise InvalidArgumentError(
@@ -234,4 +251,5 @@ def _plan(
     check(lib.neat_preprocessor_affine(handle, placed))
     a, b, c, d, e, f = placed.matrix
     content = placed.left, placed.top, placed.width, placed.height
-    return handle, Affine(((a, b, c), (d, e, f)), content, (image.width, image.height))
+    affine = Affine(((a, b, c), (d, e, f)), content, (image.width, image.height))
+    return Job(handle, address_of(handle), affine)

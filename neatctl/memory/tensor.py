@@ -50,7 +50,8 @@ class Tensor(_frames.View):
         With `format`, an array, or a sequence of one array per plane, is an image. The other
         arguments override what a frame says of itself.
         """
-        return cls(*borrow(source, format, matrix, range, siting, rotation, mirror), owner=True)
+        memory, geometry = borrow(source, format, matrix, range, siting, rotation, mirror)
+        return cls(memory, geometry, True)
 
     @property
     def buffer(self) -> "TensorBuffer | None":

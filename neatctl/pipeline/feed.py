@@ -28,6 +28,7 @@ class Feed:
         self.round: dict[int, Sample] = {}
         """The samples that were read, and that their sources' nodes have yet to take."""
         self._planned: dict[int, object] = {}
+        self._usual: dict[int, object] = {}  # The layout of a source's last frame, if only lent.
         self._index = -1
         for key in streams:
             self.replace(key)
@@ -42,6 +43,7 @@ class Feed:
     def replace(self, key: int) -> None:
         """Read the sample that a source is to be planned by, in place of any that it gave."""
         self.round.pop(key, None)
+        self._usual.pop(key, None)
         if (sample := next(self._streams[key], None)) is None:
             raise SourceError(f"{self._vertices[key].name} has no frames")
         self._planned[key] = _signature(sample)
@@ -122,8 +124,12 @@ class Feed:
             self._end()
             return
         self.round[key] = sample
-        if (signature := _signature(sample)) != self._planned[key]:
-            self._planned[key], self._changed = signature, True
+        frame = sample.frame if isinstance(sample, Sample) and not sample.tensors else None
+        layout = frame._geometry if isinstance(frame, Tensor) and frame.borrowed else None
+        if layout is None or layout is not self._usual.get(key):
+            self._usual[key] = layout
+            if (signature := _signature(sample)) != self._planned[key]:
+                self._planned[key], self._changed = signature, True
 
     def _end(self) -> None:
         """The round can't be completed, so no source need wait for its own sample."""

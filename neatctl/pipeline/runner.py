@@ -172,6 +172,10 @@ class Run:
                 # A short way round a long branch has as much room, or it would hold that one back.
                 room = self._depth * (vertex.level - before.level)
                 Queue(nodes[before.index], nodes[vertex.index], room)
+                if before.stage:
+                    before.stage._precede(vertex.stage)
+        if last := application.inputs[0].stage:
+            last._precede(None)
         self._widths = [len(node.outputs) for node in nodes]
         scheduler = Scheduler(nodes, Queue(nodes[application.inputs[0].index], None, self._depth))
         if lossy and len(self._graph.sources) > 1 and self._feed:

@@ -38,7 +38,7 @@ class Tensors(tuple["Tensor", ...]):
     names: tuple[str, ...]
 
     def __new__(cls, tensors: Iterable[Tensor] = (), names: Iterable[str] = ()) -> Tensors:
-        self = super().__new__(cls, tensors)
+        self = tuple.__new__(cls, tensors)
         self.names = tuple(names) or tuple(map(str, range(len(self))))
         return self
 

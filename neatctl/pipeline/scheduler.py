@@ -225,8 +225,8 @@ class Scheduler:
         items, node.taken = node.taken, []
         try:
             result: list[Any] | End
-            ends = [item for item in items if item.__class__ is End]
-            if ends:
+            if End in map(type, items):
+                ends = [item for item in items if item.__class__ is End]
                 result = max(ends, key=lambda end: end.error is not None)
             elif (result := node.work(*items)).__class__ is list:
                 return result

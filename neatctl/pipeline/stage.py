@@ -31,6 +31,10 @@ class Stage(abc.ABC):
         if "name" not in vars(cls):
             cls.name = cls.__name__
 
+    def _precede(self, stage: Stage | None) -> None:
+        """Learn which stage comes straight after this one, if just one does."""
+        return
+
     def open(self) -> None:
         """Take what a run needs. Called before any other method."""
         return

@@ -13,7 +13,7 @@ from neatctl.pipeline.graph import Vertex
 from neatctl.pipeline.plan import Placement
 from neatctl.pipeline.planner import Handout, Job
 from neatctl.pipeline.pools import Supply
-from neatctl.pipeline.sample import Sample, Slot, named_tensors, set_tensors, swap
+from neatctl.pipeline.sample import Sample, Slot, Tensors, named_tensors, set_tensors, swap
 from neatctl.pipeline.spec import TensorSpec, is_dense, row_strides
 from neatctl.pipeline.stage import Source
 
@@ -37,24 +37,40 @@ class Task:
             and [(p.segment, bool(p.spec.image)) for p in step.outputs] == [(None, True)]
             and not self._promises
         )
+        self._slots: list[Slot] = [
+            p.spec.name if p.spec.image is None else () for p in step.outputs
+        ]
+        # The usual stage: it reads the sample as it is, and its pooled tensors replace the others.
+        self._names = tuple(slot for slot in self._slots if isinstance(slot, str))
+        self._plain = (
+            not (job.bindings or job.handouts or (step.contract.keeps and step.outputs))
+            and len(self._names) == len(self._slots)
+            and all(self._supplies)
+        )
 
     def run(self, sample: Sample) -> None:
-        if timeline.current is None or (self._idle and not self._job.handouts):
-            self._run(sample)
+        if self._idle and not self._job.handouts:
             return
-        with timeline.track(self._vertex, self._name) as args:
-            args |= {"frame": sample.index, "engine": self._step.contract.engine}
+        if timeline.current is not None:
+            with timeline.track(self._vertex, self._name) as args:
+                args |= {"frame": sample.index, "engine": self._step.contract.engine}
+                self._run(sample)
+        elif not self._plain or sample.branches:
             self._run(sample)
+        elif outputs := self._process(sample):
+            sample.tensors = Tensors(outputs, self._names)
 
     def deliver(self, sample: Sample) -> None:
         """Make a finished sample the application's."""
-        self._bind(sample)
+        if self._job.bindings:
+            self._bind(sample)
         sample._spares = None
 
     def _run(self, sample: Sample) -> None:
         job = self._job
         displaced = self._bind(sample) if job.bindings else ()
-        written = None if self._idle else self._process(sample)
+        outputs = [] if self._idle else self._process(sample)
+        written: dict[Any, Tensor] = dict(zip(self._slots, outputs, strict=False))
         for slot, tensor in displaced:
             swap(sample, slot, tensor)
         # What was changed in place is copied before an output can take its slot.
@@ -84,30 +100,29 @@ class Task:
             displaced += old if binding.want else []
         return displaced
 
-    def _process(self, sample: Sample) -> dict[Any, Tensor]:
-        """Run the stage, and return its outputs by slot."""
+    def _process(self, sample: Sample) -> list[Any]:
+        """Run the stage, and return its outputs."""
         assert self._vertex.stage is not None
-        given = [supply and supply.acquire() for supply in self._supplies]
+        given = []
+        for supply in self._supplies:
+            given.append(supply and supply.acquire())
         outputs: list[Any] = given.copy()
         self._vertex.stage.process(sample, outputs)
         if not given:
-            return {}
+            return []
         if len(outputs) != len(given):
             raise PlanError(f"{self._name} has {len(given)} outputs, not {len(outputs)}")
-        written: dict[Slot, Tensor] = {}
-        for placement, pooled, tensor in zip(self._step.outputs, given, outputs, strict=True):
-            spec = placement.spec
-            if pooled is None:
-                self._check_lent(spec, tensor)
+        for index, tensor in enumerate(outputs):
+            if given[index] is None:
+                self._check_lent(self._step.outputs[index].spec, tensor)
                 if self._promises:
                     self._check_promises(tensor)
-            elif tensor is not pooled:
+            elif tensor is not given[index]:
                 raise PlanError(
                     f"{self._name} replaced an output instead of filling it. To bring its "
                     "own tensors, its contract must name an allocator."
                 )
-            written[spec.name if spec.image is None else ()] = tensor
-        return written
+        return outputs
 
     def _hand_out(self, sample: Sample, handout: Handout) -> None:
         source, spares = swap(sample, handout.slot), sample._spares

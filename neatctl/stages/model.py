@@ -25,6 +25,7 @@ from neatctl.stages._support import check_file, check_threads, quoted, require
 from neatctl.stages.signature import Port, Signature
 
 _CPU = "CPUExecutionProvider"
+_READ, _WRITE = MapMode.READ, MapMode.WRITE
 _BINDINGS_MAX = 256
 _FATAL_ONLY = 4  # Its errors come as exceptions; logged too, the user would read each twice.
 _NOISE = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .* failed:)?|/\S+:\d+ ")
@@ -90,7 +91,7 @@ class Model(Stage):
         self._options.log_severity_level = _FATAL_ONLY
         # The default, stated: asking for an absent entry costs a C++ exception on every run.
         self._options.add_run_config_entry("gpu_graph_id", "0")
-        self._bindings: dict[object, Any] = {}
+        self._bindings: dict[object, tuple[Any, object]] = {}
 
     def interrupt(self) -> None:
         self._options.terminate = True
@@ -133,21 +134,22 @@ class Model(Stage):
         )
 
     def process(self, sample: Sample, outputs: list[Any]) -> None:
-        mappings = []
+        mappings, addresses, geometries = [], [], []
         try:
             for tensor in sample.tensors:
-                mappings.append(tensor.map(MapMode.READ))
-            for tensor in filter(None, outputs):
-                mappings.append(tensor.map(MapMode.WRITE))
+                mappings.append(mapping := tensor.map(_READ))
+                addresses.append(mapping.address)
+                geometries.append(tensor._geometry)
+            for tensor in outputs:
+                if tensor is not None:
+                    mappings.append(mapping := tensor.map(_WRITE))
+                    addresses.append(mapping.address)
             # Pools bring the same few buffers round again, and binding costs more than a small run.
-            key = (
-                *[mapping.address for mapping in mappings],
-                *[(t.storage_shape, t.dtype, t.strides) for t in sample.tensors],
-            )
-            if (binding := self._bindings.get(key)) is None:
+            binding, bound = self._bindings.get(key := tuple(addresses), (None, None))
+            if binding is None or bound != geometries:
                 binding = self._bind(sample.tensors, outputs, iter(key))
                 if all(outputs) and len(self._bindings) < _BINDINGS_MAX:
-                    self._bindings[key] = binding
+                    self._bindings[key] = binding, geometries
             try:
                 self._session.run_with_iobinding(binding, self._options)
             except Exception as error:
@@ -236,8 +238,9 @@ class Model(Stage):
     def _shapes_for(self, shapes: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
         ports = self._signature.inputs
         zeros = {p.name: np.zeros(shape, p.type) for p, shape in zip(ports, shapes, strict=True)}
+        names = [port.name for port in self._signature.outputs]
         try:
-            return [array.shape for array in self._session.run(None, zeros, self._options)]
+            return [array.shape for array in self._session.run(names, zeros, self._options)]
         except Exception as error:
             is_open = any(not isinstance(d, int) for port in ports for d in port.dims[1:])
             given = ", ".join("x".join(map(str, shape)) for shape in shapes)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from neatctl.memory import _frames
 from neatctl.memory._native import integer
 from neatctl.memory.affine import Affine
 from neatctl.memory.errors import InvalidArgumentError
@@ -23,7 +23,7 @@ from neatctl.pipeline.stage import Stage
 from neatctl.stages.detect import Detector, Layout
 from neatctl.stages.labels import Labels, read_labels
 
-_ROUNDING = 0.02  # How far a dequantised probability may exceed 1.
+_FLOAT32 = np.dtype(np.float32)
 
 
 class Postprocess(Stage):
@@ -88,7 +88,7 @@ class Postprocess(Stage):
 
     def process(self, sample: Sample, outputs: list[Any]) -> None:
         tensors = list(sample.tensors)
-        for index, output in zip(self._encoded, outputs, strict=True):
+        for index, output in zip(self._encoded, outputs, strict=True) if outputs else ():
             detessellate(tensors[index], output)
             tensors[index] = output
         first = tensors[self._first]
@@ -182,24 +182,16 @@ def _classes(scores: Tensor | TensorSpec) -> int:
 
 
 def _rank(tensor: Tensor, top: int, labels: Sequence[str]) -> list[Prediction]:
-    # Between frames numpy's code leaves the cache, so each call costs more than its work.
     with tensor.map(MapMode.READ) as mapping:
-        scores: NDArray[Any] = mapping.array.astype(np.float64).ravel()
-    if not len(scores):
-        return []
-    best = scores.argpartition(-top)[-top:] if top < len(scores) else np.arange(len(scores))
-    values: list[float] = scores[best].tolist()
-    if tensor.dtype.kind != "f":
-        # With no scale declared, 8 bits are probabilities by TensorFlow Lite's convention.
-        values = [(value - np.iinfo(tensor.dtype).min) / 256 for value in values]
-    elif any(map(math.isnan, values)) or math.isinf(highest := max(values)):  # NaN sorts highest.
-        return []
-    elif highest > 1 + _ROUNDING or scores.min() < 0:
-        scores -= highest
-        total = float(np.exp(scores, out=scores).sum())
-        values = [math.exp(value - highest) / total for value in values]
-    ranked = sorted(zip(values, best.tolist(), strict=True), key=lambda pair: (-pair[0], pair[1]))
-    return [Prediction(i, labels[i] if i < len(labels) else str(i), score) for score, i in ranked]
+        scores = mapping.array
+        if scores.dtype is not _FLOAT32:
+            # With no scale declared, 8 bits are probabilities by TensorFlow Lite's convention.
+            lowest = None if scores.dtype.kind == "f" else np.iinfo(scores.dtype).min
+            scores = scores.astype(np.float64)
+            scores = scores if lowest is None else (scores - lowest) / 256
+        ranked = _frames.rank(scores, top)
+        del scores  # A view would keep the mapping open.
+    return [Prediction(i, labels[i] if i < len(labels) else str(i), score) for i, score in ranked]
 
 
 def _check_count(labels: Sequence[str], classes: int) -> None:

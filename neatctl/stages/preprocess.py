@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from neatctl.memory.errors import InvalidArgumentError
-from neatctl.memory.preprocess import preprocess, simd
+from neatctl.memory.preprocess import Job, prepare, simd
 from neatctl.pipeline.contract import MemoryContract, StageContext, check_choice
 from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.input import InputContract, spell
@@ -15,6 +15,7 @@ from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.stage import Stage
 from neatctl.stages._support import check_threads
 from neatctl.stages.engines import PreprocessEngine, find_engine, submit
+from neatctl.stages.model import Model
 
 # The size counts only where the model leaves it open.
 _PRESETS: dict[str, dict[str, Any]] = {
@@ -48,6 +49,7 @@ class Preprocess(Stage):
     """
 
     _grants_wishes = True
+    _has_sole_reader = False
 
     def __init__(
         self,
@@ -84,13 +86,19 @@ class Preprocess(Stage):
         self._threads = check_threads(threads)
         self._engine = find_engine(engine)
 
+    def _precede(self, stage: Stage | None) -> None:
+        # A model only reads its input, and then takes it out of the sample. A subclass might draw.
+        self._has_sole_reader = type(self) is Preprocess and type(stage) is Model
+
     def contract(self, context: StageContext) -> MemoryContract:
         if context.frame is None:
             raise PlanError(f"{self.name} needs a frame, but the stages before it give none")
         wish = self._resolve(context.wanted())
-        self._arguments: dict[str, Any] = {
-            name: getattr(wish, name) for name in ("fit", "pad", "antialias", "bgr")
-        } | ({"mean": wish.mean, "std": wish.std} if wish.normalised else {})
+        mean, std = (wish.mean, wish.std) if wish.normalised else (0, 1)
+        self._options = wish.fit, mean, std, wish.pad, wish.antialias, self._threads, wish.bgr
+        self._job: Job | None = None
+        self._geometries: object = None
+        self._padded: set[int] = set()  # The buffers that have the job's borders in them, by id.
         settings = _describe(wish)
         if self._engine is None:
             own = MemoryContract(engine="preproc", cpu="explicit", settings={"simd": simd()})
@@ -109,10 +117,20 @@ class Preprocess(Stage):
     def process(self, sample: Sample, outputs: list[Any]) -> None:
         frame, out = sample.frame, outputs[0]
         assert frame is not None
-        if self._engine is None:
-            sample.affine = preprocess(frame, out, threads=self._threads, **self._arguments)
-        else:
+        if self._engine is not None:
             sample.affine = submit(self._engine, self._contract, frame, out, self._wish)
+            return
+        job, geometries = self._job, (frame._geometry, out._geometry)
+        if job is None or geometries != self._geometries:
+            job = self._job = prepare(frame, out, *self._options)
+            self._geometries, self._padded = geometries, set()
+        if self._has_sole_reader and out._memory.buffer_id in self._padded:
+            job.run(frame, out, False)
+        else:
+            job.run(frame, out)
+            if self._has_sole_reader:
+                self._padded.add(out._memory.buffer_id)
+        sample.affine = job.affine
 
     def _resolve(self, wanted: InputContract | None) -> InputContract:
         if wanted is None and not (self._preset or self._given["size"]):

@@ -18,6 +18,18 @@ def test_softmax_is_applied_once(shape, scores):
     assert [p.score for p in top] == pytest.approx(SOFTMAX[[1, 3, 0]], abs=1e-3)
 
 
+@pytest.mark.parametrize("top", [1, 2, 7, 499, 500, 2**62])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("order", [np.s_[:500], np.s_[::2], np.s_[::-2]])
+def test_ranking_agrees_with_numpy_and_ties_go_to_the_first(top, dtype, order):
+    scores = np.random.default_rng(0).integers(-40, 40, 1000).astype(dtype)[order]
+    shares = np.exp(scores, dtype=float) / np.exp(scores, dtype=float).sum()
+    best = np.argsort(-scores, kind="stable")[:top]
+    found = neat.postprocess(scores, top=top).top
+    assert [p.index for p in found] == list(best)
+    assert [p.score for p in found] == pytest.approx(shares[best])
+
+
 def test_quantised_scores(segment):
     tensor = segment.tensor((1, 4), "int8", quant=(0.5, 10))
     np.asarray(tensor)[:] = LOGITS * 2 + 10

@@ -10,20 +10,7 @@ import numpy as np
 from pipeline import media
 
 import neatctl as neat
-from neatctl.memory import preprocess as kernels
-
-
-class Spy:
-    """Stands in front of an object, and shows each call of one method to `see` first."""
-
-    def __init__(self, real, method, see):
-        self.__dict__.update(real=real, method=method, see=see)
-
-    def __getattr__(self, name):
-        found = getattr(self.real, name)
-        if name != self.method:
-            return found
-        return lambda *args: (self.see(*args), found(*args))[1]
+from neatctl.memory import _frames
 
 
 def test_each_engine_is_given_the_address_that_the_one_before_wrote(clip, colours, monkeypatch):
@@ -31,12 +18,10 @@ def test_each_engine_is_given_the_address_that_the_one_before_wrote(clip, colour
 
     seen = {key: [] for key in ("decoded", "read", "written", "input", "output", "result")}
 
-    def address(pointer):
-        return int(kernels.ffi.cast("uintptr_t", pointer))
-
-    def on_kernel(_, planes, out):
-        seen["read"].append(list(map(address, planes)))
-        seen["written"].append(address(out))
+    def kernel(job, planes, out, pads, real=_frames.preprocess):
+        seen["read"].append(list(planes))
+        seen["written"].append(out)
+        real(job, planes, out, pads)
 
     def borrow(source, *args, real=neat.Tensor.borrow, **options):
         if isinstance(source, av.VideoFrame):
@@ -52,7 +37,7 @@ def test_each_engine_is_given_the_address_that_the_one_before_wrote(clip, colour
         binding.address = args[-1]
         real(binding, *args)
 
-    monkeypatch.setattr(kernels, "lib", Spy(kernels.lib, "neat_preprocessor_run", on_kernel))
+    monkeypatch.setattr(_frames, "preprocess", kernel)
     monkeypatch.setattr(neat.Tensor, "borrow", borrow)
     monkeypatch.setattr(onnxruntime.InferenceSession, "run_with_iobinding", run)
     monkeypatch.setattr(onnxruntime.IOBinding, "bind_input", bind)
