@@ -11,7 +11,7 @@ from neatctl.memory.sizes import format_size, parse_size
 from neatctl.memory.status import CPU_LEVELS, SegmentStatus, segment_status
 
 # More would scroll the picture off a console.
-_BUFFERS_SHOWN = 16
+_BUFFERS_SHOWN = 8
 
 
 @click.group()

@@ -3,6 +3,7 @@
 import itertools
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 
 import click
@@ -60,10 +61,12 @@ def top(interval: float, count: int | None, as_json: bool) -> None:
     if count is None:
         count = 0 if sys.stdout.isatty() and not as_json else 1
     in_place = output.understands_escapes(sys.stdout) and not as_json and count != 1
-    report, then = _with_rates(snapshot.take(), {}, 1), time.monotonic()
-    if in_place:
-        screen.redraw(list(_lines(report, live=True)))
-    with screen.keyboard() as keys:
+    # On stderr, the warning of a damaged segment would be drawn over at once.
+    with screen.keyboard() as keys, warnings.catch_warnings(record=in_place) as caught:
+        report, then = _with_rates(snapshot.take(), {}, 1), time.monotonic()
+        if caught is not None:
+            warnings.simplefilter("always")
+            _redraw(report, caught)
         for number in range(count) if count else itertools.count():
             if keys.quits_within(interval):
                 break
@@ -72,10 +75,17 @@ def top(interval: float, count: int | None, as_json: bool) -> None:
             if as_json:
                 heading = {"time": time.time(), "backend": listing.backend()}
                 output.print_json(heading | report, one_line=True)
-            elif in_place:
-                screen.redraw(list(_lines(report, live=True)))
+            elif caught is not None:
+                _redraw(report, caught)
             else:
                 click.echo("\n" * bool(number) + "\n".join(_lines(report, live=False)))
+
+
+def _redraw(report: Report, caught: list[warnings.WarningMessage]) -> None:
+    heading, *rest = _lines(report, live=True)
+    notes = (wrap(f"warning: {each.message}", output.width(), hanging="  ") for each in caught)
+    screen.redraw([heading, *"\n".join(notes).splitlines(), *rest])
+    caught.clear()
 
 
 def _with_rates(report: Report, earlier: Report, seconds: float) -> Report:

@@ -1,11 +1,15 @@
 import os
 import re
+from pathlib import Path
 
+import click
 import pytest
 from cli.commands import call, call_json, refusal, spawn
+from watch.console import Console
 
 import neatctl as neat
 from neatctl import _text
+from neatctl.cli import neatctl
 
 
 def listed(name):
@@ -86,3 +90,23 @@ def test_a_table_wraps_to_its_width_and_loses_nothing():
     assert max(map(len, lines)) <= 40
     assert "".join(lines).count("n") == 63 + 5
     assert lines[-1].index("x") == lines[0].index("TAGS") - 1
+
+
+def test_a_damaged_segment_is_a_warning_that_top_keeps_on_its_screen(segment, runtime_dir):
+    Path(runtime_dir, "torn.segment").write_bytes(b"not a segment" * 100)
+    done = spawn("segments", "list")
+    assert segment.name in done.stdout
+    assert re.fullmatch("warning: segment 'torn' is damaged.*\n", done.stderr)
+    with Console("top", "-d", 0.1, "-n", 3, term="vt100") as top:
+        assert top.finish() == 0
+        assert (top.screen.count("is damaged"), top.screen.count(segment.name)) == (1, 1)
+    Path(runtime_dir, "torn.segment").unlink()
+
+
+def test_the_reference_names_every_command():
+    page = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    root = click.Context(neatctl)
+    for name in neatctl.list_commands(root):
+        verbs = getattr(neatctl.get_command(root, name), "commands", [""])
+        for command in (f"{name} {verb}".strip() for verb in verbs):
+            assert re.search(rf"`{command}\b", page), command
