@@ -10,7 +10,17 @@ from collections.abc import Callable, Iterable
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-VARIABLE = "_NEATCTL_COMPLETE"
+_VARIABLE = "_NEATCTL_COMPLETE"
+# Installed as a file, click's own script ignores one Tab: the first, or in newer versions the
+# second. So the function takes the file's name, and thereby its place.
+_ZSH_END = """
+}
+
+if [[ $zsh_eval_context[-1] == loadautofunc ]]; then
+    _neatctl "$@"
+else
+    compdef _neatctl neatctl
+fi"""
 _FILES = {"FILE", "SOURCE", "[SOURCE]...", "M.onnx"}
 
 
@@ -24,7 +34,10 @@ def completion(shell: str) -> None:
     kind = get_completion_class(shell)
     assert kind is not None
     root = click.get_current_context().find_root().command
-    click.echo(kind(root, {}, "neatctl", VARIABLE).source())
+    script = kind(root, {}, "neatctl", _VARIABLE).source()
+    if shell == "zsh":
+        script = script.rpartition("\n}\n")[0].replace("_neatctl_completion", "_neatctl") + _ZSH_END
+    click.echo(script)
 
 
 def attach(command: click.Command, group: str = "") -> None:

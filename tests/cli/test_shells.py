@@ -11,15 +11,16 @@ from cli.commands import call
 import neatctl as neat
 from neatctl.cli import neatctl
 
+ZSH = """compdef() { completer=$1; }; compadd() { print -l ${(P)@[-1]}; }
+    words=("${(@s: :)LINE}"); CURRENT=$#words; """
 # Each loads the script, and prints what it offers for the line in $LINE.
 DRIVERS = {
-    "bash": """source ./script; read -ra COMP_WORDS <<<"$LINE"
+    "bash": """source ./_neatctl; read -ra COMP_WORDS <<<"$LINE"
         [[ $LINE == *" " ]] && COMP_WORDS+=("")
         COMP_CWORD=$((${#COMP_WORDS[@]} - 1)) _neatctl_completion neatctl
         printf '%s\\n' "${COMPREPLY[@]}" """,
-    "zsh": """compdef() { :; }; compadd() { print -l ${(P)@[-1]}; }; source ./script
-        words=("${(@s: :)LINE}"); CURRENT=$#words; _neatctl_completion""",
-    "fish": 'source ./script; complete --do-complete "$LINE"',
+    "zsh": ZSH + "source ./_neatctl; $completer",
+    "fish": 'source ./_neatctl; complete --do-complete "$LINE"',
 }
 
 
@@ -39,12 +40,20 @@ def frames():
         yield
 
 
+def tab(shell, driver, folder):
+    (folder / "_neatctl").write_text(call("completion", shell).stdout)
+    env = os.environ | {"LINE": "neatctl segments show fr", "HOME": str(folder)}
+    return subprocess.check_output([shell, "-c", driver], cwd=folder, env=env, text=True).split()
+
+
 @pytest.mark.parametrize("shell", DRIVERS)
 def test_a_shell_completes_a_segments_name(shell, frames, tmp_path):
-    (tmp_path / "script").write_text(call("completion", shell).stdout)
-    env = os.environ | {"LINE": "neatctl segments show fr", "HOME": str(tmp_path)}
-    offered = subprocess.check_output([shell, "-c", DRIVERS[shell]], cwd=tmp_path, env=env)
-    assert offered.split() == [b"frames"]
+    assert tab(shell, DRIVERS[shell], tmp_path) == ["frames"]
+
+
+def test_an_installed_zsh_script_answers_every_tab(frames, tmp_path):
+    driver = ZSH + "fpath=($PWD); autoload _neatctl; _neatctl; _neatctl; _neatctl"
+    assert tab("zsh", driver, tmp_path) == ["frames"] * 3
 
 
 @pytest.mark.parametrize(
