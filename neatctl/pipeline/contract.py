@@ -43,7 +43,11 @@ class MemoryContract:
     stride: int = 1
     """The bytes from one row to the next must be a multiple of this, likewise."""
     dense: bool | None = None
-    """It takes only C-contiguous tensors. Default: true for hardware that gives no `stride`."""
+    """It takes only C-contiguous tensors, and frames whose planes are packed.
+
+    None means so for hardware that gives no `stride`, except that a camera's or a decoder's frame
+    comes as it lies: see its `image.strides` and `image.offsets`.
+    """
     reads: Sequence[str] = _PARTS
     """What it reads of a sample: "frame", "tensors", and "branches" for the branches' frames."""
     formats: Sequence[str] = ()
@@ -88,9 +92,7 @@ class MemoryContract:
         for name in ("alignment", "stride"):
             if integer(getattr(self, name), name, 1, mmap.PAGESIZE).bit_count() != 1:
                 raise InvalidArgumentError(f"{name} must be a power of two")
-        if self.dense is None:
-            object.__setattr__(self, "dense", self.kind != "software" and self.stride == 1)
-        elif self.dense and self.stride > 1:
+        if self.dense and self.stride > 1:
             raise InvalidArgumentError("a stride pads the rows, so it can't go with dense")
         if self.layout is not None:
             check_choice("layout", self.layout, ("NCHW", "NHWC"))

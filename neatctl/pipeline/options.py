@@ -100,17 +100,21 @@ def objections(use: Use, option: Option, board: Board) -> list[str]:
     elif use.backings is not None and option.backing not in use.backings:
         found.append("backing")
 
-    dense, pitch = option.dense, option.pitch
+    dense, pitch, wants_dense = option.dense, option.pitch, contract.dense
+    if wants_dense is None:
+        # A decoder can't help padding: it writes 1080 rows as 1088.
+        as_it_lies = option.lender and option.form.image and segment is not None
+        wants_dense = contract.kind != "software" and contract.stride == 1 and not as_it_lies
     if use.want is not None and option.form != use.want:
         kind = forms.view_kind(option.form, use.want)
         if kind is None:
             return [*found, "form"]
         if kind is ConversionKind.REINTERPRET:
-            found += ["dense"] * (not dense and not contract.dense)
+            found += ["dense"] * (not dense and not wants_dense)
             pitch = row_strides(use.want)[0]
-        elif use.want.image is None and (contract.dense or contract.stride > 1):
+        elif use.want.image is None and (wants_dense or contract.stride > 1):
             return [*found, "form"]
-    found += ["dense"] * bool(contract.dense and not dense)
+    found += ["dense"] * bool(wants_dense and not dense)
     found += ["stride"] * bool(pitch % contract.stride)
     found += ["alignment"] * bool(option.alignment % contract.alignment)
     return found

@@ -9,6 +9,8 @@ from typing import Any
 
 from neatctl._text import count
 from neatctl.pipeline.errors import SourceError
+from neatctl.pipeline.lodging import Needs
+from neatctl.stages._direct import DirectRendering
 from neatctl.stages._support import check_file, quoted
 
 # A playlist must not reach the network, and "%d" in a name is not a pattern.
@@ -37,8 +39,9 @@ class Decoder:
         try:
             self._stream = self._choose_stream()
         except BaseException:
-            self.close()
+            self._container.close()
             raise
+        self.direct: DirectRendering | None = None
         self._stream.thread_type = "AUTO"
         self._stream.codec_context.thread_count = threads or 0
         self.codec: str = self._stream.codec_context.name
@@ -48,7 +51,19 @@ class Decoder:
         seconds = (self._container.duration or 0) / self._av.time_base
         return int(self._stream.frames or round(seconds * (self._stream.average_rate or 0))) or None
 
+    @property
+    def is_stream(self) -> bool:
+        """What has been read can't be read again."""
+        return self._size is None
+
+    def render_directly(self, needs: Needs) -> None:
+        """Decode into neat buffers, or raise UnsupportedError. Before the first frame only."""
+        self.direct = DirectRendering(self._av, self._stream.codec_context, needs)
+
     def close(self) -> None:
+        if self.direct:
+            self.direct.close()
+            self.direct = None
         self._container.close()
 
     def frames(self) -> Iterator[Any]:
@@ -61,6 +76,9 @@ class Decoder:
             except self._av.FFmpegError:
                 damaged += 1
                 continue
+            finally:
+                if self.direct:
+                    self.direct.collect()
             while frames:
                 frame = frames.pop(0)
                 if packet is None:  # The others take this from their packet.

@@ -1,4 +1,4 @@
-"""Frames from a video file, borrowed from the decoder that wrote them."""
+"""Frames from a video file: borrowed from the decoder, or decoded where a device can read them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from neatctl.memory.image import describe
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import SourceError
+from neatctl.pipeline.lodging import Needs
 from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.stage import Source
 from neatctl.pipeline.trace import Conversion, ConversionKind
@@ -23,7 +24,8 @@ class VideoFile(Source):
     """Decode a video or a still picture with FFmpeg.
 
     `matrix`, `range`, `rotation` and `mirror` override what the file says, as in `Tensor.borrow`.
-    `threads` is for the decoder, which by default uses every core.
+    `threads` is for the decoder, which by default uses every core. If a device or an external engine
+    reads the frames, they are decoded straight into `nv12_decode`.
     """
 
     def __init__(
@@ -57,14 +59,53 @@ class VideoFile(Source):
         self._length = self._decoder.length
         self._reformatter = self._av.video.reformatter.VideoReformatter()
         self._conversion: Conversion | None = None
+        self._placed = self._started = False
+        self._refusal = ""
 
     def close(self) -> None:
         self._decoder.close()
         del self._decoder, self._reformatter
 
     def samples(self) -> Iterator[Sample]:
-        for frame in self._decoder.frames():
-            yield Sample(self._borrow(frame), pts=frame.time)
+        decoder = None
+        while decoder is not self._decoder:
+            decoder = self._decoder
+            for frame in decoder.frames():
+                picture = self._borrow(frame)
+                if decoder.direct:
+                    picture = decoder.direct.adopt(picture)
+                self._borrowed, refusal = picture.borrowed, self._refusal
+                yield Sample(picture, pts=frame.time)
+                if decoder is not self._decoder:
+                    break
+                if refusal != self._refusal:  # It is planned again, now with the reason.
+                    yield Sample(picture, pts=frame.time)
+                self._started = True
+
+    def _place(self, needs: Needs) -> bool:
+        if self._placed or not needs.hardware:
+            return False
+        self._placed, self._refusal = True, self._restart(needs)
+        return True
+
+    def _restart(self, needs: Needs) -> str:
+        """Decode from the start into memory that the readers reach, or return why not."""
+        fussy = [c for c in needs.readers if c.kind != "software" or c.backings or c.contiguous]
+        if all(contract.in_place or contract.dense for contract in fussy):
+            return "its readers need a copy anyway, to change it or to have it dense"
+        if self._decoder.is_stream:
+            return "a pipe can't be read again from its first frame"
+        if self._started:
+            return "no hardware read the first frames"
+        decoder = Decoder(self._av, self.path, self._threads)
+        try:
+            decoder.render_directly(needs)
+            decoder, self._decoder = self._decoder, decoder
+        except UnsupportedError as error:
+            return str(error)
+        finally:
+            decoder.close()
+        return ""
 
     def contract(self, context: StageContext) -> MemoryContract:
         assert context.frame is not None
@@ -76,6 +117,13 @@ class VideoFile(Source):
             settings["range"] = image.range
         if image.rotation or image.mirror:
             settings["rotation"] = f"{image.rotation}{', mirrored' if image.mirror else ''}"
+        direct = self._decoder.direct
+        if direct and not self._borrowed:
+            why = f"FFmpeg decodes straight into neat buffers. {direct.note}".rstrip(". ")
+            settings |= {"path": "pool", "why": why}
+        elif direct or self._refusal:
+            why = (direct.refusal if direct else self._refusal) or "FFmpeg moved or converted it"
+            settings |= {"path": "copy", "why": f"the frame is not decoded in place, since {why}"}
         return dataclasses.replace(
             super().contract(context),
             engine="ffmpeg",

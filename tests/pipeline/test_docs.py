@@ -40,9 +40,9 @@ def test_the_planners_examples_run(clip, colours, monkeypatch, capsys):
     video = neat.VideoFile(clip)
     (sample,) = neat.Pipeline(video, neat.Preprocess(size=4), names["Normalise"]()).run(1)
     assert np.linalg.norm(sample.tensors[0]) == pytest.approx(1)
-    for stage, engine, copies in ("Npu", None, 0), ("Accelerator", "ev74", 1):
+    for stage, engine in ("Npu", None), ("Accelerator", "ev74"):
         with neat.Pipeline(video, neat.Preprocess(engine=engine), names[stage](None)) as pipe:
-            assert len(pipe.plan().conversions) == copies
+            assert pipe.plan().conversions == []
     with pytest.raises(neat.NotFoundError, match="Choose from: ev74, preproc"):
         neat.Preprocess(engine="cvu")
     names.clear()

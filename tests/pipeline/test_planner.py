@@ -177,7 +177,7 @@ def test_a_device_stage_gets_tags_and_syncs(clip):
 
 def test_what_a_device_or_a_backing_can_not_reach_is_transferred(clip):
     device = media.Custom(engine="dsp", kind="device", cpu="none")
-    (transfer,) = neat.Pipeline(neat.VideoFile(clip), device).plan().transfers
+    (transfer,) = neat.Pipeline(media.Pictures([media.solid(0)]), device).plan().transfers
     assert "dsp reaches only segments" in transfer.reason
 
     readers = [
