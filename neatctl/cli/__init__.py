@@ -19,10 +19,10 @@ from neatctl.cli import output
 # A module is imported only when its command runs, so no command pays for another's libraries.
 # The summaries are here so that --help imports none of them.
 _COMMANDS = {
-    "run": "Run a video through a model.",
+    "run": "Run a video, a camera or a stream through a model.",
     "plan": "Show where a run's buffers would live, and any copy.",
     "segments": "List, inspect, create and destroy segments.",
-    "buffers": "List buffers and their holders.",
+    "buffers": "List buffers and their holders, or dump a frame.",
     "engines": "List, bind, unbind and reset engines.",
     "selftest": "Check that the CPU and each device see the same bytes.",
     "top": "Show use, frame rates, syncs and copies, live.",

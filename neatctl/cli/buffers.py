@@ -14,7 +14,7 @@ from neatctl.memory.status import BufferStatus, Holder
 
 @click.group()
 def buffers() -> None:
-    """List buffers and their holders."""
+    """List buffers and their holders, or look into one."""
 
 
 @buffers.command("list")
@@ -29,6 +29,38 @@ def list_(segment: str | None, as_json: bool) -> None:
         print_buffers(found, with_segment=segment is None)
     else:
         output.say("No buffers.")
+
+
+@buffers.command()
+@click.argument("buffer_id", metavar="ID", type=click.IntRange(0, 2**64 - 1))
+@click.argument("path", metavar="FILE")
+@click.option("--resolution", metavar="WxH", help="With --format, if no holder tells the layout.")
+@click.option("--format", metavar="F", help="The pixel format of a packed picture, such as NV12.")
+@output.json_option
+def dump(
+    buffer_id: int, path: str, resolution: str | None, format: str | None, as_json: bool
+) -> None:
+    """Write the frame in buffer ID to FILE as a PNG, while its holders carry on."""
+    from neatctl.cli.dump import png, tap
+    from neatctl.cli.sources import parse_size
+
+    if (resolution is None) != (format is None):
+        raise click.UsageError("Give both --resolution and --format, or neither.")
+    if not path.lower().endswith(".png"):
+        raise click.UsageError(f"FILE gets a PNG, so its name must end in .png, unlike {path!r}.")
+    size = parse_size(None, None, resolution)
+    pixels, holds, still = tap(buffer_id, (*size, format or "") if size else None)
+    with open(path, "wb") as file:
+        file.write(png(pixels))
+    if not still:
+        output.note("the buffer kept changing, so the picture may mix two frames")
+    if as_json:
+        height, width, _ = pixels.shape
+        output.print_json(
+            {"buffer_id": buffer_id, "holds": holds, "width": width, "height": height}
+        )
+    else:
+        output.say(f"Wrote buffer {buffer_id}, {holds}, to {path}")
 
 
 def to_dict(status: BufferStatus) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy.typing import DTypeLike
 
-from neatctl.memory import _frames
+from neatctl.memory import _frames, layouts
 from neatctl.memory._native import (
     address_of,
     adopt,
@@ -194,7 +194,8 @@ class TensorBuffer(_frames.Hold):
             width, height, format, strides, offsets, matrix=matrix, range=range, **orientation
         )
         self._check_fit(f"a {width}x{height} {image.format} image", 0, span)
-        return Tensor(self, Geometry.of_bytes(self.nbytes, image), owner=False)
+        layouts.note_picture(self.buffer_id, geometry := Geometry.of_bytes(self.nbytes, image))
+        return Tensor(self, geometry, owner=False)
 
     def __array__(self, *args: object, **options: object) -> NoReturn:
         raise InvalidArgumentError("a buffer has no dtype or shape. Use its .tensor() or .map()")

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from neatctl.memory import _frames
+from neatctl.memory import _frames, layouts
 from neatctl.memory._native import address_of, lib
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.errors import ReleasedError
@@ -25,6 +25,7 @@ class Pool(_frames.Dispenser[Item]):
         self.segment = segment
         self.count = count
         self.nbytes = nbytes
+        layouts.note_pool(self, geometry)
 
     @property
     def available(self) -> int:

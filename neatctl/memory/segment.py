@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from numpy.typing import DTypeLike
 
+from neatctl.memory import layouts
 from neatctl.memory._native import adopt, check, ffi, integer, lib
 from neatctl.memory.buffer import TensorBuffer, adopt_buffer
 from neatctl.memory.creation import create_segment
@@ -142,7 +143,9 @@ class Segment:
         geometry = _image_geometry(
             width, height, format, strides, offsets, matrix=matrix, range=range, **orientation
         )
-        return Tensor(self.alloc(geometry.end), geometry, owner=True)
+        buffer = self.alloc(geometry.end)
+        layouts.note_picture(buffer.buffer_id, geometry)
+        return Tensor(buffer, geometry, owner=True)
 
     @overload
     def pool(self, count: int, nbytes: int | str) -> Pool[TensorBuffer]: ...

@@ -9,6 +9,7 @@ import os
 import weakref
 from typing import Any
 
+from neatctl.memory import layouts
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.errors import InvalidArgumentError, NeatError, SegmentFullError
 from neatctl.memory.geometry import Geometry
@@ -65,7 +66,9 @@ class DirectRendering:
             if min(image.strides) > 0 and all(0 <= at < buffer.nbytes for at in offsets):
                 picture.mapping.close()  # Flushes it. From here on the decoder only reads.
                 image = dataclasses.replace(image, offsets=offsets)
-                return ReferenceFrame(buffer.share(), Geometry.of_bytes(buffer.nbytes, image), True)
+                geometry = Geometry.of_bytes(buffer.nbytes, image)
+                layouts.note_picture(buffer.buffer_id, geometry)
+                return ReferenceFrame(buffer.share(), geometry, owner=True)
         return borrowed
 
     def close(self) -> None:

@@ -115,7 +115,7 @@ class Allocator:
         size, alignments = ffi.new("int[]", [frame.width, frame.height]), ffi.new("int[8]")
         lib.avcodec_align_dimensions2(context, size, size + 1, alignments)
         name = ffi.string(lib.av_get_pix_fmt_name(frame.format)).decode()
-        grant = self._allocate and self._allocate(Request(name, *size, max(alignments)))
+        grant = self._allocate and self._allocate(Request(name, size[0], size[1], max(alignments)))
         if grant is None:
             return int(lib.avcodec_default_get_buffer2(context, frame, flags))
         # A token whose references are counted. Polling it needs no callback at a frame's end,

@@ -24,8 +24,8 @@ class VideoFile(Source):
     """Decode a video or a still picture with FFmpeg.
 
     `matrix`, `range`, `rotation` and `mirror` override what the file says, as in `Tensor.borrow`.
-    `threads` is for the decoder, which by default uses every core. If a device or an external engine
-    reads the frames, they are decoded straight into `nv12_decode`.
+    `threads` is for the decoder, which by default uses every core. If a device or an external
+    engine reads the frames, they are decoded straight into `nv12_decode`.
     """
 
     def __init__(

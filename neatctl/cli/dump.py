@@ -1,0 +1,104 @@
+"""neatctl buffers dump: a look at a buffer of another process, as a PNG."""
+
+from __future__ import annotations
+
+import struct
+import time
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import neatctl as neat
+from neatctl.memory import layouts
+from neatctl.memory.geometry import Geometry
+
+_SETTLE_SECONDS = 0.05
+_SETTLE_TRIES = 10
+_ENGINE_WAIT_SECONDS = 5.0
+
+
+def tap(buffer_id: int, given: tuple[int, int, str] | None) -> tuple[NDArray[Any], str, bool]:
+    """Return the buffer as upright RGB, what it holds, and whether it held still to be read."""
+    status = next((s for s in neat.buffers() if s.buffer_id == buffer_id and s.segment), None)
+    if status is None:
+        raise neat.NotFoundError(f"no segment has a buffer {buffer_id}. See: neatctl buffers list")
+    with neat.Segment.open(status.segment) as segment, segment.buffer(buffer_id) as buffer:
+        said = (layouts.find(holder.pid, buffer_id, buffer.nbytes) for holder in status.holders)
+        if given:
+            view = buffer.image(*given)
+        elif geometry := next(filter(None, said), None):
+            view = _checked(buffer, geometry)
+        else:
+            raise neat.UnsupportedError(
+                f"no holder of buffer {buffer_id} says that it is a picture. If it is a packed "
+                "one, give --resolution and --format"
+            )
+        # No pool hands out a buffer that is held, so at most its present writer has yet to finish.
+        data, still = _read(buffer), False
+        for _ in range(_SETTLE_TRIES):
+            time.sleep(_SETTLE_SECONDS)
+            before, data = data, _read(buffer)
+            if still := np.array_equal(before, data):
+                break
+    if image := view.image:
+        planes = [
+            np.ndarray(plane.shape, plane.dtype, data, offset, plane.strides(stride))
+            for plane, offset, stride in zip(
+                image.planes, image.offsets, image.strides, strict=True
+            )
+        ]
+        colour = {k: getattr(image, k) for k in ("matrix", "range", "siting", "rotation", "mirror")}
+        pixels = np.empty((1, 3, *upright_size(image)[::-1]), np.uint8)
+        neat.preprocess(neat.Tensor.borrow(planes, image.format, **colour), pixels)
+        return pixels[0].transpose(1, 2, 0), f"{image.width}x{image.height} {image.format}", still
+    return _stretched(view, data), f"{'x'.join(map(str, view.shape))} {view.dtype}", still
+
+
+def upright_size(image: neat.ImageFormat) -> tuple[int, int]:
+    return (image.height, image.width) if image.rotation % 180 else (image.width, image.height)
+
+
+def png(pixels: NDArray[Any]) -> bytes:
+    def chunk(body: bytes) -> bytes:
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    height, width, _ = pixels.shape
+    rows = np.pad(pixels.reshape(height, -1), ((0, 0), (1, 0)))  # Each starts with its filter, 0.
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
+    data = b"IDAT" + zlib.compress(rows.tobytes(), 3)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, data, b"IEND")))
+
+
+def _checked(buffer: neat.TensorBuffer, g: Geometry) -> neat.Tensor:
+    if i := g.image:
+        turn = {"siting": i.siting, "rotation": i.rotation, "mirror": i.mirror}
+        return buffer.image(
+            i.width, i.height, i.format, i.strides, i.offsets, i.matrix, i.range, **turn
+        )
+    return buffer.tensor(g.shape, g.dtype, g.strides, g.offset, g.quant, g.tile, g.layout)
+
+
+def _read(buffer: neat.TensorBuffer) -> NDArray[Any]:
+    with buffer.map(neat.MapMode.READ, timeout=_ENGINE_WAIT_SECONDS) as mapping:
+        return mapping.array.copy()
+
+
+def _stretched(view: neat.Tensor, data: NDArray[Any]) -> NDArray[Any]:
+    """A model's input, whose mean and std are not known here: its values span black to white."""
+    array: Any = np.ndarray(view.storage_shape, view.dtype, data, view.offset, view.strides)
+    planar = view.layout == "NCHW"
+    if view.tile:
+        array = array[0].transpose((0, 3, 1, 4, 2) if planar else (0, 2, 1, 3, 4))
+        down, rows, across, columns, channels = array.shape
+        height, width = view.shape[2:] if planar else view.shape[1:3]
+        array = array.reshape(down * rows, across * columns, channels)[:height, :width]
+    elif array.ndim == 4:
+        array = array[0].transpose(1, 2, 0) if planar else array[0]
+    if array.ndim != 3 or array.shape[2] not in (1, 3) or array.dtype.kind not in "iuf":
+        raise neat.UnsupportedError(f"{view!r} is no picture: one has 1 or 3 channels of numbers")
+    if array.dtype != np.uint8:
+        array = np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
+        array = np.rint((array - array.min()) * 255 / (np.ptp(array) or 1)).astype(np.uint8)
+    return np.broadcast_to(array, (*array.shape[:2], 3))
