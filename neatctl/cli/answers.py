@@ -23,6 +23,8 @@ def notes(plan: neat.Plan) -> list[str]:
             values = ", ".join(f"{name} {step.contract.settings[name]}" for name in assumed)
             flags = ["preset"] * ("mean" in assumed) + [f for f in assumed if f != "layout"]
             texts.append(f"assuming {values}; see {', '.join(f'--{flag}' for flag in flags)}")
+        if why := step.contract.settings.get("why"):
+            texts.append(f"{step.stage} takes the {step.contract.settings['path']} path: {why}")
         if unused := step.contract.settings.get("unused"):
             texts.append(f"ignoring {unused}")
     texts += [segment.note for segment in plan.segments if segment.note]

@@ -28,6 +28,7 @@ from neatctl.cli.progress import progress
     "-o", "--output", "path", metavar="FILE", help="Write a JSON line a frame; - for stdout."
 )
 @click.option("--trace", "timeline", metavar="FILE", help="Write a trace that Perfetto opens.")
+@click.option("--preview", metavar="FILE", help="Write a video with the results drawn on it.")
 @click.option("--ray", "address", metavar="ADDRESS", help="Spread the sources over a Ray cluster.")
 @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="With --ray: at most N.")
 @output.json_option
@@ -38,19 +39,24 @@ def run(
     frames: int | None,
     path: str | None,
     timeline: str | None,
+    preview: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Run the video or picture SOURCE through a model, and report its answers and any copies."""
+    """Run SOURCE through a model, and report its answers and any copies.
+
+    SOURCE is a video, a picture, a camera (/dev/video0, libcamera:0) or an rtsp:// URL.
+    """
     inputs = [*more, *(options[name] for name in ("source", "model", "labels"))]
     if path == "-" and as_json:
         raise click.UsageError("--output - and --json both want stdout. Give --output a file.")
     if timeline is not None and (address is not None or timeline == "-"):
         raise click.UsageError("--trace writes a file, of a run on this machine without --ray.")
-    if timeline and path and os.path.realpath(timeline) == os.path.realpath(path):
-        raise click.UsageError("--trace and --output need a file each.")
-    _check_output("--output", path, inputs)
-    _check_output("--trace", timeline, inputs)
+    if preview is not None and address is not None:
+        raise click.UsageError("--preview draws a run on this machine, without --ray.")
+    if preview is not None and not preview.lower().endswith((".mp4", ".mov", ".mkv")):
+        raise click.UsageError("--preview needs a name that ends in .mp4, .mov or .mkv.")
+    _check_outputs({"--trace": timeline, "--output": path, "--preview": preview}, inputs)
     if address is not None:
         from neatctl.cli import cluster
 
@@ -65,6 +71,11 @@ def run(
         for note in answers.notes(pipeline.plan()):
             output.note(note)
         lines = stack.enter_context(click.open_file(path, "w")) if path else None
+        draw = None
+        if preview is not None:
+            from neatctl.cli.preview import Preview
+
+            draw = stack.enter_context(Preview(preview)).add
         if timeline is not None:
             stack.enter_context(neat.Timeline(timeline))
             stack.callback(pipeline.close)  # So that the stages' last events are in it.
@@ -78,12 +89,14 @@ def run(
                     answer = tally.add(line, time.perf_counter() - start)
                     if lines:
                         answers.write(lines, line)
+                    if draw:
+                        draw(sample)
                     update(tally.frames, answer)
         finally:
             # What was done before an error or Ctrl-C is worth reporting too.
             if tally.frames:
                 with contextlib.redirect_stdout(sys.stderr if path == "-" else sys.stdout):
-                    (_report_json if as_json else _report)(tally, trace)
+                    (_report_json if as_json else _report)(tally, trace, pipeline.dropped)
 
 
 @contextlib.contextmanager
@@ -96,14 +109,18 @@ def _terminated_as_interrupted() -> Iterator[None]:
         yield
 
 
-def _check_output(flag: str, path: str | None, inputs: list[str | None]) -> None:
-    for name in filter(None, inputs):
-        with contextlib.suppress(OSError):
-            if path and os.path.samefile(path, name):
-                raise click.UsageError(f"{flag} would overwrite the input {name!r}.")
+def _check_outputs(paths: dict[str, str | None], inputs: list[str | None]) -> None:
+    flags: dict[str, str] = {}
+    for flag, path in paths.items():
+        if path and (other := flags.setdefault(os.path.realpath(path), flag)) != flag:
+            raise click.UsageError(f"{other} and {flag} need a file each.")
+        for name in filter(None, inputs):
+            with contextlib.suppress(OSError):
+                if path and os.path.samefile(path, name):
+                    raise click.UsageError(f"{flag} would overwrite the input {name!r}.")
 
 
-def _report_json(tally: answers.Tally, trace: neat.ConversionTraceCollector) -> None:
+def _report_json(tally: answers.Tally, trace: neat.ConversionTraceCollector, dropped: int) -> None:
     output.print_json(
         {
             "frames": tally.frames,
@@ -113,10 +130,11 @@ def _report_json(tally: answers.Tally, trace: neat.ConversionTraceCollector) -> 
             "backend": neat.backend(),
             "simd": neat.simd(),
         }
+        | next(({"path": path, "dropped": dropped} for path, _ in trace.paths.values()), {})
     )
 
 
-def _report(tally: answers.Tally, trace: neat.ConversionTraceCollector) -> None:
+def _report(tally: answers.Tally, trace: neat.ConversionTraceCollector, dropped: int) -> None:
     from neatctl.pipeline.plan import describe_copies
 
     tally.print()
@@ -130,3 +148,5 @@ def _report(tally: answers.Tally, trace: neat.ConversionTraceCollector) -> None:
         describe_copies(trace.transfers, trace.bytes_copied)
         + (f" in {count(converted, 'format conversion')}" if converted else "")
     )
+    if dropped:
+        output.say(f"{count(dropped, 'frame')} dropped, since the source could not wait")
