@@ -59,6 +59,16 @@ static void set_bound(struct neat_engine *engine, bool bound)
 	spin_unlock(&engine->job_lock);
 }
 
+/* So that udev can have segments.toml applied again, with no daemon listening. */
+static void announce(struct neat_engine *engine)
+{
+	char variable[sizeof("NEAT_ENGINE=") + NEAT_ABI_NAME_SIZE];
+	char *environment[] = { variable, NULL };
+
+	snprintf(variable, sizeof(variable), "NEAT_ENGINE=%s", engine->name);
+	kobject_uevent_env(&engine->dev->kobj, KOBJ_CHANGE, environment);
+}
+
 int neat_engine_start(struct neat_engine *engine)
 {
 	int err = 0;
@@ -75,6 +85,8 @@ int neat_engine_start(struct neat_engine *engine)
 		neat_netlink_event(NEAT_NL_ENGINE_BOUND, NULL, engine->name, 0);
 	}
 	mutex_unlock(&neat_lock);
+	if (!err)
+		announce(engine);
 	mutex_unlock(&engine->state_lock);
 	return err;
 }
