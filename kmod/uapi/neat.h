@@ -128,6 +128,7 @@ struct neat_abi_tag {
  * @syncs: out: how often a cache, the CPU's or an engine's, has been flushed or
  *	invalidated over a range of its buffers
  * @synced_bytes: out: the sum of those ranges
+ * @owners: out: how many links have it open as owners
  *
  * CREATE makes a segment, OPEN finds one by @name, and both attach the link as
  * an owner. QUERY describes the link's segment. All three fill every field.
@@ -158,6 +159,7 @@ struct neat_ioc_segment {
 	__aligned_u64 buffers;
 	__aligned_u64 syncs;
 	__aligned_u64 synced_bytes;
+	__aligned_u64 owners;
 };
 
 /**

@@ -6,12 +6,13 @@ import grp
 import mmap
 import os
 import signal
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from neatctl._text import count
 from neatctl.memory import errors, listing
-from neatctl.memory._native import check, lib
+from neatctl.memory._native import check, ffi, lib
 from neatctl.memory.config import SegmentConfig, nearest
 from neatctl.memory.creation import create_segment
 from neatctl.memory.engines import engines
@@ -126,7 +127,7 @@ def _open_idle(change: Change) -> Any:
             f"{why} it is in use: {count(status.buffers, 'buffer')} held by "
             f"{', '.join(names[:3]) or 'another process'}. Stop its users, and apply again"
         )
-    elif not status.persistent:
+    elif not status.persistent or not _is_alone(handle):
         refusal = errors.BusyError(
             f"{why} it is in use: a process has it open. Stop its users, and apply again"
         )
@@ -139,6 +140,17 @@ def _open_idle(change: Change) -> Any:
         return handle
     del handle
     raise refusal
+
+
+def _is_alone(handle: Any) -> bool:
+    """Whether nobody else has the segment open. A listing has, but only for a moment."""
+    usage = ffi.new("struct neat_segment_usage *")
+    for _ in range(5):
+        check(lib.neat_segment_get_usage(handle, usage))
+        if usage.handles <= 1:
+            return True
+        time.sleep(0.1)
+    return False
 
 
 def _create(config: SegmentConfig, persistent: bool = True) -> Any:

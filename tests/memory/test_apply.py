@@ -133,6 +133,20 @@ def test_a_segment_in_use_is_never_replaced(file, flags):
     assert actions(*arguments, *flags) == ["replace", "replace", "create"]
 
 
+def test_a_segment_that_is_open_is_in_use_with_no_buffer(file):
+    def keep_open():
+        segment = neat.Segment.open(f"{file.prefix}a")
+        yield
+        yield segment.alloc(64).nbytes
+
+    call(*file(a="size = 1M"))
+    with Child(keep_open) as child:
+        child.step()
+        assert "has it open" in refusal(*file(a="size = 2M"), status=1)
+        assert child.step() == 64
+    assert actions(*file(a="size = 2M")) == ["replace"]
+
+
 def test_an_applications_own_segment_is_left_to_it(file):
     with neat.Segment.create(f"{file.prefix}a", "1M") as segment:
         assert "has it open" in refusal(*file(a="size = 1M"), status=1)

@@ -106,7 +106,8 @@ struct neat_segment_usage {
 	uint64_t buffers;
 	uint64_t syncs; /* cache flushes and invalidates so far, by all processes */
 	uint64_t synced_bytes;
-	uint64_t reserved[3];
+	uint64_t handles; /* open on it in all processes, with this one */
+	uint64_t reserved[2];
 };
 
 /* One process's hold on one buffer. Owned by the library; fields may be appended. */

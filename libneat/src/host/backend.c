@@ -71,6 +71,8 @@ int host_get_usage(struct link *link, struct neat_segment_usage *usage)
 	if (host->held)
 		usage->largest_free = link->info.size - usage->used;
 	usage->buffers = host->header->buffers;
+	for (int slot = 0; slot < HOST_SLOTS; slot++)
+		usage->handles += !!host->header->slots[slot].pid;
 	usage->syncs = host->header->syncs;
 	usage->synced_bytes = host->header->synced_bytes;
 	table_unlock(host);

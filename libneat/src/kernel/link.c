@@ -194,6 +194,7 @@ int kernel_get_usage(struct link *link, struct neat_segment_usage *usage)
 	usage->used = segment.used;
 	usage->largest_free = segment.largest_free;
 	usage->buffers = segment.buffers;
+	usage->handles = segment.owners;
 	usage->syncs = segment.syncs;
 	usage->synced_bytes = segment.synced_bytes;
 	return 0;
