@@ -1,12 +1,14 @@
 PYTHON ?= python3
 # ninja can't read the job server of make before 4.4.
 unexport MAKEFLAGS MFLAGS
+SYSTEM_PATH := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 BENCHMARKS = preprocess pipeline channel
 C_SOURCES = $(shell find bindings libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*' -not -path 'tests/kernel/*')
 
 .PHONY: build demo bench test test-host test-guest matrix compile-checks lint api format clean
+.PHONY: deb install uninstall
 
 build: build/build.ninja
 	@ninja --quiet -C build
@@ -60,6 +62,20 @@ format: .venv/ready
 	ruff check --fix --quiet --exit-zero
 	ruff format
 	clang-format -i $(C_SOURCES)
+
+deb:
+	tools/deb dist
+
+# For the system's Python, and not that of .venv. See docs/install.md.
+PREFIX ?= /usr/local
+LIBDIR ?= lib
+INSTALLER = PATH='$(SYSTEM_PATH)' $(PYTHON) tools/install.py --destdir='$(DESTDIR)' --prefix='$(PREFIX)'
+
+install:
+	@$(INSTALLER) --libdir='$(LIBDIR)' --kdir='$(KDIR)' --cross-compile='$(CROSS_COMPILE)' $(PARTS)
+
+uninstall:
+	@$(INSTALLER) --uninstall
 
 clean:
 	rm -rf build .venv

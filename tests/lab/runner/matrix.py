@@ -40,6 +40,7 @@ class Row:
     subject: str
     commands: tuple[str, ...]
     flags: str = ""
+    in_lab: bool = True  #: if not, the commands run on the host, and start any guest themselves
 
 
 HEAPS = ("dmabuf:system", "dmabuf:cma", "dmabuf:udmabuf")
@@ -47,6 +48,8 @@ WITH_TREE = " ".join(f"tests/boards/test_{n}.py" for n in ("arm_caches", "device
 BOARD = (pytest(WITH_TREE), SELFTEST)
 BARE = (pytest("tests/boards/test_no_iommu.py"),)
 CHECKERS = (pytest("tests/boards/test_sanitizers.py"),)
+PACKAGES = (pytest("-s tests/install/on_debian.py"),)
+CROSS = (pytest("tests/install/for_arm64.py"),)
 NEON = pytest("tests/preprocess/test_python.py")
 
 ROWS = (
@@ -87,6 +90,10 @@ ROWS = (
     Row("16k-tree", "arm64", "6.12-stock-16k", "device tree, 32-bit process", BOARD, DEVICE_TREE),
     Row("16k-no-iommu", "arm64", "6.12-stock-16k", "no IOMMU", BARE, NO_IOMMU),
     Row("armhf", "armhf", "6.1-stock", "the C self-test, no IOMMU", (SELFTEST,), REGIONS),
+    Row(
+        "packages", "x86_64", "6.1-stock", "the install page, under systemd", PACKAGES, in_lab=False
+    ),
+    Row("cross-install", "arm64", "6.1-stock", "make install, not booted", CROSS, in_lab=False),
 )
 
 
@@ -106,12 +113,16 @@ def run(row: Row) -> tuple[bool, list[str]]:
         userland.cross_build(targets.VIRT32)
     steps = "".join(f"{command} || status=1; " for command in row.commands)
     # A kernel lacks what some tests need, so here a skip is counted, and no failure.
-    script = f"unset CI; echo kernel $(uname -r); status=0; {steps}exit $status"
+    script = f"unset CI; status=0; {steps}exit $status"
     machine = f"--arch={row.arch}", f"--kernel={row.kernel}", f"--timeout={TIMEOUT_S}"
     path = LOGS / f"{row.name}.log"
     say(f"running {row.name}; see {path.relative_to(ROOT)}")
     with open(path, "w") as log:
-        command = [LAB / "run", *machine, *shlex.split(row.flags), "--", "sh", "-c", script]
+        if row.in_lab:
+            lab = [LAB / "run", *machine, *shlex.split(row.flags), "--"]
+            command = [*lab, "sh", "-c", f"echo kernel $(uname -r); {script}"]
+        else:
+            command = ["sh", "-c", f'PATH="$PWD/.venv/bin:$PATH"; {script}']
         status = subprocess.call(command, cwd=ROOT, stdout=log, stderr=log)
     text = path.read_text(errors="replace")
     release = re.search(r"^kernel (\S+)", text, re.MULTILINE)
