@@ -85,5 +85,6 @@ module_exit(neat_exit);
 
 MODULE_DESCRIPTION("Tensor memory that the CPU and the devices share");
 MODULE_LICENSE("GPL");
+MODULE_VERSION("0.1.0");
 /* MODULE_IMPORT_NS(), spelt so that it works before and after that took a string. */
 MODULE_INFO(import_ns, "DMA_BUF");
