@@ -38,8 +38,11 @@ test-host: build
 	pytest
 
 test-guest: build
-	tests/lab/run --timeout 1500 -- pytest tests/memory tests/kernel tests/devices tests/heaps tests/watch
+	tests/lab/run --timeout 1500 -- pytest $(addprefix tests/doctor/guest/test_,doctor.py selftest.py) \
+		tests/memory tests/kernel tests/devices tests/heaps tests/watch
 	tests/lab/run --timeout 600 --no-module -- pytest tests/heaps
+	tests/lab/run --timeout 600 --no-module --append "intel_iommu=off cma=0 swiotlb=force" -- \
+		pytest tests/doctor/guest/test_broken_boot.py
 	tests/lab/matrix no-iommu
 
 matrix: build

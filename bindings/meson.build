@@ -25,6 +25,7 @@ install_subdir(
   exclude_directories: [
     '__pycache__',
     'cli/__pycache__',
+    'diagnosis/__pycache__',
     'memory/__pycache__',
     'pipeline/__pycache__',
     'stages/__pycache__',

@@ -24,6 +24,7 @@ _COMMANDS = {
     "segments": "List, inspect, create and destroy segments.",
     "buffers": "List buffers and their holders, or dump a frame.",
     "engines": "List, bind, unbind and reset engines.",
+    "doctor": "Check this machine's set-up, and print a fix for each fault.",
     "selftest": "Check that the CPU and each device see the same bytes.",
     "top": "Show use, frame rates, syncs and copies, live.",
     "monitor": "Print events as they happen.",

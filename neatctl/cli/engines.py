@@ -7,10 +7,7 @@ import click
 from neatctl._text import count
 from neatctl.cli import output
 from neatctl.memory import engines as devices
-from neatctl.memory.engines import EngineStatus
-
-# The engines of the built-in stages, and the package that each needs.
-_SOFTWARE = {"ffmpeg": "av", "onnxruntime": "onnxruntime", "postproc": "numpy", "preproc": "numpy"}
+from neatctl.memory.engines import SOFTWARE, EngineStatus
 
 
 @click.group()
@@ -22,7 +19,7 @@ def engines() -> None:
 @output.json_option
 def list_(as_json: bool) -> None:
     """List the device engines that are bound, and the software engines that are installed."""
-    software = [EngineStatus(name, "software") for name in _SOFTWARE if find_spec(_SOFTWARE[name])]
+    software = [EngineStatus(name, "software") for name in SOFTWARE if find_spec(SOFTWARE[name])]
     found = [*devices.engines(), *software]
     if as_json:
         output.print_json([status._asdict() for status in found])

@@ -1,122 +1,130 @@
 """neatctl selftest: prove that the CPU and each device see the same bytes."""
 
-import mmap
-import os
-import secrets
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+import contextlib
+import textwrap
+from collections import Counter
+from datetime import datetime
 
 import click
-import numpy as np
 
+from neatctl._text import printable, wrap
 from neatctl.cli import output
-from neatctl.memory import engines, listing
-from neatctl.memory.buffer import TensorBuffer
-from neatctl.memory.errors import NeatError, NotFoundError
-from neatctl.memory.mapping import MapMode
-from neatctl.memory.segment import Segment
+from neatctl.diagnosis import junit
+from neatctl.diagnosis.selftest import Outcome, SelfTest
+from neatctl.memory import listing
+from neatctl.memory.errors import NeatError
+from neatctl.memory.sizes import format_size
 
-# The range crosses a page, and starts and ends inside a cache line. Many DMA controllers want
-# 16-byte alignment.
-_SIZE = 2 * mmap.PAGESIZE
-_OFFSET = mmap.PAGESIZE - 1008
-_LENGTH = 2016
-
-
-class _Check(NamedTuple):
-    name: str
-    result: str  # "ok", "failed" or "skipped"
-    detail: str
-
-
-class _WrongBytesError(NeatError):
-    pass
+_NAME = 22
+_HEADERS = ("RESULT", "BUFFER", "MAP", "SYNC", "READ", "WRITE", "COPY")
+_UNITS = ("", "", "us", "us", "MB/s", "MB/s", "MB/s")
 
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[ENGINE]...")
+@click.option(
+    "--segment",
+    "segments",
+    multiple=True,
+    metavar="NAME",
+    help="Test only this segment and its engines. May be repeated.",
+)
+@click.option(
+    "--junit",
+    "junit_path",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    metavar="FILE",
+    help="Also write JUnit XML to FILE; with -, print only that.",
+)
 @output.json_option
-def selftest(names: tuple[str, ...], as_json: bool) -> None:
-    """Check the memory, then have each device engine read and write a buffer by its paddr.
+def selftest(
+    names: tuple[str, ...], segments: tuple[str, ...], junit_path: str | None, as_json: bool
+) -> None:
+    """Move bytes with each device engine, from each to each other, and in each segment.
 
-    An engine is skipped if its driver offers no copy; if you named it, that is a failure.
+    It reports what mapping and syncing cost, and the bandwidth. It uses only free memory. What
+    can't be tested is skipped, with the reason; an engine or segment that you named fails if all
+    of its checks are.
     """
-    bound = {status.name: status for status in engines.engines()}
-    for name in names:
-        if name not in bound:
-            raise NotFoundError(f"no device engine {name!r} is bound. See: neatctl engines list")
+    if as_json and junit_path == "-":
+        raise click.UsageError("--json and --junit - both want stdout. Give --junit a file.")
+    with contextlib.ExitStack() as stack:
+        # Opened first, so that a run that hangs the board leaves no older report behind.
+        report = (
+            None if junit_path is None else stack.enter_context(click.open_file(junit_path, "w"))
+        )
+        started, as_text = datetime.now(), not as_json and junit_path != "-"
+        backend, outcomes = _run(names, segments, as_text)
+        if report:
+            report.write(junit.render(outcomes, backend, started))
 
-    checks = [_attempt("memory", _check_memory)]
-    for name in dict.fromkeys(names or bound):
-        if bound[name].can_copy:
-            checks.append(_attempt(name, partial(_check_engine, name)))
-        else:
-            why = "its driver offers no copy" if bound[name].driver else "userspace drives it"
-            checks.append(_Check(name, "failed" if names else "skipped", f"not tested: {why}"))
-
-    passed = all(check.result != "failed" for check in checks)
+    results = Counter(outcome.result for outcome in outcomes)
     if as_json:
-        rows = [check._asdict() for check in checks]
-        output.print_json({"ok": passed, "backend": listing.backend(), "checks": rows})
-    else:
-        output.print_table(["check", "result", "detail"], checks)
-    if not any(bound[name].can_copy for name in names or bound):
-        host = listing.backend() == "host"
-        why = "the host backend has none" if host else "see: neatctl engines list"
-        output.note(f"no device was tested; {why}")
-    if not passed:
+        checks = [{**each._asdict(), "cost": each.cost._asdict()} for each in outcomes]
+        output.print_json({"ok": not results["failed"], "backend": backend, "checks": checks})
+    elif as_text:
+        output.say(
+            f"\n{results['ok']} passed, {results['failed']} failed, {results['skipped']} skipped."
+        )
+    if results["failed"]:
+        output.note("for faults of the set-up, see: neatctl doctor")
         click.get_current_context().exit(1)
+    if not any(outcome.engines and outcome.result == "ok" for outcome in outcomes):
+        why = "the host backend has none" if backend == "host" else "see: neatctl engines list"
+        output.note(f"no device was tested; {why}")
 
 
-def _attempt(name: str, check: Callable[[], str]) -> _Check:
+def _run(
+    names: tuple[str, ...], segments: tuple[str, ...], as_text: bool
+) -> tuple[str | None, list[Outcome]]:
     try:
-        return _Check(name, "ok", check())
+        backend, test = listing.backend(), SelfTest(names, segments)
     except NeatError as error:
-        return _Check(name, "failed", str(error))
+        # A board whose module did not load must show in the farm's report too.
+        failure = Outcome("memory", "failed", str(error))
+        if as_text:
+            click.echo(_name(failure.name) + _rest(failure))
+        return None, [failure]
+
+    outcomes = []
+    if as_text:
+        click.echo(f"{_name('CHECK')}{_columns(*_HEADERS)}\n{_name('')}{_columns(*_UNITS)}")
+    for case in test.cases():
+        # If a device hangs the board, the console's last word says which.
+        if as_text:
+            click.echo(_name(case.name), nl=False)
+        outcomes.append(test.run(case))
+        if as_text:
+            click.echo(_rest(outcomes[-1]))
+    for failure in test.unproved(outcomes[:]):
+        outcomes.append(failure)
+        if as_text:
+            click.echo(_name(failure.name) + _rest(failure))
+    return backend, outcomes
 
 
-def _scratch(size: int, *tags: str) -> Segment:
-    return Segment.create(f"selftest-{secrets.token_hex(4)}", size, cpu="explicit", engines=tags)
+def _name(name: str) -> str:
+    name = printable(name)
+    if len(name) < _NAME:
+        return name.ljust(_NAME)
+    return "\n".join([*textwrap.wrap(name, output.width()), " " * _NAME])
 
 
-def _scramble(buffer: TensorBuffer) -> bytes:
-    data = os.urandom(_SIZE)
-    with buffer.map(MapMode.WRITE) as mapping:
-        mapping.array[:] = np.frombuffer(data, np.uint8)
-    return data
+def _columns(result: str, size: str, *figures: str) -> str:
+    return f"{result:7}{size:>11}{''.join(f' {figure:>7}' for figure in figures)}".rstrip()
 
 
-def _expect(buffer: TensorBuffer, wanted: bytes, when: str, hint: str = "") -> None:
-    with buffer.map(MapMode.READ) as mapping:
-        wrong = np.flatnonzero(mapping.array != np.frombuffer(wanted, np.uint8))
-    if wrong.size:
-        raise _WrongBytesError(f"{wrong.size} bytes wrong {when}, the first at {wrong[0]}{hint}")
+def _rest(outcome: Outcome) -> str:
+    size, map_us, sync_us, *rates = outcome.cost
+    figures = [map_us, sync_us, *(rate and rate / 1e6 for rate in rates)]
+    result = "FAILED" if outcome.result == "failed" else outcome.result
+    row = _columns(result, format_size(size), *map(_figure, figures)) if size else result
+    if outcome.result == "ok":
+        return row
+    return f"{row}\n{wrap(printable(outcome.detail), output.width(), '    ')}"
 
 
-def _check_memory() -> str:
-    with _scratch(_SIZE) as segment:
-        with segment.alloc(_SIZE) as buffer:
-            _expect(buffer, _scramble(buffer), "after the CPU wrote them")
-        with segment.alloc(_SIZE) as buffer:
-            _expect(buffer, bytes(_SIZE), "in a new buffer")
-        return f"written, read back and zeroed, on the {listing.backend()} backend"
-
-
-def _check_engine(name: str) -> str:
-    with (
-        _scratch(2 * _SIZE, name) as segment,
-        segment.alloc(_SIZE) as source,
-        segment.alloc(_SIZE) as target,
-    ):
-        # The second round meets whatever the first has left in a cache.
-        for when, hint in (
-            ("after the first copy", ". Check its addresses, and that its cache is flushed"),
-            ("after the second copy", ". A cache is stale: check that it is invalidated"),
-        ):
-            sent, wanted = _scramble(source), bytearray(_scramble(target))
-            wanted[_OFFSET : _OFFSET + _LENGTH] = sent[_OFFSET : _OFFSET + _LENGTH]
-            engines.copy(name, target, source, _OFFSET, _LENGTH)
-            _expect(target, bytes(wanted), when, hint)
-        start, end = (buffer.paddr_for(name) + _OFFSET for buffer in (source, target))
-        return f"moved {_LENGTH} bytes from {start:#x} to {end:#x}, twice"
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 1 else f"{value:.3f}"

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 # enum neat_abi_engine_flags
 _COHERENT, _IOMMU, _DRIVER, _COPY = 1, 2, 4, 8
 
+# The engines of the built-in stages, and the package that each needs.
+SOFTWARE = {"ffmpeg": "av", "onnxruntime": "onnxruntime", "postproc": "numpy", "preproc": "numpy"}
+
 
 class EngineStatus(NamedTuple):
     """An engine at one moment."""

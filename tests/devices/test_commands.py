@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from lab.engines import DEVICES, cpu_cache
+from lab.engines import DEVICES
 from lab.features import FEATURES
 from lab.users import as_user
 from processes import eventually
@@ -19,10 +19,6 @@ import neatctl as neat
 
 def engines(neatctl):
     return {each["name"]: each for each in json.loads(neatctl("engines", "list", "--json").stdout)}
-
-
-def verdicts(result):
-    return {check["name"]: check["result"] for check in json.loads(result.stdout)["checks"]}
 
 
 def test_engines_are_listed_as_what_they_are(neatctl):
@@ -87,32 +83,13 @@ def test_a_mistake_is_named_and_changes_nothing(neatctl, arguments, status, word
     assert neat.engines() == before
 
 
-def test_a_user_may_list_and_test_but_not_administer(neatctl):
+def test_a_user_may_list_but_not_administer(neatctl):
     def attempts():
         assert "mla" in engines(neatctl)
-        assert verdicts(neatctl("selftest", "cache0", "--json"))["cache0"] == "ok"
         verbs = (("bind", "mine"), ("unbind", "mla"), ("reset", "mla"))
         return [neatctl("engines", *verb, status=1).stderr for verb in verbs]
 
     assert all("root" in refusal for refusal in as_user(1234, attempts, groups=["neat"]))
-
-
-def test_selftest_moves_bytes_with_each_device_that_can(neatctl, fpga):
-    before = neat.segments()
-    result = neatctl("selftest", "--json")
-    assert verdicts(result) == {"memory": "ok", "fpga": "skipped"} | dict.fromkeys(DEVICES, "ok")
-    assert neat.segments() == before
-    assert verdicts(neatctl("selftest", "fpga", "--json", status=1))["fpga"] == "failed"
-    assert "absent" in neatctl("selftest", "absent", status=1).stderr
-
-
-@pytest.mark.parametrize("maintenance", ["flush", "invalidate"])
-def test_selftest_finds_missing_maintenance(neatctl, cache0, maintenance):
-    with cache0.without(maintenance):
-        result = neatctl("selftest", "cache0", "cache1", "--json", status=1)
-    assert verdicts(result) == {"memory": "ok", "cache0": "failed", "cache1": "ok"}
-    with cpu_cache(without=maintenance):
-        assert "bytes wrong" in neatctl("selftest", "cache1", status=1).stdout
 
 
 @pytest.mark.needs("x86")

@@ -25,12 +25,3 @@ def test_administration_asks_for_the_module(verb):
     done = neatctl("engines", verb, "mla")
     assert done.returncode == 1
     assert "module" in done.stderr
-
-
-def test_selftest_checks_the_memory_and_says_that_no_device_was_tested():
-    done = neatctl("selftest", "--json")
-    assert done.returncode == 0
-    assert [(c["name"], c["result"]) for c in json.loads(done.stdout)["checks"]] == [
-        ("memory", "ok")
-    ]
-    assert "no device was tested" in done.stderr

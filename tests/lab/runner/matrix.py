@@ -46,7 +46,7 @@ class Row:
 HEAPS = ("dmabuf:system", "dmabuf:cma", "dmabuf:udmabuf")
 WITH_TREE = " ".join(f"tests/boards/test_{n}.py" for n in ("arm_caches", "devicetree", "reserved"))
 BOARD = (pytest(WITH_TREE), SELFTEST)
-BARE = (pytest("tests/boards/test_no_iommu.py"),)
+BARE = (pytest("tests/boards/test_no_iommu.py tests/doctor/guest/test_no_iommu.py"),)
 CHECKERS = (pytest("tests/boards/test_sanitizers.py"),)
 PACKAGES = (pytest("-s tests/install/on_debian.py"),)
 CROSS = (pytest("tests/install/for_arm64.py"),)

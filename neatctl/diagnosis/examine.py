@@ -1,0 +1,34 @@
+"""The doctor's checks, with causes before their effects."""
+
+from collections.abc import Callable, Iterator
+
+from neatctl.diagnosis import access, addressing, cma, config, engines, module, userland
+from neatctl.diagnosis.finding import Finding
+from neatctl.diagnosis.machine import Machine
+
+CHECKS: dict[str, Callable[[Machine], Iterator[Finding]]] = {
+    "library": module.check_library,
+    "module": module.check_module,
+    "permissions": access.check_permissions,
+    "abi": module.check_abi,
+    "iommu": addressing.check_iommu,
+    "cma": cma.check_cma,
+    "swiotlb": addressing.check_swiotlb,
+    "dma-heaps": access.check_heaps,
+    "engines": engines.check_engines,
+    "segments": engines.check_segments,
+    "device-tree": engines.check_tree,
+    "config": config.check_config,
+    "tmpfs": userland.check_tmpfs,
+    "simd": userland.check_simd,
+}
+
+
+def examine(machine: Machine) -> Iterator[Finding]:
+    for name, check in CHECKS.items():
+        try:
+            yield from check(machine)
+        except Exception as error:
+            # Broken machines are this command's job. One surprise must not hide the other checks.
+            detail = f"not checked: {type(error).__name__}: {error}"
+            yield Finding(name, "warning", detail, "Report this, with the output of doctor --json.")
