@@ -1,7 +1,7 @@
 """neatctl completion: scripts for shells, and the names that they offer.
 
 A script calls neatctl back at each Tab, so it never goes stale. What a parameter offers follows
-from its name, which keeps the commands free of all this.
+from how --help spells it, which keeps the commands free of all this.
 """
 
 import warnings
@@ -21,7 +21,7 @@ if [[ $zsh_eval_context[-1] == loadautofunc ]]; then
 else
     compdef _neatctl neatctl
 fi"""
-_FILES = {"FILE", "SOURCE", "[SOURCE]...", "M.onnx"}
+_FILES = {"file", "source", "model"}
 
 
 @click.command()
@@ -43,12 +43,14 @@ def completion(shell: str) -> None:
 def attach(command: click.Command, group: str = "") -> None:
     """Have the parameters of a command and its subcommands complete names and files."""
     for parameter in command.params:
+        spellings = (parameter.metavar or "", *parameter.opts)
+        words = {each.strip("-[].").lower() for each in spellings}
         # NAME is one of the group's things, unless the command is there to make it.
-        is_own = parameter.name == "name" and command.name != "create"
-        subject = (group if is_own else parameter.name or "").removesuffix("s")
-        if subject in _NAMES:
-            _offer_names(parameter, _NAMES[subject])
-        elif (parameter.metavar or subject.upper()) in _FILES:
+        if parameter.name == "name" and command.name != "create":
+            words.add(group.removesuffix("s"))
+        if kinds := words & _NAMES.keys():
+            _offer_names(parameter, _NAMES[min(kinds)])
+        elif words & _FILES:
             _offer(parameter, lambda typed: [CompletionItem(typed, type="file")])
     if isinstance(command, click.Group):
         for subcommand in command.commands.values():

@@ -92,7 +92,8 @@ def copied(nbytes: int) -> None:
 def runs() -> list[RunStatus]:
     """Return the running pipelines of the processes that this user may inspect, by pid."""
     locked: dict[int, set[int]] = {}
-    for pid, inode in _LOCK.findall(Path("/proc/locks").read_text()):
+    # Twice, since a long list is read in pieces, and skips entries if it shrinks between them.
+    for pid, inode in _LOCK.findall("".join(Path("/proc/locks").read_text() for _ in range(2))):
         locked.setdefault(int(pid), set()).add(int(inode))
     found: list[RunStatus] = []
     for pid, inodes in locked.items():

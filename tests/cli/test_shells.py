@@ -64,6 +64,7 @@ def test_an_installed_zsh_script_answers_every_tab(frames, tmp_path):
         ("neatctl segments create ", []),
         ("neatctl segments create x 1M --engine ", ["plain,ev74", "plain,mla"]),
         ("neatctl engines reset m", ["plain,mla"]),
+        ("neatctl segments apply ", ["file,"]),
         ("neatctl run cl", ["file,cl"]),
         ("neatctl run clip.mp4 --model ", ["file,"]),
     ],
