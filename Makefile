@@ -19,6 +19,7 @@ build: build/build.ninja
 	@touch $@
 
 build/build.ninja: | .venv/ready
+	@tools/need pkg-config libgstreamer-plugins-base1.0-dev
 	meson setup build -Dpython=true -Dwerror=true -Ddebug=true >/dev/null
 
 demo: build

@@ -40,3 +40,5 @@ if get_option('library')
     description: 'Tensor memory that the CPU and the devices share',
   )
 endif
+
+subdir('gst')

@@ -31,6 +31,7 @@ neat_sources += files(
   'pool.c',
   'registry.c',
   'segment.c',
+  'sharing.c',
   'size.c',
   'use.c',
 )

@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The life of a source's pipeline, and the pull. */
+#include "internal.h"
+
+/* Nothing says when a frame's last holder lets go, least of all one in another process. */
+#define COLLECT_EVERY_US 5000
+
+void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const char *debug)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
+	GstElementFactory *factory = origin && GST_IS_ELEMENT(origin)
+					     ? gst_element_get_factory(GST_ELEMENT(origin))
+					     : NULL;
+
+	/* The first is the cause. Those after it say that the stream has stopped. */
+	if (!bridge->status.failure.message) {
+		bridge->status.failure = (struct bridge_failure){
+			.domain = g_strdup(g_quark_to_string(error->domain)),
+			.code = error->code,
+			.element = g_strdup(origin ? GST_OBJECT_NAME(origin) : ""),
+			.factory = g_strdup(factory ? GST_OBJECT_NAME(factory) : ""),
+			.message = g_strdup(error->message),
+			.debug = g_strjoin("\n", debug ?: "", bridge->warning, NULL),
+		};
+		g_cond_broadcast(&bridge->changed);
+	}
+	g_error_free(error);
+}
+
+/* On the thread that posts, so no main loop is needed and no message piles up. */
+static GstBusSyncReply hear(GstBus *bus G_GNUC_UNUSED, GstMessage *message, void *context)
+{
+	struct bridge *bridge = context;
+	g_autofree char *debug = NULL;
+	GError *error;
+
+	switch (GST_MESSAGE_TYPE(message)) {
+	case GST_MESSAGE_ERROR:
+		gst_message_parse_error(message, &error, &debug);
+		bridge_fail(bridge, GST_MESSAGE_SRC(message), error, debug);
+		break;
+	case GST_MESSAGE_WARNING:
+		gst_message_parse_warning(message, &error, NULL);
+		g_mutex_lock(&bridge->lock);
+		g_free(bridge->warning);
+		bridge->warning = g_strdup(error->message);
+		g_mutex_unlock(&bridge->lock);
+		g_error_free(error);
+		break;
+	case GST_MESSAGE_EOS:
+		g_mutex_lock(&bridge->lock);
+		bridge->ended = true;
+		g_cond_broadcast(&bridge->changed);
+		g_mutex_unlock(&bridge->lock);
+		break;
+	default:
+		break;
+	}
+	gst_message_unref(message);
+	return GST_BUS_DROP;
+}
+
+static GstCaps *narrow(GstElement *sink, const char *text)
+{
+	g_autoptr(GstCaps) known = gst_pad_get_pad_template_caps(sink->sinkpads->data);
+	g_autoptr(GstCaps) wanted = text ? gst_caps_from_string(text) : gst_caps_new_any();
+
+	return wanted ? gst_caps_intersect_full(wanted, known, GST_CAPS_INTERSECT_FIRST)
+		      : gst_caps_new_empty();
+}
+
+struct bridge *bridge_create(const char *description, const char *caps, bool offer_pool)
+{
+	/* In the description, because the parser links pads that appear later, as decodebin's do.
+	 */
+	g_autofree char *whole = g_strconcat(description, " ! " SINK_NAME " name=" SINK_NAME, NULL);
+	struct bridge *bridge = g_new0(struct bridge, 1);
+	g_autoptr(GstElement) sink = NULL;
+	g_autoptr(GstBus) bus = NULL;
+	GError *error = NULL;
+
+	g_mutex_init(&bridge->lock);
+	g_cond_init(&bridge->changed);
+	bridge->settings = g_ptr_array_new_with_free_func((GDestroyNotify)g_strfreev);
+	bridge->loans = loans_new();
+	bridge->allocator = offer_pool ? allocator_new(supply_carve, bridge) : NULL;
+	bridge->pipeline = gst_parse_launch_full(whole, NULL, GST_PARSE_FLAG_FATAL_ERRORS, &error);
+	if (bridge->pipeline && GST_IS_PIPELINE(gst_object_ref_sink(bridge->pipeline)))
+		sink = gst_bin_get_by_name(GST_BIN(bridge->pipeline), SINK_NAME);
+	if (error || !sink || G_OBJECT_TYPE(sink) != sink_get_type()) {
+		gst_clear_object(&bridge->pipeline);
+		bridge_fail(
+			bridge, NULL,
+			error
+				?: g_error_new(GST_PARSE_ERROR, GST_PARSE_ERROR_SYNTAX,
+					       "it does not end in an element that gives frames"),
+			NULL);
+		return bridge;
+	}
+	bridge->caps = narrow(sink, caps);
+	sink_attach(sink, bridge);
+	bus = gst_element_get_bus(bridge->pipeline);
+	gst_bus_set_sync_handler(bus, hear, bridge, NULL);
+	return bridge;
+}
+
+static void on_present(const GValue *element, void *bridge)
+{
+	settings_apply(bridge, g_value_get_object(element));
+}
+
+static void on_added(GstBin *top G_GNUC_UNUSED, GstBin *bin G_GNUC_UNUSED, GstElement *element,
+		     void *bridge)
+{
+	settings_apply(bridge, element);
+}
+
+void bridge_start(struct bridge *bridge)
+{
+	GstStateChangeReturn result;
+	GstIterator *elements;
+
+	if (!bridge->pipeline)
+		return;
+	elements = gst_bin_iterate_recurse(GST_BIN(bridge->pipeline));
+	gst_iterator_foreach(elements, on_present, bridge);
+	gst_iterator_free(elements);
+	if (bridge->status.failure.message)
+		return;
+	g_signal_connect(bridge->pipeline, "deep-element-added", G_CALLBACK(on_added), bridge);
+
+	result = gst_element_set_state(bridge->pipeline, GST_STATE_PAUSED);
+	g_mutex_lock(&bridge->lock);
+	bridge->status.live = result == GST_STATE_CHANGE_NO_PREROLL;
+	g_mutex_unlock(&bridge->lock);
+	if (result != GST_STATE_CHANGE_FAILURE)
+		result = gst_element_set_state(bridge->pipeline, GST_STATE_PLAYING);
+	if (result == GST_STATE_CHANGE_FAILURE)
+		bridge_fail(bridge, NULL,
+			    g_error_new(GST_CORE_ERROR, GST_CORE_ERROR_STATE_CHANGE,
+					"an element would not start, and gave no reason"),
+			    NULL);
+}
+
+static enum bridge_event look(struct bridge *bridge, struct bridge_frame **frame)
+{
+	if (bridge->interrupted)
+		return BRIDGE_INTERRUPTED;
+	/* Ahead of the frames: while it waits, a camera loses them. */
+	if (bridge->status.wanted)
+		return BRIDGE_HUNGRY;
+	if ((*frame = g_queue_pop_head(&bridge->frames))) {
+		g_cond_broadcast(&bridge->changed);
+		return BRIDGE_FRAME;
+	}
+	if (bridge->status.failure.message)
+		return BRIDGE_FAILED;
+	return bridge->ended ? BRIDGE_END : BRIDGE_QUIET;
+}
+
+enum bridge_event bridge_pull(struct bridge *bridge, int64_t timeout_ns,
+			      struct bridge_frame **frame)
+{
+	int64_t deadline = g_get_monotonic_time() + timeout_ns / 1000;
+
+	for (;;) {
+		guint lent = loans_collect(bridge->loans);
+		g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
+		enum bridge_event event = look(bridge, frame);
+		int64_t now = g_get_monotonic_time();
+
+		bridge->status.lent = lent;
+		if (event != BRIDGE_QUIET || now >= deadline)
+			return event;
+		g_cond_wait_until(&bridge->changed, &bridge->lock,
+				  lent ? MIN(deadline, now + COLLECT_EVERY_US) : deadline);
+	}
+}
+
+void bridge_get_status(struct bridge *bridge, struct bridge_status *status)
+{
+	g_mutex_lock(&bridge->lock);
+	*status = bridge->status;
+	g_mutex_unlock(&bridge->lock);
+	status->imports = loans_count_imports(bridge->loans);
+}
+
+static void raise_flag(struct bridge *bridge, bool *flag)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
+
+	*flag = true;
+	g_cond_broadcast(&bridge->changed);
+}
+
+void bridge_interrupt(struct bridge *bridge)
+{
+	raise_flag(bridge, &bridge->interrupted);
+}
+
+void bridge_close(struct bridge *bridge)
+{
+	struct bridge_failure *failure = &bridge->status.failure;
+
+	raise_flag(bridge, &bridge->closing);
+	/* In two steps: libcamerasrc must have its buffers back before it lets the camera go. */
+	if (bridge->pipeline && GST_STATE(bridge->pipeline) != GST_STATE_NULL)
+		gst_element_set_state(bridge->pipeline, GST_STATE_READY);
+	g_queue_clear_full(&bridge->frames, (GDestroyNotify)bridge_frame_free);
+	loans_free(bridge->loans);
+	if (bridge->pipeline)
+		gst_element_set_state(bridge->pipeline, GST_STATE_NULL);
+	gst_clear_object(&bridge->pipeline);
+	gst_clear_object(&bridge->allocator);
+	gst_clear_caps(&bridge->caps);
+	supply_clear(bridge);
+	g_ptr_array_unref(bridge->settings);
+	g_free(bridge->warning);
+	g_free(failure->domain);
+	g_free(failure->element);
+	g_free(failure->factory);
+	g_free(failure->message);
+	g_free(failure->debug);
+	g_cond_clear(&bridge->changed);
+	g_mutex_clear(&bridge->lock);
+	g_free(bridge);
+}

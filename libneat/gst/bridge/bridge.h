@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Runs any GStreamer source, and turns its frames into neat buffers. Private to the
+ * Python package, which reads this file with cffi: so no GStreamer type appears here.
+ *
+ * One thread creates, pulls and closes. Any may interrupt, or release a frame.
+ */
+#ifndef NEAT_GST_BRIDGE_H
+#define NEAT_GST_BRIDGE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct bridge;
+
+/* Where a frame lies. */
+enum bridge_place {
+	BRIDGE_POOL,	 /* in a buffer that bridge_supply() gave */
+	BRIDGE_IMPORT,	 /* in one DMA-BUF of the source's own */
+	BRIDGE_SEPARATE, /* in one such DMA-BUF for each plane */
+	BRIDGE_PLAIN,	 /* in ordinary memory of the source's own */
+};
+
+struct bridge_picture {
+	uint32_t format; /* enum neat_format */
+	uint32_t width, height;
+	int32_t matrix, range, siting; /* neat's enums, or -1 where the source is silent */
+	uint32_t rotation, mirror;
+	int64_t strides[4];
+	uint64_t offsets[4]; /* in the buffer; or addresses, if there is no buffer */
+};
+
+struct bridge_frame {
+	struct bridge_picture picture;
+	enum bridge_place place;
+	int writer;   /* enum lease_writer, for BRIDGE_POOL */
+	void *buffer; /* a struct neat_buffer, or NULL; clear it to take the reference */
+	uint64_t sequence;
+	int64_t pts_ns; /* or -1 */
+};
+
+/* The first thing that went wrong. Valid until the bridge is closed. */
+struct bridge_failure {
+	char *domain; /* GStreamer's, or "frame" for one that can't be trusted */
+	int code;
+	char *element, *factory;
+	char *message, *debug;
+};
+
+enum bridge_event {
+	BRIDGE_FRAME,
+	BRIDGE_HUNGRY, /* the source waits for bridge_supply() */
+	BRIDGE_QUIET,  /* the time ran out */
+	BRIDGE_END,
+	BRIDGE_INTERRUPTED,
+	BRIDGE_FAILED,
+};
+
+struct bridge_status {
+	bool live;
+	uint32_t lent;		       /* frames that have yet to go back to the source */
+	uint64_t imports;	       /* of DMA-BUFs, so far */
+	uint64_t wanted;	       /* bytes in each buffer that the source waits for */
+	struct bridge_picture offered; /* the format and size of the latest pool */
+	struct bridge_failure failure;
+};
+
+/* Start GStreamer. Returns NULL, or why it can't be. */
+const char *bridge_init(void);
+/* The text that these return is for bridge_free_text(). */
+char *bridge_version(void);
+/* Lines of "NAME", each followed by lines of "\tFORMAT MIN_W MAX_W MIN_H MAX_H". */
+char *bridge_list_devices(const char *provider);
+/* Lines of "FACTORY\tCLASS". */
+char *bridge_list_elements(struct bridge *bridge);
+void bridge_free_text(char *text);
+/* Whether there is such an element; and unless @property is NULL, whether it has that. */
+bool bridge_has(const char *factory, const char *property);
+
+/* Never NULL: a bad @description fails the first pull. @caps, unless NULL, narrow the frames. */
+struct bridge *bridge_create(const char *description, const char *caps, bool offer_pool);
+/* For each element of that name or factory, even one that is made later. Before the start. */
+void bridge_set(struct bridge *bridge, const char *element, const char *property,
+		const char *value);
+void bridge_start(struct bridge *bridge);
+enum bridge_event bridge_pull(struct bridge *bridge, int64_t timeout_ns,
+			      struct bridge_frame **frame);
+/* Carve @count buffers of @nbytes from a struct neat_segment. Returns as libneat does. */
+int bridge_supply(struct bridge *bridge, void *segment, uint32_t count, uint64_t nbytes);
+void bridge_get_status(struct bridge *bridge, struct bridge_status *status);
+/* End this pull and all later ones. */
+void bridge_interrupt(struct bridge *bridge);
+/* Frames and their buffers stay valid. */
+void bridge_close(struct bridge *bridge);
+void bridge_frame_free(struct bridge_frame *frame);
+
+#endif

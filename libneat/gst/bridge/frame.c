@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Finds the planes of a GstBuffer, checks them, and gives the frame a neat buffer if it can. */
+#include <gst/allocators/allocators.h>
+#include <sys/stat.h>
+
+#include "internal.h"
+
+#define FRAME_ERROR g_quark_from_static_string("frame")
+#define refuse(error, ...) (g_set_error(error, FRAME_ERROR, 0, __VA_ARGS__), false)
+
+struct frame {
+	struct bridge_frame public;
+	GstBuffer *source; /* while its memory is mapped */
+	GstMapInfo maps[NEAT_PLANES_MAX];
+};
+
+struct plane {
+	GstMemory *memory;
+	gsize skip; /* bytes before it, in the visible part of the memory */
+	gssize stride;
+};
+
+static struct neat_image image_of(const struct bridge_picture *picture)
+{
+	return (struct neat_image){ .size = sizeof(struct neat_image),
+				    .format = picture->format,
+				    .width = picture->width,
+				    .height = picture->height };
+}
+
+static bool locate(GstBuffer *buffer, const GstVideoInfo *info, const struct neat_image *image,
+		   guint index, struct plane *plane, GError **error)
+{
+	const GstVideoMeta *meta = gst_buffer_get_video_meta(buffer);
+	struct neat_plane shape = { .size = sizeof(shape) };
+	gsize offset = meta ? meta->offset[index] : info->offset[index];
+	uint64_t row, needed;
+	guint which, count;
+
+	if (neat_image_plane(image, index, &shape))
+		return refuse(error, "%s", neat_last_error());
+	row = (uint64_t)shape.columns * shape.channels * shape.sample_bytes;
+	plane->stride = meta ? meta->stride[index] : info->stride[index];
+	if (!meta && gst_buffer_n_memory(buffer) == GST_VIDEO_INFO_N_PLANES(info)) {
+		plane->memory = gst_buffer_peek_memory(buffer, index);
+		plane->skip = 0;
+		/* libcamerasrc long attached no GstVideoMeta, so only its length tells a stride. */
+		if (gst_is_dmabuf_memory(plane->memory) && plane->memory->size % shape.rows == 0)
+			plane->stride = plane->memory->size / shape.rows;
+	} else if (offset < gst_buffer_get_size(buffer) &&
+		   gst_buffer_find_memory(buffer, offset, 1, &which, &count, &plane->skip)) {
+		plane->memory = gst_buffer_peek_memory(buffer, which);
+	} else {
+		return refuse(error, "plane %u starts at byte %zu, but the frame has only %zu",
+			      index, offset, gst_buffer_get_size(buffer));
+	}
+	if (plane->stride < (gssize)row)
+		return refuse(error, "plane %u has a stride of %zd bytes, but a row takes %zu",
+			      index, plane->stride, (gsize)row);
+	needed = (uint64_t)plane->stride * (shape.rows - 1) + row;
+	if (needed > plane->memory->size - plane->skip)
+		return refuse(error, "plane %u takes %" G_GUINT64_FORMAT " bytes, but has only %zu",
+			      index, needed, plane->memory->size - plane->skip);
+	return true;
+}
+
+/* libcamera gives each plane a memory, and sometimes an fd, of its own over one DMA-BUF. */
+static bool share_storage(GstMemory *a, GstMemory *b)
+{
+	struct stat first, second;
+
+	if ((a->parent ?: a) == (b->parent ?: b))
+		return true;
+	return gst_is_dmabuf_memory(a) && gst_is_dmabuf_memory(b) &&
+	       !fstat(gst_dmabuf_memory_get_fd(a), &first) &&
+	       !fstat(gst_dmabuf_memory_get_fd(b), &second) && first.st_ino == second.st_ino;
+}
+
+/* For planes in one piece of memory: that they are aligned, and apart. */
+static bool lay_out(struct bridge_picture *picture, const struct plane *planes, guint count,
+		    uint64_t *span, GError **error)
+{
+	struct neat_image image = image_of(picture);
+
+	for (guint i = 0; i < count; i++) {
+		image.strides[i] = planes[i].stride;
+		image.offsets[i] = picture->offsets[i] = planes[i].memory->offset + planes[i].skip;
+		/* Offsets that are all 0 would ask for a packed layout. */
+		if (i && image.offsets[i] == image.offsets[0])
+			return refuse(error, "planes 0 and %u overlap", i);
+	}
+	return !neat_image_layout(&image, span, NULL) || refuse(error, "%s", neat_last_error());
+}
+
+static bool adopt(struct bridge_frame *frame, struct loans *loans, GstBuffer *source,
+		  GstMemory *memory, struct lease *lease, uint64_t span, GError **error)
+{
+	enum lease_writer writer = LEASE_DEVICE;
+	struct neat_buffer *buffer = NULL;
+	int err;
+
+	if (lease) {
+		buffer = loans_lend(loans, source, lease_get_buffer(lease));
+		err = lease_end(lease, &writer);
+	} else {
+		err = loans_import(loans, source, gst_dmabuf_memory_get_fd(memory), &buffer);
+		if (!err && !neat_buffer_is_read_only(buffer))
+			err = note_device_write(buffer);
+	}
+	frame->buffer = buffer;
+	frame->writer = writer;
+	frame->place = lease ? BRIDGE_POOL : BRIDGE_IMPORT;
+	if (err)
+		return refuse(error, "%s", neat_last_error());
+	if (span > neat_buffer_get_nbytes(buffer))
+		return refuse(error, "its planes end at byte %zu, but its DMA-BUF has only %zu",
+			      (gsize)span, (gsize)neat_buffer_get_nbytes(buffer));
+	return true;
+}
+
+/* Each memory by itself: mapping the GstBuffer would merge them, which is a copy. */
+static bool map(struct frame *frame, GstBuffer *source, const struct plane *planes, guint count,
+		GError **error)
+{
+	frame->source = gst_buffer_ref(source);
+	frame->public.place =
+		gst_is_dmabuf_memory(planes[0].memory) ? BRIDGE_SEPARATE : BRIDGE_PLAIN;
+	for (guint i = 0; i < count; i++) {
+		if (!gst_memory_map(planes[i].memory, &frame->maps[i], GST_MAP_READ))
+			return refuse(error, "the CPU can't read plane %u", i);
+		frame->public.picture.offsets[i] = (uintptr_t)frame->maps[i].data + planes[i].skip;
+	}
+	return true;
+}
+
+static bool fill(struct frame *frame, struct loans *loans, GstBuffer *source,
+		 const GstVideoInfo *info, GError **error)
+{
+	struct bridge_picture *picture = &frame->public.picture;
+	const GstVideoMeta *meta = gst_buffer_get_video_meta(source);
+	guint count = GST_VIDEO_INFO_N_PLANES(info);
+	struct neat_image image = image_of(picture);
+	struct plane planes[NEAT_PLANES_MAX] = { 0 };
+	struct lease *lease;
+	bool whole = true;
+	uint64_t span;
+
+	if (meta && meta->n_planes != count)
+		return refuse(error, "it has %u planes, but %s has %u", meta->n_planes,
+			      GST_VIDEO_INFO_NAME(info), count);
+	for (guint i = 0; i < count; i++) {
+		if (!locate(source, info, &image, i, &planes[i], error))
+			return false;
+		picture->strides[i] = planes[i].stride;
+		whole = whole && share_storage(planes[0].memory, planes[i].memory);
+	}
+	if (!whole)
+		return map(frame, source, planes, count, error);
+	if (!lay_out(picture, planes, count, &span, error))
+		return false;
+	lease = lease_find(planes[0].memory);
+	if (!lease && !gst_is_dmabuf_memory(planes[0].memory))
+		return map(frame, source, planes, count, error);
+	return adopt(&frame->public, loans, source, planes[0].memory, lease, span, error);
+}
+
+struct bridge_frame *frame_new(struct loans *loans, GstBuffer *buffer, const GstVideoInfo *info,
+			       const struct bridge_picture *picture, GError **error)
+{
+	struct frame *frame = g_new0(struct frame, 1);
+
+	frame->public.picture = *picture;
+	if (fill(frame, loans, buffer, info, error))
+		return &frame->public;
+	bridge_frame_free(&frame->public);
+	return NULL;
+}
+
+void bridge_frame_free(struct bridge_frame *public)
+{
+	struct frame *frame = (struct frame *)public;
+
+	if (!frame)
+		return;
+	for (guint i = 0; i < NEAT_PLANES_MAX && frame->maps[i].memory; i++)
+		gst_memory_unmap(frame->maps[i].memory, &frame->maps[i]);
+	gst_clear_buffer(&frame->source);
+	neat_buffer_release(public->buffer);
+	g_free(frame);
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Properties are set as values, so that no name or URL is ever parsed as a description. */
+#include "internal.h"
+
+enum {
+	ELEMENT,
+	PROPERTY,
+	VALUE,
+};
+
+void bridge_set(struct bridge *bridge, const char *element, const char *property, const char *value)
+{
+	const char *words[] = { element, property, value, NULL };
+
+	g_ptr_array_add(bridge->settings, g_strdupv((char **)words));
+}
+
+static bool set(GstElement *element, const char *name, const char *text)
+{
+	GParamSpec *spec = g_object_class_find_property(G_OBJECT_GET_CLASS(element), name);
+	g_auto(GValue) value = G_VALUE_INIT;
+
+	if (!spec || !(spec->flags & G_PARAM_WRITABLE))
+		return false;
+	g_value_init(&value, spec->value_type);
+	/* Deserializing would strip a string's quotes and backslashes. */
+	if (G_VALUE_HOLDS_STRING(&value))
+		g_value_set_string(&value, text);
+	else if (!gst_value_deserialize(&value, text) || g_param_value_validate(spec, &value))
+		return false;
+	g_object_set_property(G_OBJECT(element), name, &value);
+	return true;
+}
+
+void settings_apply(struct bridge *bridge, GstElement *element)
+{
+	GstElementFactory *factory = gst_element_get_factory(element);
+
+	for (guint i = 0; i < bridge->settings->len; i++) {
+		char **words = bridge->settings->pdata[i];
+
+		if (g_strcmp0(words[ELEMENT], GST_OBJECT_NAME(element)) &&
+		    (!factory || g_strcmp0(words[ELEMENT], GST_OBJECT_NAME(factory))))
+			continue;
+		/* The value is not repeated, since it may be a password. */
+		if (!set(element, words[PROPERTY], words[VALUE]))
+			bridge_fail(bridge, GST_OBJECT(element),
+				    g_error_new(GST_PARSE_ERROR,
+						GST_PARSE_ERROR_COULD_NOT_SET_PROPERTY,
+						"it has no property \"%s\" that takes this value",
+						words[PROPERTY]),
+				    NULL);
+	}
+}

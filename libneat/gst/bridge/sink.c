@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The end of the source's pipeline: it offers the pool, and queues the frames for a pull. */
+#include <gst/base/gstbasesink.h>
+
+#include "internal.h"
+
+#define QUEUED_MAX 2
+/* What a source with buffers of its own is asked to allocate for its readers. */
+#define FRAMES_HELD 6
+
+typedef struct {
+	GstBaseSink parent;
+	struct bridge *bridge;
+	GstVideoInfo info;
+	struct bridge_picture picture;
+	uint64_t count;
+} NeatSink;
+typedef GstBaseSinkClass NeatSinkClass;
+
+G_DEFINE_TYPE(NeatSink, sink, GST_TYPE_BASE_SINK)
+
+void sink_attach(GstElement *sink, struct bridge *bridge)
+{
+	((NeatSink *)sink)->bridge = bridge;
+}
+
+static GstCaps *get_caps(GstBaseSink *base, GstCaps *filter)
+{
+	struct bridge *bridge = ((NeatSink *)base)->bridge;
+
+	if (!bridge)
+		return NULL;
+	if (!filter)
+		return gst_caps_ref(bridge->caps);
+	return gst_caps_intersect_full(bridge->caps, filter, GST_CAPS_INTERSECT_FIRST);
+}
+
+static gboolean set_caps(GstBaseSink *base, GstCaps *caps)
+{
+	NeatSink *self = (NeatSink *)base;
+
+	loans_retire_imports(self->bridge->loans);
+	return picture_from_caps(&self->picture, &self->info, caps);
+}
+
+static gboolean propose_allocation(GstBaseSink *base, GstQuery *query)
+{
+	struct bridge *bridge = ((NeatSink *)base)->bridge;
+	struct bridge_picture offered = { 0 };
+	GstVideoInfo info;
+	GstCaps *caps;
+
+	gst_query_parse_allocation(query, &caps, NULL);
+	if (!picture_from_caps(&offered, &info, caps))
+		return FALSE;
+	if (!bridge->allocator) {
+		gst_query_add_allocation_pool(query, NULL, info.size, FRAMES_HELD, 0);
+		gst_query_add_allocation_meta(query, GST_VIDEO_META_API_TYPE, NULL);
+		return TRUE;
+	}
+	g_mutex_lock(&bridge->lock);
+	bridge->status.offered = offered;
+	g_mutex_unlock(&bridge->lock);
+	return neat_gst_propose_allocation(query, bridge->allocator, FRAMES_HELD);
+}
+
+static gboolean event(GstBaseSink *base, GstEvent *event)
+{
+	GstTagList *tags;
+
+	if (GST_EVENT_TYPE(event) == GST_EVENT_TAG) {
+		gst_event_parse_tag(event, &tags);
+		picture_orient(&((NeatSink *)base)->picture, tags);
+	}
+	return GST_BASE_SINK_CLASS(sink_parent_class)->event(base, event);
+}
+
+static void stamp(NeatSink *self, struct bridge_frame *frame, GstBuffer *buffer)
+{
+	GstClockTime pts = GST_BUFFER_PTS(buffer);
+	/* Cameras count frames in the offsets. Some other elements count bytes there. */
+	bool counted = GST_BUFFER_OFFSET_IS_VALID(buffer) &&
+		       GST_BUFFER_OFFSET_END(buffer) - GST_BUFFER_OFFSET(buffer) <= 1;
+
+	frame->sequence = counted ? GST_BUFFER_OFFSET(buffer) : self->count;
+	self->count++;
+	if (self->parent.segment.format == GST_FORMAT_TIME)
+		pts = gst_segment_to_stream_time(&self->parent.segment, GST_FORMAT_TIME, pts);
+	frame->pts_ns = GST_CLOCK_TIME_IS_VALID(pts) ? (int64_t)pts : -1;
+}
+
+/* Returns the frame that lost its place, which is @frame itself if the sink is flushing. */
+static struct bridge_frame *enqueue(struct bridge *bridge, struct bridge_frame *frame)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
+
+	while (bridge->frames.length >= QUEUED_MAX && !bridge->status.live && !bridge->flushing)
+		g_cond_wait(&bridge->changed, &bridge->lock);
+	if (bridge->flushing)
+		return frame;
+	g_queue_push_tail(&bridge->frames, frame);
+	g_cond_broadcast(&bridge->changed);
+	return bridge->frames.length > QUEUED_MAX ? g_queue_pop_head(&bridge->frames) : NULL;
+}
+
+static GstFlowReturn render(GstBaseSink *base, GstBuffer *buffer)
+{
+	NeatSink *self = (NeatSink *)base;
+	struct bridge *bridge = self->bridge;
+	struct bridge_frame *frame, *dropped;
+	GError *error = NULL;
+	bool flushing;
+
+	if (!self->picture.format)
+		return GST_FLOW_NOT_NEGOTIATED;
+	frame = frame_new(bridge->loans, buffer, &self->info, &self->picture, &error);
+	if (!frame) {
+		bridge_fail(bridge, NULL, error, NULL);
+		return GST_FLOW_ERROR;
+	}
+	stamp(self, frame, buffer);
+	dropped = enqueue(bridge, frame);
+	flushing = dropped == frame;
+	bridge_frame_free(dropped);
+	loans_collect(bridge->loans);
+	return flushing ? GST_FLOW_FLUSHING : GST_FLOW_OK;
+}
+
+static gboolean set_flushing(GstBaseSink *base, bool flushing)
+{
+	struct bridge *bridge = ((NeatSink *)base)->bridge;
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
+
+	bridge->flushing = flushing;
+	g_cond_broadcast(&bridge->changed);
+	return TRUE;
+}
+
+static gboolean unlock(GstBaseSink *base)
+{
+	return set_flushing(base, true);
+}
+
+static gboolean unlock_stop(GstBaseSink *base)
+{
+	return set_flushing(base, false);
+}
+
+static void sink_class_init(NeatSinkClass *class)
+{
+	GstElementClass *element = GST_ELEMENT_CLASS(class);
+	g_autoptr(GstCaps) caps = picture_caps();
+
+	gst_element_class_set_static_metadata(element, "neat bridge", "Sink/Video",
+					      "Hands frames to a neat pipeline", "neat");
+	gst_element_class_add_pad_template(
+		element, gst_pad_template_new("sink", GST_PAD_SINK, GST_PAD_ALWAYS, caps));
+	class->get_caps = get_caps;
+	class->set_caps = set_caps;
+	class->propose_allocation = propose_allocation;
+	class->event = event;
+	class->render = render;
+	class->unlock = unlock;
+	class->unlock_stop = unlock_stop;
+}
+
+static void sink_init(NeatSink *self)
+{
+	/* Frames go on as they come, and none is kept back for the clock or as the last sample. */
+	gst_base_sink_set_sync(&self->parent, FALSE);
+	gst_base_sink_set_async_enabled(&self->parent, FALSE);
+	gst_base_sink_set_last_sample_enabled(&self->parent, FALSE);
+}

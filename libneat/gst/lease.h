@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What the files of libneat-gst share, with each other and with the bridge. */
+#ifndef NEAT_GST_LEASE_H
+#define NEAT_GST_LEASE_H
+
+#include <neat/gst.h>
+
+/* How long a hand-over waits for the engines that still have a buffer. */
+#define HAND_OVER_TIMEOUT_NS (5 * (int64_t)GST_SECOND)
+
+/* A neat buffer that GStreamer has as a GstMemory. It lasts as long as that does. */
+struct lease;
+
+enum lease_writer {
+	LEASE_DEVICE,	   /* nobody mapped it for writing */
+	LEASE_CPU,	   /* mapped still, or filled ahead of time: how a decoder works */
+	LEASE_CPU_AT_PUSH, /* taken, filled and pushed in one go: how a copy looks */
+};
+
+/* memory.c. Wrapping takes the caller's reference, even if it fails. */
+GstMemory *lease_wrap(struct neat_buffer *buffer);
+/* The lease behind @memory, even if an element has put our fd in a memory of its own. */
+struct lease *lease_find(GstMemory *memory);
+struct neat_buffer *lease_get_buffer(const struct lease *lease);
+int lease_begin(struct lease *lease);
+int lease_end(struct lease *lease, enum lease_writer *writer);
+/* Tell the caches of a write that a device has made without notice. */
+int note_device_write(struct neat_buffer *buffer);
+
+/* allocator.c: one whose buffers come from @carve. It lays no claim to @context. */
+typedef int carve_function(void *context, gsize nbytes, struct neat_buffer **buffer);
+GstAllocator *allocator_new(carve_function *carve, void *context);
+bool allocator_is_ours(GstAllocator *allocator);
+
+#endif
