@@ -1,4 +1,4 @@
-"""Write the C source of the `_neat` extension from libneat's public headers."""
+"""Write the C source of the `_neat` or the `_neat_gst` extension from its headers."""
 
 import re
 import sys
@@ -23,8 +23,11 @@ def main(output: str, *headers: str) -> None:
     ffi = cffi.FFI()
     for header in headers:
         ffi.cdef(declarations(Path(header)))
-    ffi.cdef(CALLBACKS)
-    ffi.set_source("_neat", "#include <neat.h>")
+    if Path(output).stem == "_neat_gst":
+        ffi.set_source("_neat_gst", '#include "bridge/bridge.h"')
+    else:
+        ffi.cdef(CALLBACKS)
+        ffi.set_source("_neat", "#include <neat.h>")
     ffi.emit_c_code(output)
 
 

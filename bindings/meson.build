@@ -7,16 +7,41 @@ source = custom_target(
 )
 
 # A top-level module, so that `import neatctl` also works from a source tree.
-python.extension_module(
+extension = python.extension_module(
   '_neat',
   [source, 'hold.c', 'module.c', 'port.c', 'stages.c', 'window.c'],
   c_args: ['-Wno-unused-parameter', '-Wno-missing-field-initializers'],
   include_directories: [neat_include, '../libneat'],
-  link_with: neat_objects,
-  link_args: '-Wl,--exclude-libs,ALL',
+  link_whole: neat_objects,
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'extension.map',
+    '-Wl,-soname,_neat.so',
+    '-Wl,-Bsymbolic',
+  ],
+  link_depends: 'extension.map',
   dependencies: neat_dependencies,
   install: true,
 )
+
+# Apart, so that only a program that asks for a camera needs GStreamer. It calls the libneat in
+# _neat, which the loader knows by its soname, since Python has imported that first.
+if has_gstreamer
+  bridge = custom_target(
+    input: ['generate.py', bridge_header],
+    output: '_neat_gst.c',
+    command: [python, '@INPUT0@', '@OUTPUT@', bridge_header],
+  )
+  python.extension_module(
+    '_neat_gst',
+    [bridge, gst_sources, bridge_sources],
+    c_args: ['-Wno-unused-parameter', '-Wno-missing-field-initializers'],
+    include_directories: gst_include,
+    link_args: extension.full_path(),
+    link_depends: extension,
+    dependencies: gst_dependencies,
+    install: true,
+  )
+endif
 
 install_subdir(
   '../neatctl',

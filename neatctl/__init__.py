@@ -53,6 +53,7 @@ _EXPORTS = {
         "ConversionTraceCollector",
         "zero_copy",
     ],
+    "stages.camera": ["CameraInput"],
     "stages.engines": ["PreprocessEngine", "PreprocessJob", "register_engine"],
     "stages.model": ["Model"],
     "stages.postprocess": ["Postprocess", "postprocess"],

@@ -64,6 +64,7 @@ from neatctl.pipeline.trace import ConversionPolicy as ConversionPolicy
 from neatctl.pipeline.trace import ConversionRecord as ConversionRecord
 from neatctl.pipeline.trace import ConversionTraceCollector as ConversionTraceCollector
 from neatctl.pipeline.trace import zero_copy as zero_copy
+from neatctl.stages.camera import CameraInput as CameraInput
 from neatctl.stages.engines import PreprocessEngine as PreprocessEngine
 from neatctl.stages.engines import PreprocessJob as PreprocessJob
 from neatctl.stages.engines import register_engine as register_engine

@@ -25,6 +25,7 @@ _COMMANDS = {
     "buffers": "List buffers and their holders, or dump a frame.",
     "engines": "List, bind, unbind and reset engines.",
     "doctor": "Check this machine's set-up, and print a fix for each fault.",
+    "cameras": "List cameras, their modes, and the path each would take.",
     "selftest": "Check that the CPU and each device see the same bytes.",
     "top": "Show use, frame rates, syncs and copies, live.",
     "monitor": "Print events as they happen.",
