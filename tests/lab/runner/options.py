@@ -17,7 +17,6 @@ class Options:
     overlay: list[Path]
     module: bool
     iommu: bool
-    kvm: bool
     cpus: int
     memory: str
     append: list[str]
@@ -77,7 +76,6 @@ def parse() -> Options:
     add("--kernel", metavar="NAME", help=f"the first is the default. {kernels}")
     add("--no-module", dest="module", action="store_false", help="do not load neat.ko")
     add("--no-iommu", dest="iommu", action="store_false", help="boot a board without an IOMMU")
-    add("--kvm", action="store_true", help="use KVM, not emulation")
     add(
         "--cpus",
         type=int,

@@ -45,7 +45,7 @@ def _path(path: Path) -> str:
 
 def _board(machine: Machine, options: Options) -> Iterator[str]:
     yield from machine.qemu
-    yield from ("-accel", "kvm" if options.kvm else "tcg")
+    yield from ("-accel", "tcg")
     yield from ("-smp", str(options.cpus), "-m", options.memory)
     yield from ("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none")
     if options.iommu:
@@ -91,8 +91,6 @@ def boot(
     kernel: Kernel, userland: Userland, initramfs: Path, options: Options, folder: Path
 ) -> tuple[str, bool]:
     """Run the guest to its end. Return its console's text, and whether the time ran out."""
-    if options.kvm and not os.access("/dev/kvm", os.R_OK | os.W_OK):
-        raise LabError("--kvm needs access to /dev/kvm; without the option the lab emulates")
     arguments = list(_arguments(kernel, userland, initramfs, options, folder))
     deadline = time.monotonic() + (options.timeout or float("inf"))
     sinks = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}

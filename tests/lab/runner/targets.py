@@ -119,6 +119,7 @@ TARGETS: dict[str, dict[str, Target | Stock]] = {
         "6.12": DEFAULT,
         "5.10": Target(Q35_5_10, LINUX_5_10, ("base", "x86_64", "5.10")),
         "7.x-debug": Target(Q35, LINUX_7, ("base", "lockdep", "sanitizers", "x86_64", "7.x")),
+        "6.1-stock": Stock(Q35, "bookworm", r"6\.1\.0-\d+-amd64"),
     },
     "arm64": {
         "6.1-stock": Stock(VIRT, "bookworm", r"6\.1\.0-\d+-arm64"),
