@@ -1,3 +1,4 @@
+import ctypes
 import itertools
 import os
 import shutil
@@ -16,6 +17,11 @@ settings.load_profile("neat")
 
 # The environment's tools, such as neatctl and meson, even if it was not activated.
 os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+
+# Tests watch resident memory for leaks. At any moment khugepaged would add up to 2 MiB to it, by
+# filling the holes in a part of the heap.
+PR_SET_THP_DISABLE = 41
+ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 _serial = itertools.count()
 
