@@ -296,6 +296,6 @@ def test_many_hand_overs_make_no_new_fd_or_mapping(segment):
 
     pool = segment.pool(2, nbytes=1)
     with Channel.publisher("cam0") as tx, Channel.subscriber("cam0") as rx:
-        before, after = run(1000), run(1_000_000 if neat.backend() == "host" else 10_000)
+        before, after = run(1000), run(10_000 if "NEAT_LAB" in os.environ else 1_000_000)
     assert after[0] == before[0]
     assert after[1] - before[1] < 512 << 10

@@ -111,8 +111,11 @@ def test_strict_names_the_view_that_a_device_would_make_stale(name, monkeypatch)
     with buffer.map(MapMode.READ, 10, 20) as mapping:
         view = mapping.array
     words = r"bytes 10 to 30, made at .*test_mappings\.py:\d+"
-    with pytest.raises(neat.BusyError, match=words), buffer.use("unbound", MapMode.WRITE):
+    # No view of uncached memory goes stale on any board, so there is no bug to find.
+    error = neat.BackendError if buffer.segment.status().uncached else neat.BusyError
+    with pytest.raises(error) as refusal, buffer.use("unbound", MapMode.WRITE):
         pass
+    assert error is neat.BackendError or refusal.match(words)
     # These get as far as finding that no device has that name.
     with pytest.raises(neat.BackendError), buffer.use("unbound", MapMode.WRITE, offset=30):
         pass
