@@ -47,10 +47,25 @@ static const struct neat_backing *read_region(struct device_node *node, int inde
 	return backing;
 }
 
+static bool has(const struct device_node *node, const char *property)
+{
+	return of_find_property(node, property, NULL);
+}
+
+/* Zero unless the property is exactly one cell. */
+static u32 read_cell(const struct device_node *node, const char *property)
+{
+	u32 value;
+
+	return of_property_read_variable_u32_array(node, property, &value, 1, 1) == 1 ? value : 0;
+}
+
 static bool read_tags(struct device_node *node, struct neat_ioc_segment *config)
 {
 	const char *text;
 
+	if (has(node, "neat,engines") && of_property_count_strings(node, "neat,engines") <= 0)
+		return false;
 	while (!of_property_read_string_index(node, "neat,engines", config->tag_count, &text)) {
 		const char *suffix = strchrnul(text, ':');
 		struct neat_abi_tag *tag;
@@ -65,18 +80,12 @@ static bool read_tags(struct device_node *node, struct neat_ioc_segment *config)
 	return true;
 }
 
-static bool has_size(const struct device_node *node)
-{
-	return of_find_property(node, "neat,size", NULL);
-}
-
 /* Returns what is wrong with the node, or NULL. */
 static const char *make_segment(struct device_node *node, struct neat_ioc_segment *config)
 {
 	const struct neat_backing *backing = read_region(node, 0);
 	const char *level = cpu_levels[NEAT_ABI_CPU_DIRECT];
 	struct neat_segment *segment;
-	u32 size;
 
 	if (!backing)
 		return "it needs a usable 'memory-region'";
@@ -84,12 +93,14 @@ static const char *make_segment(struct device_node *node, struct neat_ioc_segmen
 	config->nbytes = neat_reserved_largest_free(backing);
 	if (!config->nbytes)
 		return "its region has no room for it";
-	if (has_size(node)) {
-		if (of_property_read_u32(node, "neat,size", &size) || !size)
-			return "'neat,size' must be one cell, and not zero";
-		config->nbytes = size;
-	}
-	of_property_read_string(node, "neat,cpu-access", &level);
+	if (has(node, "neat,size"))
+		config->nbytes = read_cell(node, "neat,size");
+	if (!config->nbytes)
+		return "'neat,size' must be one cell, and not zero";
+	/* A level that can't be read must not leave the segment open to the CPU. */
+	if (has(node, "neat,cpu-access") &&
+	    of_property_read_string(node, "neat,cpu-access", &level))
+		level = "";
 	config->cpu = match_string(cpu_levels, ARRAY_SIZE(cpu_levels), level);
 	if (config->cpu > NEAT_ABI_CPU_NONE)
 		return "'neat,cpu-access' must be direct, explicit or none";
@@ -136,8 +147,13 @@ static void declare_engine(struct device_node *node, struct device *dev)
 
 	if (!read_label(node, config.name))
 		return;
-	if (!of_property_read_u32(node, "neat,dma-bits", &config.dma_bits) &&
-	    (config.dma_bits < 24 || config.dma_bits > 64)) {
+	/* As an engine without a device, one behind an IOMMU would be given physical addresses. */
+	if (!dev && has(node, "neat,device")) {
+		complain(node, "its 'neat,device' points to no node");
+		return;
+	}
+	config.dma_bits = read_cell(node, "neat,dma-bits");
+	if (has(node, "neat,dma-bits") && (config.dma_bits < 24 || config.dma_bits > 64)) {
 		complain(node, "'neat,dma-bits' must be from 24 to 64");
 		return;
 	}
@@ -222,11 +238,11 @@ void neat_devicetree_init(void)
 		read_region(root, i);
 	/* Segments first: an engine that can't reach one must not keep it from the others. */
 	for_each_available_child_of_node(root, node)
-		if (of_node_name_prefix(node, "segment-") && has_size(node))
+		if (of_node_name_prefix(node, "segment-") && has(node, "neat,size"))
 			declare_segment(node);
 	/* Those without a size come last, since overlays do not keep the order of nodes. */
 	for_each_available_child_of_node(root, node) {
-		if (of_node_name_prefix(node, "segment-") && !has_size(node))
+		if (of_node_name_prefix(node, "segment-") && !has(node, "neat,size"))
 			declare_segment(node);
 		if (!of_node_name_prefix(node, "segment-") && !of_node_name_prefix(node, "engine-"))
 			complain(node, "its name must start with 'segment-' or 'engine-'");

@@ -61,10 +61,24 @@ static int reserved_fill(struct neat_segment *segment)
 	return 0;
 }
 
+static bool overlaps_another(unsigned long first, unsigned long end)
+{
+	const struct neat_backing *other;
+
+	list_for_each_entry(other, &neat_backings, node) {
+		const struct region *region = other->reserved ? to_region(other) : NULL;
+
+		if (region && first < region->pfn + region->extents.end.first && region->pfn < end)
+			return true;
+	}
+	return false;
+}
+
 /* Why neat can't have the region, or NULL. */
 static const char *objection(struct device_node *node, const struct reserved_mem *memory)
 {
-	unsigned long pfn;
+	bool no_map = of_property_read_bool(node, "no-map");
+	unsigned long pfn, end;
 
 	if (!memory || !memory->size)
 		return "it is no region of /reserved-memory, or could not be reserved";
@@ -72,10 +86,17 @@ static const char *objection(struct device_node *node, const struct reserved_mem
 		return "the kernel or a driver allocates from it; drop 'compatible' and 'reusable'";
 	if (!PAGE_ALIGNED(memory->base) || !PAGE_ALIGNED(memory->size))
 		return "it is not made of whole pages";
-	/* The DMA API and DMA-BUF importers both want a struct page. */
-	for (pfn = PHYS_PFN(memory->base); pfn <= PHYS_PFN(memory->base + memory->size - 1); pfn++)
+	end = PHYS_PFN(memory->base) + PHYS_PFN(memory->size);
+	if (overlaps_another(PHYS_PFN(memory->base), end))
+		return "it overlaps another region";
+	for (pfn = PHYS_PFN(memory->base); pfn < end; pfn++) {
+		/* The DMA API and DMA-BUF importers both want a struct page. */
 		if (!pfn_valid(pfn))
 			return "the kernel has no pages for it; put it in /memory or drop 'no-map'";
+		/* Reserving twice is no error, and the other owner has since freed its part. */
+		if (!no_map && !PageReserved(pfn_to_page(pfn)))
+			return "the kernel uses it; move it off the initrd, the kernel and CMA";
+	}
 	return NULL;
 }
 

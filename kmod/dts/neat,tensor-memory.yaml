@@ -6,8 +6,8 @@ $schema: http://devicetree.org/meta-schemas/core.yaml#
 
 title: Memory that the CPU and a board's accelerators share
 
-maintainers:
-  - The neat developers <maintainers@neat.invalid>
+# The project has no mail address, and the meta-schema takes nothing else here.
+maintainers: []
 
 description:
   Declares the segments and engines that exist as soon as neat.ko has loaded. A

@@ -28,9 +28,12 @@ def ranges(trace, name):
 
 @pytest.fixture
 def _holes(name):
-    """Just after boot, free memory is so orderly that a heap segment may be one run."""
+    """Just after boot, free memory is so orderly that a heap segment may be one run.
+
+    The first 50 MiB or so that are freed stay on a per-CPU list, and make no holes.
+    """
     with contextlib.ExitStack() as stack:
-        made = [stack.enter_context(neat.Segment.create(f"{name}-{i}", "2MiB")) for i in range(40)]
+        made = [stack.enter_context(neat.Segment.create(f"{name}-{i}", "4MiB")) for i in range(60)]
         for segment in made[::2]:
             segment.close()
         yield

@@ -84,8 +84,14 @@ def test_faulty_nodes_are_named_and_left_out_and_a_reload_starts_afresh(kernel_l
         "segment-14": "'neat,cpu-access' must be",
         "segment-15": "'neat,engines' must be",
         "segment-16": "it needs a 'label'",
+        "segment-20": "'neat,size' must be one cell",
+        "segment-21": "'neat,cpu-access' must be",
+        "segment-22": "'neat,engines' must be",
+        "initrd@48000000": "the kernel uses it",
+        "twice@5ff00000": "it overlaps another region",
         "engine-3": "'neat,dma-bits' must be",
+        "engine-4": "its 'neat,device' points to no node",
     }.items():
         assert f"/{node}: {reason}" in logged
     assert declared() == before
-    assert "bad-bits" not in engines()
+    assert not {"bad-bits", "bad-device"} & set(engines())
