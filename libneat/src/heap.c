@@ -45,9 +45,14 @@ static const char *after(const char *text, const char *prefix)
 	return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
 }
 
+bool heap_is_ion(const char *backing)
+{
+	return after(backing, "ion:");
+}
+
 bool heap_is_backing(const char *backing)
 {
-	return after(backing, "dmabuf:") || after(backing, "ion:");
+	return after(backing, "dmabuf:") || heap_is_ion(backing);
 }
 
 static uint32_t ion_list(int device, struct ion_heap heaps[ION_HEAPS_MAX])
@@ -150,8 +155,7 @@ int heap_check(const struct neat_segment_info *info, const char *own)
 	if (device < 0)
 		return device == -ENOENT ? heap_fail_unknown(info->backing, own) : device;
 	close(device);
-	if (info->flags & NEAT_SEGMENT_PINNABLE ||
-	    (info->flags & NEAT_SEGMENT_UNCACHED && !after(info->backing, "ion:")))
+	if (info->flags & (NEAT_SEGMENT_PINNABLE | NEAT_SEGMENT_UNCACHED))
 		return fail(EOPNOTSUPP,
 			    "backing '%s' makes its own mappings, so they can't be %s. Use 'heap'",
 			    info->backing,
@@ -176,8 +180,9 @@ static int udmabuf_alloc(int device, uint64_t length)
 		fd = -errno;
 	close(pages);
 	/* udmabuf maps its pages for good in the direction of the first sync, so make that both. */
-	if (fd >= 0)
-		ioctl(fd, DMA_BUF_IOCTL_SYNC, &(struct dma_buf_sync){ DMA_BUF_SYNC_RW });
+	if (fd >= 0 && !ioctl(fd, DMA_BUF_IOCTL_SYNC, &(struct dma_buf_sync){ DMA_BUF_SYNC_RW }))
+		ioctl(fd, DMA_BUF_IOCTL_SYNC,
+		      &(struct dma_buf_sync){ DMA_BUF_SYNC_END | DMA_BUF_SYNC_RW });
 	return fd;
 }
 
@@ -192,7 +197,7 @@ static int alloc_from(int device, const struct neat_segment_info *info, uint64_t
 		struct ion_allocation ion = {
 			.length = length,
 			.heap_mask = ion_find(device, ion_name),
-			.flags = info->flags & NEAT_SEGMENT_UNCACHED ? 0 : ION_CACHED,
+			.flags = ION_CACHED,
 		};
 
 		return ioctl(device, ION_ALLOCATE, &ion) ? -errno : (int)ion.fd;

@@ -10,6 +10,7 @@
 #include <neat/memory.h>
 
 bool heap_is_backing(const char *backing);
+bool heap_is_ion(const char *backing);
 
 /* Can this process make the segment? If the heap is missing, fails as heap_fail_unknown(). */
 int heap_check(const struct neat_segment_info *info, const char *own);

@@ -159,6 +159,13 @@ def test_a_read_only_fd_gives_a_read_only_buffer():
         buffer.map(MapMode.WRITE)
 
 
+@pytest.mark.parametrize("flag", ["uncached", "pinnable"])
+@pytest.mark.parametrize("heap", BACKINGS)
+def test_a_heap_makes_its_own_mappings(name, heap, flag):
+    with pytest.raises(neat.UnsupportedError, match=f"can't be {flag}"):
+        neat.Segment.create(name, PAGE, heap, **{flag: True})
+
+
 def test_what_is_not_a_dmabuf_is_refused():
     with open(__file__) as file, pytest.raises(neat.InvalidArgumentError, match="DMA-BUF"):
         neat.TensorBuffer.import_dmabuf(file.fileno())

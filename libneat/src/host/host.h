@@ -107,6 +107,8 @@ struct held {
 	int jobs;	      /* readers, or -1 for a writer */
 	_Atomic int own_refs; /* fds and mappings of the DMA-BUF that are no holders */
 	_Atomic bool exported;
+	_Atomic bool started; /* the exporter is owed a DMA_BUF_SYNC_END */
+	_Atomic int writers;  /* open mappings */
 };
 
 #define STAND_IN_BACKING "dmabuf"

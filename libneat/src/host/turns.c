@@ -8,9 +8,12 @@
 #include <linux/dma-buf.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
 #include <sys/ioctl.h>
 
 #include "clock.h"
+#include "heap.h"
 #include "host.h"
 
 /* Elsewhere, userspace can't learn whether a device is coherent. */
@@ -26,9 +29,12 @@ static pthread_mutex_t jobs_lock = PTHREAD_MUTEX_INITIALIZER;
 void turn_forget_jobs(struct host_link *host)
 {
 	pthread_mutex_init(&jobs_lock, NULL);
-	for (uint32_t page = 0; page < host->runs.pages; page++)
-		if (host->held[page].jobs)
+	for (uint32_t page = 0; page < host->runs.pages; page++) {
+		if (host->held[page].inode) {
 			host->held[page].jobs = 0;
+			host->held[page].started = false;
+		}
+	}
 }
 
 static bool try_turn(struct host_link *host, uint32_t page, bool write, bool as_job)
@@ -74,31 +80,82 @@ static int wait_for_turn(struct link *link, const struct extent *extent, enum ne
 	return 0;
 }
 
-static int sync_cpu(struct link *link, const struct extent *extent, uint64_t edge,
-		    enum neat_mode mode)
+/*
+ * Some exporters count starts and ends, while a view may be flushed many times and
+ * a forked child ends what its parent began. So the pairs are made here.
+ */
+static int sync_end(int fd)
 {
-	/* Never WRITE alone: it does not invalidate, so a partial write would spoil other bytes. */
-	struct dma_buf_sync sync = { edge |
-				     (mode & NEAT_WRITE ? DMA_BUF_SYNC_RW : DMA_BUF_SYNC_READ) };
+	/* Both directions, since on 32-bit Arm the end of a mere read invalidates. */
+	struct dma_buf_sync sync = { DMA_BUF_SYNC_END | DMA_BUF_SYNC_RW };
 
-	while (ioctl(held_of(link, extent)->fd, DMA_BUF_IOCTL_SYNC, &sync))
+	while (ioctl(fd, DMA_BUF_IOCTL_SYNC, &sync))
 		if (errno != EINTR && errno != EAGAIN)
-			return fail(errno, "the exporter of buffer %" PRIu64 " can't sync it: %m",
-				    extent->id);
+			return -errno;
 	return 0;
+}
+
+static int sync_start(int fd, uint64_t direction)
+{
+	struct dma_buf_sync sync = { DMA_BUF_SYNC_START | direction };
+
+	while (ioctl(fd, DMA_BUF_IOCTL_SYNC, &sync)) {
+		/* The kernel waits for fences after the exporter has counted the start. */
+		if (errno == EINTR)
+			sync_end(fd);
+		else if (errno != EAGAIN)
+			return -errno;
+	}
+	return 0;
+}
+
+static int flush(struct held *held)
+{
+	/* Only in this direction does a start leave the CPU's writes alone. */
+	int err = atomic_exchange(&held->started, false) ? 0
+							 : sync_start(held->fd, DMA_BUF_SYNC_WRITE);
+
+	return err ?: sync_end(held->fd);
+}
+
+static int explain(int err, const struct extent *extent)
+{
+	return err ? fail(-err, "the exporter of buffer %" PRIu64 " can't sync it: %s", extent->id,
+			  strerror(-err))
+		   : 0;
 }
 
 int turn_cpu_begin(struct link *link, const struct extent *extent, const struct access *access,
 		   bool wait, int64_t timeout_ns)
 {
+	struct held *held = held_of(link, extent);
+	bool write = access->mode & NEAT_WRITE;
 	int err = wait ? wait_for_turn(link, extent, access->mode, false, timeout_ns) : 0;
 
-	return err ?: sync_cpu(link, extent, DMA_BUF_SYNC_START, access->mode);
+	if (err)
+		return err;
+	/*
+	 * The start invalidates the whole buffer, other mappings' writes included. It must
+	 * for a write too, or a partial one would spoil the bytes beside it.
+	 */
+	err = held->writers > 0 ? flush(held) : 0;
+	err = err ?: sync_start(held->fd, write ? DMA_BUF_SYNC_RW : DMA_BUF_SYNC_READ);
+	/* ION warns of a start that outlives its process, so there none is left open. */
+	if (!err && (heap_is_ion(link->info.backing) || atomic_exchange(&held->started, true)))
+		err = sync_end(held->fd);
+	held->writers += !err && write;
+	return explain(err, extent);
 }
 
 int turn_cpu_end(struct link *link, const struct extent *extent, const struct access *access)
 {
-	return sync_cpu(link, extent, DMA_BUF_SYNC_END, access->mode);
+	struct held *held = held_of(link, extent);
+
+	if (!(access->mode & NEAT_WRITE))
+		return atomic_exchange(&held->started, false) ? explain(sync_end(held->fd), extent)
+							      : 0;
+	held->writers -= !access->stays_open;
+	return explain(flush(held), extent);
 }
 
 int turn_job_begin(struct link *link, const struct extent *extent, struct job *job,
@@ -108,7 +165,7 @@ int turn_job_begin(struct link *link, const struct extent *extent, struct job *j
 		return host_get_paddr(link, extent, job->engine, &job->paddr);
 	if (job->cpu_live && !ALWAYS_COHERENT)
 		return -EBUSY;
-	return (job->cpu_dirty ? sync_cpu(link, extent, DMA_BUF_SYNC_END, NEAT_WRITE) : 0)
+	return (job->cpu_dirty ? explain(flush(held_of(link, extent)), extent) : 0)
 		       ?: wait_for_turn(link, extent, job->access.mode, true, timeout_ns);
 }
 
