@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Where a segment's pages come from. Every source ends as one array of zeroed pages. */
-#include <linux/dma-map-ops.h>
 #include <linux/highmem.h>
 #include <linux/platform_device.h>
 #include <linux/sched/signal.h>
@@ -152,7 +151,7 @@ void neat_backing_evict(struct neat_buffer *buffer, struct neat_range range)
 	struct device *dev = &platform->dev;
 	unsigned long i;
 
-	if (!(buffer->segment->flags & NEAT_ABI_SEGMENT_UNCACHED) || dev_is_dma_coherent(dev) ||
+	if (!(buffer->segment->flags & NEAT_ABI_SEGMENT_UNCACHED) || neat_dev_snoops(dev) ||
 	    buffer->segment->window)
 		return;
 	for (i = range.start >> PAGE_SHIFT; neat_bytes(i) < range.end; i++) {
@@ -185,7 +184,7 @@ void neat_backing_clear(struct neat_segment *segment, unsigned long first, unsig
 
 bool neat_platform_snoops(void)
 {
-	return dev_is_dma_coherent(&platform->dev);
+	return neat_dev_snoops(&platform->dev);
 }
 
 int neat_backing_init(void)

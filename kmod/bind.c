@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Engines that an administrator makes, for devices that userspace drives. */
-#include <linux/dma-map-ops.h>
 #include <linux/pci.h>
 #include <linux/platform_device.h>
 
@@ -25,21 +24,6 @@ static bool has_settled_dma(struct device *dev)
 	return !neat_driver_manages_dma(to_platform_driver(dev->driver));
 }
 
-static int check_free(struct device *dev, const char *name)
-{
-	struct neat_engine *engine;
-	int err = 0;
-
-	mutex_lock(&neat_lock);
-	list_for_each_entry(engine, &neat_engines, node)
-		if (engine->dev == dev)
-			err = -EBUSY;
-	if (neat_engine_find(name))
-		err = -EEXIST;
-	mutex_unlock(&neat_lock);
-	return err;
-}
-
 int neat_bind_locked(struct device *dev, const struct neat_ioc_engine *arg, bool deviceless)
 {
 	const struct neat_engine_config config = { .name = arg->name };
@@ -48,13 +32,17 @@ int neat_bind_locked(struct device *dev, const struct neat_ioc_engine *arg, bool
 	int err;
 
 	device_lock_assert(dev);
+	if (!deviceless && !has_settled_dma(dev))
+		return -ENXIO;
 	/* Before the mask is touched: it may be that of an engine in use. */
-	err = deviceless || has_settled_dma(dev) ? check_free(dev, arg->name) : -ENXIO;
+	mutex_lock(&neat_lock);
+	err = neat_engine_check_free(dev, arg->name, false);
+	mutex_unlock(&neat_lock);
 	if (err)
 		return err;
 	/* Such a device is mapped without IOMMU_CACHE, and then it does not snoop. */
 	if ((arg->flags & NEAT_ABI_ENGINE_COHERENT) && neat_dma_is_translated(dev) &&
-	    !dev_is_dma_coherent(dev))
+	    !neat_dev_snoops(dev))
 		return -EPROTO;
 	if (arg->dma_bits && dma_set_mask_and_coherent(dev, DMA_BIT_MASK(arg->dma_bits)))
 		return -ERANGE;

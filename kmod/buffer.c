@@ -99,13 +99,11 @@ static struct neat_buffer *buffer_alloc(struct neat_segment *segment, u64 nbytes
 	if (!buffer)
 		return NULL;
 	if (foreign) {
-		buffer->foreign = kzalloc(sizeof(*buffer->foreign), GFP_KERNEL_ACCOUNT);
+		buffer->foreign = neat_foreign_create(foreign);
 		if (!buffer->foreign) {
 			kfree(buffer);
 			return NULL;
 		}
-		buffer->foreign->dmabuf = foreign;
-		get_dma_buf(foreign);
 	}
 	kref_init(&buffer->ref);
 	mutex_init(&buffer->lock);
@@ -130,8 +128,7 @@ static void buffer_free(struct neat_buffer *buffer)
 	if (buffer->charged)
 		neat_quota_uncharge(buffer->uid, neat_bytes(buffer->page_count), 0);
 	if (buffer->foreign)
-		dma_buf_put(buffer->foreign->dmabuf);
-	kfree(buffer->foreign);
+		neat_foreign_free(buffer->foreign);
 	neat_cpu_forget(buffer, NULL);
 	dma_resv_fini(&buffer->own_resv);
 	neat_segment_put(buffer->segment);

@@ -6,8 +6,6 @@
  * of the CPU's cache. An engine's own cache is spared the invalidate where nobody
  * else has written since its last one.
  */
-#include <linux/dma-map-ops.h>
-
 #include "internal.h"
 
 static struct neat_range intersect(struct neat_range a, struct neat_range b)
@@ -31,7 +29,7 @@ static struct neat_dma *find_mapping(struct neat_buffer *buffer, bool writable)
 
 		if (!tag->engine || tag->engine->snoops || (writable && tag->read_only))
 			continue;
-		if (!dev_is_dma_coherent(tag->dma.dev))
+		if (!neat_dev_snoops(tag->dma.dev))
 			return &tag->dma;
 		/* Syncs do nothing for a NEAT_ENGINE_NO_SNOOP device, so it must hide no other. */
 		modelled = modelled ?: &tag->dma;

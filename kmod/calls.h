@@ -66,6 +66,7 @@ void neat_devicetree_exit(void);
 
 /* dma.c */
 bool neat_dma_is_translated(struct device *dev);
+bool neat_dma_is_in_reach(struct device *dev, struct sg_table *sgt);
 bool neat_dma_is_contiguous(struct sg_table *sgt);
 int neat_dma_map(struct neat_dma *dma, struct device *dev, struct neat_segment *segment,
 		 unsigned long first, unsigned long count, bool writable);
@@ -79,6 +80,8 @@ void neat_engine_remove(void *engine);
 int neat_engine_start(struct neat_engine *engine);
 int neat_engine_stop(struct neat_engine *engine);
 struct neat_engine *neat_engine_find(const char *name);
+bool neat_device_is_engine(const struct device *dev);
+int neat_engine_check_free(const struct device *dev, const char *name, bool by_driver);
 struct neat_engine *neat_engine_get(const char *name);
 void neat_engine_put(struct neat_engine *engine);
 void neat_engine_describe(struct neat_engine *engine, struct neat_ioc_engine *info);
@@ -108,6 +111,8 @@ struct neat_buffer *neat_buffer_from_dmabuf(struct dma_buf *dmabuf);
 struct neat_buffer *neat_foreign_carve(struct neat_segment *segment, int fd, u64 nbytes);
 int neat_foreign_map(struct neat_buffer *buffer, unsigned int tag, struct neat_engine *engine);
 void neat_foreign_unmap(struct neat_buffer *buffer, unsigned int tag);
+struct neat_foreign *neat_foreign_create(struct dma_buf *dmabuf);
+void neat_foreign_free(struct neat_foreign *foreign);
 void neat_foreign_clean(struct neat_buffer *buffer);
 int neat_foreign_to_cpu(struct neat_buffer *buffer, bool write, bool alone);
 int neat_foreign_to_engine(struct neat_job *job);

@@ -9,6 +9,7 @@
 
 #include <linux/dma-buf.h>
 #include <linux/dma-direct.h>
+#include <linux/dma-map-ops.h>
 #include <linux/file.h>
 #include <linux/mm.h>
 #include <linux/platform_device.h>
@@ -109,6 +110,19 @@ static inline int neat_map_set(struct neat_map *map, void *vaddr)
 #define NEAT_FOPS_UNSIGNED_OFFSET
 #define NEAT_FMODE_UNSIGNED_OFFSET FMODE_UNSIGNED_OFFSET
 #endif
+
+/*
+ * Whether the device sees the CPU's caches. Until 6.0, 32-bit Arm kept that to itself:
+ * without CONFIG_SWIOTLB, dev_is_dma_coherent() is true for every device there.
+ */
+static inline bool neat_dev_snoops(struct device *dev)
+{
+#ifdef HAVE_ARCHDATA_DMA_COHERENT
+	return dev->archdata.dma_coherent;
+#else
+	return dev_is_dma_coherent(dev);
+#endif
+}
 
 /* Whether a PCI or platform driver may swap its device's IOMMU domain. */
 #ifdef HAVE_DRIVER_MANAGED_DMA

@@ -166,12 +166,10 @@ static void declare_engine(struct device_node *node, struct device *dev)
 
 static bool is_engine(const struct device *dev)
 {
-	const struct neat_engine *engine;
-	bool found = false;
+	bool found;
 
 	mutex_lock(&neat_lock);
-	list_for_each_entry(engine, &neat_engines, node)
-		found |= engine->dev == dev;
+	found = neat_device_is_engine(dev);
 	mutex_unlock(&neat_lock);
 	return found;
 }

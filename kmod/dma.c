@@ -28,6 +28,25 @@ bool neat_dma_is_contiguous(struct sg_table *sgt)
 	return true;
 }
 
+static bool is_in_reach(struct device *dev, u64 address, unsigned int length)
+{
+	u64 limit = min_not_zero(dma_get_mask(dev), dev->bus_dma_limit);
+
+	return address <= limit && length - 1 <= limit - address;
+}
+
+/* Not all DMA operations look at the mask: until 6.0, those of 32-bit Arm did not. */
+bool neat_dma_is_in_reach(struct device *dev, struct sg_table *sgt)
+{
+	struct scatterlist *sg;
+	unsigned int i;
+
+	for_each_sgtable_dma_sg(sgt, sg, i)
+		if (!is_in_reach(dev, sg_dma_address(sg), sg_dma_len(sg)))
+			return false;
+	return true;
+}
+
 /*
  * Where the physically contiguous run that holds @page ends, at most at @limit.
  * Entries and syncs are both cut by this rule, so a sync never leaves its entry.
@@ -65,14 +84,13 @@ static int build_table(struct neat_dma *dma)
 /* Without an IOMMU: before mapping, that each entry is in reach; after, that none bounced. */
 static bool is_direct(struct neat_dma *dma, bool mapped)
 {
-	u64 limit = min_not_zero(dma_get_mask(dma->dev), dma->dev->bus_dma_limit);
 	struct scatterlist *sg;
 	unsigned int i;
 
 	for_each_sgtable_sg(&dma->sgt, sg, i) {
 		u64 address = phys_to_dma(dma->dev, sg_phys(sg));
 
-		if (address > limit || sg->length - 1 > limit - address)
+		if (!is_in_reach(dma->dev, address, sg->length))
 			return false;
 		if (mapped && sg_dma_address(sg) != address)
 			return false;
@@ -109,7 +127,7 @@ int neat_dma_map(struct neat_dma *dma, struct device *dev, struct neat_segment *
 	} else if (dma_map_sgtable(dev, &dma->sgt, dma->direction,
 				   DMA_ATTR_SKIP_CPU_SYNC | DMA_ATTR_NO_WARN)) {
 		err = direct ? -ERANGE : -EADDRNOTAVAIL;
-	} else if (direct && !is_direct(dma, true)) {
+	} else if (direct ? !is_direct(dma, true) : !neat_dma_is_in_reach(dev, &dma->sgt)) {
 		neat_dma_unmap(dma);
 		return -ERANGE;
 	}

@@ -3,7 +3,6 @@
  * An engine: a name for a device. It is listed from neat_engine_add() until its
  * device loses its driver, and is bound, which means mapped, for most of that time.
  */
-#include <linux/dma-map-ops.h>
 #include <linux/iommu.h>
 
 #include "internal.h"
@@ -21,6 +20,17 @@ struct neat_engine *neat_engine_find(const char *name)
 		if (!strcmp(engine->name, name))
 			return engine;
 	return NULL;
+}
+
+bool neat_device_is_engine(const struct device *dev)
+{
+	const struct neat_engine *engine;
+
+	lockdep_assert_held(&neat_lock);
+	list_for_each_entry(engine, &neat_engines, node)
+		if (engine->dev == dev)
+			return true;
+	return false;
 }
 
 /* A reference to the listed engine that userspace named, bound or not. */
@@ -157,16 +167,11 @@ void neat_engine_remove(void *data)
 }
 
 /* A driver may split its device into several engines; an administrator may not. */
-static int check_unique(const struct neat_engine *engine)
+int neat_engine_check_free(const struct device *dev, const char *name, bool by_driver)
 {
-	const struct neat_engine *other;
-
-	if (neat_engine_find(engine->name))
+	if (neat_engine_find(name))
 		return -EEXIST;
-	list_for_each_entry(other, &neat_engines, node)
-		if (other->dev == engine->dev && !engine->by_driver)
-			return -EBUSY;
-	return 0;
+	return !by_driver && neat_device_is_engine(dev) ? -EBUSY : 0;
 }
 
 /* The device lock is held. The engine that is returned lasts until neat_engine_remove(). */
@@ -193,7 +198,7 @@ struct neat_engine *neat_engine_add(struct device *dev, const struct neat_engine
 	engine->cache_line = config->cache_line;
 	engine->timeout = msecs_to_jiffies(config->timeout_ms ?: DEFAULT_TIMEOUT_MS);
 	engine->snoops = (abi_flags & NEAT_ABI_ENGINE_COHERENT) ||
-			 (dev_is_dma_coherent(dev) && !(config->flags & NEAT_ENGINE_NO_SNOOP));
+			 (neat_dev_snoops(dev) && !(config->flags & NEAT_ENGINE_NO_SNOOP));
 	engine->iommu = neat_dma_is_translated(dev);
 	engine->by_driver = abi_flags & NEAT_ABI_ENGINE_DRIVER;
 	engine->deviceless = deviceless;
@@ -202,7 +207,7 @@ struct neat_engine *neat_engine_add(struct device *dev, const struct neat_engine
 	if (err)
 		return ERR_PTR(err);
 	mutex_lock(&neat_lock);
-	err = check_unique(engine);
+	err = neat_engine_check_free(dev, engine->name, engine->by_driver);
 	if (!err)
 		list_add_tail(&engine->node, &neat_engines);
 	mutex_unlock(&neat_lock);

@@ -4,7 +4,6 @@
  * own access mode; all share the buffer's fences. The export of foreign memory
  * passes each operation on, and exists so that the fd holds the neat buffer.
  */
-#include <linux/dma-map-ops.h>
 #include <linux/module.h>
 #include <linux/vmalloc.h>
 
@@ -60,7 +59,7 @@ static struct sg_table *export_map(struct dma_buf_attachment *outer,
 		kfree(attachment);
 		return ERR_PTR(err);
 	}
-	if (!dev_is_dma_coherent(outer->dev)) {
+	if (!neat_dev_snoops(outer->dev)) {
 		mutex_lock(&buffer->lock);
 		list_add(&attachment->node, &buffer->attachments);
 		neat_cache_clean(buffer, neat_buffer_whole(buffer));

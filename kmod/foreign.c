@@ -71,6 +71,8 @@ static int check_mapping(struct device *dev, struct sg_table *sgt)
 	for_each_sgtable_dma_sg(sgt, sg, i)
 		if (!translated && !get_dma_ops(dev) && neat_sg_is_bounced(dev, sg))
 			return -ERANGE;
+	if (!neat_dma_is_in_reach(dev, sgt))
+		return -ERANGE;
 	if (!neat_dma_is_contiguous(sgt))
 		return translated ? -EADDRNOTAVAIL : -EMEDIUMTYPE;
 	return 0;
@@ -146,15 +148,36 @@ void neat_foreign_unmap(struct neat_buffer *buffer, unsigned int tag)
 }
 
 /*
- * The three below stand in for cache.c's work on the CPU's cache. The exporter
- * may take the reservation lock, so they run outside buffer->lock.
+ * The rest stands in for cache.c's work on the CPU's cache. The exporter may take
+ * the reservation lock, so it runs outside buffer->lock.
  *
- * Both directions, since on 32-bit Arm the end of a mere read invalidates. An
- * exporter that has nothing to flush yet may call that an error.
+ * Some exporters count begins and ends, as ION does for its kernel mapping, while
+ * neat's callers flush twice, or die. So the pairs are made here.
  */
+
+/*
+ * dma_buf_begin_cpu_access() would go on to wait for fences, with no timeout, and
+ * could then fail after the exporter has counted. The callers have done their waiting.
+ */
+static int begin_access(struct dma_buf *dmabuf, enum dma_data_direction direction)
+{
+	return dmabuf->ops->begin_cpu_access ? dmabuf->ops->begin_cpu_access(dmabuf, direction) : 0;
+}
+
+/* Both directions, since on 32-bit Arm the end of a mere read invalidates. */
+static void end_access(struct dma_buf *dmabuf)
+{
+	dma_buf_end_cpu_access(dmabuf, DMA_BIDIRECTIONAL);
+}
+
 void neat_foreign_clean(struct neat_buffer *buffer)
 {
-	dma_buf_end_cpu_access(buffer->foreign->dmabuf, DMA_BIDIRECTIONAL);
+	struct neat_foreign *foreign = buffer->foreign;
+
+	neat_count_sync(buffer->segment, neat_buffer_whole(buffer));
+	/* Only in this direction does a begin leave the CPU's writes alone. */
+	if (atomic_xchg(&foreign->begun, 0) || !begin_access(foreign->dmabuf, DMA_TO_DEVICE))
+		end_access(foreign->dmabuf);
 }
 
 /*
@@ -163,13 +186,14 @@ void neat_foreign_clean(struct neat_buffer *buffer)
  */
 int neat_foreign_to_cpu(struct neat_buffer *buffer, bool write, bool alone)
 {
+	struct neat_foreign *foreign = buffer->foreign;
 	struct neat_job *job;
 	bool stale;
 	int err;
 
 	mutex_lock(&buffer->lock);
-	stale = buffer->foreign->stale;
-	buffer->foreign->stale = false;
+	stale = foreign->stale;
+	foreign->stale = false;
 	list_for_each_entry(job, &buffer->jobs, buffer_node)
 		stale |= job->access.write && job->engine && !job->engine->snoops;
 	mutex_unlock(&buffer->lock);
@@ -178,21 +202,41 @@ int neat_foreign_to_cpu(struct neat_buffer *buffer, bool write, bool alone)
 	if (!alone)
 		neat_foreign_clean(buffer);
 
-	err = dma_buf_begin_cpu_access(buffer->foreign->dmabuf,
-				       write ? DMA_BIDIRECTIONAL : DMA_FROM_DEVICE);
+	neat_count_sync(buffer->segment, neat_buffer_whole(buffer));
+	err = begin_access(foreign->dmabuf, write ? DMA_BIDIRECTIONAL : DMA_FROM_DEVICE);
 	if (err) {
 		mutex_lock(&buffer->lock);
-		buffer->foreign->stale = true;
+		foreign->stale = true;
 		mutex_unlock(&buffer->lock);
+	} else if (atomic_xchg(&foreign->begun, 1)) {
+		end_access(foreign->dmabuf);
 	}
 	return err == -ERESTARTSYS ? -EINTR : err;
 }
 
 int neat_foreign_to_engine(struct neat_job *job)
 {
-	/* As a read: the job has waited for the fences that matter to it. */
 	if (job->engine && job->engine->snoops)
 		return neat_foreign_to_cpu(job->buffer, false, false);
 	neat_foreign_clean(job->buffer);
 	return 0;
+}
+
+struct neat_foreign *neat_foreign_create(struct dma_buf *dmabuf)
+{
+	struct neat_foreign *foreign = kzalloc(sizeof(*foreign), GFP_KERNEL_ACCOUNT);
+
+	if (foreign) {
+		foreign->dmabuf = dmabuf;
+		get_dma_buf(dmabuf);
+	}
+	return foreign;
+}
+
+void neat_foreign_free(struct neat_foreign *foreign)
+{
+	if (atomic_read(&foreign->begun))
+		end_access(foreign->dmabuf);
+	dma_buf_put(foreign->dmabuf);
+	kfree(foreign);
 }

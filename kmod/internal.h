@@ -96,6 +96,7 @@ struct neat_tag {
 struct neat_foreign {
 	struct dma_buf *dmabuf;
 	bool stale;	/* in the CPU's cache, since an engine wrote; under buffer->lock */
+	atomic_t begun;	/* 1 while the exporter is owed an end of CPU access */
 	struct neat_foreign_map {
 		struct dma_buf_attachment *attachment;
 		struct sg_table *sgt;	/* written under segment->lock and tag_lock */

@@ -4,6 +4,12 @@
  * compile. The comments say where mainline gained each.
  */
 
+/* Until 6.0, on 32-bit Arm */
+#ifdef PROBE_ARCHDATA_DMA_COHERENT
+#include <linux/device.h>
+static const struct dev_archdata exists = { .dma_coherent = 1 };
+#endif
+
 /* 5.11 */
 #ifdef PROBE_VMA_SET_FILE
 #include <linux/mm.h>

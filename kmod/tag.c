@@ -146,6 +146,9 @@ static void settle(struct neat_segment *segment, struct neat_engine *engine)
 		if (!engine->snoops && buffer->id)
 			neat_cache_distrust(buffer);
 		mutex_unlock(&buffer->lock);
+		/* The exporter invalidates as it unmaps, which would lose open writes. */
+		if (buffer->foreign)
+			neat_foreign_clean(buffer);
 		cond_resched();
 	}
 	mutex_unlock(&segment->lock);

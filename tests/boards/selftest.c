@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * libneat and the module, end to end, for a board that has no Python, and for a
- * 32-bit process on a 64-bit kernel. Usage: selftest ENGINE BACKING...
+ * libneat and the module, end to end, on the lab's Arm boards: for the one that has
+ * no Python, and for a 32-bit process on a 64-bit kernel.
+ *
+ * Usage: selftest ENGINE BACKING..., where -BACKING is one that lies above 2 GiB.
  */
 #include <errno.h>
 #include <neat.h>
@@ -92,6 +94,18 @@ static void test_the_engine_moves_bytes(const char *engine, struct neat_buffer *
 	CHECK(holds(to, OFFSET, LENGTH, 4));
 }
 
+/* An engine that is taken for coherent gets no cache maintenance, which QEMU would not show. */
+static void test_nobody_is_taken_for_coherent(const char *engine, struct neat_buffer *buffer)
+{
+	struct neat_mapping *mapping;
+	struct neat_use *use;
+
+	OK(neat_buffer_map(buffer, NEAT_READ, 0, 0, 0, TIMEOUT_NS, &mapping));
+	CHECK(neat_buffer_use(buffer, engine, NEAT_WRITE, 0, 0, TIMEOUT_NS, &use) == -EBUSY);
+	CHECK(neat_buffer_use_fd(buffer, NEAT_WRITE, TIMEOUT_NS, &use) == -EBUSY);
+	OK(neat_mapping_close(mapping));
+}
+
 static void test_export_and_import(struct neat_buffer *buffer)
 {
 	struct neat_buffer *imported;
@@ -153,24 +167,33 @@ static void test_pools_and_listing(struct neat_segment *segment)
 	CHECK(neat_buffer_alloc(segment, (UINT64_C(1) << 32) + 4096, &first) == -ENOSPC);
 }
 
-static void test_backing(const char *engine, const char *backing)
+static int create(const char *engine, const char *backing, struct neat_segment **segment)
 {
 	const struct neat_segment_config config = {
 		.size = sizeof(config),
 		.name = "selftest",
-		.nbytes = 1 << 20,
+		/* More than the page allocator would give in place of CMA. */
+		.nbytes = 12 << 20,
 		.backing = backing,
 		.engines = (const char *[]){ engine, NULL },
 	};
+
+	return neat_segment_create(&config, segment);
+}
+
+static void test_backing(const char *engine, const char *backing)
+{
 	struct neat_buffer *to, *from;
 	struct neat_segment *segment;
 
-	OK(neat_segment_create(&config, &segment));
+	OK(create(engine, backing, &segment));
 	test_recycled_memory_is_zeroed(segment);
 	test_pools_and_listing(segment);
 	OK(neat_buffer_alloc(segment, NBYTES, &to));
 	OK(neat_buffer_alloc(segment, NBYTES, &from));
 	test_the_engine_moves_bytes(engine, to, from);
+	if (!(neat_segment_get_info(segment)->flags & NEAT_SEGMENT_UNCACHED))
+		test_nobody_is_taken_for_coherent(engine, to);
 	test_export_and_import(to);
 	test_another_process_shares_it(from);
 	printf("passed: %zu-bit, %s on %s\n", 8 * sizeof(void *), engine,
@@ -179,6 +202,17 @@ static void test_backing(const char *engine, const char *backing)
 	neat_buffer_release(to);
 	neat_buffer_release(from);
 	neat_segment_close(segment);
+}
+
+static void test_it_is_beyond_31_bits(const char *backing)
+{
+	struct neat_segment *segment;
+
+	OK(neat_engine_bind("narrow", NULL, 31, 0));
+	CHECK(create("narrow", backing, &segment) == -EOPNOTSUPP);
+	CHECK(strstr(neat_last_error(), "31-bit DMA mask does not reach"));
+	OK(neat_engine_unbind("narrow"));
+	printf("passed: a 31-bit engine is refused %s\n", backing);
 }
 
 int main(int argc, char **argv)
@@ -192,6 +226,9 @@ int main(int argc, char **argv)
 	OK(neat_backend_name(&backend));
 	CHECK(!strcmp(backend, "kernel"));
 	for (int i = 2; i < argc; i++)
-		test_backing(argv[1], argv[i]);
+		if (*argv[i] == '-')
+			test_it_is_beyond_31_bits(argv[i] + 1);
+		else
+			test_backing(argv[1], argv[i]);
 	return 0;
 }

@@ -41,7 +41,7 @@ def test_the_device_finishes_its_copy_for_a_dead_process(name, mla):
         eventually(lambda: segment.status().buffers == 1)
 
 
-@pytest.mark.needs("IOMMU events")
+@pytest.mark.needs("IOMMU events", "CMA")
 def test_nothing_is_freed_until_the_device_is_done_and_then_all_is(name, cache0):
     def application():
         segment = neat.Segment.create(name, "8MiB", "cma", engines=["cache0"])

@@ -7,6 +7,7 @@ import re
 
 import pytest
 from lab.data import exported, move, read, write
+from lab.features import FEATURES
 from lab.trace import Trace
 
 import neatctl as neat
@@ -128,3 +129,9 @@ def test_a_read_only_device_reads_but_faults_when_it_writes(name, mla, kernel_lo
         assert read(weights) == data
         move(mla, scratch, weights)
         assert read(scratch) == data
+
+
+def test_too_much_contiguous_memory_is_refused_with_advice_that_fits_the_kernel(name):
+    advice = "larger cma=SIZE" if FEATURES["CMA"]() else "this kernel has no CMA"
+    with pytest.raises(neat.SegmentFullError, match=advice):
+        neat.Segment.create(name, "512MiB", "cma")

@@ -188,3 +188,16 @@ def test_the_cpu_reads_behind_and_writes_ahead_of_a_running_engine(frames, cache
                 cache0.copy(paddr + PAGE, paddr, 64)
                 with ring.map(MapMode.READ, PAGE, 64, wait=False) as mapping:
                     assert mapping.array.tobytes() == bytes([value]) * 64
+
+
+@pytest.mark.needs("dma-heaps")
+def test_open_writes_are_flushed_before_a_heap_unmaps_a_leaving_engine(name, mla):
+    with (
+        neat.Segment.create(name, PAGE, "dmabuf:system", engines=["mla"]) as segment,
+        segment.alloc(1) as buffer,
+    ):
+        assert buffer.paddr
+        probes = {"flush": "dma_buf_end_cpu_access", "unmap": "dma_unmap_sg_attrs"}
+        with buffer.map(MapMode.WRITE), Trace(**probes) as trace, mla.unbound():
+            pass
+    assert [event.name for event in trace.events] == ["flush", "unmap"]

@@ -17,6 +17,7 @@ _is_arm = _exists("sys/firmware/devicetree/base")
 FEATURES: dict[str, Callable[[], bool]] = {
     "a non-coherent bus": _is_arm,
     "a coherent bus": lambda: not _is_arm(),
+    "CMA": lambda: "CmaTotal" in Path("/proc/meminfo").read_text(),
     "dma-heaps": _exists("dev/dma_heap/system"),
     "DMA events": _exists("sys/kernel/tracing/events/dma"),
     "fault injection": _exists("proc/self/fail-nth"),

@@ -134,20 +134,44 @@ const char *kernel_own_backings(void)
 	return length ? names : "heap, cma";
 }
 
+static bool meminfo_has(const char *field)
+{
+	FILE *file = fopen("/proc/meminfo", "re");
+	bool found = false;
+	char line[128];
+
+	while (file && !found && fgets(line, sizeof(line), file))
+		found = !strncmp(line, field, strlen(field));
+	if (file)
+		fclose(file);
+	return found;
+}
+
+static const char *contiguous_advice(void)
+{
+	if (!meminfo_has("CmaTotal:"))
+		return "this kernel has no CMA, and gives a few MiB at most. Use a reserved region, "
+		       "or a kernel with CONFIG_DMA_CMA";
+	if (meminfo_has("HighTotal:"))
+		return "the CMA area must have room, and lie in low memory. Boot with "
+		       "cma=SIZE@0-END, or use a reserved region";
+	return "see CmaFree in /proc/meminfo, and boot with a larger cma=SIZE";
+}
+
 static int explain_no_memory(const struct neat_segment_info *info)
 {
+	bool contiguous = !strcmp(info->backing, "cma") ||
+			  (!strcmp(info->backing, "auto") && info->engine_count);
+
 	if (!strncmp(info->backing, "reserved", strlen("reserved")))
 		return fail(ENOMEM,
 			    "'%s' has no free run of %s for segment '%s'. Make it smaller, destroy "
 			    "another there, or enlarge the region in the device tree",
 			    info->backing, SIZE_TEXT(info->size), info->name);
-	return fail(ENOMEM, "there is no %s of memory for segment '%s'. %s", SIZE_TEXT(info->size),
-		    info->name,
-		    strcmp(info->backing, "heap") &&
-				    (strcmp(info->backing, "auto") || info->engine_count)
-			    ? "Make it smaller; if it must be contiguous, see CmaFree in "
-			      "/proc/meminfo, and boot with a larger cma=SIZE"
-			    : "Make it smaller, free memory, or raise the cgroup's memory.max");
+	return fail(ENOMEM, "there is no %s of memory for segment '%s'. Make it smaller%s%s",
+		    SIZE_TEXT(info->size), info->name,
+		    contiguous ? "; if it must be contiguous, " : ", free memory, or raise ",
+		    contiguous ? contiguous_advice() : "the cgroup's memory.max");
 }
 
 int explain_create(int err, const struct neat_segment_info *info, int bad_tag)

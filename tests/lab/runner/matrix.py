@@ -22,6 +22,8 @@ DEVICE_TREE = (
 )
 NO_IOMMU = "--no-iommu --memory 5G"
 SELFTEST = "build/lab/armhf/selftest mla auto cma reserved:cached reserved:no-map"
+ARMHF = (f"{SELFTEST} reserved:high -reserved:high",)
+HIGH = f"{REGIONS} --overlay tests/lab/boards/high.dtso"
 
 
 def pytest(paths: str, backing: str = "auto") -> str:
@@ -74,6 +76,7 @@ ROWS = (
         (pytest("tests/heaps"), *on("ion:system")),
         "--no-module",
     ),
+    Row("stock", "x86_64", "6.1-stock", "device engines", (pytest("tests/devices"),)),
     Row("debug", "x86_64", "7.x-debug", "the suite, under the sanitizers", (pytest(SUITE),)),
     Row("checkers", "x86_64", "7.x-debug", "the sanitizers catch mistakes", CHECKERS),
     Row("arm64", "arm64", "6.1-stock", "the suite, NEON", (pytest(SUITE), NEON)),
@@ -89,7 +92,8 @@ ROWS = (
     Row("16k", "arm64", "6.12-stock-16k", "the suite", (pytest(SUITE),)),
     Row("16k-tree", "arm64", "6.12-stock-16k", "device tree, 32-bit process", BOARD, DEVICE_TREE),
     Row("16k-no-iommu", "arm64", "6.12-stock-16k", "no IOMMU", BARE, NO_IOMMU),
-    Row("armhf", "armhf", "6.1-stock", "the C self-test, no IOMMU", (SELFTEST,), REGIONS),
+    Row("armhf", "armhf", "6.1-stock", "the C self-test, no IOMMU", ARMHF, HIGH),
+    Row("armhf-5.10", "armhf", "5.10-stock", "the C self-test, no IOMMU", ARMHF, HIGH),
     Row(
         "packages", "x86_64", "6.1-stock", "the install page, under systemd", PACKAGES, in_lab=False
     ),
@@ -109,7 +113,7 @@ def outcome(status: int, log: str) -> tuple[bool, str]:
 
 
 def run(row: Row) -> tuple[bool, list[str]]:
-    if SELFTEST in row.commands:
+    if any(SELFTEST in command for command in row.commands):
         userland.cross_build(targets.VIRT32)
     steps = "".join(f"{command} || status=1; " for command in row.commands)
     # A kernel lacks what some tests need, so here a skip is counted, and no failure.

@@ -32,8 +32,9 @@ class StockKernel(Kernel):
         return [next(self.installed_modules.rglob(name)) for name in names]
 
     def make(self, *arguments: str) -> str:
-        # Type information for BPF would need pahole.
-        return super().make("CONFIG_DEBUG_INFO_BTF_MODULES=", *arguments)
+        # The headers name their own release's compiler. Type information for BPF would need pahole.
+        compiler = f"CC={self.machine.compiler_prefix}gcc"
+        return super().make(compiler, "CONFIG_DEBUG_INFO_BTF_MODULES=", *arguments)
 
 
 def _fetch_headers(stock: Stock, version: str, folder: Path) -> None:

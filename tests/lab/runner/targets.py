@@ -73,9 +73,6 @@ Q35 = Machine(
 #: The older spelling of two parameters in qemu.CMDLINE.
 Q35_5_10 = replace(Q35, cmdline=(*Q35.cmdline, "intel_iommu=strict,forcedac"))
 
-#: Memory starts at 1 GiB here, so this is the CMA area that a 31-bit engine can reach.
-_VIRT_CMDLINE = ("console=ttyAMA0", "cma=256M@0-2G")
-
 VIRT = Machine(
     name="arm64",
     debian="arm64",
@@ -87,7 +84,8 @@ VIRT = Machine(
     # The core of the RK3588 and the Raspberry Pi 5. It has 16K pages, and runs armhf programs.
     qemu=("qemu-system-aarch64", "-machine", "virt,gic-version=3", "-cpu", "cortex-a76"),
     iommu=("-machine", "iommu=smmuv3"),
-    cmdline=_VIRT_CMDLINE,
+    # Memory starts at 1 GiB here, so this is the CMA area that a 31-bit engine can reach.
+    cmdline=("console=ttyAMA0", "cma=256M@0-2G"),
     devicetree=True,
 )
 
@@ -102,7 +100,8 @@ VIRT32 = Machine(
     packages=("qemu-system-arm", "gcc-arm-linux-gnueabihf", "libc6-dev-armhf-cross"),
     qemu=("qemu-system-arm", "-machine", "virt,highmem=off", "-cpu", "cortex-a15"),
     iommu=(),
-    cmdline=_VIRT_CMDLINE,
+    # The DMA API gives no pages of a CMA area in high memory.
+    cmdline=("console=ttyAMA0", "cma=128M@0-1280M"),
     devicetree=True,
     python=False,
 )
@@ -127,6 +126,7 @@ TARGETS: dict[str, dict[str, Target | Stock]] = {
     },
     "armhf": {
         "6.1-stock": Stock(VIRT32, "bookworm", r"6\.1\.0-\d+-armmp"),
+        "5.10-stock": Stock(VIRT32, "bullseye", r"5\.10\.0-\d+-armmp"),
     },
 }
 
