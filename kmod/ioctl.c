@@ -49,11 +49,11 @@ union neat_argument {
 	}
 
 static const struct neat_ioctl ioctls[] = {
-	IOCTL(SEGMENT_CREATE, segment_create, segment, synced_bytes, .traits = ATTACHES | REPLIES,
+	IOCTL(SEGMENT_CREATE, segment_create, segment, owners, .traits = ATTACHES | REPLIES,
 	      .flags = NEAT_ABI_SEGMENT_PERSISTENT | NEAT_ABI_SEGMENT_UNCACHED |
 		       NEAT_ABI_SEGMENT_PINNABLE),
-	IOCTL(SEGMENT_OPEN, segment_open, segment, synced_bytes, .traits = ATTACHES | REPLIES),
-	IOCTL(SEGMENT_QUERY, segment_query, segment, synced_bytes, .traits = ATTACHED | REPLIES),
+	IOCTL(SEGMENT_OPEN, segment_open, segment, owners, .traits = ATTACHES | REPLIES),
+	IOCTL(SEGMENT_QUERY, segment_query, segment, owners, .traits = ATTACHED | REPLIES),
 	IOCTL(SEGMENT_DESTROY, segment_destroy, plain, flags, .traits = ATTACHED),
 	IOCTL(SEGMENT_NEXT, segment_next, next, name, .traits = REPLIES),
 	IOCTL(SEGMENT_HOLDS, segment_holds, holds, reserved, .traits = ATTACHED | REPLIES),

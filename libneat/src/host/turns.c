@@ -118,11 +118,18 @@ static int flush(struct held *held)
 	return err ?: sync_end(held->fd);
 }
 
-static int explain(int err, const struct extent *extent)
+/* Count a sync, or explain its error. */
+static int note(struct link *link, const struct extent *extent, int err)
 {
-	return err ? fail(-err, "the exporter of buffer %" PRIu64 " can't sync it: %s", extent->id,
-			  strerror(-err))
-		   : 0;
+	struct host_link *host = host_of(link);
+	uint64_t page = host->page_size;
+
+	if (err)
+		return fail(-err, "the exporter of buffer %" PRIu64 " can't sync it: %s",
+			    extent->id, strerror(-err));
+	host->header->syncs++;
+	host->header->synced_bytes += (extent->nbytes + page - 1) / page * page;
+	return 0;
 }
 
 int turn_cpu_begin(struct link *link, const struct extent *extent, const struct access *access,
@@ -144,7 +151,7 @@ int turn_cpu_begin(struct link *link, const struct extent *extent, const struct 
 	if (!err && (heap_is_ion(link->info.backing) || atomic_exchange(&held->started, true)))
 		err = sync_end(held->fd);
 	held->writers += !err && write;
-	return explain(err, extent);
+	return note(link, extent, err);
 }
 
 int turn_cpu_end(struct link *link, const struct extent *extent, const struct access *access)
@@ -152,10 +159,11 @@ int turn_cpu_end(struct link *link, const struct extent *extent, const struct ac
 	struct held *held = held_of(link, extent);
 
 	if (!(access->mode & NEAT_WRITE))
-		return atomic_exchange(&held->started, false) ? explain(sync_end(held->fd), extent)
-							      : 0;
+		return atomic_exchange(&held->started, false)
+			       ? note(link, extent, sync_end(held->fd))
+			       : 0;
 	held->writers -= !access->stays_open;
-	return explain(flush(held), extent);
+	return note(link, extent, flush(held));
 }
 
 int turn_job_begin(struct link *link, const struct extent *extent, struct job *job,
@@ -165,7 +173,7 @@ int turn_job_begin(struct link *link, const struct extent *extent, struct job *j
 		return host_get_paddr(link, extent, job->engine, &job->paddr);
 	if (job->cpu_live && !ALWAYS_COHERENT)
 		return -EBUSY;
-	return (job->cpu_dirty ? explain(flush(held_of(link, extent)), extent) : 0)
+	return (job->cpu_dirty ? note(link, extent, flush(held_of(link, extent))) : 0)
 		       ?: wait_for_turn(link, extent, job->access.mode, true, timeout_ns);
 }
 
