@@ -191,3 +191,10 @@ def test_a_copy_holds_nothing_while_it_waits(pair, cache0):
                 mapping.array[:] = 1
         thread.join()
         assert read(target) == b"\1" * PAGE
+
+
+def test_a_foreign_buffers_fence_does_not_hold_up_who_will_not_wait(keep):
+    fd = keep(foreign.heap_buffer(PAGE))
+    with neat.TensorBuffer.import_dmabuf(fd) as buffer, foreign.fenced(fd, WRITE):
+        assert must_wait(lambda: buffer.map(neat.MapMode.READ, timeout=0))
+        buffer.map(neat.MapMode.READ_WRITE, wait=False).close()

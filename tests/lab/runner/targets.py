@@ -101,7 +101,7 @@ VIRT32 = Machine(
     qemu=("qemu-system-arm", "-machine", "virt,highmem=off", "-cpu", "cortex-a15"),
     iommu=(),
     # The DMA API gives no pages of a CMA area in high memory.
-    cmdline=("console=ttyAMA0", "cma=128M@0-1280M"),
+    cmdline=("console=ttyAMA0", "cma=64M@0-1408M"),
     devicetree=True,
     python=False,
 )
