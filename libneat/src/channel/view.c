@@ -34,8 +34,14 @@ static int check_image(const struct neat_view *view, uint64_t nbytes)
 {
 	struct neat_image image = view->image;
 	uint64_t span;
-	int err = neat_image_layout(&image, &span, NULL);
+	int err;
 
+	/* Elsewhere a larger size means that more follows, but here nothing does. */
+	if (image.size != sizeof(image))
+		return fail(EINVAL,
+			    "the view's image has size %u. Set it to sizeof(struct neat_image)",
+			    image.size);
+	err = neat_image_layout(&image, &span, NULL);
 	if (!err && memcmp(&image, &view->image, sizeof(image)))
 		return fail(EINVAL, "the view's image lacks strides or offsets. Complete it with "
 				    "neat_image_layout()");
