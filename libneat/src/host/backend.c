@@ -58,19 +58,27 @@ static int lock_and_reap(struct host_link *host)
 	return err;
 }
 
+/* Once, since a second read might not give the number that was checked. */
+static uint32_t read_at_most(const volatile uint32_t *shared, uint32_t limit)
+{
+	uint32_t value = *shared;
+
+	return MIN(value, limit);
+}
+
 int host_get_usage(struct link *link, struct neat_segment_usage *usage)
 {
 	struct host_link *host = host_of(link);
-	uint64_t page = host->page_size;
+	uint64_t page = host->page_size, pages = link->info.size / page;
 	int err = lock_and_reap(host);
 
 	if (err)
 		return err;
-	usage->used = MIN(host->header->used_pages * page, link->info.size);
-	usage->largest_free = MIN(runs_longest(&host->runs) * page, link->info.size);
+	usage->used = read_at_most(&host->header->used_pages, pages) * page;
+	usage->largest_free = read_at_most(runs_longest(&host->runs), pages) * page;
 	if (host->held)
 		usage->largest_free = link->info.size - usage->used;
-	usage->buffers = host->header->buffers;
+	usage->buffers = read_at_most(&host->header->buffers, pages);
 	for (int slot = 0; slot < HOST_SLOTS; slot++)
 		usage->handles += !!host->header->slots[slot].pid;
 	usage->syncs = host->header->syncs;
@@ -189,7 +197,7 @@ void host_describe(struct host_link *host, uint32_t page, struct extent *extent)
 
 	*extent = (struct extent){
 		.id = host->entries[page].id,
-		.nbytes = MIN(nbytes, host->link.info.size - (host->held ? 0 : offset)),
+		.nbytes = MIN(nbytes ?: 1, host->link.info.size - (host->held ? 0 : offset)),
 		.offset = offset,
 		.status = host->held ? NULL : &host->entries[page].status,
 		.read_only = host->read_only,

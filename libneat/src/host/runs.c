@@ -108,8 +108,8 @@ int runs_find(const struct runs *runs, uint32_t count)
 {
 	uint32_t first;
 
-	if (count > runs->pages || runs_longest(runs) < count)
+	if (count > runs->pages || *runs_longest(runs) < count)
 		return -ENOSPC;
 	first = descend(runs, count);
-	return first <= runs->pages - count ? (int)first : -EUCLEAN;
+	return first <= runs->pages - count ? (int)first : -ENOSPC;
 }

@@ -25,12 +25,12 @@ void runs_place(struct runs *runs, uint32_t pages, void *memory);
 void runs_clear(struct runs *runs);
 void runs_mark(struct runs *runs, uint32_t first, uint32_t count, bool used);
 
-/* The first page of the lowest run of @count free pages; -ENOSPC; -EUCLEAN if scribbled on. */
+/* The first page of the lowest run of @count free pages, or -ENOSPC. */
 int runs_find(const struct runs *runs, uint32_t count);
 
-static inline uint32_t runs_longest(const struct runs *runs)
+static inline const uint32_t *runs_longest(const struct runs *runs)
 {
-	return runs->spans[1].longest;
+	return &runs->spans[1].longest;
 }
 
 #endif

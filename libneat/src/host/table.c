@@ -322,8 +322,8 @@ int table_carve(struct host_link *host, uint64_t nbytes, uint32_t *page, uint32_
 	struct entry *entry;
 
 	if (first < 0 || !is_vacant(host, first, count)) {
-		if (first != -ENOSPC)
-			rebuild(host);
+		/* Before "no room" is believed: the counts and runs may have been scribbled on. */
+		rebuild(host);
 		table_reap(host);
 		first = find_room(host, nbytes, count);
 	}
