@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _SLICE_NS = 100_000_000
+_NAP_S = 0.5  # A scribble on the queue could keep its fd from ever becoming readable.
 
 
 class Channel(_frames.Port):
@@ -144,10 +145,10 @@ class Subscriber(Channel, _frames.Receiver):
 
         limit, start = nanoseconds(timeout), time.monotonic_ns()
         while (item := self.try_recv()) is None:
-            left = None if limit < 0 else (limit - (time.monotonic_ns() - start)) / 1e9
-            if left is not None and left <= 0:
+            left = _NAP_S if limit < 0 else (limit - (time.monotonic_ns() - start)) / 1e9
+            if left <= 0:
                 return self.recv(0)
-            await self._readable(asyncio.get_running_loop(), asyncio.Event(), left)
+            await self._readable(asyncio.get_running_loop(), asyncio.Event(), min(left, _NAP_S))
         return item
 
     def close(self) -> None:
@@ -176,7 +177,7 @@ class Subscriber(Channel, _frames.Receiver):
             raise StopAsyncIteration from None
 
     async def _readable(
-        self, loop: "asyncio.AbstractEventLoop", event: "asyncio.Event", seconds: float | None
+        self, loop: "asyncio.AbstractEventLoop", event: "asyncio.Event", seconds: float
     ) -> None:
         # A loop has one reader for an fd, so its tasks share one. The handle keeps the fd open.
         handle = self._live()
@@ -185,13 +186,12 @@ class Subscriber(Channel, _frames.Receiver):
         if not events:
             loop.add_reader(fd, self._wake, loop)
         events.add(event)
-        timer = None if seconds is None else loop.call_later(seconds, event.set)
+        timer = loop.call_later(seconds, event.set)
         try:
             if self._handle is not None:
                 await event.wait()
         finally:
-            if timer:
-                timer.cancel()
+            timer.cancel()
             events.remove(event)
             if not events:
                 del self._waiters[loop]

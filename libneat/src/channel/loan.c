@@ -24,6 +24,15 @@ int loans_get_holder(const struct neat_buffer *buffer)
 	return -1;
 }
 
+uint32_t loans_count_out(const struct peer *peer)
+{
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < peer->loan_count; i++)
+		count += peer->loans[i] && is_out(peer->loans[i]);
+	return count;
+}
+
 static void unlink_loan(struct loan *loan)
 {
 	if (loan->stands)

@@ -138,10 +138,11 @@ static int wait_for_room(struct neat_publisher *publisher, struct peer *slow, in
 	if (left <= 0)
 		return fail(
 			ETIMEDOUT,
-			"pid %d is not keeping up with channel '%s': %u messages wait for it%s. "
-			"Have it receive and release them sooner, or keep only the latest",
+			"pid %d is not keeping up with channel '%s': %u messages wait for it, and "
+			"it has %u of at most %d buffers. Have it receive and release them sooner, "
+			"or keep only the latest",
 			slow->pid, publisher->endpoint.name, (uint32_t)(slow->head - slow->tail),
-			full ? "" : ", and it can take no more buffers");
+			loans_count_out(slow), NEAT_LOANS_MAX);
 	atomic_store(&connection->ring->want_room, WANT_WAKE);
 	if (full && atomic_load(&connection->ring->tail) != slow->tail)
 		return 0;

@@ -65,6 +65,7 @@ struct releases {
 /* loan.c, under the publisher's lock. */
 /* Set each peer's chosen loan on @buffer. -EAGAIN: *@slow can't take one now. */
 int loans_choose(struct neat_publisher *publisher, struct neat_buffer *buffer, struct peer **slow);
+uint32_t loans_count_out(const struct peer *peer);
 /* End the loans that have no more use. Returns whether some are left to end later. */
 bool loans_collect(struct peer *peer, struct releases *releases);
 

@@ -71,6 +71,17 @@ void receipt_note_put(struct neat_buffer *buffer)
 				      receipt->returned, memory_order_release);
 }
 
+bool receipt_is_intact(struct neat_buffer *buffer)
+{
+	struct receipt *receipt = buffer->receipt;
+	bool intact;
+
+	segment_lock(buffer->segment);
+	intact = receipt->connection->ring->returned[receipt->loan] == receipt->returned;
+	segment_unlock(buffer->segment);
+	return intact;
+}
+
 int receipt_get_lifeline(const struct receipt *receipt)
 {
 	return receipt->stands && !receipt->second_hand ? receipt->connection->socket : -1;

@@ -184,6 +184,25 @@ void sources_listen(struct neat_subscriber *subscriber)
 	sources_signal(subscriber);
 }
 
+void sources_audit(struct neat_subscriber *subscriber)
+{
+	struct source *source = TAILQ_LAST(&subscriber->sources, sources);
+	int64_t now = now_ns();
+	bool intact;
+
+	if (!source || !source->connection->ring || now - subscriber->audited_ns < NAP_NS)
+		return;
+	subscriber->audited_ns = now;
+	/* The publisher moves the tail only for those that keep the latest. */
+	intact = subscriber->flags & NEAT_SUBSCRIBER_LATEST ||
+		 source->connection->ring->tail == source->tail;
+	for (uint32_t loan = 0; intact && loan < NEAT_LOANS_MAX; loan++)
+		intact = !source->loans[loan].buffer ||
+			 receipt_is_intact(source->loans[loan].buffer);
+	if (!intact)
+		source_fail(subscriber, source, fail(EPROTO, "its queue is damaged"));
+}
+
 void sources_signal(struct neat_subscriber *subscriber)
 {
 	struct source *source;

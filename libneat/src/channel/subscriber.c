@@ -103,6 +103,7 @@ static int claim(struct source *source, struct neat_message *message, struct env
 		if (message->view && envelope->has_view)
 			memcpy(message->view, &slot->view, sizeof(slot->view));
 		if (atomic_compare_exchange_strong(&ring->tail, &tail, tail + 1)) {
+			source->tail++;
 			wake_if_wanted(&ring->want_room);
 			return 0;
 		}
@@ -231,7 +232,7 @@ int neat_subscriber_recv(struct neat_subscriber *subscriber, int64_t timeout_ns,
 			 struct neat_message *message)
 {
 	int err = message_check_size(message) ?: endpoint_enter(&subscriber->endpoint);
-	int64_t start = 0, left;
+	int64_t start = 0, waits = 0, left;
 
 	if (err)
 		return err;
@@ -243,7 +244,10 @@ int neat_subscriber_recv(struct neat_subscriber *subscriber, int64_t timeout_ns,
 		if (err != -EAGAIN)
 			break;
 		left = time_left(timeout_ns, &start);
-		err = left > 0 ? wait_for_news(subscriber, left) : -ETIMEDOUT;
+		/* Not before the first wait, which is on the frame path. */
+		if (waits++ || left <= 0)
+			sources_audit(subscriber);
+		err = subscriber->error ?: left > 0 ? wait_for_news(subscriber, left) : -ETIMEDOUT;
 	} while (!err);
 
 	if (err && subscriber->error)

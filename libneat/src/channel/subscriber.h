@@ -30,6 +30,7 @@ struct source {
 	struct connection *connection;
 	bool ended;
 	uint64_t sequence; /* the next, if none is dropped */
+	uint64_t tail;	   /* how many messages this side has claimed */
 	struct {
 		struct neat_buffer *buffer;
 		uint32_t serial;
@@ -45,6 +46,7 @@ struct neat_subscriber {
 	int alarm; /* one more eventfd in it, for @error */
 	_Atomic uint32_t changes; /* a futex: counts what happens outside the rings */
 	uint64_t dropped;
+	int64_t audited_ns;
 	int error; /* for the next recv */
 	char error_text[512];
 };
@@ -56,6 +58,8 @@ bool receipt_take(struct neat_buffer *buffer);
 /* Drop the source's reference. */
 void receipt_unfile(struct neat_buffer *buffer);
 int receipt_pin(struct neat_buffer *buffer);
+/* Whether the ring still says what the receipt wrote there. */
+bool receipt_is_intact(struct neat_buffer *buffer);
 /* Under the segment's lock: the fd that lets a loan of this buffer stand, or -1. */
 int receipt_get_lifeline(const struct receipt *receipt);
 
@@ -69,6 +73,8 @@ int source_listen(struct neat_subscriber *subscriber, struct source *source);
 void source_remove(struct neat_subscriber *subscriber, struct source *source);
 /* Remove it, and keep neat_last_error() for the next recv. */
 void source_fail(struct neat_subscriber *subscriber, struct source *source, int err);
+/* Fail a source whose ring was damaged so that both sides would wait. At most once a nap. */
+void sources_audit(struct neat_subscriber *subscriber);
 /* Make @ready tell the truth. */
 void sources_signal(struct neat_subscriber *subscriber);
 void source_watch(struct neat_subscriber *subscriber, struct source *source);

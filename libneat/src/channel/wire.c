@@ -75,7 +75,8 @@ int packet_recv(int socket, struct packet *packet)
 	while (length < 0 && errno == ECONNRESET);
 	if (length < 0 && errno != EAGAIN)
 		return fail(errno, "can't read from fd %d: %m", socket);
-	if (length <= 0)
+	/* An empty packet that brings fds is no hang-up, and they must be closed. */
+	if (length < 0 || (!length && !message.msg_controllen))
 		return length ? -EAGAIN : -EPIPE;
 	if (message.msg_controllen && control.header.cmsg_type == SCM_RIGHTS)
 		count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
