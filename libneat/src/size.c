@@ -24,6 +24,11 @@ static const char *skip_spaces(const char *text)
 	}
 }
 
+static bool is_digit(unsigned char c, unsigned base)
+{
+	return base == 16 ? isxdigit(c) : isdigit(c);
+}
+
 /* Read digits, with '_' allowed between them. The value saturates. */
 static const char *read_digits(const char *text, unsigned base, uint64_t *value)
 {
@@ -32,9 +37,9 @@ static const char *read_digits(const char *text, unsigned base, uint64_t *value)
 	for (*value = 0;; text++) {
 		int c = tolower((unsigned char)*text);
 
-		if (c == '_' && text > start && isxdigit((unsigned char)text[1]))
+		if (c == '_' && text > start && is_digit(text[1], base))
 			continue;
-		if (!(base == 16 ? isxdigit(c) : isdigit(c)))
+		if (!is_digit(c, base))
 			return text;
 		if (__builtin_mul_overflow(*value, base, value) ||
 		    __builtin_add_overflow(*value, isdigit(c) ? c - '0' : c - 'a' + 10, value))

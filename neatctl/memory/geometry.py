@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from neatctl.memory._native import choice, integer
 from neatctl.memory.errors import InvalidArgumentError
-from neatctl.memory.image import ImageFormat
+from neatctl.memory.image import ImageFormat, as_sequence
 
 DIMENSIONS_MAX = 32
 BYTES = np.dtype(np.uint8)
@@ -113,7 +113,7 @@ def check_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """Return the dtype, if its elements are plain data."""
     try:
         element: np.dtype[Any] | None = None if dtype is None else np.dtype(dtype)
-    except (TypeError, ValueError, SyntaxError):
+    except (TypeError, ValueError, SyntaxError, OverflowError):
         element = None
     # Object pointers in shared bytes would crash whoever read them.
     if element is None or element.hasobject or element.subdtype or not element.itemsize:
@@ -124,8 +124,7 @@ def check_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def _integers(values: Any, what: str, low: int) -> tuple[int, ...]:
-    if not isinstance(values, Sequence) and not np.ndim(values):
-        values = (values,)
+    values = as_sequence(values)
     if len(values) > DIMENSIONS_MAX:
         raise InvalidArgumentError(f"{what} has {len(values)} axes: the limit is {DIMENSIONS_MAX}")
     return tuple(integer(value, f"an entry of the {what}", low) for value in values)
@@ -155,7 +154,7 @@ def _tiled(
 def _check_quant(quant: tuple[float, int], dtype: np.dtype[Any]) -> Quant:
     try:
         scale, zero_point = float(quant[0]), quant[1]
-    except (TypeError, ValueError, LookupError):
+    except (TypeError, ValueError, LookupError, OverflowError):
         scale, zero_point = math.nan, 0
     if not 0 < scale < math.inf or len(quant) != 2:
         raise InvalidArgumentError(f"quant is {quant!r}. Give (scale, zero_point), scale above 0")

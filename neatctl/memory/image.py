@@ -128,6 +128,11 @@ def describe(
     )
 
 
+def as_sequence(values: Any) -> Any:
+    """Let one number stand for a sequence of one. A long sequence is not read."""
+    return values if isinstance(values, Sequence) or np.ndim(values) else (values,)
+
+
 def lay_out(
     width: int,
     height: int,
@@ -140,7 +145,7 @@ def lay_out(
     image = _struct(format, width, height)
     count = lib.neat_format_planes(image.format)
     for field, given in (("strides", strides), ("offsets", offsets)):
-        values = [0] * count if given is None else np.atleast_1d(np.array(given, object)).tolist()
+        values = [0] * count if given is None else as_sequence(given)
         if len(values) != count:
             raise InvalidArgumentError(
                 f"{format} has {count} planes, but {field} has {len(values)}. Give one for each"

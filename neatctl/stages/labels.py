@@ -26,7 +26,7 @@ def literal(text: str) -> Any:
     for parse in (json.loads, ast.literal_eval) if len(text) <= _LITERAL_MAX else (json.loads,):
         try:
             return parse(text.strip())
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        except (ValueError, SyntaxError, TypeError, OverflowError, RecursionError, MemoryError):
             continue
     return None
 
@@ -96,7 +96,8 @@ def _names(value: object) -> tuple[str, ...]:
     for index, name in enumerate(names):
         if name is None or isinstance(name, (list, tuple, Mapping)):
             raise ValueError(f"entry {index} is not a name")
-    return tuple(map(str, names))
+    # JSON can spell half of a surrogate pair, which no output could then encode.
+    return tuple(str(name).encode(errors="replace").decode() for name in names)
 
 
 def _in_order(table: Mapping[Any, Any]) -> list[Any]:

@@ -155,7 +155,7 @@ class Signature:
         if height is None or width is None:
             try:
                 usual = check_sides("imgsz", self._trained_size)
-            except InvalidArgumentError:
+            except ValueError:  # Also from a number too long to be quoted in the refusal.
                 usual = (_USUAL_SIDE, _USUAL_SIDE)
                 shown["assumed"].append("size")
             height, width = height or usual[0], width or usual[1]
