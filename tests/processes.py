@@ -19,13 +19,17 @@ class Child:
 
     def step(self, value=None):
         self._pipe.send(value)
-        failure, result = self._pipe.recv()
-        assert not failure, failure
-        return result
+        return self.result()
 
     def resume(self):
         """Let it run on, without waiting for it."""
         self._pipe.send(None)
+
+    def result(self):
+        """Wait for what it yields after a `resume`."""
+        failure, result = self._pipe.recv()
+        assert not failure, failure
+        return result
 
     def kill(self):
         if self.pid:

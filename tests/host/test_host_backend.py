@@ -1,10 +1,8 @@
 """What only the host backend has: a folder of files that anything may happen to."""
 
-import contextlib
 import fcntl
 import mmap
 import os
-import random
 import shutil
 import subprocess
 import sys
@@ -99,26 +97,6 @@ def test_a_lock_that_is_never_let_go_is_an_error(segment, runtime_dir):
                 call.result()
     os.close(folder)
     assert segment.alloc(1).nbytes == 1
-
-
-def test_a_scribbled_table_never_leads_outside_the_segment(name):
-    chance = random.Random(1)
-    for _ in range(60):
-        with neat.Segment.create(name, 100 * PAGE) as segment:
-            held = [segment.alloc(chance.randint(1, 9 * PAGE)) for _ in range(6)]
-            start = min(buffer.vaddr for buffer in held)
-            with file_of(segment).open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
-                table = len(memory) - segment.size
-                for _ in range(chance.choice([5, 500, 5000])):
-                    memory[chance.randrange(8, table)] = chance.choice([0, 1, 127, 255])
-            for _ in range(12):
-                with contextlib.suppress(neat.NeatError):
-                    held.append(segment.alloc(chance.randint(1, 20 * PAGE)))
-                    assert 0 <= held[-1].vaddr - start <= segment.size - held[-1].nbytes
-                    del held[0]
-                    assert segment.status().used <= segment.size
-                    neat.buffers(name)
-            segment.destroy(force=True)
 
 
 def test_dmabuf_needs_the_module(segment):

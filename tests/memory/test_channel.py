@@ -6,7 +6,6 @@ import select
 import signal
 import threading
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -236,14 +235,3 @@ def test_bad_input_is_refused_and_sends_nothing(segment, tx, rx):
             call()
     tx.send(item, "x" * 65534)
     assert (len(rx.recv(0).meta), rx.try_recv()) == (65534, None)
-
-
-def test_a_channel_takes_64_subscribers(segment):
-    name = "x" * 63
-    with ExitStack() as stack:
-        tx = stack.enter_context(Channel.publisher(name))
-        ends = [stack.enter_context(Channel.subscriber(name, "latest")) for _ in range(64)]
-        with pytest.raises(neat.NeatError, match="64 subscribers, which is the limit"):
-            Channel.subscriber(name)
-        tx.send(segment.alloc(1), "all")
-        assert [rx.recv(0).meta for rx in ends] == ["all"] * 64

@@ -6,7 +6,6 @@ import mmap
 import os
 import random
 import signal
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +14,6 @@ from processes import Child, eventually
 
 import neatctl as neat
 from neatctl import Channel
-
-KILLS = int(os.environ.get("NEAT_TEST_KILLS", "15"))
 
 
 def send_frame(tx, pool, number, timeout=30):
@@ -217,47 +214,6 @@ def test_a_grandchild_does_not_hide_a_death(pool):
     os.close(reading), os.close(writing)
 
 
-def test_subscribers_killed_at_any_moment_lose_no_buffer(segment):
-    def subscriber():
-        rx, held = Channel.subscriber("cam0", chance.choice(["all", "latest"])), []
-        yield
-        while True:
-            held = [*held[-1:], np.asarray(rx.recv())]
-
-    chance, pool = random.Random(1), segment.pool(4, shape=1024, dtype="int32")
-    with Channel.publisher("cam0", depth=2) as tx:
-        for _ in range(KILLS):
-            with Child(subscriber) as child:
-                child.step()
-                child.resume()
-                for number in range(chance.randrange(30)):
-                    send_frame(tx, pool, number)
-                    tx.send(segment.tensor(1, "uint8"), timeout=30)
-        eventually(lambda: (pool.available, segment.status().buffers) == (4, 4))
-
-
-def test_publishers_killed_at_any_moment_spoil_no_frame(segment):
-    def publisher():
-        yield
-        tx, pool = Channel.publisher("cam0"), segment.pool(4, shape=1024, dtype="int32")
-        for number in range(10**9):
-            send_frame(tx, pool, number)
-
-    chance, before, held = random.Random(2), footprint(), []
-    with Channel.subscriber("cam0") as rx:
-        for _ in range(KILLS):
-            with Child(publisher) as child:
-                child.step()
-                child.resume()
-                for _ in range(chance.randrange(20)):
-                    held = [*held[-1:], rx.recv(30)]
-                time.sleep(chance.random() / 500)
-            held += iter(rx.try_recv, None)
-            assert all((np.asarray(item) == item.meta).all() for item in held)
-    held.clear()
-    eventually(lambda: segment.status().buffers == 0 and footprint() <= before)
-
-
 def test_scribbles_give_errors_and_the_channel_recovers(segment):
     def rings():
         return {line for line in Path("/proc/self/maps").read_text().splitlines() if ring in line}
@@ -284,18 +240,3 @@ def test_scribbles_give_errors_and_the_channel_recovers(segment):
             tx.send(items[0], "again", timeout=30)
             assert rx.recv(30).meta == "again"
     assert errors > 20
-
-
-def test_many_hand_overs_make_no_new_fd_or_mapping(segment):
-    def run(frames):
-        for frame in range(frames):
-            tx.send(pool.acquire() if frame % 200 else segment.alloc(1))
-            rx.recv(0).map().close()
-        resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-        return footprint(), resident
-
-    pool = segment.pool(2, nbytes=1)
-    with Channel.publisher("cam0") as tx, Channel.subscriber("cam0") as rx:
-        before, after = run(1000), run(10_000 if "NEAT_LAB" in os.environ else 1_000_000)
-    assert after[0] == before[0]
-    assert after[1] - before[1] < 512 << 10

@@ -1,9 +1,7 @@
-"""Kills, forks and long runs."""
+"""Forks and long runs."""
 
 import mmap
 import os
-import random
-import time
 from pathlib import Path
 
 import numpy as np
@@ -13,30 +11,6 @@ from processes import Child
 import neatctl as neat
 
 PAGE = mmap.PAGESIZE
-
-
-def test_every_buffer_comes_back_from_100_kills(name):
-    segment = neat.Segment.create(name, 64 * PAGE)
-    mine = segment.tensor(PAGE, "uint8")
-    with mine.map() as mapping:
-        mapping.array[:] = 1
-    chance = random.Random(1)
-
-    def churn():
-        theirs = neat.Segment.open(name)
-        held = [theirs.alloc(PAGE), theirs.buffer(mine.buffer.buffer_id)]
-        yield
-        while True:
-            held = [*held[-5:], theirs.alloc(chance.randint(1, 4) * PAGE)]
-
-    for _ in range(100):
-        with Child(churn) as child:
-            child.step()
-            child.resume()
-            time.sleep(chance.random() / 500)
-        segment.alloc(63 * PAGE).release()
-    assert [status.holders[0].pid for status in neat.buffers(name)] == [os.getpid()]
-    assert np.asarray(mine).all()
 
 
 def test_a_child_that_releases_everything_frees_nothing_of_its_parents(segment):

@@ -46,20 +46,6 @@ def test_exactly_the_declared_functions_are_exported_with_a_version(prefix):
     )
 
 
-@pytest.mark.parametrize("sanitizers", ["thread", "address,undefined"])
-def test_threads_race_cleanly(tmp_path, sanitizers):
-    flags = f"-fsanitize={sanitizers}", "-g", "-D_GNU_SOURCE", '-DNEAT_VERSION="test"'
-    includes = [f"-I{ROOT / folder}" for folder in ("libneat/include", "libneat/src", "kmod")]
-    library = [*(ROOT / "libneat/src").rglob("*.c")]
-    library += ROOT / "libneat/preproc/image.c", ROOT / "libneat/preproc/format.c"
-    run("cc", *flags, *includes, *library, "-fPIC", "-shared", "-o", tmp_path / "libneat.so")
-    for name in ("race", "channel_race"):
-        sources = Path(__file__).with_name(f"{name}.c"), tmp_path / "libneat.so"
-        run("cc", *flags, *includes, *sources, "-pthread", "-lm", "-o", tmp_path / name)
-        # Older sanitizers can't place their shadow memory under recent address randomisation.
-        run("setarch", "-R", tmp_path / name, UBSAN_OPTIONS="halt_on_error=1")
-
-
 def test_a_warm_channel_makes_no_system_call(prefix):
     source, library = Path(__file__).with_name("channel_quiet.c"), prefix / "lib/libneat.so"
     run("cc", f"-I{prefix}/include", source, library, "-o", prefix / "quiet")

@@ -1,0 +1,58 @@
+"""Threads and processes race every call, under the sanitizers; in the guest, an unbind too."""
+
+import random
+import subprocess
+
+import pytest
+from lab.engines import Engine
+from stress.crew import FIXED_ADDRESSES, PLACES, Crew
+from stress.effort import IN_GUEST, SEED, amount
+
+import neatctl as neat
+
+THREADS = 3
+SANITIZERS = {"tsan": "TSan", "asan": "ASan and UBSan"}
+
+
+def disturb(engine, chance):
+    """Take the engine away, in one of the three ways."""
+    way = chance.randrange(3)
+    if way == 0:
+        with Engine(engine).unbound():
+            pass
+    elif way == 1:
+        neat.unbind_engine(engine)
+        neat.bind_engine(engine)
+    else:
+        neat.reset_engine(engine)
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("build", amount(["fused"], [*SANITIZERS]) if IN_GUEST else SANITIZERS)
+def test_a_crew_races(program, name, backing, build, record_property):
+    chance, engine, disturbed = random.Random(SEED), "cache0" * (neat.backend() == "kernel"), 0
+    command = *FIXED_ADDRESSES, program(f"{build}/worker")
+    each = amount(3000, 60_000, guest=(500, 3000))
+    with Crew(command, name, chance, backing.replace("auto", "heap"), engine) as crew:
+        workers = [crew.start(place, THREADS) for place in PLACES]
+        for goal in range(50, each + 1, 50):
+            for worker in workers:
+                worker.wait_for(goal)
+            if engine:
+                disturb(engine, chance)
+                disturbed += 1
+        crew.finish()
+    operations, received = (sum(worker.report[i] for worker in workers) for i in (0, 1))
+    assert received
+    record_property(
+        f"Races, {neat.backend()}, {SANITIZERS.get(build, 'plain')}",
+        f"{operations:,} operations by {THREADS} threads in each of {len(workers)} processes"
+        + f", with {disturbed} unbinds and resets" * bool(engine),
+    )
+
+
+if not IN_GUEST:
+
+    @pytest.mark.parametrize("build", SANITIZERS)
+    def test_the_ends_of_a_channel_come_and_go(program, build):
+        subprocess.run([*FIXED_ADDRESSES, program(f"{build}/channel_race")], check=True)
