@@ -12,9 +12,9 @@
 struct lease;
 
 enum lease_writer {
-	LEASE_DEVICE,	   /* nobody mapped it for writing */
-	LEASE_CPU,	   /* mapped still, or filled ahead of time: how a decoder works */
-	LEASE_CPU_AT_PUSH, /* taken, filled and pushed in one go: how a copy looks */
+	LEASE_DEVICE,  /* nobody mapped it for writing */
+	LEASE_DECODER, /* a software decoder is known to have decoded it there */
+	LEASE_CPU,     /* any other write, which may be a copy */
 };
 
 /* memory.c. Wrapping takes the caller's reference, even if it fails. */
@@ -23,6 +23,8 @@ GstMemory *lease_wrap(struct neat_buffer *buffer);
 struct lease *lease_find(GstMemory *memory);
 struct neat_buffer *lease_get_buffer(const struct lease *lease);
 int lease_begin(struct lease *lease);
+/* On a decoder's thread, as it pushes the frame. */
+void lease_note_decoded(struct lease *lease);
 int lease_end(struct lease *lease, enum lease_writer *writer);
 /* Tell the caches of a write that a device has made without notice. */
 int note_device_write(struct neat_buffer *buffer);

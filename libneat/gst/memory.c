@@ -13,7 +13,7 @@ struct lease {
 	struct neat_use *use; /* while a device may be writing */
 	GSList *writing;      /* the mappings that are open for writing */
 	bool cpu_wrote;
-	bool ended; /* since it was last handed out */
+	bool decoded; /* in place, and not written since */
 };
 
 #define LEASE_KEY g_quark_from_static_string("neat-lease")
@@ -57,12 +57,21 @@ static void *map(GstMemory *memory, GstMapInfo *info, gsize maxsize)
 	if (!err && writes) {
 		lease->writing = g_slist_prepend(lease->writing, mapping);
 		lease->cpu_wrote = true;
+		lease->decoded = false;
 	}
 	g_mutex_unlock(&lease->lock);
 	if (err) {
 		GST_ERROR("%s", neat_last_error());
 		return NULL;
 	}
+	/*
+	 * A decoder keeps a finished frame mapped, to predict from it. GstVideoDecoder would copy
+	 * the whole frame to push it, since memory that is locked for writing can't be shared. So
+	 * such a mapping has no lock. Once shared, the memory is read-only to all, and no pool
+	 * reuses it.
+	 */
+	if (writes)
+		gst_memory_unlock(memory, (GstLockFlags)info->flags);
 	info->user_data[0] = mapping;
 	return neat_mapping_get_data(mapping);
 }
@@ -71,6 +80,11 @@ static void unmap(GstMemory *memory, GstMapInfo *info)
 {
 	struct lease *lease = lease_of(memory);
 
+	/* The caller is about to undo a lock, by these flags. */
+	if (info->flags & GST_MAP_WRITE) {
+		info->flags = GST_MAP_READ;
+		gst_memory_lock(memory, GST_LOCK_FLAG_READ);
+	}
 	g_mutex_lock(&lease->lock);
 	lease->writing = g_slist_remove(lease->writing, info->user_data[0]);
 	neat_mapping_close(info->user_data[0]);
@@ -196,7 +210,7 @@ int lease_begin(struct lease *lease)
 	int err = 0;
 
 	g_mutex_lock(&lease->lock);
-	lease->cpu_wrote = lease->ended = false;
+	lease->cpu_wrote = lease->decoded = false;
 	if (lease->inode && !lease->use)
 		err = neat_buffer_use_fd(lease->buffer, NEAT_WRITE, HAND_OVER_TIMEOUT_NS,
 					 &lease->use);
@@ -211,6 +225,14 @@ int note_device_write(struct neat_buffer *buffer)
 
 	return neat_buffer_use_fd(buffer, NEAT_WRITE, HAND_OVER_TIMEOUT_NS, &use)
 		       ?: neat_use_end(use);
+}
+
+/* To copy a picture, a decoder takes a buffer, fills it, unmaps it and pushes it, in one go. */
+void lease_note_decoded(struct lease *lease)
+{
+	g_mutex_lock(&lease->lock);
+	lease->decoded = lease->writing || latest != lease;
+	g_mutex_unlock(&lease->lock);
 }
 
 int lease_end(struct lease *lease, enum lease_writer *writer)
@@ -228,11 +250,8 @@ int lease_end(struct lease *lease, enum lease_writer *writer)
 
 	if (!lease->cpu_wrote)
 		*writer = LEASE_DEVICE;
-	else if (lease->writing || lease->ended || latest != lease)
-		*writer = LEASE_CPU;
 	else
-		*writer = LEASE_CPU_AT_PUSH;
-	lease->ended = true;
+		*writer = lease->decoded ? LEASE_DECODER : LEASE_CPU;
 	g_mutex_unlock(&lease->lock);
 	return err;
 }

@@ -18,6 +18,7 @@ bridge_sources = files(
   'bridge/bridge.c',
   'bridge/camera.c',
   'bridge/capture.c',
+  'bridge/decoders.c',
   'bridge/frame.c',
   'bridge/loans.c',
   'bridge/picture.c',

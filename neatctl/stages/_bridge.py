@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from neatctl._text import printable, redact
+from neatctl.memory import layouts
 from neatctl.memory._native import address_of, check, decode, encode, lib
 from neatctl.memory.borrow import Borrowed, _Loan
 from neatctl.memory.buffer import TensorBuffer
@@ -22,7 +23,7 @@ from neatctl.stages import _gstreamer
 
 # In the order of the enums in C.
 _PLACES = ("pool", "import", "separate", "plain")
-_WRITERS = ("device", "cpu", "cpu-at-push")
+_WRITERS = ("device", "decoder", "cpu")
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Frame(NamedTuple):
     place: str
     """"pool" or "import"; else it is borrowed, from "separate" DMA-BUFs or "plain" memory."""
     writer: str
-    """In the pool: "device", "cpu", or "cpu-at-push", which is how a copy looks."""
+    """In the pool: "device", a software "decoder", or "cpu", which may have copied it there."""
     sequence: int
     pts: float | None
 
@@ -179,11 +180,12 @@ class Bridge:
             return Tensor(Borrowed(loan, True), Geometry.of_bytes(nbytes, image), owner=True)
         where = address_of(lib.neat_buffer_get_segment(frame.buffer))
         segment = self._segments.get(where) if frame.place == self._lib.BRIDGE_POOL else None
-        address, frame.buffer = address_of(frame.buffer), self._ffi.NULL
-        buffer = TensorBuffer(address, segment or segment_at(where))
+        buffer = TensorBuffer(address_of(frame.buffer), segment or segment_at(where))
         key = bytes(self._ffi.buffer(self._ffi.addressof(picture))) + b"%d" % buffer.nbytes
         if key not in self._images:
             self._images = {key: Geometry.of_bytes(buffer.nbytes, _image(picture, in_buffer=True))}
+        if segment:
+            layouts.note_picture(buffer.buffer_id, self._images[key])
         return Tensor(buffer, self._images[key], owner=True)
 
 

@@ -73,7 +73,7 @@ class BridgedSource(Source):
 
     def _is_copy(self, frame: Frame) -> bool:
         """Whether the source only copied this frame, which lies in the pool, from elsewhere."""
-        return frame.writer != "device"
+        return frame.writer == "cpu"
 
     def _may_copy(self, frame: Frame) -> bool:
         return self._allow_cpu_fallback
@@ -230,7 +230,7 @@ class BridgedSource(Source):
         paths = f"pool: {why}" if why == _WHY["copied"] else f"pool: {no_pool}; import: {why}"
         return SourceError(
             f"{self._shown} can't give frames without a copy ({paths}). To copy each frame once, "
-            "pass allow_cpu_fallback=True"
+            "pass allow_cpu_fallback=True (--allow-cpu-fallback)"
         )
 
     def contract(self, context: StageContext) -> MemoryContract:

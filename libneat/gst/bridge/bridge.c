@@ -4,6 +4,7 @@
 
 /* Nothing says when a frame's last holder lets go, least of all one in another process. */
 #define COLLECT_EVERY_US 5000
+#define HUNG_UP "server closed the connection"
 
 void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const char *debug)
 {
@@ -27,6 +28,21 @@ void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const 
 	g_error_free(error);
 }
 
+/* rtspsrc takes the loss of its server for a warning, and then ends the stream as usual. */
+static void check_end(struct bridge *bridge)
+{
+	bool hung_up;
+
+	g_mutex_lock(&bridge->lock);
+	hung_up = bridge->hung_up;
+	g_mutex_unlock(&bridge->lock);
+	if (hung_up)
+		bridge_fail(
+			bridge, NULL,
+			g_error_new(GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_READ, "the " HUNG_UP),
+			NULL);
+}
+
 /* On the thread that posts, so no main loop is needed and no message piles up. */
 static GstBusSyncReply hear(GstBus *bus G_GNUC_UNUSED, GstMessage *message, void *context)
 {
@@ -40,14 +56,16 @@ static GstBusSyncReply hear(GstBus *bus G_GNUC_UNUSED, GstMessage *message, void
 		bridge_fail(bridge, GST_MESSAGE_SRC(message), error, debug);
 		break;
 	case GST_MESSAGE_WARNING:
-		gst_message_parse_warning(message, &error, NULL);
+		gst_message_parse_warning(message, &error, &debug);
 		g_mutex_lock(&bridge->lock);
+		bridge->hung_up = debug && strstr(debug, HUNG_UP);
 		g_free(bridge->warning);
 		bridge->warning = g_strdup(error->message);
 		g_mutex_unlock(&bridge->lock);
 		g_error_free(error);
 		break;
 	case GST_MESSAGE_EOS:
+		check_end(bridge);
 		g_mutex_lock(&bridge->lock);
 		bridge->ended = true;
 		g_cond_broadcast(&bridge->changed);
@@ -107,12 +125,14 @@ struct bridge *bridge_create(const char *description, const char *caps, bool off
 static void on_present(const GValue *element, void *bridge)
 {
 	settings_apply(bridge, g_value_get_object(element));
+	decoders_watch(g_value_get_object(element));
 }
 
 static void on_added(GstBin *top G_GNUC_UNUSED, GstBin *bin G_GNUC_UNUSED, GstElement *element,
 		     void *bridge)
 {
 	settings_apply(bridge, element);
+	decoders_watch(element);
 }
 
 void bridge_start(struct bridge *bridge)

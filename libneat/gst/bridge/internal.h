@@ -25,6 +25,7 @@ struct bridge {
 	uint64_t pool_nbytes;
 	struct bridge_status status;
 	char *warning; /* the latest, which often says more than the error after it */
+	bool hung_up;  /* it said that the server has gone */
 	bool ended, interrupted, flushing, closing;
 };
 
@@ -33,6 +34,9 @@ void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const 
 
 /* settings.c */
 void settings_apply(struct bridge *bridge, GstElement *element);
+
+/* decoders.c. Does nothing to an element that is no decoder of gst-libav's. */
+void decoders_watch(GstElement *element);
 
 /* supply.c */
 int supply_carve(void *bridge, gsize nbytes, struct neat_buffer **buffer);
