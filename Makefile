@@ -36,6 +36,8 @@ test: test-guest test-host compile-checks
 test-host: build
 	@tools/need graphviz pkg-config zsh fish groff-base gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
 		gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
+	@tools/need gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-libav \
+		gir1.2-gst-rtsp-server-1.0 python3-gi
 	pytest
 
 test-guest: build

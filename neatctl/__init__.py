@@ -55,6 +55,7 @@ _EXPORTS = {
     ],
     "stages.camera": ["CameraInput"],
     "stages.engines": ["PreprocessEngine", "PreprocessJob", "register_engine"],
+    "stages.gstreamer": ["GstSource"],
     "stages.model": ["Model"],
     "stages.postprocess": ["Postprocess", "postprocess"],
     "stages.preprocess": ["Preprocess"],

@@ -68,6 +68,7 @@ from neatctl.stages.camera import CameraInput as CameraInput
 from neatctl.stages.engines import PreprocessEngine as PreprocessEngine
 from neatctl.stages.engines import PreprocessJob as PreprocessJob
 from neatctl.stages.engines import register_engine as register_engine
+from neatctl.stages.gstreamer import GstSource as GstSource
 from neatctl.stages.model import Model as Model
 from neatctl.stages.postprocess import Postprocess as Postprocess
 from neatctl.stages.postprocess import postprocess as postprocess

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import os
+import re
 import sys
 import time
 from collections.abc import Sequence
@@ -13,10 +14,11 @@ from typing import IO, Any
 import click
 
 import neatctl as neat
-from neatctl._text import count
+from neatctl._text import count, redact
 from neatctl.cli import answers, output
 from neatctl.cli.options import build
 from neatctl.cli.progress import progress
+from neatctl.cli.sources import kind
 from neatctl.cluster.connection import disconnect
 
 
@@ -32,7 +34,7 @@ class _Recipe:
         options = self._options | {"source": source}
         # A worker's current folder is not the user's.
         for name in ("source", "model", "labels"):
-            if options[name] and "://" not in options[name]:
+            if options[name] and not re.match(r"\w+://|libcamera:", options[name]):
                 options[name] = os.path.join(self._folder, options[name])
         pipeline = build(options)
         self._notes = answers.notes(pipeline.plan())
@@ -55,7 +57,10 @@ def run(
 ) -> None:
     for source, times in collections.Counter(sources).most_common(1):
         if times > 1:
-            raise click.UsageError(f"{source!r} is given {times} times. Give each SOURCE once.")
+            raise click.UsageError(f"{redact(source)!r} is given {times} times. Give it once.")
+    live, *others = {kind(source) != "file" for source in sources}
+    if others:
+        raise click.UsageError("Files replay and live sources don't. Give each kind its own run.")
     recipe, tally = _Recipe(options), answers.Tally()
     noted, machines = set[str](), set[tuple[str, str]]()
     reports: Sequence[neat.SourceReport] = ()
@@ -71,6 +76,7 @@ def run(
                 address,
                 collect=recipe.collect,
                 frames=frames,
+                live=live,
                 workers=workers,
             )
             reports = stack.enter_context(results).reports
@@ -87,7 +93,7 @@ def run(
                         output.note(note)
                 answer = tally.add(line, time.perf_counter() - start)
                 if lines:
-                    answers.write(lines, {"source": source} | line)
+                    answers.write(lines, {"source": redact(source)} | line)
                 update(tally.frames, answer)
     except neat.ClusterError:
         errors = [report.error for report in reports]
@@ -116,7 +122,10 @@ def _report_json(
             "bytes_copied": sum(report.bytes_copied for report in reports),
             "backend": backends,
             "simd": simds,
-            "sources": [vars(r) | {"error": r.error and str(r.error)} for r in reports],
+            "sources": [
+                vars(r) | {"source": redact(r.source), "error": r.error and str(r.error)}
+                for r in reports
+            ],
         }
     )
 
@@ -128,7 +137,7 @@ def _report(tally: answers.Tally, reports: Sequence[neat.SourceReport]) -> None:
     click.echo()
     output.print_table(
         ["source", "node", "frames", "restarts", "state"],
-        [[r.source, r.node or "-", r.frames, r.restarts, _state(r)] for r in reports],
+        [[redact(r.source), r.node or "-", r.frames, r.restarts, _state(r)] for r in reports],
         right=["frames", "restarts"],
     )
     click.echo()

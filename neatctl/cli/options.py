@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import click
 
 import neatctl as neat
+from neatctl.cli import sources
+from neatctl.cli.sources import parse_size
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -30,14 +32,6 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[fl
         ) from None
 
 
-def _size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX*,]\s*(\d{1,9})\s*)?", text)):
-        raise click.BadParameter(f"{text!r} is not a size such as 640 or 640x384")
-    return int(match[1]), int(match[2] or match[1])
-
-
 def _choice(flag: str, *choices: str, help: str) -> Callable[[_Command], _Command]:
     return click.option(flag, type=click.Choice(choices, case_sensitive=False), help=help)
 
@@ -50,7 +44,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--std", callback=_numbers, metavar="R,G,B", help="For pixels in 0 to 1."),
     click.option("--bgr/--rgb", default=None, help="The model's order of channels."),
     _choice("--fit", "stretch", "letterbox", "crop", help="How a frame is fitted to the input."),
-    click.option("--size", callback=_size, metavar="WxH", help="If the model leaves it open."),
+    click.option("--size", callback=parse_size, metavar="WxH", help="If the model leaves it open."),
     click.option("--antialias/--no-antialias", default=None, help="Average when shrinking."),
     click.option("--labels", metavar="FILE", help="Class names: one a line, or JSON."),
     click.option("--top", type=int, default=5, metavar="N", help="Answers a frame. [default: 5]"),
@@ -62,6 +56,15 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     _choice("--matrix", "bt601", "bt709", "bt2020", help="Override the video's colour matrix."),
     _choice("--range", "limited", "full", help="Override the video's range."),
     _choice("--rotation", "0", "90", "180", "270", help="Override the video's clockwise turn."),
+    click.option("--resolution", callback=parse_size, metavar="WxH", help="A camera's size."),
+    click.option("--fps", type=float, metavar="N", help="A camera's frames a second."),
+    click.option("--format", metavar="F", help="A camera's pixel format, such as NV12."),
+    click.option(
+        "--allow-cpu-fallback", is_flag=True, help="Copy frames that can't be used in place."
+    ),
+    click.option(
+        "--reconnect", default=0.0, metavar="SECONDS", help="Retry a lost stream for this long."
+    ),
     click.option(
         "--provider",
         "providers",
@@ -93,12 +96,7 @@ def build(options: dict[str, Any]) -> neat.Pipeline:
     postprocess = neat.Postprocess(
         detector=options["detector"] or "auto", **pick("top", "labels", "conf", "iou")
     )
-    video = neat.VideoFile(
-        options["source"],
-        threads=options["decoder_threads"],
-        rotation=options["rotation"] and int(options["rotation"]),
-        **pick("matrix", "range"),
-    )
+    source = sources.make(options)
     model = neat.Model(options["model"], **pick("providers", "threads"))
     policy = neat.ConversionPolicy["STRICT" if options["strict"] else "ALLOW_WITH_TRACE"]
-    return neat.Pipeline(video, preprocess, model, postprocess, policy=policy)
+    return neat.Pipeline(source, preprocess, model, postprocess, policy=policy)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from neatctl._text import redact
 from neatctl.cluster.connection import ClusterError, gist
 from neatctl.cluster.worker import Batch, Job, Worker
 from neatctl.memory.errors import NeatError
@@ -37,6 +38,15 @@ class SourceReport:
     """How often its worker died."""
     transfers: int = 0
     bytes_copied: int = 0
+
+    def __repr__(self) -> str:
+        fields = vars(self) | {"source": _hidden(self.source)}
+        return redact(f"SourceReport({', '.join(f'{k}={v!r}' for k, v in fields.items())})")
+
+
+def _hidden(source: Any) -> Any:
+    """Before it is quoted: only of a whole URL is it known where a password with spaces ends."""
+    return redact(source) if isinstance(source, str) else source
 
 
 @dataclass(eq=False)
@@ -93,8 +103,9 @@ class Crew:
                 if (worked or self._busy()) and not starved:
                     deadline = time.monotonic() + self._timeout
                 elif starved and time.monotonic() > deadline:
+                    source = redact(repr(_hidden(self._waiting[-1].source)))
                     raise ClusterError(
-                        f"the live source {self._waiting[-1].source!r} has had no worker for "
+                        f"the live source {source} has had no worker for "
                         f"{self._timeout:g} s. Each needs its own: raise `workers`, add a node, or "
                         f"ask for less than {spell(self._needs)} in `resources`"
                     )

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
-from neatctl._text import count, printable
+from neatctl._text import count, printable, redact
 from neatctl.cluster.connection import ClusterError, capacity, connect, node_name
 from neatctl.cluster.crew import Crew, SourceReport, spell
 from neatctl.cluster.packing import pack
@@ -147,7 +147,7 @@ def _checked(
         return
     lines = [f"{len(failed):,} of {count(len(reports), 'source')} failed:"]
     lines += [
-        f"{printable(report.source)[:200]}, on {report.node}: {report.error}"
+        f"{printable(redact(report.source))[:200]}, on {report.node}: {report.error}"
         for report in failed[:_FAILURES_SHOWN]
     ]
     if len(failed) > _FAILURES_SHOWN:

@@ -1,0 +1,130 @@
+"""GstSource on files and test patterns. Above all: no copy of gst-libav's passes for none."""
+
+import numpy as np
+import pytest
+from cli.commands import refusal
+from manual.pages import examples
+from pipeline import media
+
+import neatctl as neat
+
+H264 = "filesrc ! qtdemux ! avdec_h264"
+
+
+def film(path, width=64, height=48, count=20):
+    (still,) = media.noise(1, width, height)
+    return media.video(path, [np.roll(still, 2 * n, axis=1) for n in range(count)])
+
+
+def source(path, description=H264, **options):
+    return neat.GstSource(description, properties={"filesrc": {"location": str(path)}}, **options)
+
+
+def pixels(sample):
+    with sample.frame.map() as mapping:
+        return [plane.tobytes() for plane in mapping.planes]
+
+
+def device():
+    return media.Custom(engine="dsp", kind="device", cpu="none")
+
+
+@pytest.mark.parametrize(
+    ("description", "height"),
+    [
+        (H264, 48),
+        (f"{H264} max-threads=1", 56),
+        (f"{H264} max-threads=4 ! queue max-size-buffers=1", 56),
+        ("filesrc ! decodebin", 56),
+    ],
+)
+def test_h264_is_decoded_straight_into_the_boards_segment(tmp_path, description, height):
+    path = film(tmp_path / 'a " ! b.mp4', height=height)
+    with neat.Segment.create("nv12_decode", "4M", engines=["dsp:ro"]) as board, neat.zero_copy():
+        pipe = neat.Pipeline(source(path, description), device())
+        got = [(s.frame.segment.name, s.frame.readonly, s.pts, pixels(s)) for s in pipe]
+        assert (board.status().buffers, pipe.dropped) == (0, 0)
+    expected = neat.Pipeline(neat.VideoFile(path))
+    assert got == [("nv12_decode", True, pytest.approx(s.pts), pixels(s)) for s in expected]
+
+
+@pytest.mark.parametrize(
+    ("description", "width"),
+    [
+        (f"{H264} direct-rendering=false", 64),
+        (f"{H264} direct-rendering=false ! queue", 64),
+        (f"{H264} ! videoconvert ! video/x-raw,format=NV12 ! queue", 64),
+        (H264, 70),
+    ],
+)
+def test_what_gst_libav_copies_into_the_pool_is_a_transfer(tmp_path, description, width):
+    path = film(tmp_path / "v.mp4", width)
+    with neat.ConversionTraceCollector() as trace:
+        assert sum(1 for _ in neat.Pipeline(source(path, description))) == 20
+    assert (trace.transfers, trace.bytes_copied) == (20, 20 * width * 48 * 3 // 2)
+    assert trace.paths["GstSource"][0] == "copy"
+    with pytest.raises(neat.PlanError, match="STRICT"):
+        list(neat.Pipeline(source(path, description), policy=neat.ConversionPolicy.STRICT))
+
+
+def test_a_url_is_opened_by_its_scheme(clip, colours):
+    pipe = media.standard(neat.GstSource(clip.as_uri()), colours)
+    assert "avdec_h264" in str(pipe.plan())
+    assert [s.top[0].label for s in pipe] == ["red"] * 4 + ["green"] * 4 + ["blue"] * 4
+    assert len(list(pipe)) == 12
+
+
+def test_what_the_cpu_draws_needs_the_fallback():
+    pattern = "videotestsrc num-buffers=3 ! video/x-raw,format=NV12,width=64,height=48"
+    with pytest.raises(neat.SourceError, match="allow_cpu_fallback"):
+        list(neat.Pipeline(neat.GstSource(pattern)))
+    with neat.ConversionTraceCollector() as trace:
+        assert len(list(neat.Pipeline(neat.GstSource(pattern, allow_cpu_fallback=True)))) == 3
+    assert trace.transfers == 3
+
+
+@pytest.mark.parametrize(
+    ("description", "error", "words"),
+    [
+        ("nosuchsrc", neat.UnsupportedError, "apt-get install"),
+        ("videotestsrc pattern=none", neat.InvalidArgumentError, "pattern"),
+        ("videotestsrc ! fakesink", neat.InvalidArgumentError, "fakesink"),
+        ("filesrc location=/no/such.mp4 ! decodebin", neat.SourceError, "No such file"),
+        ("rtspsrc user-pw=hunter2 latency=hunter2", neat.InvalidArgumentError, "latency"),
+        ("videotestsrc pattern=rtsp://me:hunter2@127.0.0.1/", neat.InvalidArgumentError, "me:"),
+    ],
+)
+def test_a_bad_description_gets_one_clear_error(description, error, words):
+    with pytest.raises(error, match=words) as caught:
+        neat.Pipeline(neat.GstSource(description)).plan()
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "options", [{"description": " "}, {"properties": {"location": "x"}}, {"reconnect": -1}]
+)
+def test_bad_arguments_are_refused_at_once(options):
+    with pytest.raises(neat.InvalidArgumentError):
+        neat.GstSource(**{"description": "videotestsrc"} | options)
+
+
+def test_a_flag_for_another_kind_of_source_is_refused(clip, colours):
+    for name, flag, words in [
+        (clip, "--fps", "--fps is for a camera, but SOURCE is a file"),
+        (clip, "--reconnect", "--reconnect is for a stream"),
+        ("libcamera:0", "--rotation", "--rotation is for a file, but SOURCE is a camera"),
+    ]:
+        assert words in refusal("plan", name, "-m", colours, flag, 90, status=2)
+
+
+def test_the_manuals_examples_run(clip, colours, serve, monkeypatch, capsys):
+    monkeypatch.chdir(clip.parent)
+    colours.rename("model.onnx")
+    url = serve("user", "password").url("user:password")
+    for block in examples("docs/streams.md"):
+        exec(
+            block.replace("rtsp://user:password@camera.local/stream", url), names := {"neat": neat}
+        )
+        names.clear()
+    printed = capsys.readouterr().out
+    assert (printed.count("green"), printed.count("nv12_decode")) == (10, 12)
