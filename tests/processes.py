@@ -60,6 +60,11 @@ def _serve(body, pipe):
         os._exit(0)
 
 
+def rounds(count):
+    """A tenth of a long loop where the matrix repeats a test that has run in full elsewhere."""
+    return count // 10 if os.environ.get("NEAT_TEST_BRIEF") else count
+
+
 def eventually(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not condition():

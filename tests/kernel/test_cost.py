@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from kernel.abi import PAGE
 from lab.trace import Trace
+from processes import rounds
 
 import neatctl as neat
 from neatctl.memory._native import ffi, lib
@@ -80,7 +81,8 @@ def test_carving_takes_logarithmic_steps_up_to_100000_buffers():
 
 
 def test_a_segment_holds_100000_buffers(name):
-    with neat.Segment.create(name, 100_000 * PAGE) as segment:
-        with segment.pool(50_000, nbytes=1), segment.pool(50_000, nbytes=1):
-            assert (segment.status().buffers, segment.status().largest_free) == (100_000, 0)
+    half = rounds(50_000)
+    with neat.Segment.create(name, 2 * half * PAGE) as segment:
+        with segment.pool(half, nbytes=1), segment.pool(half, nbytes=1):
+            assert (segment.status().buffers, segment.status().largest_free) == (2 * half, 0)
         assert segment.status().largest_free == segment.size

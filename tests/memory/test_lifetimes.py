@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import Child
+from processes import Child, rounds
 
 import neatctl as neat
 
@@ -118,6 +118,6 @@ def test_ten_thousand_frames_leave_everything_flat(segment):
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * PAGE
         return len(os.listdir("/proc/self/fd")), maps.count("neat"), resident
 
-    before, after = footprint(200), footprint(10_000)
+    before, after = footprint(200), footprint(rounds(10_000))
     assert after[:2] == before[:2]
     assert after[2] - before[2] < 512 << 10

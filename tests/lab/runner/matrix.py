@@ -8,12 +8,14 @@ import subprocess
 from dataclasses import dataclass
 
 from . import targets, userland
-from .host import LAB, ROOT, LabError, say
+from .host import LAB, ROOT, LabError, call, say
 
 LOGS = ROOT / "build/matrix"
 TIMEOUT_S = 7200
 
-SUITE = "tests/memory tests/kernel tests/devices tests/heaps"
+SUITE = "tests/kernel tests/devices tests/heaps tests/memory"
+#: See rounds() in tests/processes.py.
+BRIEF = "NEAT_TEST_BRIEF=1"
 REGIONS = "--overlay tests/lab/boards/regions.dtso"
 #: The last overlay has faulty nodes, of which the module complains as it loads.
 DEVICE_TREE = (
@@ -26,12 +28,13 @@ ARMHF = (f"{SELFTEST} reserved:high -reserved:high",)
 HIGH = f"{REGIONS} --overlay tests/lab/boards/high.dtso"
 
 
-def pytest(paths: str, backing: str = "auto") -> str:
-    return f"NEAT_TEST_BACKING={backing} pytest -q -rfEs --tb=short --durations=8 {paths}"
+def pytest(paths: str, *settings: str) -> str:
+    options = "-q -rfEs --tb=short --durations=8 --timeout=1200"
+    return " ".join([*settings, "pytest", options, paths])
 
 
 def on(*backings: str) -> tuple[str, ...]:
-    return tuple(pytest("tests/memory", backing) for backing in backings)
+    return tuple(pytest("tests/memory", f"NEAT_TEST_BACKING={name}", BRIEF) for name in backings)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ WITH_TREE = " ".join(f"tests/boards/test_{n}.py" for n in ("arm_caches", "device
 BOARD = (pytest(WITH_TREE), SELFTEST)
 BARE = (pytest("tests/boards/test_no_iommu.py tests/doctor/guest/test_no_iommu.py"),)
 CHECKERS = (pytest("tests/boards/test_sanitizers.py"),)
+DEVICES = (pytest("tests/devices/test_dma.py tests/devices/test_uio.py"),)
 PACKAGES = (pytest("-s tests/install/on_debian.py"),)
 CROSS = (pytest("tests/install/for_arm64.py"),)
 NEON = pytest("tests/preprocess/test_python.py")
@@ -66,7 +70,7 @@ ROWS = (
         (pytest("tests/heaps"), *on(*HEAPS)),
         "--no-module",
     ),
-    Row("5.10", "x86_64", "5.10", "the suite", (pytest(SUITE),)),
+    Row("5.10", "x86_64", "5.10", "the suite", (pytest(SUITE, BRIEF),)),
     Row("ion", "x86_64", "5.10", "ion:system", on("ion:system")),
     Row(
         "ion-host",
@@ -76,8 +80,8 @@ ROWS = (
         (pytest("tests/heaps"), *on("ion:system")),
         "--no-module",
     ),
-    Row("stock", "x86_64", "6.1-stock", "device engines", (pytest("tests/devices"),)),
-    Row("debug", "x86_64", "7.x-debug", "the suite, under the sanitizers", (pytest(SUITE),)),
+    Row("stock", "x86_64", "6.1-stock", "device engines", DEVICES),
+    Row("debug", "x86_64", "7.x-debug", "the suite, under the sanitizers", (pytest(SUITE, BRIEF),)),
     Row("checkers", "x86_64", "7.x-debug", "the sanitizers catch mistakes", CHECKERS),
     Row("arm64", "arm64", "6.1-stock", "the suite, NEON", (pytest(SUITE), NEON)),
     Row("tree", "arm64", "6.1-stock", "device tree, 32-bit process", BOARD, DEVICE_TREE),
@@ -89,7 +93,7 @@ ROWS = (
         on("reserved:cached", "reserved:no-map"),
         REGIONS,
     ),
-    Row("16k", "arm64", "6.12-stock-16k", "the suite", (pytest(SUITE),)),
+    Row("16k", "arm64", "6.12-stock-16k", "the suite", (pytest(SUITE, BRIEF),)),
     Row("16k-tree", "arm64", "6.12-stock-16k", "device tree, 32-bit process", BOARD, DEVICE_TREE),
     Row("16k-no-iommu", "arm64", "6.12-stock-16k", "no IOMMU", BARE, NO_IOMMU),
     Row("armhf", "armhf", "6.1-stock", "the C self-test, no IOMMU", ARMHF, HIGH),
@@ -110,6 +114,14 @@ def outcome(status: int, log: str) -> tuple[bool, str]:
     text = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
     passed = status == 0 and counts["passed"] > 0
     return passed, text if passed else f"FAILED (status {status}) {text}".strip()
+
+
+def compile_tests() -> None:
+    """Have pytest rewrite the tests here: a guest takes up to minutes, and forgets the result."""
+    settings = "-u", "PYTHONDONTWRITEBYTECODE", "NEAT_LAB=1"
+    collect = ROOT / ".venv/bin/pytest", "--collect-only", *SUITE.split(), "tests/boards"
+    call("make", "build", cwd=ROOT)
+    call("env", *settings, *collect, cwd=ROOT)
 
 
 def run(row: Row) -> tuple[bool, list[str]]:
@@ -152,6 +164,7 @@ def main() -> int:
         parser.error(f"there is no row {unknown[0]!r}; there are: {' '.join(rows)}")
     LOGS.mkdir(parents=True, exist_ok=True)
     try:
+        compile_tests()
         results = [run(rows[name]) for name in names]
     except LabError as error:
         say(str(error))
