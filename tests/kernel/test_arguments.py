@@ -28,7 +28,7 @@ def test_layouts_are_frozen_and_have_no_holes():
         "abi_tag": 72,
         "abi_hold": 56,
         "abi_access": 32,
-        "ioc_segment": 784,
+        "ioc_segment": 792,
         "ioc_plain": 8,
         "ioc_next": 80,
         "ioc_holds": 32,

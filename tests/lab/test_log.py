@@ -38,3 +38,12 @@ def test_an_allowed_warning_covers_its_own_backtrace_and_no_other():
 def test_while_booting_only_splats_count():
     lines = (4, "odd firmware"), (3, "BUG: early"), (0, log.START), (4, "odd driver")
     assert complaints(*lines, booting=True) == ["BUG: early", "odd driver"]
+
+
+def test_an_overlong_entry_is_excused_only_in_a_heaps_table():
+    def report(function):
+        *head, end = warning("mapping sg segment longer than device claims to support")
+        return *head, (4, f" {function}+0x3c/0x5f"), end
+
+    assert not complaints(*report("system_heap_map_dma_buf"))
+    assert complaints(*report("neat_dma_map"))

@@ -22,6 +22,8 @@ HARMLESS = re.compile(
     # Emulation on a busy host is slow.
     r"|hrtimer: interrupt took|sched: (RT throttling|DL replenish)|clocksource: Long readout"
 )
+#: A dma-heap builds its table without asking the device. An engine takes one range in any case.
+HEAP_TABLE = r"(?s)sg segment longer than device claims.*_heap_map_dma_buf"
 #: The SMMU's driver reports a device's fault only as information.
 SMMU_FAULT = re.compile(r"arm-smmu-v3.*event 0x")
 REPORT_START = "------------[ cut here ]------------"
@@ -65,7 +67,7 @@ def complaints(
     messages: Iterable[Message], allowed: Iterable[str] = (), booting: bool = False
 ) -> list[str]:
     """The lines that nobody asked for. `allowed` holds regular expressions."""
-    patterns = list(allowed)
+    patterns = [HEAP_TABLE, *allowed]
     found = []
     for report in _reports(messages):
         first = report[0].text
