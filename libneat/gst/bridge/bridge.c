@@ -28,19 +28,35 @@ void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const 
 	g_error_free(error);
 }
 
-/* rtspsrc takes the loss of its server for a warning, and then ends the stream as usual. */
-static void check_end(struct bridge *bridge)
+/*
+ * rtspsrc takes the loss of its server for a warning, and then ends the stream as usual. That end
+ * must not reach the jitter buffer, which in 1.22 can deadlock on one that comes before its time.
+ */
+static GstPadProbeReturn on_rtp_event(GstPad *pad G_GNUC_UNUSED, GstPadProbeInfo *info,
+				      void *context)
 {
+	struct bridge *bridge = context;
 	bool hung_up;
 
 	g_mutex_lock(&bridge->lock);
 	hung_up = bridge->hung_up;
 	g_mutex_unlock(&bridge->lock);
-	if (hung_up)
-		bridge_fail(
-			bridge, NULL,
-			g_error_new(GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_READ, "the " HUNG_UP),
-			NULL);
+	if (!hung_up || GST_EVENT_TYPE(GST_PAD_PROBE_INFO_EVENT(info)) != GST_EVENT_EOS)
+		return GST_PAD_PROBE_OK;
+	bridge_fail(bridge, NULL,
+		    g_error_new(GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_READ, "the " HUNG_UP), NULL);
+	return GST_PAD_PROBE_DROP;
+}
+
+static void watch_rtp(struct bridge *bridge, GstElement *element)
+{
+	GstElementFactory *factory = gst_element_get_factory(element);
+	g_autoptr(GstPad) sink = NULL;
+
+	if (!factory || strcmp(GST_OBJECT_NAME(factory), "rtpjitterbuffer"))
+		return;
+	sink = gst_element_get_static_pad(element, "sink");
+	gst_pad_add_probe(sink, GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM, on_rtp_event, bridge, NULL);
 }
 
 /* On the thread that posts, so no main loop is needed and no message piles up. */
@@ -65,7 +81,6 @@ static GstBusSyncReply hear(GstBus *bus G_GNUC_UNUSED, GstMessage *message, void
 		g_error_free(error);
 		break;
 	case GST_MESSAGE_EOS:
-		check_end(bridge);
 		g_mutex_lock(&bridge->lock);
 		bridge->ended = true;
 		g_cond_broadcast(&bridge->changed);
@@ -133,6 +148,7 @@ static void on_added(GstBin *top G_GNUC_UNUSED, GstBin *bin G_GNUC_UNUSED, GstEl
 {
 	settings_apply(bridge, element);
 	decoders_watch(element);
+	watch_rtp(bridge, element);
 }
 
 void bridge_start(struct bridge *bridge)
