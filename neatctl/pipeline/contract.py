@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 CPU_LEVELS = ("none", "explicit", "direct")  # Each allows all that the one before it does.
 _KINDS = ("software", "device", "external")
 _PARTS = ("frame", "tensors", "branches")
-_HOLDS_MAX = 4096
+HOLDS_MAX = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ class MemoryContract:
             raise InvalidArgumentError('a software engine runs on the CPU, so cpu can\'t be "none"')
         for part in self.reads:
             check_choice("reads", part, _PARTS)
-        integer(self.holds, "holds", 0, _HOLDS_MAX)
+        integer(self.holds, "holds", 0, HOLDS_MAX)
         for name in ("alignment", "stride"):
             if integer(getattr(self, name), name, 1, mmap.PAGESIZE).bit_count() != 1:
                 raise InvalidArgumentError(f"{name} must be a power of two")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from neatctl.pipeline import clashes, forms
 from neatctl.pipeline.board import Board
-from neatctl.pipeline.contract import MemoryContract
+from neatctl.pipeline.contract import HOLDS_MAX, MemoryContract
 from neatctl.pipeline.feed import Feed
 from neatctl.pipeline.flows import Flows, Use, Value, Visit
 from neatctl.pipeline.graph import Graph, Vertex
@@ -70,7 +70,8 @@ class Planner:
         self._policy = policy
         self._depth = depth
         # A `for` loop still holds one sample while it is handed the next.
-        self._application = dataclasses.replace(application, holds=application.holds + 1)
+        holds = min(application.holds + 1, HOLDS_MAX)  # At the limit, the pools grow for it.
+        self._application = dataclasses.replace(application, holds=holds)
         self.homes = Homes()
 
     def plan(self, feed: Feed) -> tuple[Plan, list[Job]]:
