@@ -14,6 +14,7 @@ from lab.runner import log, systemd
 from lab.runner.disk import USER
 
 ROOT = Path(__file__).resolve().parents[2]
+CONFIG = "/etc/neat/segments.toml"
 EXAMPLE = ["mla_input", "model_output", "nv12_decode"]
 FILES = "find / -xdev -path /tmp -prune -o -path /var/tmp -prune -o -print; cat /etc/group"
 #: What a running Debian writes by itself, and the key that DKMS makes for all its modules.
@@ -67,6 +68,10 @@ class Board:
 def board(tmp_path_factory):
     packages = tmp_path_factory.mktemp("dist")
     subprocess.run([ROOT / "tools/deb", packages], check=True, stdout=subprocess.DEVNULL)
+    (packages / "source").mkdir()
+    subprocess.run(
+        ["cp", "-r", "Makefile", "tools", "udev", packages / "source"], cwd=ROOT, check=True
+    )
     with systemd.boot(packages) as guest:
         made = Board(guest)
         made("echo kernel $(uname -r); grep -x systemd /proc/1/comm")
@@ -102,7 +107,7 @@ def test_others_are_kept_out(board):
 
 
 def test_engines_that_appear_later_get_their_segments(board):
-    board(f"echo '{LATE}' >>/etc/neat/segments.toml; systemctl reload neat-segments", "root")
+    board(f"echo '{LATE}' >>{CONFIG}; systemctl reload neat-segments", "root")
     assert board.segments()["ring"]["backing"] == "heap"
     board(
         f"modprobe uio_pci_generic; cd /sys/bus/pci; echo uio_pci_generic >devices/{systemd.EDU}/"
@@ -147,7 +152,18 @@ def test_an_upgrade_disturbs_no_application(board):
     pid = board("systemctl show -p MainPID app")
     board("sudo dpkg --install dist/neat-system_*.deb")
     assert board("systemctl show -p MainPID app") == pid != "MainPID=0\n"
-    assert "ring" in board("cat /etc/neat/segments.toml")
+    assert "ring" in board(f"cat {CONFIG}")
+
+
+def test_make_install_sets_a_running_system_up_from_usr_local(board):
+    """The parts that need no compiler, in place of their packages."""
+    board("sudo dpkg --purge neat-system neatctl; test ! -e /dev/neat")
+    board("sudo make -C dist/source install PARTS='launcher system'")
+    board(f"sudo usermod -aG neat {USER}; sudo cp /usr/local/share/neat/example.toml {CONFIG}")
+    board.guest.reboot()
+    assert list(board.segments()) == EXAMPLE
+    assert f"{CONFIG} was edited" in board("sudo make -C dist/source uninstall")
+    board("sudo rm -r /etc/neat; sudo dpkg --install dist/neat-system_* dist/neatctl_*")
 
 
 def test_removal_leaves_nothing(board):

@@ -13,7 +13,7 @@ SHELL_UNIT = LAB / "systemd/lab-shell.service"
 SYSTEM = ("linux-image-amd64", "systemd-sysv", "udev", "sudo", "linux-headers-amd64", "dkms")
 #: The guest has no network, so what apt would fetch for neat's packages is there already.
 DEPENDENCIES = (
-    *(f"python3-{name}" for name in ("cffi-backend", "click", "numpy", "pyroute2", "rich")),
+    *(f"python3-{name}" for name in ("cffi-backend", "click", "numpy", "rich")),
     *("libgstreamer-plugins-base1.0-0", "libc6-dev", "pkgconf"),
 )
 
