@@ -1,5 +1,6 @@
 """Making a segment. Nothing here imports numpy, so that a board makes its segments early."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,7 +22,9 @@ def create_segment(
     group: str | int | None,
 ) -> Any:
     """Return a handle on a new `struct neat_segment`. See `Segment.create`."""
-    tags = [engines] if isinstance(engines, str) else list(engines or ())
+    # One more than fits, so that libneat refuses an endless iterable too.
+    given = [engines] if isinstance(engines, str) else engines or ()
+    tags = itertools.islice(given, lib.NEAT_ENGINES_MAX + 1)
     texts = [ffi.new("char[]", encode(text)) for text in (name, backing, *tags)]
     tag_array = ffi.new("char *[]", [*texts[2:], ffi.NULL])
     group_text = ffi.NULL if group is None else ffi.new("char[]", encode(str(group)))

@@ -1,4 +1,5 @@
 import errno
+import itertools
 import mmap
 import os
 
@@ -72,6 +73,7 @@ def test_the_longest_name_works(name):
         ({"engines": ["a", "a:ro"]}, "twice"),
         ({"engines": ["a:rx"]}, "NAME:ro"),
         ({"engines": list("abcdefghi")}, "at most 8"),
+        ({"engines": map(str, itertools.count())}, "at most 8"),
         ({"permissions": 0o755}, "0660"),
         ({"group": "no such group"}, "no group"),
         ({"backing": "floppy"}, "heap"),
