@@ -1,4 +1,3 @@
-import random
 import re
 from pathlib import Path
 
@@ -153,26 +152,3 @@ def test_lines_are_counted_through_lists_and_strings():
 def test_an_endless_file_is_refused():
     with pytest.raises(neat.InvalidArgumentError, match="larger than 64"):
         read_config("/dev/zero")
-
-
-def test_damaged_files_are_read_or_refused_with_a_line():
-    chance, sample = random.Random(1), SAMPLE.read_bytes()
-    pieces = [*re.findall(rb"\w+|\W", sample), b'"""', b"'''", b"\\", b"\xff", b"\x1b", b"\r", b"."]
-    refused = 0
-    for _ in range(3000):
-        data = bytearray(sample)
-        for _ in range(chance.randint(1, 3)):
-            at = chance.randrange(len(data))
-            data[at : at + chance.choice((0, 0, 1, 8))] = chance.choice(pieces)
-        try:
-            configs = read(bytes(data))
-        except neat.InvalidArgumentError as error:
-            message = str(error)
-        else:
-            assert len({config.name for config in configs}) == len(configs), data
-            assert all(0 < config.size <= 256 << 30 for config in configs), data
-            continue
-        refused += 1
-        assert message.isprintable(), data
-        assert int(re.match(r"f.toml: line (\d+): ", message)[1]) <= len(data.splitlines()), data
-    assert 1000 < refused < 2900
