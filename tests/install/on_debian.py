@@ -82,7 +82,7 @@ def board(tmp_path_factory):
 
 def test_dkms_builds_the_module_and_it_is_ready_at_once(board):
     board.follow("Install")
-    assert re.match(r"neat/.*: installed\n", board("sudo dkms status"))
+    assert re.search(r"^neat/.*: installed$", board("sudo dkms status"), re.M)
     assert board("stat -c '%U %G %a' /dev/neat") == "root neat 660\n"
     board(
         "grep neat_engine /var/lib/dkms/neat/kernel-$(uname -r)-$(uname -m)/module/Module.symvers"

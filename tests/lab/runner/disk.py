@@ -10,7 +10,15 @@ from .userland import RELEASE
 USER = "user"
 SHELL_UNIT = LAB / "systemd/lab-shell.service"
 
-SYSTEM = ("linux-image-amd64", "systemd-sysv", "udev", "sudo", "linux-headers-amd64", "dkms")
+SYSTEM = (
+    "linux-image-amd64",
+    "linux-headers-amd64",
+    "systemd-sysv",
+    "udev",
+    "dbus",
+    "sudo",
+    "dkms",
+)
 #: The guest has no network, so what apt would fetch for neat's packages is there already.
 DEPENDENCIES = (
     *(f"python3-{name}" for name in ("cffi-backend", "click", "numpy", "rich")),

@@ -37,10 +37,11 @@ class Guest:
 
     def run(self, script: str, user: str = "root", timeout: float = 900) -> tuple[int, str]:
         """Return the status and output of a script, which has the groups of a new login."""
-        bash = f"runuser -u {user} -- env -C ~{user} LANG=C.UTF-8 bash -ec {shlex.quote(script)}"
+        login = f"runuser -u {user} -- env -C ~{user} LANG=C.UTF-8"
+        bash = f"timeout {timeout} {login} bash -ec {shlex.quote(script)}"
         # Through a pipe, since the port can be opened only once and /dev/stderr would fail.
         self._link.sendall(f'{{ {bash} </dev/null 2>&1; echo "lab: status $?"; }} | cat\n'.encode())
-        found = self._read(rb"(?s)\A(.*)lab: status (\d+)\n", timeout)
+        found = self._read(rb"(?s)\A(.*)lab: status (\d+)\n", timeout + 60)
         return int(found[2]), found[1].decode(errors="replace")
 
     def reboot(self) -> None:
