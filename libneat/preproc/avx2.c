@@ -27,6 +27,7 @@ typedef __m256i bytes;
 #define store_256(to, value) _mm256_storeu_si256((__m256i *)(to), value)
 
 #define splat_words _mm256_set1_epi16
+#define load_table load_256
 #define store_block store_256
 #define add_words _mm256_add_epi16
 #define scale_words _mm256_mulhrs_epi16
@@ -84,9 +85,11 @@ INLINE struct bounds bounds_of(const struct mix *mix, enum neat_dtype dtype)
 				(vec)_mm256_packs_epi32(high, high) };
 }
 
+/* White is never negative, so integers compare as well, and leave the multipliers' ports free. */
 INLINE vec clamp(vec value, struct bounds bounds)
 {
-	return _mm256_min_ps(_mm256_max_ps(value, bounds.low), bounds.high);
+	return (vec)_mm256_min_epi32((__m256i)_mm256_max_ps(value, bounds.low),
+				     (__m256i)bounds.high);
 }
 
 /* Pixels 0-3 and 8-11 come out in the low half, 4-7 and 12-15 in the high one. */

@@ -110,6 +110,9 @@ int colour_mix(struct mix *mix, const struct neat_image *image, const struct nea
 		mix->bias = linear.bias * gain + black;
 		mix->low = fmin(fmax(black, limit[0]), limit[1]);
 		mix->high = fmin(fmax(black + 255 * gain, limit[0]), limit[1]);
+		/* With a mean of 1, rounding may put white just below 0. */
+		if (!dtype_is_integer(tensor->dtype) && mix->high <= 0)
+			mix->high = 0;
 	}
 	return 0;
 }
@@ -124,7 +127,7 @@ int colour_mix(struct mix *mix, const struct neat_image *image, const struct nea
 struct fixed_mix colour_fix(const struct mix *mix, enum neat_dtype dtype)
 {
 	int offset = dtype == NEAT_DTYPE_UINT8 ? INT8_MIN : 0;
-	struct fixed_mix fixed = { .first_chroma = mix->gain[1] ? 1 : 2, .flip = offset };
+	struct fixed_mix fixed = { .flip = offset };
 	double reach = 1, level = INFINITY, one;
 
 	for (int c = 0; c < 3; c++) {

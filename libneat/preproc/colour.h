@@ -21,13 +21,11 @@ struct mix {
 
 /*
  * The same from YUV to three channels of bytes, in 16-bit arithmetic, which is three times as fast:
- * byte = clamp((gain . samples / 32768 + bias) >> @shift, low, high) ^ @flip. The first and last
- * channels each depend on only one of U and V.
+ * byte = clamp((gain . samples / 32768 + bias) >> @shift, low, high) ^ @flip.
  */
 struct fixed_mix {
-	int shift;	  /* 0 if 16 bits are too few for this mix */
-	int first_chroma; /* 1 or 2: the one that the first channel depends on */
-	bool clamps;	  /* else black and white are the ends of the range */
+	int shift;   /* 0 if 16 bits are too few for this mix */
+	bool clamps; /* else black and white are the ends of the range */
 	int8_t flip;
 	struct {
 		int16_t gain[3], bias;

@@ -39,6 +39,7 @@ struct encoding {
 	enum neat_dtype dtype;
 	enum arrangement arrangement;
 	struct mix mix[3];
+	int first_chroma; /* from YUV to colour, the line that the first channel weighs; else 0 */
 	struct fixed_mix fixed;
 };
 

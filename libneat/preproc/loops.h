@@ -80,17 +80,25 @@ static void convolve(const struct filter *filter, const float *row, int16_t *lin
 	}
 }
 
+/* From YUV, the first and the last channel each depend on only one of U and V. */
+INLINE bool weighs(int channel, int line)
+{
+	return !line || channel == 1 || line == channel / 2 + 1;
+}
+
 INLINE void emit_as(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
-		    char *out, size_t plane, enum neat_dtype dtype, enum arrangement arrangement)
+		    char *out, size_t plane, enum neat_dtype dtype, enum arrangement arrangement,
+		    bool yuv)
 {
 	const int channels = arrangement == ARRANGE_GREY ? 1 : 3;
-	const int16_t *const in[3] = { lines[0], lines[1], lines[2] };
+	const int chroma = yuv ? encoding->first_chroma : 1, order[3] = { 0, chroma, 3 - chroma };
+	const int16_t *const in[3] = { lines[0], lines[order[1]], lines[order[2]] };
 	struct bounds bounds[3];
 	vec gain[3][3], bias[3];
 
 	for (int c = 0; c < channels; c++) {
 		for (int k = 0; k < 3; k++)
-			gain[c][k] = splat(encoding->mix[c].gain[k]);
+			gain[c][k] = splat(encoding->mix[c].gain[order[k]]);
 		bias[c] = splat(encoding->mix[c].bias);
 		bounds[c] = bounds_of(&encoding->mix[c], dtype);
 	}
@@ -104,10 +112,13 @@ INLINE void emit_as(const struct encoding *encoding, int16_t *const *lines, uint
 				samples[k][i] = load_samples(in[k] + x + i * LANES);
 		UNROLL
 		for (int c = 0; c < channels; c++) {
-			for (int i = 0; i < VECS; i++)
-				block[c][i] = madd(samples[2][i], gain[c][2],
-						   madd(samples[1][i], gain[c][1],
-							madd(samples[0][i], gain[c][0], bias[c])));
+			for (int i = 0; i < VECS; i++) {
+				block[c][i] = bias[c];
+				for (int k = 0; k < 3; k++)
+					if (!yuv || weighs(c, k))
+						block[c][i] = madd(samples[k][i], gain[c][k],
+								   block[c][i]);
+			}
 			if (arrangement != ARRANGE_PACKED)
 				store_plane(out + c * plane + x * dtype_bytes(dtype), block[c],
 					    bounds[c], dtype);
@@ -121,12 +132,14 @@ INLINE void emit_as(const struct encoding *encoding, int16_t *const *lines, uint
 INLINE void emit_dtype(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
 		       void *out, size_t plane, enum neat_dtype dtype)
 {
-	if (encoding->arrangement == ARRANGE_PLANAR)
-		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PLANAR);
+	if (encoding->arrangement == ARRANGE_PLANAR && encoding->first_chroma)
+		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PLANAR, true);
+	else if (encoding->arrangement == ARRANGE_PLANAR)
+		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PLANAR, false);
 	else if (encoding->arrangement == ARRANGE_PACKED)
-		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PACKED);
+		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PACKED, false);
 	else
-		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_GREY);
+		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_GREY, false);
 }
 
 static void emit(const struct encoding *encoding, int16_t *const *lines, uint32_t count, void *out,

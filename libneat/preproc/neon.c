@@ -127,6 +127,7 @@ typedef struct {
 typedef int8x16_t bytes;
 
 #define splat_words(value) ((words){ vdupq_n_s16(value), vdupq_n_s16(value) })
+#define load_table(from) ((words){ (int16x8_t)vld1q_u8((from)[0]), (int16x8_t)vld1q_u8((from)[1]) })
 #define load_block(from, index) ((words){ vld1q_s16(from), vld1q_s16((from) + 8) })
 #define pack_blocks(blocks) vqmovn_high_s16(vqmovn_s16((blocks)->low), (blocks)->high)
 #define clamp_bytes(value, low, high) vminq_s8(vmaxq_s8(value, low), high)

@@ -184,8 +184,9 @@ static int build(struct neat_preprocessor *self, const struct neat_image *image,
 
 	if (err)
 		return err;
-	if (self->format->model == MODEL_YUV && tensor->channels == 3 &&
-	    dtype_is_integer(tensor->dtype))
+	if (self->format->model == MODEL_YUV && tensor->channels == 3)
+		self->encoding.first_chroma = options->bgr ? 1 : 2;
+	if (self->encoding.first_chroma && dtype_is_integer(tensor->dtype))
 		self->encoding.fixed = colour_fix(self->encoding.mix, tensor->dtype);
 	self->kernels = kernels_get();
 	self->geometry = geometry_fit(image, tensor, options->fit);

@@ -5,6 +5,7 @@
  *
  *   splat_words, store_block, add_words, shift_words, splat_bytes, clamp_bytes, store_bytes
  *   scale_words          multiply by a fraction of 32768, and round
+ *   load_table           a vector of shuffles or weights, bit for bit
  *   load_block           one of the BLOCKS that make a vector of bytes
  *   pack_blocks          narrow those, and saturate
  *   store_byte_pixels    interleave three vectors
@@ -61,12 +62,15 @@ INLINE void gather_as(const struct gather *table, struct cursor at, ptrdiff_t ah
 	    table->regular) {
 		/* No store can alias these copies, so they stay in registers. */
 		uint32_t offsets[2 * REGULAR_WINDOWS_MAX][2];
-		uint8_t shuffles[2 * REGULAR_WINDOWS_MAX + 1][2][REACH];
+		words shuffles[2 * REGULAR_WINDOWS_MAX + 1];
 		const ptrdiff_t advance = table->advance;
 		struct cursor same = at;
 
 		same.offsets = memcpy(offsets, at.offsets, 2 * at.windows * sizeof(*offsets));
-		same.shuffles = memcpy(shuffles, at.shuffles, pairs * sizeof(*shuffles));
+		/* Whole vectors: a load of one that was stored in halves would stall the CPU. */
+		for (size_t i = 0; i < pairs; i++)
+			shuffles[i] = load_table(at.shuffles[i]);
+		same.shuffles = (void *)shuffles;
 		at.offsets += 2 * table->regular * at.windows;
 		at.shuffles += 2 * table->regular * pairs;
 		for (size_t end = table->regular * pixels; x < end; x += pixels) {
@@ -129,10 +133,12 @@ static void gather(const struct gather *table, const struct rows *rows, int16_t 
 
 #define BLOCKS (sizeof(bytes) / BLOCK)
 
-INLINE void emit_fixed(const struct fixed_mix *mix, int16_t *const *lines, uint32_t count,
+INLINE void emit_fixed(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
 		       char *out, size_t plane, bool packed, bool clamps)
 {
-	const int order[3] = { 0, mix->first_chroma, 3 - mix->first_chroma }, shift = mix->shift;
+	const struct fixed_mix *mix = &encoding->fixed;
+	const int chroma = encoding->first_chroma, order[3] = { 0, chroma, 3 - chroma };
+	const int shift = mix->shift;
 	const int16_t *const in[3] = { lines[0], lines[order[1]], lines[order[2]] };
 	const bytes flip = splat_bytes(mix->flip);
 	words gain[3][3], bias[3];
@@ -156,7 +162,7 @@ INLINE void emit_fixed(const struct fixed_mix *mix, int16_t *const *lines, uint3
 			for (size_t i = 0; i < BLOCKS; i++) {
 				sums[i] = bias[c];
 				for (int k = 0; k < 3; k++)
-					if (!k || c == 1 || k == c / 2 + 1)
+					if (weighs(c, k))
 						sums[i] = add_words(
 							sums[i],
 							scale_words(load_block(in[k] + x, i),
@@ -184,11 +190,11 @@ static void emit_fastest(const struct encoding *encoding, int16_t *const *lines,
 	if (!mix->shift || count < sizeof(bytes))
 		emit(encoding, lines, count, out, plane);
 	else if (packed && mix->clamps)
-		emit_fixed(mix, lines, count, out, plane, true, true);
+		emit_fixed(encoding, lines, count, out, plane, true, true);
 	else if (packed)
-		emit_fixed(mix, lines, count, out, plane, true, false);
+		emit_fixed(encoding, lines, count, out, plane, true, false);
 	else if (mix->clamps)
-		emit_fixed(mix, lines, count, out, plane, false, true);
+		emit_fixed(encoding, lines, count, out, plane, false, true);
 	else
-		emit_fixed(mix, lines, count, out, plane, false, false);
+		emit_fixed(encoding, lines, count, out, plane, false, false);
 }
