@@ -12,6 +12,9 @@
 #define POLL_MIN_NS 20000
 #define POLL_MAX_NS (2 * NS_PER_MS)
 
+/* How many of the buffers that came back last are tried first. */
+#define WARM 4u
+
 struct neat_pool {
 	struct neat_segment *segment;
 	pthread_cond_t returned;
@@ -24,6 +27,7 @@ struct neat_pool {
 	/* How often each buffer has come back. Shared with forked children: see pool_has_reused().
 	 */
 	_Atomic uint32_t *turns;
+	uint32_t cursor; /* in @idle, below the warm ones */
 	uint32_t idle_count;
 	struct neat_buffer *idle[]; /* a stack, so that the warmest buffer goes out first */
 };
@@ -149,19 +153,31 @@ void pool_note_fork(struct neat_pool *pool, bool child)
 static bool is_free(const struct neat_buffer *buffer)
 {
 	/* In this order: a subscriber may pass the buffer on just before it returns it. */
-	return loans_get_holder(buffer) < 0 && !(buffer_status(buffer) & STATUS_SHARED);
+	return (LIST_EMPTY(&buffer->loans) || loans_get_holder(buffer) < 0) &&
+	       !(buffer_status(buffer) & STATUS_SHARED);
+}
+
+static struct neat_buffer *take(struct neat_pool *pool, uint32_t index)
+{
+	struct neat_buffer *buffer = pool->idle[index];
+
+	pool->idle[index] = pool->idle[--pool->idle_count];
+	buffer->refs = 1;
+	return buffer;
 }
 
 static struct neat_buffer *pop(struct neat_pool *pool)
 {
-	for (uint32_t i = pool->idle_count; i--;) {
-		struct neat_buffer *buffer = pool->idle[i];
+	uint32_t cold = pool->idle_count - MIN(pool->idle_count, WARM);
 
-		if (is_free(buffer)) {
-			pool->idle[i] = pool->idle[--pool->idle_count];
-			buffer->refs = 1;
-			return buffer;
-		}
+	for (uint32_t i = pool->idle_count; i-- > cold;)
+		if (is_free(pool->idle[i]))
+			return take(pool, i);
+	/* Subscribers are far behind. They return buffers in order, so go on from the last find. */
+	for (uint32_t left = cold; left; left--) {
+		pool->cursor = (pool->cursor && pool->cursor <= cold ? pool->cursor : cold) - 1;
+		if (is_free(pool->idle[pool->cursor]))
+			return take(pool, pool->cursor);
 	}
 	return NULL;
 }

@@ -37,6 +37,18 @@ def test_every_page_is_reserved_and_given_back(name, runtime_dir):
     assert not os.listdir(runtime_dir)
 
 
+def test_among_many_segments_a_lapsed_name_is_free_at_once_and_the_rest_go_soon(name, runtime_dir):
+    kept = [neat.Segment.create(f"{name}{index}", PAGE) for index in range(100)]
+    for index in range(20):
+        for stem in f"again{index}", f"never{index}":
+            Path(runtime_dir, f"{stem}.segment").touch()
+        kept.append(neat.Segment.create(f"again{index}", PAGE))
+    assert not Path(runtime_dir, "never0.segment").exists()
+    for segment in kept:
+        segment.close()
+    assert neat.segments() == []
+
+
 def test_a_folder_that_others_can_write_is_refused(name, runtime_dir):
     os.chmod(runtime_dir, 0o777)
     with pytest.raises(neat.AccessError, match="yours alone"):

@@ -71,6 +71,22 @@ def test_an_empty_pool_names_the_holders_and_recovers_from_their_death(segment):
     assert pool.acquire(timeout=30).buffer_id == lent.buffer_id != kept.buffer_id
 
 
+def test_the_one_free_item_is_found_wherever_it_lies(segment):
+    pool = segment.pool(12, nbytes=1)
+    with neat.Channel.publisher("lag") as tx, neat.Channel.subscriber("lag") as rx:
+        held = []
+        for _ in range(12):
+            tx.send(pool.acquire(0))
+            held.append(rx.recv(10))
+        for index in np.random.default_rng(0).integers(0, 12, 100):
+            wanted = held[index].buffer_id
+            held[index].release()
+            tx.send(pool.acquire(0))
+            held[index] = rx.recv(10)
+            assert (held[index].buffer_id, pool.available) == (wanted, 0)
+        held.clear()
+
+
 def test_items_outlive_their_pool(segment):
     with segment.pool(3, shape=1, dtype="uint8") as pool:
         item = pool.acquire()

@@ -87,8 +87,8 @@ void rendezvous_visit_subscribers(struct endpoint *endpoint,
 			visit(endpoint, role);
 }
 
-/* Remove the sockets of the dead, and count this channel's subscribers. */
-static int sweep(struct endpoint *endpoint)
+/* Count this channel's subscribers. With @probe, first remove the sockets of the dead. */
+static int sweep(struct endpoint *endpoint, bool probe)
 {
 	DIR *files = open_folder(endpoint);
 	char name[NEAT_NAME_MAX + 1];
@@ -97,7 +97,7 @@ static int sweep(struct endpoint *endpoint)
 	for (const char *role; (role = next_socket(files, name));) {
 		struct sockaddr_un address = address_of(endpoint, name, role);
 		/* The wrong type: a live socket refuses it in other words, and is not disturbed. */
-		int fd = connect_to(address, SOCK_DGRAM);
+		int fd = probe ? connect_to(address, SOCK_DGRAM) : -1;
 
 		if (fd == -ECONNREFUSED)
 			unlink(address.sun_path);
@@ -111,8 +111,12 @@ static int sweep(struct endpoint *endpoint)
 static int bind_locked(struct endpoint *endpoint, bool publisher)
 {
 	struct sockaddr_un address = address_of(endpoint, endpoint->name, endpoint->role);
+	int subscribers = publisher ? 0 : sweep(endpoint, false);
 
-	if (sweep(endpoint) >= NEAT_SUBSCRIBERS_MAX && !publisher)
+	/* If each of many subscribers probed the others, their cost would grow as their square. */
+	if (subscribers < 8 || subscribers >= NEAT_SUBSCRIBERS_MAX)
+		subscribers = sweep(endpoint, true);
+	if (subscribers >= NEAT_SUBSCRIBERS_MAX && !publisher)
 		return fail(
 			EUSERS,
 			"channel '%s' has %d subscribers, which is the limit. Close one, or have "

@@ -115,6 +115,33 @@ static int sweep(struct folder *folder, neat_name_visitor *visit, void *context)
 	return err;
 }
 
+static bool has_room(int fd, uint64_t needed, struct statvfs *disk)
+{
+	return fstatvfs(fd, disk) || !disk->f_blocks || needed <= disk->f_bavail * disk->f_frsize;
+}
+
+static int count_name(const char *name, void *count)
+{
+	(void)name;
+	++*(atomic_int *)count;
+	return 0;
+}
+
+/* A sweep for every new segment would make the cost of many grow as their square. */
+static void tidy(struct folder *folder, const struct neat_segment_info *info)
+{
+	static atomic_int unpaid; /* the segments that the last sweep visited, less 8 a creation */
+	struct statvfs disk;
+	int fd;
+
+	if ((unpaid -= 8) < 0 || !has_room(folder->fd, table_file_size(info), &disk)) {
+		unpaid = 0;
+		sweep(folder, count_name, &unpaid);
+	} else if ((fd = open_file(folder, info->name)) >= 0) {
+		close(fd);
+	}
+}
+
 /* Take every page now, so that a full tmpfs is an error here and not a SIGBUS later. */
 static int reserve(struct folder *folder, int fd, const struct neat_segment_info *info)
 {
@@ -122,7 +149,7 @@ static int reserve(struct folder *folder, int fd, const struct neat_segment_info
 	struct statvfs disk = { 0 };
 	int err = ENOSPC;
 
-	if (fstatvfs(fd, &disk) || !disk.f_blocks || needed <= disk.f_bavail * disk.f_frsize)
+	if (has_room(fd, needed, &disk))
 		while ((err = posix_fallocate(fd, 0, needed)) == EINTR)
 			;
 	if (err == ENOSPC)
@@ -229,7 +256,7 @@ int folder_create(const struct neat_segment_info *info, struct link **link)
 		return err;
 
 	/* What killed processes left behind may hold this name, or the room for it. */
-	sweep(&folder, NULL, NULL);
+	tidy(&folder, info);
 	fd = openat(folder.fd, FILE_NAME(info->name), OPEN_FLAGS | O_CREAT | O_EXCL, 0600);
 	if (fd < 0) {
 		err = fail(errno, "can't make a file in %.200s: %m", folder.path);
