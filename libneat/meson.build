@@ -11,7 +11,7 @@ subdir('preproc')
 neat_objects = static_library(
   'neat-objects',
   neat_sources,
-  c_args: ['-DNEAT_VERSION="@0@"'.format(meson.project_version()), '-fno-semantic-interposition'],
+  c_args: ['-DNEAT_VERSION="@0@"'.format(meson.project_version()), '-fno-semantic-interposition', '-fno-plt'],
   include_directories: neat_private_include,
   dependencies: neat_dependencies,
   link_whole: neat_parts,

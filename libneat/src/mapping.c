@@ -9,6 +9,8 @@ static int add_mapping(struct neat_buffer *buffer, struct access *access, bool n
 		       struct neat_mapping **out)
 {
 	struct neat_segment *segment = buffer->segment;
+	const uint64_t offset = access->offset;
+	const enum neat_mode mode = access->mode;
 	struct neat_mapping *mapping;
 	int err;
 
@@ -28,8 +30,10 @@ static int add_mapping(struct neat_buffer *buffer, struct access *access, bool n
 		return fail_no_memory();
 	segment->spare_mapping = NULL;
 	mapping->buffer = buffer;
-	mapping->access = *access;
-	mapping->data = (char *)buffer->address + access->offset;
+	/* Not as a whole: a wide load of what was just stored in parts stalls the CPU. */
+	mapping->access =
+		(struct access){ .offset = offset, .length = access->length, .mode = mode };
+	mapping->data = (char *)buffer->address + offset;
 	mapping->no_wait = no_wait;
 	mapping->finished = false;
 	mapping->label[0] = '\0';
@@ -86,10 +90,11 @@ static int hand_back(struct neat_mapping *mapping, bool stays_open)
 {
 	struct neat_buffer *buffer = mapping->buffer;
 	struct neat_segment *segment = buffer->segment;
-	struct access access = mapping->access;
+	struct access access;
 
 	if (buffer->state != HOLD_TAKEN || !(buffer_status(buffer) & STATUS_SYNC))
 		return 0;
+	access = mapping->access;
 	access.stays_open = stays_open;
 	return segment->backend->cpu_end(segment->link, &buffer->extent, &access);
 }

@@ -133,6 +133,8 @@ int loans_get_holder(const struct neat_buffer *buffer);
 /* See to dead subscribers now, without waiting for the publisher's thread. */
 void loans_reap(struct neat_buffer *buffer);
 void loans_revoke(struct neat_buffer *buffer);
+/* Needs no lock. A thread that has just received a message is likely to acquire a buffer next. */
+void loans_prefetch(void);
 
 /* channel/receipt.c, under the segment's lock. */
 void receipt_note_put(struct neat_buffer *buffer);

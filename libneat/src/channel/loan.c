@@ -14,10 +14,15 @@ static bool is_out(const struct loan *loan)
 	       loan->sent != atomic_load(&loan->peer->connection->ring->returned[loan->number]);
 }
 
+/* The count that a pool last read for this thread. Only ever prefetched, so it may dangle. */
+static _Thread_local const void *last_asked;
+
 int loans_get_holder(const struct neat_buffer *buffer)
 {
-	struct loan *loan;
+	struct loan *loan = LIST_FIRST(&buffer->loans);
 
+	if (loan && !loan->peer->dead)
+		last_asked = &loan->peer->connection->ring->returned[loan->number];
 	LIST_FOREACH (loan, &buffer->loans, sibling)
 		if (is_out(loan))
 			return loan->peer->pid;
@@ -31,6 +36,12 @@ uint32_t loans_count_out(const struct peer *peer)
 	for (uint32_t i = 0; i < peer->loan_count; i++)
 		count += peer->loans[i] && is_out(peer->loans[i]);
 	return count;
+}
+
+void loans_prefetch(void)
+{
+	if (last_asked)
+		__builtin_prefetch(last_asked);
 }
 
 static void unlink_loan(struct loan *loan)

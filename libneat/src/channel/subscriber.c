@@ -207,6 +207,7 @@ static int wait_for_news(struct neat_subscriber *subscriber, int64_t left)
 
 	for (int i = 0; spin && i < SPINS && *stamp == empty; i++)
 		relax();
+	loans_prefetch();
 	if (!spin && *stamp == empty)
 		err = futex_wait(&connection->ring->want_message, wanted, left);
 	endpoint_lock(&subscriber->endpoint);
