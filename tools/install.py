@@ -124,7 +124,7 @@ class Build:
         run(
             *("meson", "setup", f"--prefix={self.prefix}", f"--libdir={self.libdir}"),
             f"--{'cross' if self.cross else 'native'}-file={self.work / 'machine.ini'}",
-            *(f"-Dlibrary={library}".lower(), f"-Dpython={python}".lower()),
+            *(f"-Dlibrary={str(library).lower()}", f"-Dpython={str(python).lower()}"),
             *(f"-Dpython.platlibdir={self.packages}", folder, ROOT),
         )
         run("meson", "install", "--quiet", "-C", folder, f"--destdir={self.stage}")
