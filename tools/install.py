@@ -32,7 +32,7 @@ SYSTEM = {
 GENERATED = {
     "manual": "man/man1/neatctl.1",
     "completion bash": "bash-completion/completions/neatctl",
-    "completion zsh": "zsh/vendor-completions/_neatctl",
+    "completion zsh": "zsh/site-functions/_neatctl",
     "completion fish": "fish/vendor_completions.d/neatctl.fish",
 }
 #: By the start of a compiler's triplet: Meson's CPU family, and Kbuild's ARCH.

@@ -76,7 +76,7 @@ def board(tmp_path_factory):
         made = Board(guest)
         made("echo kernel $(uname -r); grep -x systemd /proc/1/comm")
         made("mount -t 9p -o trans=virtio shared /mnt", "root")
-        made(f"cp -r /mnt ~{USER}/dist; chmod -R a+rX ~{USER}; umount /mnt", "root")
+        made(f"cp -r /mnt ~{USER}/dist; chown -R {USER}: ~{USER}; umount /mnt", "root")
         yield made
 
 
