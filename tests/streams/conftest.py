@@ -1,10 +1,15 @@
 import contextlib
+import os
 import subprocess
+from fractions import Fraction
 from pathlib import Path
 
+import av
 import pytest
 from pipeline import media
 from pipeline.fixtures import clip, colours, nothing_leaks  # noqa: F401
+
+collect_ignore = [] if os.environ.get("NEAT_LAB") else ["test_lab.py"]
 
 
 class Server:
@@ -34,10 +39,19 @@ def green_film(tmp_path_factory):
     """Two minutes, so that no test sees its end."""
 
     def live(stream):
-        stream.options = {"tune": "zerolatency", "preset": "ultrafast", "g": "5"}
+        stream.options = {"tune": "zerolatency"}
 
-    path = tmp_path_factory.mktemp("rtsp") / "green.mp4"
-    return media.video(path, [media.solid(media.GREEN)] * 3000, prepare=live)
+    folder = tmp_path_factory.mktemp("rtsp")
+    start = media.video(folder / "start.mp4", [media.solid(media.GREEN)] * 5, prepare=live)
+    with av.open(str(start)) as source, av.open(str(folder / "green.mp4"), "w") as film:
+        stream = film.add_stream_from_template(source.streams.video[0])
+        packets = [(bytes(p), p.is_keyframe) for p in source.demux() if p.size]
+        for index, (data, is_keyframe) in enumerate(packets * 600):
+            packet = av.Packet(data)
+            packet.stream, packet.is_keyframe = stream, is_keyframe
+            packet.time_base, packet.pts, packet.dts = Fraction(1, 25), index, index
+            film.mux(packet)
+    return folder / "green.mp4"
 
 
 @pytest.fixture

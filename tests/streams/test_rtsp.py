@@ -1,5 +1,6 @@
 """A real RTSP server on loopback, which streams, refuses, stalls or goes away."""
 
+import contextlib
 import json
 import signal
 import socket
@@ -11,6 +12,7 @@ from cli.commands import call, refusal, spawn
 from pipeline import media
 
 import neatctl as neat
+from neatctl.cli import cluster
 
 PASSWORD = 's3cr3t ! p@ss/w"rd'
 LOGIN = f"anna:{urllib.parse.quote(PASSWORD, safe='')}"
@@ -129,3 +131,30 @@ def test_the_password_is_in_nothing_that_is_written(serve, colours, tmp_path, lo
     texts.append(refusal("run", url, url, "-m", colours, "--ray", "local", status=2))
     texts.append(repr(neat.SourceReport(url)))
     assert not [text for text in texts if "s3cr3t" in text or "ss/w" in text]
+
+
+def test_no_report_of_a_cluster_run_has_the_password(colours, monkeypatch):
+    """Ray itself is left out: what it returns is what it was given."""
+    url = f"rtsp://anna:{PASSWORD}@127.0.0.1:1/clip"
+    report = neat.SourceReport(url, frames=1, done=True)
+
+    class Results(contextlib.nullcontext):
+        reports = (report,)
+
+        def __enter__(self):
+            return self
+
+        def __iter__(self):
+            yield url, ({"frame": 0, "pts": 0, "top": []}, [], ("host", "off"))
+
+    def run_on_ray(*_, live, **__):
+        assert live
+        return Results()
+
+    monkeypatch.setattr(neat, "run_on_ray", run_on_ray)
+    monkeypatch.setattr(cluster, "disconnect", lambda: None)
+    for flags in ["--json"], ["-o", "-"]:
+        printed = call("run", url, "-m", colours, "--ray", "local", *flags).output
+        assert "anna:***@127.0.0.1" in printed
+        assert "s3cr3t" not in printed
+    assert "its own run" in refusal("run", url, "a.mp4", "-m", colours, "--ray", "local", status=2)
