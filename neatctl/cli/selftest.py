@@ -1,6 +1,7 @@
 """neatctl selftest: prove that the CPU and each device see the same bytes."""
 
 import contextlib
+import signal
 import textwrap
 from collections import Counter
 from datetime import datetime
@@ -26,7 +27,7 @@ _UNITS = ("", "", "us", "us", "MB/s", "MB/s", "MB/s")
     "--segment",
     "segments",
     multiple=True,
-    metavar="NAME",
+    metavar="SEGMENT",
     help="Test only this segment and its engines. May be repeated.",
 )
 @click.option(
@@ -49,6 +50,11 @@ def selftest(
     if as_json and junit_path == "-":
         raise click.UsageError("--json and --junit - both want stdout. Give --junit a file.")
     with contextlib.ExitStack() as stack:
+        # Dying while an engine has a buffer would quarantine it, so end as for Ctrl-C.
+        for number in signal.SIGTERM, signal.SIGHUP:
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
+                stack.callback(signal.signal, number, signal.SIG_DFL)
         # Opened first, so that a run that hangs the board leaves no older report behind.
         report = (
             None if junit_path is None else stack.enter_context(click.open_file(junit_path, "w"))

@@ -63,7 +63,9 @@ def check_cma(machine: Machine) -> Iterator[Finding]:
             "Stop what holds pieces of it, or make the large segments first, at boot "
             "(docs/config.md). Or enlarge it."
         )
-        yield Finding("cma", "warning", detail, fix, (), boot_argument(machine, 2 * total))
+        # A display or a codec may fill it on a board where neat needs none of it.
+        result: Result = "warning" if needy or cause == "fragmented" else "note"
+        yield Finding("cma", result, detail, fix, (), boot_argument(machine, 2 * total))
 
 
 def _absent(machine: Machine, needy: str) -> Finding:

@@ -83,6 +83,7 @@ def _tree_denies_coherence(machine: Machine, engine: EngineStatus) -> bool:
 
 def check_segments(machine: Machine) -> Iterator[Finding]:
     """An engine that is bound after its segment was made may be unable to map it."""
+    yield from (from_error("segments", why) for why in machine.damaged)
     if machine.backend != "kernel" or not machine.segments:
         return
     bound = {engine.name: engine for engine in machine.engines}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from neatctl.diagnosis import access, addressing, cma, config, engines, module, userland
+from neatctl.diagnosis import access, addressing, cma, config, engines, media, module, userland
 from neatctl.diagnosis.finding import Finding
 from neatctl.diagnosis.machine import Machine
 
@@ -21,6 +21,7 @@ CHECKS: dict[str, Callable[[Machine], Iterator[Finding]]] = {
     "config": config.check_config,
     "tmpfs": userland.check_tmpfs,
     "simd": userland.check_simd,
+    "cameras": media.check_media,
 }
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -153,9 +154,22 @@ class Machine:
         """The engines that have no IOMMU, and so need contiguous memory within their reach."""
         return [engine for engine in self.engines if not engine.iommu]
 
-    @cached_property
+    @property
     def segments(self) -> list[SegmentStatus]:
-        try:
-            return [segment for segment in listing.segments() if not is_scratch(segment)]
-        except (NeatError, OSError):
-            return []
+        return self._listing[0]
+
+    @property
+    def damaged(self) -> list[Warning]:
+        """Why the host backend left segments out of its listing."""
+        return self._listing[1]
+
+    @cached_property
+    def _listing(self) -> tuple[list[SegmentStatus], list[Warning]]:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("always", RuntimeWarning)
+            try:
+                found = [segment for segment in listing.segments() if not is_scratch(segment)]
+            except (NeatError, OSError):
+                found = []
+        return found, [each.message for each in caught if isinstance(each.message, Warning)]

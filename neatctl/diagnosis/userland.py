@@ -1,5 +1,6 @@
 """What programs need besides the module: room for segments, SIMD and the configuration."""
 
+import errno
 import os
 import re
 import shlex
@@ -39,7 +40,7 @@ def check_tmpfs(machine: Machine) -> Iterator[Finding]:
     on_disk = kinds[-1:] not in ([], ["tmpfs"], ["ramfs"], ["devtmpfs"])
     # A small board has less memory than that to give, and is not broken.
     wanted = min(_ROOMY, machine.meminfo("MemTotal") // 8 or _ROOMY)
-    if total and free < wanted and not on_disk:
+    if total and free < wanted and not on_disk and (not refusal or refusal.errno == errno.ENOSPC):
         result: Result = "failed" if refusal else "warning"
         fix = "Free some or enlarge it. Start a container with a larger --shm-size."
         size = (total - free) // MIB + 4 * _ROOMY // MIB

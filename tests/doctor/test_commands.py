@@ -56,6 +56,27 @@ def test_a_runtime_folder_that_neat_refuses_fails(runtime_dir):
     assert "NEAT_RUNTIME_DIR" in found["tmpfs"]["fix"]
 
 
+def test_a_damaged_segment_is_named(name, runtime_dir):
+    neat.Segment.create(name, "1MiB", persistent=True).close()
+    os.truncate(f"{runtime_dir}/{name}.segment", 8192)
+    finding = doctor()["segments"]
+    assert (finding["result"], name in finding["detail"]) == ("failed", True)
+
+
+def test_a_missing_gstreamer_is_a_note_with_its_package():
+    done = spawn("doctor", prelude="import sys; sys.modules['_neat_gst'] = None")
+    assert done.returncode == 0
+    assert re.search(r"note +gstreamer .*apt install .*libgstreamer", done.stdout, re.DOTALL)
+
+
+def test_selftest_ends_in_order_when_it_is_terminated():
+    prelude = (
+        "import os, neatctl.diagnosis.cost as cost; "
+        "cost.of_cpu = lambda buffer: os.kill(os.getpid(), 15)"
+    )
+    assert spawn("selftest", prelude=prelude).returncode == 130
+
+
 def test_a_check_that_crashes_hides_no_other(monkeypatch):
     monkeypatch.setitem(examine.CHECKS, "iommu", lambda machine: 1 / 0)
     found = {check["name"]: check for check in call_json("doctor")["checks"]}

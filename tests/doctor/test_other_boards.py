@@ -1,10 +1,10 @@
-"""Boards that the lab can't boot, as files that stand in for their /proc and /sys."""
+"""Other boards, as files that stand in for their /proc and /sys."""
 
 import os
 
 import pytest
 
-from neatctl.diagnosis import addressing, cma, module, userland
+from neatctl.diagnosis import addressing, cma, engines, module, userland
 from neatctl.diagnosis.machine import TREE, Machine
 from neatctl.memory.engines import EngineStatus
 
@@ -99,3 +99,26 @@ def test_the_advised_cma_area_lies_in_memory_and_in_reach(board, ram, dma_bits, 
 def test_a_runtime_folder_on_a_disk_is_a_warning(board):
     (finding,) = userland.check_tmpfs(board({"/proc/mounts": "/dev/sda1 /dev/shm ext4 rw 0 0"}))
     assert (finding.result, "ext4" in finding.detail) == ("warning", True)
+
+
+def test_declared_nodes_that_do_not_exist_are_named(board):
+    node = f"{TREE}/tensor-memory"
+    labels = {"engine-0": "fpga", "engine-1": "dsp", "segment-0": "frames", "segment-1": "spare"}
+    files = {f"{node}/{name}/label": f"{label}\0" for name, label in labels.items()}
+    files |= {f"{node}/compatible": "neat,tensor-memory\0", f"{node}/segment-1/status": "disabled"}
+    machine = board(files, dma_bits=32)
+    machine.backend, machine.loaded = "kernel", True
+    (finding,) = engines.check_tree(machine)
+    assert finding.detail == "declared, but missing: engine-1 (dsp), segment-0 (frames)"
+
+
+def test_coherence_is_doubted_unless_a_node_above_states_it(board):
+    device = "/sys/bus/platform/devices/a0000000.dma"
+    machine = board({f"{TREE}/soc/dma/reg": "", f"{device}/uevent": ""}, dma_bits=32)
+    machine.path(f"{device}/of_node").symlink_to(machine.path(f"{TREE}/soc/dma"))
+    machine.engines = [machine.engines[0]._replace(coherent=True)]
+    machine.backend, machine.loaded, machine.usable = "kernel", True, False
+    machine.architecture = "aarch64"
+    assert next(engines.check_engines(machine)).result == "warning"
+    machine.path(f"{TREE}/soc/dma-coherent").touch()
+    assert next(engines.check_engines(machine)).result == "ok"

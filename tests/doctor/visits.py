@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 
 from click.testing import CliRunner
@@ -63,8 +64,11 @@ def faults(findings):
 def follow(finding):
     """Paste a finding's commands, as they are printed, into root's shell."""
     assert finding["commands"], finding
-    lines = [line for each in finding["commands"] for line in rendering._fold(each, 80)]
-    script = "\n".join(line.strip().removeprefix("$ ") for line in lines)
-    subprocess.run(
-        ["sh", "-ec", f'PATH=$PATH:/usr/sbin:/sbin; sudo() {{ "$@"; }}\n{script}'], check=True
-    )
+    for each in finding["commands"]:
+        words = shlex.split(each.removeprefix("sudo "))
+        if words[0] == "neatctl":  # A new interpreter is slow to start in emulation.
+            assert invoke(*words[1:])[0] == 0
+            continue
+        pasted = "\n".join(rendering._fold(each, 80)).replace("$", "", 1)
+        shell = 'PATH=$PATH:/usr/sbin:/sbin; sudo() { "$@"; }'
+        subprocess.run(["sh", "-ec", f"{shell}\n{pasted}"], check=True)

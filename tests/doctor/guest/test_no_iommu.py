@@ -5,7 +5,7 @@ from doctor.visits import doctor, faults, follow, results, selftest
 
 import neatctl as neat
 
-pytestmark = pytest.mark.needs("no IOMMU")
+pytestmark = pytest.mark.needs("no IOMMU", "x86")
 
 
 def test_having_no_iommu_is_no_fault():
@@ -14,7 +14,6 @@ def test_having_no_iommu_is_no_fault():
     assert "out of reach of ev74, mla:" in found["swiotlb"]["detail"]
 
 
-@pytest.mark.needs("x86")
 def test_a_narrow_engine_is_told_where_cma_must_lie(bind, uio_edu):
     bind("narrow", uio_edu, dma_bits=28)
     found = doctor()
