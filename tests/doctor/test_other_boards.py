@@ -4,9 +4,10 @@ import os
 
 import pytest
 
-from neatctl.diagnosis import addressing, cma, engines, module, userland
+from neatctl.diagnosis import addressing, cma, engines, media, module, userland
 from neatctl.diagnosis.machine import TREE, Machine
 from neatctl.memory.engines import EngineStatus
+from neatctl.stages import cameras
 
 INSTALLED = {f"/lib/modules/{os.uname().release}/modules.dep": "updates/dkms/neat.ko.xz:"}
 SMMU = f"{TREE}/soc/iommu@fd800000"
@@ -122,3 +123,19 @@ def test_coherence_is_doubted_unless_a_node_above_states_it(board):
     assert next(engines.check_engines(machine)).result == "warning"
     machine.path(f"{TREE}/soc/dma-coherent").touch()
     assert next(engines.check_engines(machine)).result == "ok"
+
+
+def test_an_unusable_camera_is_a_warning_only_on_a_board_that_has_no_other(board, monkeypatch):
+    closed = cameras.Camera("/dev/video0", problem="permission denied. Join the group video")
+    survey = cameras.Survey([closed], "1.22.0")
+    monkeypatch.setattr(cameras, "survey", lambda: survey)
+
+    def verdicts(loaded):
+        machine = board({"/dev/video0": ""})
+        machine.loaded = loaded
+        return [(each.result, each.fix) for each in media.check_media(machine)][1:]
+
+    assert verdicts(loaded=False) == [("note", "Join the group video")]
+    assert verdicts(loaded=True) == [("warning", "Join the group video")]
+    survey.cameras.append(cameras.Camera("/dev/video1", "imx219", path="pool"))
+    assert verdicts(loaded=True) == [("note", "Join the group video"), ("ok", None)]
