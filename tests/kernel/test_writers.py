@@ -95,7 +95,9 @@ def test_an_exporter_is_not_asked_to_invalidate_over_an_open_write(name, cache0)
     def exporter_syncs(work):
         with Trace("dma:dma_sync_sg_for_cpu", "dma:dma_sync_sg_for_device") as trace:
             work()
-        return [event.name.rpartition("_")[2] for event in trace.events]
+        sides = [(event.name.rpartition("_")[2], event.text) for event in trace.events]
+        # Towards the device, a sync for the CPU does nothing. It only pairs a flush.
+        return [side for side, text in sides if side == "device" or "dir=TO_DEVICE" not in text]
 
     with neat.Segment.create(name, "1MiB", "dmabuf:system", engines=["cache0"]) as segment:
         buffer = segment.alloc(4 * PAGE)
