@@ -178,7 +178,18 @@ def test_a_missing_backing_lists_those_that_exist(name, missing):
         neat.Segment.create(name, PAGE, missing)
 
 
-@pytest.mark.needs("udmabuf")
+@pytest.fixture
+def _udmabuf_limit():
+    """Linux 7 has none by default."""
+    require("udmabuf")
+    limit = Path("/sys/module/udmabuf/parameters/size_limit_mb")
+    before = limit.read_text()
+    limit.write_text("64")
+    yield
+    limit.write_text(before)
+
+
+@pytest.mark.usefixtures("_udmabuf_limit")
 def test_a_heap_that_runs_out_says_so_and_spends_nothing(name):
     with neat.Segment.create(name, "1G", "dmabuf:udmabuf") as segment:
         with pytest.raises(neat.SegmentFullError, match="size_limit_mb"):

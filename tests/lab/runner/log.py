@@ -22,8 +22,8 @@ HARMLESS = re.compile(
     # Emulation on a busy host is slow.
     r"|hrtimer: interrupt took|sched: (RT throttling|DL replenish)|clocksource: Long readout"
 )
-#: A dma-heap builds its table without asking the device. An engine takes one range in any case.
-HEAP_TABLE = r"(?s)sg segment longer than device claims.*_heap_map_dma_buf"
+#: Heaps build their tables without asking the device. An engine takes one range in any case.
+HEAP_TABLE = r"(?s)sg segment longer than device claims.*(_heap_map_dma_buf|_udmabuf)"
 #: The SMMU's driver reports a device's fault only as information.
 SMMU_FAULT = re.compile(r"arm-smmu-v3.*event 0x")
 REPORT_START = "------------[ cut here ]------------"

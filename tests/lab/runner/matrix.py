@@ -34,7 +34,9 @@ def pytest(paths: str, *settings: str) -> str:
 
 
 def on(*backings: str) -> tuple[str, ...]:
-    return tuple(pytest("tests/memory", f"NEAT_TEST_BACKING={name}", BRIEF) for name in backings)
+    # The segments of a segments.toml have the backing that it names.
+    paths = "tests/memory --ignore=tests/memory/test_apply.py"
+    return tuple(pytest(paths, f"NEAT_TEST_BACKING={name}", BRIEF) for name in backings)
 
 
 @dataclass(frozen=True)
