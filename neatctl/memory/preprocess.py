@@ -1,6 +1,8 @@
 """From an image to a model's input in one pass, and from a model's output to plain floats."""
 
+import contextlib
 import functools
+import operator
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 from neatctl.memory import _frames
 from neatctl.memory._native import address_of, adopt, check, choice, decode, ffi, integer, lib
 from neatctl.memory.affine import Affine
+from neatctl.memory.borrow import Borrowed
 from neatctl.memory.errors import InvalidArgumentError, UnsupportedError
 from neatctl.memory.geometry import Geometry, guess_layout
 from neatctl.memory.image import MATRICES, RANGES, SITINGS, ImageFormat, pixel_format
@@ -49,7 +52,14 @@ def preprocess(
     """
     image = image if isinstance(image, Tensor) else Tensor.borrow(image)
     out = out if isinstance(out, Tensor) else Tensor.borrow(out)
-    job = prepare(image, out, fit, mean, std, pad, antialias, threads, bgr)
+    # A frame loop passes the very same objects, which are quicker to tell than to hash.
+    key = image._geometry, out._geometry, fit, mean, std, pad, antialias, threads, bgr
+    last, job = _latest[0]
+    if job is None or not all(map(operator.is_, key, last)):
+        job = prepare(image, out, *key[2:])
+        with contextlib.suppress(TypeError):  # A list or an array may change before the next call.
+            hash(key[2:])
+            _latest[0] = key, job
     job.run(image, out)
     return job.affine
 
@@ -63,8 +73,16 @@ class Job(NamedTuple):
 
     def run(self, image: Tensor, out: Tensor, pads: bool = True) -> None:
         """The two must be laid out as for `prepare`. Without `pads`, the borders are left alone."""
+        if isinstance(memory := image._memory, Borrowed):
+            loan = memory._live()  # It keeps the planes, as a mapping would.
+            with out.map(_WRITE) as target:
+                _frames.preprocess(self.address, loan.addresses, target.address, pads)
+            return
         with image.map(_READ) as source, out.map(_WRITE) as target:
             _frames.preprocess(self.address, source.plane_addresses, target.address, pads)
+
+
+_latest: list[tuple[tuple[Any, ...], Job | None]] = [((), None)]
 
 
 def prepare(image: Tensor, out: Tensor, *options: Any) -> Job:

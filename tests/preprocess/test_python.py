@@ -223,3 +223,12 @@ def test_detessellate_undoes_preprocess(segment):
     neat.preprocess(make_image(segment, case, noise(case)), tiles)
     neat.detessellate(tiles, out)
     check(replace(case, dtype="float32", quant=None, tile=None), noise(case), out)
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_an_option_that_is_changed_in_place_counts(kind):
+    image = neat.Tensor.borrow(np.full((4, 4, 3), 255, np.uint8), "RGB")
+    out, mean = neat.Tensor.borrow(np.empty((1, 3, 2, 2), np.float32)), kind([0.0, 0.0, 0.0])
+    for mean[0] in 0.0, 0.5:
+        neat.preprocess(image, out, mean=mean)
+        assert out.peek((0, 0, 0, 0)) == pytest.approx(1 - mean[0])
