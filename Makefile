@@ -4,7 +4,6 @@ unexport MAKEFLAGS MFLAGS
 SYSTEM_PATH := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-BENCHMARKS = preprocess pipeline channel
 C_SOURCES = $(shell find bindings libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*' -not -path 'tests/kernel/*')
 
 .PHONY: build demo bench test test-host test-guest matrix compile-checks lint api format clean
@@ -27,9 +26,9 @@ demo: build
 		neatctl run examples/data/cockatoo.mp4 --model "$$model"
 
 bench: build
-	@tools/need libyuv0
+	@tools/need libyuv0 time
 	@python tools/develop.py bench
-	@status=0; for name in $(BENCHMARKS); do python -m benchmarks.$$name || status=1; done; exit $$status
+	@python -m benchmarks $(ONLY)
 
 test: test-guest test-host compile-checks
 

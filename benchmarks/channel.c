@@ -3,14 +3,12 @@
  * Two processes that poll, passing a 3 MB frame or one cache line back and forth.
  * Prints the seconds of one way for each: the best of turns that alternate.
  */
-#include <neat.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "bench.h"
 
 #define TRIPS 1000
 #define TURNS 200
@@ -22,14 +20,6 @@ static struct neat_subscriber *subscriber;
 static _Atomic uint64_t *lines;
 static uint64_t count;
 static int side;
-
-static void check(int result)
-{
-	if (result >= 0)
-		return;
-	fprintf(stderr, "%s\n", neat_last_error());
-	exit(1);
-}
 
 static void send_frame(void)
 {
@@ -60,25 +50,15 @@ static void recv_line(void)
 		;
 }
 
-static double now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec + time.tv_nsec / 1e9;
-}
-
 static void turn(void (*send)(void), void (*recv)(void), double *best)
 {
-	double start = now(), took;
+	double start = now();
 
 	for (int trip = 0; trip < TRIPS; trip++) {
 		(side ? recv : send)();
 		(side ? send : recv)();
 	}
-	took = (now() - start) / TRIPS / 2;
-	if (took < *best)
-		*best = took;
+	keep_best(best, (now() - start) / TRIPS / 2);
 }
 
 int main(void)
@@ -86,7 +66,7 @@ int main(void)
 	char names[2][32];
 	struct neat_segment_config config = { sizeof(config), .nbytes = 16 << 20 };
 	struct neat_segment *segment;
-	double frame = 1, line = 1;
+	double frame = 0, line = 0;
 	int status = 0;
 
 	lines = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -95,7 +75,7 @@ int main(void)
 	side = !fork();
 	config.name = names[side];
 	check(neat_segment_create(&config, &segment));
-	check(neat_pool_create(segment, 4, 1920 * 1080 * 3 / 2, &pool));
+	check(neat_pool_create(segment, 4, FRAME_BYTES, &pool));
 	check(neat_subscriber_open(names[!side], NEAT_SUBSCRIBER_POLL, &subscriber));
 	check(neat_publisher_open(names[side], 16, &publisher));
 	check(neat_publisher_wait(publisher, 1, TIMEOUT_NS));

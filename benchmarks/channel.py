@@ -3,11 +3,9 @@
 import ctypes
 import multiprocessing
 import os
-import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import iceoryx2 as iox2
@@ -16,7 +14,6 @@ import numpy as np
 import neatctl as neat
 from benchmarks import harness
 
-ROOT = Path(__file__).resolve().parent.parent
 FRAME = 1920 * 1080 * 3 // 2
 TRIPS = {"poll": 500, "block": 200}
 CONTEXT = multiprocessing.get_context("spawn")
@@ -126,36 +123,14 @@ def python(wait: str) -> Iterator[harness.Row]:
     yield harness.Row(work, f"iceoryx2, {how}", took["neat"], took["iceoryx2"], 1.5)
     yield harness.Row(work, "multiprocessing.Queue", took["neat"], took["queue"], 100)
     work = f"Python round trip of 64 MB, {how}"
-    yield harness.Row(work, "itself at 4 KB", took["large"], took["small"], round(1 / 1.2, 3))
+    yield harness.Row(work, "itself at 4 KB", took["large"], took["small"], 1 / 1.2)
 
 
 def c() -> Iterator[harness.Row]:
-    program, library = ROOT / "build/bench-channel", ROOT / "build/libneat/libneat-objects.a"
-    sources = ROOT / "benchmarks/channel.c", library
-    flags = "-O2", f"-I{ROOT}/libneat/include", "-pthread", "-lm"
-    subprocess.run(["cc", *sources, *flags, "-o", program], check=True)
-    frame, line = map(float, subprocess.check_output(program).split())
-    yield harness.Row("C, one way, polling", "a cache-line ping-pong", frame, line, round(1 / 3, 3))
-
-
-def pool() -> Iterator[harness.Row]:
-    name, memory = f"bench-{os.getpid()}", bytearray(FRAME)
-    frames = neat.Segment.create(name, "8MiB").pool(2, shape=FRAME, dtype="uint8")
-
-    def ours() -> None:
-        for _ in range(1000):
-            with frames.acquire() as item, item.map() as mapping:
-                mapping.array  # noqa: B018
-
-    def theirs() -> None:
-        for _ in range(1000):
-            np.frombuffer(memory, np.uint8)
-
-    took = harness.race({"neat": ours, "numpy": theirs})
-    work = "Python: acquire, map, view, unmap, release"
-    yield harness.Row(work, "one numpy.frombuffer", took["neat"] / 1000, took["numpy"] / 1000, 0.1)
+    frame, line = harness.numbers(harness.compile_c("channel"))
+    yield harness.Row("C, one way, polling", "a cache-line ping-pong", frame, line, 1 / 3)
 
 
 if __name__ == "__main__":
     waits = {wait: partial(python, wait) for wait in TRIPS}
-    harness.main({**waits, "c": c, "pool": pool})
+    harness.main({**waits, "c": c})

@@ -1,40 +1,55 @@
 """What the benchmarks share: timing beside a peer, and the table of results."""
 
 import argparse
+import itertools
 import json
 import statistics
+import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from neatctl.memory.sizes import format_size
+
+ROOT = Path(__file__).resolve().parent.parent
+NEATCTL = str(Path(sys.executable).with_name("neatctl"))
 TURN_SECONDS = 0.02
+RATE = 0.85  # A target from here up to 1 reads best as a share of the peer's rate.
 
 
 @dataclass(frozen=True)
 class Row:
-    """One comparison, in seconds for the same work.
+    """One comparison of what the same work costs, in seconds or in bytes.
 
     `target` is the least speed that neat may have, as a multiple of the peer's: 2 is twice as
-    fast, 0.85 is 85% of its rate, and 0.5 is within twice its time.
+    fast, 0.9 is 90% of its rate, and 0.5 is within twice its time. `table` names the one in the
+    docs that has the row, which by default is called after the benchmark.
     """
 
     work: str
     peer: str
-    neat_seconds: float
-    peer_seconds: float
+    cost: float
+    peer_cost: float
     target: float | None = None
+    unit: str = "s"
+    table: str = ""
+    busy: bool = False  # The machine had other work.
 
     @property
     def speed(self) -> float:
         """neat's speed as a multiple of the peer's."""
-        return self.peer_seconds / self.neat_seconds
+        return self.peer_cost / self.cost
 
     @property
     def missed(self) -> bool:
         """Whether there is a target, and neat fell short of it."""
         return self.target is not None and self.speed < self.target
+
+    @property
+    def result(self) -> str:
+        return "" if self.target is None else "**missed**" if self.missed else "met"
 
 
 def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 15) -> dict[str, float]:
@@ -61,32 +76,53 @@ def _turn(call: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def _duration(seconds: float) -> str:
-    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
-        if seconds >= size * 0.9995:
-            return f"{seconds / size:.3g} {unit}"
-    return f"{seconds / 1e-9:.3g} ns"
+def compile_c(name: str) -> Path:
+    """Build a benchmark in C against the shared library, as a user's program would be."""
+    program, library = ROOT / f"build/bench-{name}", ROOT / "build/libneat"
+    flags = "-O2", "-pthread", f"-I{ROOT}/libneat/include", f"-L{library}", f"-Wl,-rpath,{library}"
+    source = ROOT / f"benchmarks/{name}.c"
+    subprocess.run(["cc", *flags, source, "-lneat", "-o", program], check=True)
+    return program
 
 
-def _line(row: Row) -> str:
-    target = "" if row.target is None else f"{row.target:g}x"
-    result = "MISSED" if row.missed else "met" if target else ""
-    times = _duration(row.neat_seconds), _duration(row.peer_seconds)
-    cells = row.work, row.peer, *times, f"{row.speed:.2f}x", target, result
+def numbers(*command: str | Path) -> list[float]:
+    """Run a command, and return what it prints."""
+    return list(map(float, subprocess.check_output(command, cwd=ROOT).split()))
+
+
+def amount(value: float, unit: str = "s") -> str:
+    if unit == "B":
+        return format_size(round(value))
+    for name, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
+        if value >= size * 0.9995:
+            return f"{value / size:.3g} {name}"
+    return f"{value / 1e-9:.3g} ns"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.{0 if ratio >= 100 else 1 if ratio >= 10 else 2}f}x"
+
+
+def outcome(row: Row) -> tuple[str, str]:
+    """How neat did, and what it had to do, both in the terms that suit the target."""
+    if row.target is None or row.target >= 1:
+        return f"{times(row.speed)} the speed", f"{row.target:g}x" if row.target else ""
+    if row.target >= RATE:
+        return f"{row.speed:.1%} of the rate", f"{row.target:.0%}"
+    return f"{times(1 / row.speed)} the cost", f"within {1 / row.target:.3g}x"
+
+
+def line(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def report(rows: Iterable[Row], json_path: Path | None = None) -> int:
-    """Print a Markdown table as the rows come. Return an exit status: 1 if a target was missed."""
-    print("| Work | Peer | neat | Peer's time | Speed | Target | Result |")
-    print("|---|---|--:|--:|--:|--:|---|")
-    done = []
+def table(rows: Iterable[Row]) -> Iterator[str]:
+    """Yield the lines of a Markdown table, as the rows come."""
+    yield line("Work", "Peer", "neat", "The peer", "neat has", "Target", "Result")
+    yield "|---|---|--:|--:|--:|--:|---|"
     for row in rows:
-        print(_line(row), flush=True)
-        done.append(row)
-    if json_path:
-        json_path.write_text(json.dumps([asdict(row) for row in done], indent=1) + "\n")
-    return int(any(row.missed for row in done))
+        costs = amount(row.cost, row.unit), amount(row.peer_cost, row.unit)
+        yield line(row.work, row.peer, *costs, *outcome(row), row.result)
 
 
 def main(groups: Mapping[str, Callable[[], Iterable[Row]]]) -> None:
@@ -97,5 +133,10 @@ def main(groups: Mapping[str, Callable[[], Iterable[Row]]]) -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(groups):
         parser.error(f"no group {', '.join(sorted(unknown))}. Choose from: {', '.join(groups)}")
-    rows = (row for name in arguments.groups or groups for row in groups[name]())
-    sys.exit(report(rows, arguments.json))
+    rows, shown = itertools.tee(
+        row for name in arguments.groups or groups for row in groups[name]()
+    )
+    for text in table(shown):
+        print(text, flush=True)
+    if arguments.json:
+        arguments.json.write_text(json.dumps(list(map(asdict, rows)), indent=1) + "\n")

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -19,10 +18,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 import neatctl as neat
 from benchmarks import harness
+from benchmarks.harness import ROOT
+from neatctl._text import count
 
-ROOT = Path(__file__).resolve().parent.parent
 SIDE = 640
-ROUNDS = 5
+ROUNDS = 7
 
 
 def clip() -> Path:
@@ -98,10 +98,13 @@ def usual(model: Path) -> Callable[[av.VideoFrame], object]:
     return work
 
 
+def command(video: Path, model: Path, threads: int) -> list[str]:
+    options = f"--model={model}", "--preset=yolo", f"--decoder-threads={threads}", "--threads=1"
+    return [harness.NEATCTL, "run", str(video), *options, "--json"]
+
+
 def neatctl_run(video: Path, model: Path, threads: int) -> float:
-    command = [sys.executable, "-c", "from neatctl.cli import main; main()", "run", str(video)]
-    command += [f"--model={model}", "--preset=yolo", f"--decoder-threads={threads}"]
-    done = subprocess.run([*command, "--threads=1", "--json"], capture_output=True, check=True)
+    done = subprocess.run(command(video, model, threads), capture_output=True, check=True)
     return 1 / float(json.loads(done.stdout)["fps"])
 
 
@@ -124,10 +127,10 @@ def run() -> Iterator[harness.Row]:
                 for _ in range(ROUNDS)
             ]
             own, reading, peer, decoding = map(min, zip(*rounds, strict=True))
-            name = f"`neatctl run`, a 1080p frame, decoder threads: {threads}"
+            name = f"`neatctl run`, {count(threads, 'decoder thread')}"
             yield harness.Row(name, "PyAV, OpenCV and ONNX Runtime in a loop", own, peer, 1)
-            yield harness.Row(name, "decoding alone", own, decoding, 0.85)
-            name += ", with a model that reads all of its input"
+            yield harness.Row(name, "decoding alone", own, decoding, 0.9)
+            name += ", a model that reads all"
             yield harness.Row(name, "decoding alone", reading, decoding)
 
 

@@ -86,7 +86,7 @@ def detector() -> Iterator[Row]:
 
 
 def grid() -> Iterator[Row]:
-    rows = []
+    mine, best = [], []
     for cell in itertools.product(
         SOURCES, ("NV12", "I420", "YUYV"), (224, 640), ("float32", "int8")
     ):
@@ -96,13 +96,13 @@ def grid() -> Iterator[Row]:
             "libyuv": peers.libyuv(job),
             "EdgeFirst HAL": peers.edgefirst(job),
         }
-        times = compare(ours, job, ways, rounds=7)
-        mine, best = times.pop("neat"), min(times, key=times.__getitem__)
-        rows.append(Row("{} {} → {} {}".format(*cell), best, mine, times[best], 1))
-        yield rows[-1]
-    mine = statistics.geometric_mean(row.neat_seconds for row in rows)
-    theirs = statistics.geometric_mean(row.peer_seconds for row in rows)
-    yield Row(f"geometric mean of those {len(rows)}", "the fastest in each", mine, theirs, 2)
+        times = compare(ours, job, ways, rounds=9)
+        mine.append(times.pop("neat"))
+        best.append(min(times.values()))
+        for peer, took in times.items():
+            yield Row("{} {} → {} {}".format(*cell), peer, mine[-1], took, 1, table="grid")
+    means = statistics.geometric_mean(mine), statistics.geometric_mean(best)
+    yield Row(f"the grid's {len(mine)} cells, geometric mean", "the fastest in each", *means, 2)
 
 
 def antialias() -> Iterator[Row]:

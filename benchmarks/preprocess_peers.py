@@ -9,7 +9,7 @@ import ctypes.util
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import cv2
@@ -26,6 +26,7 @@ os.environ.update(EDGEFIRST_TENSOR_FORCE_MEM="1", RUST_LOG="warn")
 Array = NDArray[Any]
 Step = Callable[[], object]
 PAD = 114
+BILINEAR = 2
 
 
 @dataclass(frozen=True)
@@ -129,39 +130,68 @@ def tuned_opencv(job: Job, area: bool = False) -> Step:
     return chain(*steps, partial(cv2.cvtColor, frame, code, rgb), _finish(job, rgb))
 
 
-def libyuv(job: Job) -> Step:
-    """Scale the planes bilinearly, and convert what is left. It can't scale YUYV as it is."""
-    name = ctypes.util.find_library("yuv")
-    if name is None:
+@cache
+def _libyuv() -> ctypes.CDLL:
+    if (name := ctypes.util.find_library("yuv")) is None:
         raise SystemExit("libyuv is missing. Run: tools/need libyuv0")
-    library, bilinear = ctypes.CDLL(name), 2
+    return ctypes.CDLL(name)
 
-    def call(function: str, *arguments: Array | int) -> Step:
-        values: list[object] = []
-        for each in arguments:
-            # The pointer that data_as returns keeps its array alive.
-            values += (
-                [each]
-                if isinstance(each, int)
-                else [each.ctypes.data_as(ctypes.c_void_p), each.strides[0]]
-            )
-        return partial(getattr(library, function), *values)
 
-    steps, planes, format = [], job.planes, job.format
-    height, width = planes[0].shape[:2]
-    if format == "YUYV":
-        shapes = (height, width), (height // 2, width // 2), (height // 2, width // 2)
-        format, planes = "I420", [np.empty(shape, np.uint8) for shape in shapes]
-        steps.append(call("YUY2ToI420", *job.planes, *planes, width, height))
-    small = [job.small(), *(job.small(*p.shape[2:], across=2, down=2) for p in planes[1:])]
-    rgb = job.small(3)
-    steps.append(call(f"{format}Scale", *planes, width, height, *small, *job.size, bilinear))
-    steps.append(call(f"{format}ToRAW", *small, rgb, *job.size))
-    channels = [job.small() for _ in range(3)]
+def _call(function: str, *arguments: Array | int) -> Step:
+    """A function of libyuv, which takes each plane as its address and its stride."""
+    values: list[object] = []
+    for each in arguments:
+        # The pointer that data_as returns keeps its array alive.
+        values += (
+            [ctypes.c_ssize_t(each)]
+            if isinstance(each, int)
+            else [each.ctypes.data_as(ctypes.c_void_p), each.strides[0]]
+        )
+    return partial(getattr(_libyuv(), function), *values)
+
+
+def _scale_yuyv(job: Job, small: Sequence[Array]) -> Step:
+    """libyuv can't scale YUYV. So convert it first, or pass it off as formats that it can scale."""
+    height, width = job.planes[0].shape[:2]
+    shapes = (height, width), (height // 2, width // 2), (height // 2, width // 2)
+    whole = [np.empty(shape, np.uint8) for shape in shapes]
+    converted = chain(
+        _call("YUY2ToI420", *job.planes, *whole, width, height),
+        _call("I420Scale", *whole, width, height, *small, *job.size, BILINEAR),
+    )
+    half, (y, u, v) = (job.size[0] // 2, job.size[1] // 2), small
+    luma, chroma, unused = job.small(2), job.small(4, across=2, down=2), np.empty_like(u)
+    disguised = chain(
+        _call("UVScale", *job.planes, width, height, luma, *job.size, BILINEAR),
+        _call("YUY2ToY", luma, y, *job.size),
+        _call("ARGBScale", *job.planes, width // 2, height, chroma, *half, BILINEAR),
+        _call("SplitARGBPlane", chroma, unused, u, unused, v, *half),
+    )
+    return fastest(converted, disguised)
+
+
+def libyuv(job: Job) -> Step:
+    """Scale the planes bilinearly, and convert what is left, straight or by way of ARGB."""
+    format = "NV12" if job.format == "NV12" else "I420"
+    chroma = [(2,)] if format == "NV12" else [(), ()]
+    small = [job.small(), *(job.small(*each, across=2, down=2) for each in chroma)]
+    if job.format == "YUYV":
+        scale = _scale_yuyv(job, small)
+    else:
+        size = job.planes[0].shape[::-1]
+        scale = _call(f"{format}Scale", *job.planes, *size, *small, *job.size, BILINEAR)
+    rgb, argb, channels = job.small(3), job.small(4), [job.small() for _ in range(3)]
+    to_rgb = _call(f"{format}ToRAW", *small, rgb, *job.size)
+    to_argb = _call(f"{format}ToARGB", *small, argb, *job.size)
     if job.out.dtype == np.float32:
-        split = call("SplitRGBPlane", rgb, *channels, *job.size)
-        steps.append(fastest(split, partial(cv2.split, rgb, channels)))
-    return chain(*steps, _finish(job, rgb, channels))
+        convert = fastest(
+            chain(to_rgb, _call("SplitRGBPlane", rgb, *channels, *job.size)),
+            chain(to_rgb, partial(cv2.split, rgb, channels)),
+            chain(to_argb, _call("SplitARGBPlane", argb, *channels, 0, 0, *job.size)),
+        )
+    else:
+        convert = fastest(to_rgb, chain(to_argb, _call("ARGBToRAW", argb, rgb, *job.size)))
+    return chain(scale, convert, _finish(job, rgb, channels))
 
 
 def edgefirst(job: Job) -> Step | None:
@@ -178,9 +208,23 @@ def edgefirst(job: Job) -> Step | None:
     source.colorimetry = hal.Colorimetry(
         encoding=hal.ColorEncoding.Bt601, range=hal.ColorRange.Limited
     )
-    target = processor.create_image(*job.size, formats.Rgb, access="readwrite")
-    rgb = np.asarray(target.map().numpy()).reshape(*job.size[::-1], 3)
-    return chain(partial(processor.convert, source, target), _finish(job, rgb))
+
+    def convert(format: Any) -> tuple[Step, Array]:
+        """The array is good only while the step is kept."""
+        target = processor.create_image(*job.size, format, access="readwrite")
+        pixels = np.asarray(target.map().numpy()).reshape(*job.size[::-1], -1)
+        return partial(processor.convert, source, target), pixels
+
+    # Its own planar, int8 and float32 outputs take longer than these and the steps after them.
+    (to_rgb, rgb), (to_rgba, rgba), narrow = (
+        convert(formats.Rgb),
+        convert(formats.Rgba),
+        job.small(3),
+    )
+    drop_alpha = partial(cv2.cvtColor, rgba, cv2.COLOR_RGBA2RGB, narrow)
+    return fastest(
+        chain(to_rgb, _finish(job, rgb)), chain(to_rgba, drop_alpha, _finish(job, narrow))
+    )
 
 
 def pillow(job: Job) -> Step:
