@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from lab.runner.matrix import outcome
+from lab.runner.userland import compile_tests
 
 ROOT = Path(__file__).parents[2]
 BINDING = ROOT / "kmod/dts/neat,tensor-memory.yaml"
@@ -59,3 +60,12 @@ def test_the_schema_takes_the_example_and_refuses_faulty_nodes(findings):
     refused = "\n".join(findings(*good, ROOT / "tests/lab/boards/oddities.dtso"))
     for node in ("engine-3", "segment-14", "segment-15", "segment-16"):
         assert node in refused
+
+
+def test_the_tests_that_a_command_names_are_rewritten_before_the_boot(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    cache = ROOT / "tests/boards/__pycache__"
+    for stale in cache.glob("test_sanitizers.*"):
+        stale.unlink()
+    compile_tests(["sh", "-c", "pytest tests/absent tests/boards/test_sanitizers.py::test_a; true"])
+    assert list(cache.glob("test_sanitizers.*pytest*.pyc"))

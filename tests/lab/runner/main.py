@@ -37,6 +37,7 @@ def run(options: Options) -> int:
     built = stock.fetch(target) if isinstance(target, targets.Stock) else kernel.build(target)
     installed = modules.build(built)
     programs = userland.build(target.machine)
+    userland.compile_tests(options.command)
     with tempfile.TemporaryDirectory(prefix="neat-lab-") as name:
         folder = Path(name)
         archive = initramfs.build(options, built, installed, programs, folder)

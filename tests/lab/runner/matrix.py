@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import dataclass
 
 from . import targets, userland
-from .host import LAB, ROOT, LabError, call, say
+from .host import LAB, ROOT, LabError, say
 
 LOGS = ROOT / "build/matrix"
 TIMEOUT_S = 7200
@@ -118,14 +118,6 @@ def outcome(status: int, log: str) -> tuple[bool, str]:
     return passed, text if passed else f"FAILED (status {status}) {text}".strip()
 
 
-def compile_tests() -> None:
-    """Have pytest rewrite the tests here: a guest takes up to minutes, and forgets the result."""
-    settings = "-u", "PYTHONDONTWRITEBYTECODE", "NEAT_LAB=1"
-    collect = ROOT / ".venv/bin/pytest", "--collect-only", *SUITE.split(), "tests/boards"
-    call("make", "build", cwd=ROOT)
-    call("env", *settings, *collect, cwd=ROOT)
-
-
 def run(row: Row) -> tuple[bool, list[str]]:
     if any(SELFTEST in command for command in row.commands):
         userland.cross_build(targets.VIRT32)
@@ -166,7 +158,6 @@ def main() -> int:
         parser.error(f"there is no row {unknown[0]!r}; there are: {' '.join(rows)}")
     LOGS.mkdir(parents=True, exist_ok=True)
     try:
-        compile_tests()
         results = [run(rows[name]) for name in names]
     except LabError as error:
         say(str(error))

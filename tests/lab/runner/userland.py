@@ -1,5 +1,7 @@
 """The programs that a guest runs: the host's own, or those built for another architecture."""
 
+import contextlib
+import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -8,7 +10,7 @@ from pathlib import Path
 import tomllib
 
 from .debian import Release
-from .host import CACHE, ROOT, call, digest, locked, need, say
+from .host import CACHE, ROOT, LabError, call, digest, locked, need, say
 from .targets import Machine
 
 RELEASE = "bookworm"
@@ -130,6 +132,17 @@ def _make_venv(machine: Machine, root: Path, folder: Path, venv: Path) -> None:
     ):
         (venv / "bin" / name).write_text(f"#!{venv}/bin/python\n{call_main}\n")
         (venv / "bin" / name).chmod(0o755)
+
+
+def compile_tests(command: list[str]) -> None:
+    """Have pytest rewrite the tests that `command` names. A guest takes minutes, and forgets."""
+    text = " ".join(command)
+    paths = sorted({p for p in re.findall(r"(?<!\S)tests/[\w/.]+", text) if Path(p).exists()})
+    if "pytest" in text and paths:
+        settings = "-u", "PYTHONDONTWRITEBYTECODE", "NEAT_LAB=1"
+        # What is wrong with a test is for the guest to say.
+        with contextlib.suppress(LabError):
+            call("env", *settings, ROOT / ".venv/bin/pytest", "--collect-only", *paths)
 
 
 def build(machine: Machine) -> Userland:
