@@ -22,7 +22,7 @@ SYSTEM = (
 #: The guest has no network, so what apt would fetch for neat's packages is there already.
 DEPENDENCIES = (
     *(f"python3-{name}" for name in ("cffi-backend", "click", "numpy", "rich")),
-    *("libgstreamer-plugins-base1.0-0", "libc6-dev", "pkgconf"),
+    *("libgstreamer-plugins-base1.0-0", "gcc", "libc6-dev", "pkgconf"),
 )
 
 #: The default initramfs has hundreds of drivers, and takes long to make and to unpack.
