@@ -178,6 +178,8 @@ class Run:
             last._precede(None)
         self._widths = [len(node.outputs) for node in nodes]
         scheduler = Scheduler(nodes, Queue(nodes[application.inputs[0].index], None, self._depth))
+        for source in self._graph.sources:
+            source._watch(scheduler.is_starved)
         if lossy and len(self._graph.sources) > 1 and self._feed:
             queues = [node.outputs[0] for node in nodes if not node.inputs]
             self._feed.make_room = functools.partial(scheduler.make_room, queues)

@@ -94,7 +94,7 @@ class Scheduler:
         self.dropped = 0
         self._lock = threading.RLock()
         self._quiet = threading.Condition(self._lock)
-        self._draining = self._closed = False
+        self._draining = self._closed = self._taking = False
         self._delivered = SimpleQueue[None]()
         self._workers: list[_Worker] = []
         self._idle: list[_Worker] = []
@@ -110,13 +110,21 @@ class Scheduler:
     def take(self) -> Any:
         """Wait for the application's next item."""
         while not self._closed:
+            self._taking = True
             self._delivered.get()
             with self._lock:
+                self._taking = False
                 if self._sink and not self._closed:
                     item = self._sink.popleft()
                     self._hand_out(self._claim([self._sink.producer]))
                     return item
         raise Closed
+
+    def is_starved(self) -> bool:
+        """Whether the application waits, and no item is on its way from the sources."""
+        with self._lock:
+            inner = (node for node in self._nodes if node.inputs)
+            return self._taking and not (self._sink or any(n.busy or any(n.inputs) for n in inner))
 
     def make_room(self, queues: Sequence[Queue], may_drop: bool) -> bool:
         """For sources that advance together: drop the oldest round that waits in all the queues.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -93,6 +93,10 @@ class Source(Stage):
         """As for any stage, but `context` describes the sample that the source just yielded."""
         writes = [context.frame] if context.frame else []
         return MemoryContract(reads=(), writes=[*writes, *context.tensors], allocator=self.name)
+
+    def _watch(self, is_starved: Callable[[], bool]) -> None:
+        """Learn, as a run starts, how to ask whether the application waits for the sources."""
+        return
 
     def _place(self, needs: Needs) -> bool:
         """Learn what the readers of its frames need, each time that they are planned.

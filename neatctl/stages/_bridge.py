@@ -86,6 +86,7 @@ class Bridge:
 
     def __init__(self, launch: Launch) -> None:
         module = _gstreamer.load()
+        _gstreamer.check_not_forked()
         self._ffi, self._lib = module.ffi, module.lib
         self._out = self._ffi.new("struct bridge_frame **")
         self._images: dict[bytes, Geometry] = {}

@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import os
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from neatctl._text import printable, redact
@@ -66,6 +66,7 @@ class BridgedSource(Source):
         self._allow_cpu_fallback = bool(allow_cpu_fallback)
         self._timeout = timeout
         self._bridge: Bridge | None = None
+        self._is_starved: Callable[[], bool] | None = None
 
     @abc.abstractmethod
     def _launches(self) -> Sequence[Launch]:
@@ -112,12 +113,15 @@ class BridgedSource(Source):
             bridge.interrupt()
 
     def close(self) -> None:
-        bridge, self._bridge = self._bridge, None
+        bridge, self._bridge, self._is_starved = self._bridge, None, None
         try:
             if bridge:
                 bridge.close()
         finally:
             self._larder.close()
+
+    def _watch(self, is_starved: Callable[[], bool]) -> None:
+        self._is_starved = is_starved
 
     def _place(self, needs: Needs) -> bool:
         self._needs = needs
@@ -178,12 +182,16 @@ class BridgedSource(Source):
             if (event := bridge.pull(_SLICE_S)) is not Idle.QUIET:
                 return event
             if self._timeout is not None and time.monotonic() - since > self._timeout:
-                raise self._silence(bridge.status())
+                status, is_starved = bridge.status(), self._is_starved
+                # Its buffers come back once a stalled consumer moves on, but not if that waits too.
+                if not (_is_drained(status) and is_starved) or is_starved():
+                    raise self._silence(status)
+                since = time.monotonic()
         return Idle.INTERRUPTED
 
     def _silence(self, status: Any) -> BridgeFailure:
         message = f"no frame came for {self._timeout:g} s"
-        if 0 < status.imports <= status.lent:
+        if _is_drained(status):
             message += (
                 f": it has {status.imports} buffers, and all are held by samples that this "
                 f"application (pid {os.getpid()}) has kept, or has sent to another. Keep only the "
@@ -268,3 +276,8 @@ class BridgedSource(Source):
                 if not route.lent:
                     spec = TensorSpec.of(frame)
                     forms.fill(outputs[0], frame, spec, spec)
+
+
+def _is_drained(status: Any) -> bool:
+    """Whether every buffer that the source has ever brought is held."""
+    return bool(0 < status.imports <= status.lent)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import os
 import shlex
 from typing import Any
 from urllib.parse import unquote
@@ -13,6 +14,8 @@ from neatctl.memory.errors import UnsupportedError
 
 _RUNTIME = "libgstreamer-plugins-base1.0-0"
 _HEADERS = "pkg-config libgstreamer-plugins-base1.0-dev"
+
+_run_by: int | None = None
 
 
 class GStreamerMissing(UnsupportedError):
@@ -27,20 +30,36 @@ class GStreamerMissing(UnsupportedError):
         return type(self), (self.problem, self.fix)
 
 
-def load() -> Any:
-    """Return the bridge's cffi module, with GStreamer started."""
+def require() -> Any:
+    """Return the bridge's cffi module. This is quick, and starts nothing."""
     need = "cameras and streams need GStreamer 1.22 or later"
     try:
-        module = importlib.import_module("_neat_gst")
+        return importlib.import_module("_neat_gst")
     except ModuleNotFoundError:
         fix = f"sudo apt install {_HEADERS}", _rebuild()
         raise GStreamerMissing(f"{need}, and neat was built without it", fix) from None
     except ImportError as error:
         problem = f"{need}, which can't be loaded ({error})"
         raise GStreamerMissing(problem, (f"sudo apt install {_RUNTIME}",)) from None
+
+
+def load() -> Any:
+    """The same, with GStreamer started."""
+    module = require()
     if failure := module.lib.bridge_init():
         raise GStreamerMissing(f"GStreamer won't start: {decode(failure)}")
     return module
+
+
+def check_not_forked() -> None:
+    """GLib keeps threads for later runs. A child lacks them, and would wait for them for ever."""
+    global _run_by
+    _run_by = _run_by or os.getpid()
+    if _run_by != os.getpid():
+        raise UnsupportedError(
+            "GStreamer can't run in a process that was forked after its parent had run it. "
+            'Fork first, or use multiprocessing.get_context("spawn")'
+        )
 
 
 def _rebuild() -> str:

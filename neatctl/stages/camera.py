@@ -55,7 +55,7 @@ class CameraInput(BridgedSource):
             None if fps is None else _check_fps(fps),
             None if format is None else pixel_format(format).name,
         )
-        _gstreamer.load()
+        _gstreamer.require()
 
     def open(self) -> None:
         """Find the camera, and choose its mode."""

@@ -2,6 +2,7 @@
 /* Finds the planes of a GstBuffer, checks them, and gives the frame a neat buffer if it can. */
 #include <gst/allocators/allocators.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "internal.h"
 
@@ -12,6 +13,7 @@ struct frame {
 	struct bridge_frame public;
 	GstBuffer *source; /* while its memory is mapped */
 	GstMapInfo maps[NEAT_PLANES_MAX];
+	pid_t owner;
 };
 
 struct plane {
@@ -170,6 +172,7 @@ struct bridge_frame *frame_new(struct loans *loans, GstBuffer *buffer, const Gst
 	struct frame *frame = g_new0(struct frame, 1);
 
 	frame->public.picture = *picture;
+	frame->owner = getpid();
 	if (fill(frame, loans, buffer, info, error))
 		return &frame->public;
 	bridge_frame_free(&frame->public);
@@ -180,7 +183,8 @@ void bridge_frame_free(struct bridge_frame *public)
 {
 	struct frame *frame = (struct frame *)public;
 
-	if (!frame)
+	/* A forked child shares the camera's fd, and must not queue its parent's buffer. */
+	if (!frame || frame->owner != getpid())
 		return;
 	for (guint i = 0; i < NEAT_PLANES_MAX && frame->maps[i].memory; i++)
 		gst_memory_unmap(frame->maps[i].memory, &frame->maps[i]);

@@ -12,7 +12,9 @@
 #include <gst/gst.h>
 #include <neat/memory.h>
 
-G_BEGIN_DECLS
+#ifdef __cplusplus
+extern "C" {
+#endif
 
 /* An allocator that carves from @segment, which must stay open while it allocates. */
 GstAllocator *neat_gst_allocator_new(struct neat_segment *segment);
@@ -36,6 +38,8 @@ gboolean neat_gst_propose_allocation(GstQuery *query, GstAllocator *allocator, g
  */
 int neat_gst_unwrap(GstBuffer *frame, struct neat_buffer **buffer);
 
-G_END_DECLS
+#ifdef __cplusplus
+}
+#endif
 
 #endif
