@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 C_SOURCES = $(shell find bindings libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*' -not -path 'tests/kernel/*')
 
-.PHONY: build demo bench test test-host test-guest matrix compile-checks lint api format clean
+.PHONY: build demo bench test test-host test-guest test-cameras matrix compile-checks lint api format clean
 .PHONY: deb install uninstall
 
 build: build/build.ninja
@@ -30,7 +30,7 @@ bench: build
 	@python tools/develop.py bench
 	@python -m benchmarks $(ONLY)
 
-test: test-guest test-host compile-checks
+test: test-cameras test-guest test-host compile-checks
 
 test-host: build
 	@tools/need graphviz pkg-config zsh fish groff-base gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
@@ -38,6 +38,14 @@ test-host: build
 	@tools/need gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-libav \
 		gir1.2-gst-rtsp-server-1.0 python3-gi
 	pytest
+
+build/fake-camera.so: tests/cameras/fake.c
+	$(CC) -shared -fPIC -Wall -Werror $< -o $@ \
+		$$(pkg-config --cflags --libs gstreamer-video-1.0 gstreamer-allocators-1.0)
+
+test-cameras: build build/fake-camera.so
+	@tools/need v4l-utils libcamera-ipa $(addprefix gstreamer1.0-,libcamera plugins-good)
+	tests/lab/run --timeout 1200 -- pytest tests/cameras/guest
 
 test-guest: build
 	tests/lab/run --timeout 1500 -- pytest $(addprefix tests/doctor/guest/test_,doctor.py selftest.py) \

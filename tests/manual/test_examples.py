@@ -21,7 +21,7 @@ def run(page, **names):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_some_test_takes_each_pages_examples(page):
     name = page.relative_to(ROOT).as_posix()
-    tests = (path.read_text() for path in ROOT.glob("tests/*/*.py"))
+    tests = (path.read_text() for path in ROOT.glob("tests/**/*.py"))
     assert not examples(name) or any(f'"{name}"' in text for text in tests)
 
 

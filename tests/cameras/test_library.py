@@ -1,0 +1,34 @@
+"""libneat-gst as a C programmer meets it."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
+
+
+def run(*command):
+    environment = {
+        "PKG_CONFIG_PATH": f"{BUILD}/meson-uninstalled",
+        "LD_LIBRARY_PATH": f"{BUILD}/libneat:{BUILD}/libneat/gst",
+        "G_DEBUG": "fatal-warnings",
+    }
+    return subprocess.check_output(command, env=os.environ | environment, text=True)
+
+
+def test_a_stock_element_fills_a_few_neat_buffers_again_and_again(tmp_path):
+    run(ROOT / "tools/need", "gstreamer1.0-plugins-base")
+    flags = run("pkg-config", "--cflags", "--libs", "neat-gst").split()
+    source, include = ROOT / "examples/gst_pool.c", f"-I{ROOT}/libneat/include"
+    run("cc", "-Wall", "-Wextra", "-Werror", include, source, *flags, "-o", tmp_path / "pool")
+    ids = re.findall(r"buffer (\d+) has luma 235\n", run(tmp_path / "pool"))
+    assert len(ids) == 30
+    assert len(set(ids)) <= 3
+
+
+def test_exactly_the_declared_functions_are_exported():
+    declared = re.findall(r"(neat_gst_\w+)\(", (ROOT / "libneat/include/neat/gst.h").read_text())
+    exported = run("nm", "-D", BUILD / "libneat/gst/libneat-gst.so")
+    assert set(re.findall(r" T (\S+)", exported)) == {f"{n}@@NEAT_GST_0.1" for n in declared}

@@ -1,0 +1,172 @@
+"""Cameras that have no DMA-BUFs, or that misbehave. These need no kernel driver."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+from cameras.pictures import assert_painted
+from processes import Child, eventually
+
+import neatctl as neat
+
+FRAME_BYTES = 64 * 48 * 3 // 2
+
+
+def test_plain_memory_is_refused_with_the_way_out(fake):
+    with pytest.raises(neat.SourceError, match=r"pool: .*import: .*plain.*allow_cpu_fallback=True"):
+        neat.Pipeline(fake("plain")).plan()
+
+
+def test_the_fallback_is_one_transfer_a_frame_into_a_pooled_buffer(fake):
+    pipe = neat.Pipeline(fake("plain", allow_cpu_fallback=True))
+    plan, ids = pipe.plan(), set()
+    assert (len(plan.transfers), plan.bytes_copied) == (1, FRAME_BYTES)
+    assert plan.steps[0].contract.settings["path"] == "copy"
+    with neat.ConversionTraceCollector() as trace:
+        for sample in pipe.run(frames=20):
+            assert_painted(sample)
+            assert sample.pts == pytest.approx(sample.sequence * 0.02)
+            assert sample.frame.segment.name.startswith("nv12_decode.")
+            ids.add(sample.frame.buffer.buffer_id)
+    assert trace.transfers == len(trace.records) == sample.index + 1
+    assert trace.bytes_copied == trace.transfers * FRAME_BYTES
+    assert len(ids) <= plan.steps[0].outputs[0].count
+    assert trace.paths["CameraInput"][0] == "copy"
+
+
+def test_a_strict_pipeline_refuses_the_fallback(fake):
+    camera = fake("plain", allow_cpu_fallback=True)
+    with pytest.raises(neat.PlanError, match="STRICT"):
+        neat.Pipeline(camera, policy=neat.ConversionPolicy.STRICT).plan()
+
+
+@pytest.mark.parametrize(
+    ("camera", "fault"),
+    [
+        ("short", "plane 1 takes 1536 bytes, but has only 1535"),
+        ("overlap", "overlap"),
+        ("stride", "stride of 63 bytes, but a row takes 64"),
+        ("offset", "plane 1 starts at byte"),
+    ],
+)
+def test_a_frame_with_bad_planes_is_never_read(fake, camera, fault):
+    with pytest.raises(neat.SourceError, match=fault):
+        neat.Pipeline(fake(camera, allow_cpu_fallback=True)).plan()
+
+
+def test_a_name_is_a_value_and_not_a_description(fake):
+    camera = fake('a "name" ! fakesink \\', allow_cpu_fallback=True)
+    assert_painted(next(neat.Pipeline(camera).run(frames=1)))
+
+
+def test_a_silent_camera_times_out(fake):
+    with pytest.raises(neat.SourceError, match=r"no frame came for 0.3 s"):
+        neat.Pipeline(fake("silent", timeout=0.3)).plan()
+
+
+def test_ctrl_c_ends_the_wait_for_a_silent_camera(fake):
+    main = threading.get_ident()
+    timer = threading.Timer(0.5, signal.pthread_kill, (main, signal.SIGINT))
+    pipe = neat.Pipeline(fake("silent", timeout=None))
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        timer.start()
+        pipe.plan()
+
+
+def test_a_stalled_consumer_loses_the_oldest_frames_and_each_is_counted(fake):
+    pipe, seen = neat.Pipeline(fake("plain", allow_cpu_fallback=True)), []
+    for sample in pipe.run(frames=8):
+        if not seen:
+            eventually(lambda: pipe.dropped >= 5)
+        assert_painted(sample)
+        seen.append(sample.sequence)
+    assert seen == sorted(set(seen))
+    assert pipe.dropped == seen[-1] - seen[0] + 1 - len(seen) >= 5
+
+
+def test_an_unsupported_mode_lists_the_supported_ones(fake):
+    with pytest.raises(neat.SourceError, match=r"(?s)640x480.*NV12:.*64x48 to 320x48.*jpegdec"):
+        neat.Pipeline(fake("plain", width=640, height=480)).plan()
+
+
+@pytest.mark.parametrize(
+    ("device", "message"),
+    [
+        ("libcamera:99", "no such camera.*libcamera:0"),
+        ("/dev/video4242", "no such device"),
+        ("/dev/null", "not a V4L2 device"),
+        ("cam\x1b[2J", r"cam\\x1b"),
+    ],
+)
+def test_a_wrong_device_is_named(fake, device, message):
+    with pytest.raises(neat.SourceError, match=message):
+        neat.Pipeline(neat.CameraInput(device)).plan()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"device": "rtsp://me:secret@localhost/"},
+        {"device": ""},
+        {"device": -1},
+        {"device": True},
+        {"width": 0},
+        {"height": 2.5},
+        {"fps": 0},
+        {"fps": float("nan")},
+        {"format": "MJPG"},
+        {"timeout": -1},
+    ],
+    ids=str,
+)
+def test_bad_arguments_are_refused_at_once(options):
+    with pytest.raises(neat.InvalidArgumentError) as refusal:
+        neat.CameraInput(**options)
+    assert "secret" not in str(refusal.value)
+
+
+def test_the_listing_has_each_mode_that_neat_reads(fake, neatctl):
+    first = next(
+        c for c in json.loads(neatctl("cameras", "--json").stdout) if c["name"] == "vendor"
+    )
+    assert (first["device"], first["driver"], first["problem"]) == (
+        "libcamera:0",
+        "libcamera",
+        None,
+    )
+    assert first["modes"] == [
+        {"format": "NV12", "width": 320, "height": 48, "min_width": 64, "min_height": 48, "fps": []}
+    ]
+    assert "64x48 to 320x48" in neatctl("cameras").stdout
+
+
+def test_a_child_forked_after_a_run_gets_an_error_not_a_hang(fake):
+    def child():
+        with pytest.raises(neat.UnsupportedError, match="spawn"):
+            neat.Pipeline(fake("plain", allow_cpu_fallback=True)).plan()
+        yield
+
+    list(neat.Pipeline(fake("plain", allow_cpu_fallback=True)).run(frames=1))
+    with Child(child) as forked:
+        forked.step()
+
+
+def test_without_the_bridge_a_camera_says_what_to_install(monkeypatch, neatctl):
+    monkeypatch.setitem(sys.modules, "_neat_gst", None)
+    with pytest.raises(neat.UnsupportedError, match=r"apt install .*-dev && pip install"):
+        neat.CameraInput()
+    assert "apt install" in neatctl("cameras").stderr
+
+
+def test_gstreamer_is_loaded_only_for_a_camera():
+    program = """if True:
+        import neatctl as neat
+        names = [getattr(neat, name) for name in neat.__all__]
+        assert "libgst" not in open("/proc/self/maps").read()
+        neat.CameraInput()
+        assert "libgst" in open("/proc/self/maps").read()
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
