@@ -17,6 +17,7 @@ from neatctl.cli import neatctl
 ROOT = Path(__file__).resolve().parents[2]
 PROMISED = Path(__file__).with_name("promised")
 RECORD = bool(os.environ.get("NEAT_RECORD_API"))
+LIBRARIES = "libneat/libneat.so", "libneat/gst/libneat-gst.so"
 
 
 def libneat():
@@ -30,7 +31,7 @@ SURFACES = {
     "ioctls": lambda: c_surface.facts(ROOT / "kmod/uapi/neat.h"),
     "drivers": lambda: c_surface.facts(ROOT / "kmod/engine.h"),
     "libneat": libneat,
-    "symbols": lambda: c_surface.symbols(ROOT / "build/libneat/libneat.so"),
+    "symbols": lambda: [s for name in LIBRARIES for s in c_surface.symbols(ROOT / "build" / name)],
     "python": python_surface.package,
     "commands": lambda: python_surface.commands(neatctl),
 }

@@ -24,7 +24,11 @@ def vimc():
         for node in Path("/dev").glob(pattern):
             number = node.stat().st_rdev
             (records / f"c{os.major(number)}:{os.minor(number)}").write_text("I:1\n")
+    # libcamerasrc notes a request only after it has queued it, and crashes if the frame comes first.
+    # vimc can be that fast on an emulated CPU, unless no thread of ours is preempted.
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
     yield
+    os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     subprocess.run(["modprobe", "-r", "vimc"], check=True)
 
 
