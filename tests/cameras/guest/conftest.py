@@ -1,4 +1,6 @@
+import ctypes
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,3 +18,10 @@ def few_plugins(tmp_path_factory):
         GST_REGISTRY=str(folder / "registry"),
         GST_REGISTRY_FORK="no",
     )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def vimc():
+    """Before any test, since GStreamer loads libcamera as it starts."""
+    subprocess.run([Path(__file__).parents[2] / "lab/guest/vimc"], check=True)
+    ctypes.CDLL("/run/lab/vimc.so", ctypes.RTLD_GLOBAL)

@@ -1,10 +1,6 @@
 """The real libcamerasrc, on the kernel's virtual camera with a media graph."""
 
-import json
-import os
-import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from cameras.pictures import BARS, assert_bars, to_bars
@@ -12,24 +8,6 @@ from cameras.pictures import BARS, assert_bars, to_bars
 import neatctl as neat
 
 pytestmark = pytest.mark.needs("vivid")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def vimc():
-    subprocess.run(["modprobe", "vimc"], check=True)
-    # libcamera looks only at devices that udev has a record of. Running udev takes far longer.
-    records = Path("/run/udev/data")
-    records.mkdir(parents=True, exist_ok=True)
-    for pattern in "media*", "video*", "v4l-subdev*":
-        for node in Path("/dev").glob(pattern):
-            number = node.stat().st_rdev
-            (records / f"c{os.major(number)}:{os.minor(number)}").write_text("I:1\n")
-    # libcamerasrc notes a request only after it has queued it, and crashes if the frame comes first.
-    # vimc can be that fast on an emulated CPU, unless no thread of ours is preempted.
-    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-    yield
-    os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
-    subprocess.run(["modprobe", "-r", "vimc"], check=True)
 
 
 def camera(width=162, **options):
@@ -67,12 +45,3 @@ def test_holding_all_its_buffers_is_an_error_only_if_the_application_waits():
 def test_a_size_that_libcamera_would_adjust_is_refused():
     with pytest.raises(neat.SourceError, match=r"(?s)can't give 163x48.*48x48 to 4096x2160"):
         neat.Pipeline(camera(163)).plan()
-
-
-def test_the_listing_has_the_camera_and_not_the_nodes_of_its_graph(neatctl):
-    listed = json.loads(neatctl("cameras", "--json").stdout)
-    assert [(each["device"], each["path"]) for each in listed] == [
-        ("/dev/video0", "pool"),
-        ("/dev/video1", "pool"),
-        ("libcamera:0", "import"),
-    ]

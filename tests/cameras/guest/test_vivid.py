@@ -19,7 +19,10 @@ import neatctl as neat
 pytestmark = pytest.mark.needs("vivid")
 
 VIDIOC_QUERYBUF = 0xC0585609
+VIDIOC_S_CTRL = 0xC008561C
 MEMORY_DMABUF = 4
+# vivid's buttons.
+DISCONNECT, FAIL_NEXT_REQBUFS = 0xF0F000 + 65, 0xF0F000 + 67
 
 
 def camera(device=0, format="NV12", width=320, height=180, **options):
@@ -27,7 +30,8 @@ def camera(device=0, format="NV12", width=320, height=180, **options):
 
 
 def press(control):
-    subprocess.run(["v4l2-ctl", "--set-ctrl", f"{control}=1"], check=True)
+    with open("/dev/video0", "r+b", buffering=0) as node:
+        fcntl.ioctl(node, VIDIOC_S_CTRL, struct.pack("Ii", control, 1))
 
 
 def fds_in_driver(device):
@@ -85,13 +89,13 @@ def test_the_driver_fills_the_buffer_that_preprocess_and_an_engine_read(device, 
 @pytest.mark.parametrize("path", ["pool", "import"])
 def test_an_engine_with_a_cache_never_reads_an_earlier_frame(path, cache0):
     if path == "import":
-        press("inject_vidioc_reqbufs_error")
-    pipe, seen = neat.Pipeline(camera(), Engine(cache0, 90112), queue_size=1), {}
+        press(FAIL_NEXT_REQBUFS)
+    pipe, seen = neat.Pipeline(camera(), Engine(cache0, 86400), queue_size=1), {}
     with neat.zero_copy(), neat.ConversionTraceCollector() as trace:
         for sample in pipe:
             # vivid writes the frame's number into it, so no two are alike.
             now = pixels(sample.frame)
-            assert read(sample.tensors["dma"].buffer) == now
+            assert read(sample.tensors["dma"].buffer) == now[-86400:]
             if (before := seen.setdefault(sample.meta["read"], now)) is not now:
                 assert before != now
                 break
@@ -108,6 +112,10 @@ def test_gstreamers_own_v4l2src_takes_the_pool_too():
         for sample in neat.Pipeline(source, to_bars()).run(frames=2):
             assert_bars(sample.tensors[0])
     assert trace.paths["GstSource"][0] == "pool"
+    # The v4l2src of GStreamer 1.22.0 never frees a pool that it has orphaned, nor that one's fd.
+    for fd in os.listdir("/proc/self/fd"):
+        if os.path.realpath(f"/proc/self/fd/{fd}") == "/dev/video0":
+            os.close(int(fd))
 
 
 def test_the_boards_segment_is_used_across_mode_switches():
@@ -153,12 +161,12 @@ def test_a_stalled_consumer_recovers_with_fresh_frames():
 
 
 def test_unplugging_ends_the_run_and_the_camera_works_again():
-    pipe = neat.Pipeline(camera(), to_bars())
-    frames = iter(pipe)
-    sample = next(frames)
-    press("disconnect")
-    with pytest.raises(neat.SourceError, match="/dev/video0 was unplugged"):
-        list(frames)
+    with neat.Pipeline(camera(), to_bars()) as pipe:
+        frames = iter(pipe)
+        sample = next(frames)
+        press(DISCONNECT)
+        with pytest.raises(neat.SourceError, match="/dev/video0 was unplugged"):
+            list(frames)
     assert_bars(sample.tensors[0])
     # vivid plugs itself in again once its last user has let go.
     assert_bars(next(pipe.run(frames=1)).tensors[0])
@@ -172,7 +180,9 @@ def test_a_busy_camera_is_listed_but_refused_and_not_disturbed(neatctl):
             neat.Pipeline(camera()).plan()
         listed = {each["device"]: each for each in json.loads(neatctl("cameras", "--json").stdout)}
         assert_bars(next(frames).tensors[0])
-    assert {(each["path"], each["driver"]) for each in listed.values()} == {("pool", "vivid")}
+    # vimc is there as libcamera's camera, and not as the nodes of its graph.
+    paths = {device: each["path"] for device, each in listed.items()}
+    assert paths == {"/dev/video0": "pool", "/dev/video1": "pool", "libcamera:0": "import"}
     modes = listed["/dev/video1"]["modes"]
     full_hd = [mode for mode in modes if (mode["format"], mode["height"]) == ("NV12", 1080)]
     assert [(mode["width"], max(mode["fps"])) for mode in full_hd] == [(1920, 30)]
