@@ -1,5 +1,4 @@
 import contextlib
-import os
 import subprocess
 from fractions import Fraction
 from pathlib import Path
@@ -8,8 +7,6 @@ import av
 import pytest
 from pipeline import media
 from pipeline.fixtures import clip, colours, nothing_leaks  # noqa: F401
-
-collect_ignore = [] if os.environ.get("NEAT_LAB") else ["test_lab.py"]
 
 
 class Server:
