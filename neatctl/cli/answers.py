@@ -22,7 +22,10 @@ def notes(plan: neat.Plan) -> list[str]:
         if assumed := step.contract.assumed:
             values = ", ".join(f"{name} {step.contract.settings[name]}" for name in assumed)
             flags = ["preset"] * ("mean" in assumed) + [f for f in assumed if f != "layout"]
-            texts.append(f"assuming {values}; see {', '.join(f'--{flag}' for flag in flags)}")
+            if {"camera", "source"} & step.contract.settings.keys():  # Only a file's colour is set.
+                flags = [flag for flag in flags if flag not in ("matrix", "range")]
+            see = f"; see {', '.join(f'--{flag}' for flag in flags)}" if flags else ""
+            texts.append(f"assuming {values}{see}")
         if why := step.contract.settings.get("why"):
             texts.append(f"{step.stage} takes the {step.contract.settings['path']} path: {why}")
         if unused := step.contract.settings.get("unused"):

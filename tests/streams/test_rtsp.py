@@ -122,6 +122,7 @@ def test_the_password_is_in_nothing_that_is_written(serve, colours, tmp_path, lo
     files = "--trace", tmp_path / "trace", "-o", tmp_path / "lines"
     run = spawn("run", url, "-m", colours, "--frames", 3, "--json", *files)
     assert run.returncode == 0, run.stderr
+    assert "--matrix" not in run.stderr  # A stream refuses that flag.
     report = json.loads(run.stdout)
     assert (report["frames"], report["path"], report["bytes_copied"]) == (3, "pool", 0)
 
