@@ -57,9 +57,12 @@ class Surface(c_ast.NodeVisitor):
 
     def visit_Struct(self, node):
         for index, field in enumerate(node.decls or ()):
-            self.facts.append(
-                f"struct {node.name} #{index:02} {field.name}: {self.spell(field.type)}"
-            )
+            place, kind = f"struct {node.name} #{index:02}", self.spell(field.type)
+            # A reserved field may be given a name, and a reserved tail be divided.
+            if field.name != "reserved":
+                self.facts.append(f"{place} is {field.name}")
+            if field.name != "reserved" or "[" not in kind or field is not node.decls[-1]:
+                self.facts.append(f"{place}: {kind}")
 
     def visit_Decl(self, node):
         if not node.name:

@@ -63,7 +63,8 @@ def test_what_was_promised_still_holds(name):
         ("NAME_SIZE\t64", "NAME_SIZE\t32", True),
         ("NEAT_IOC_TYPE, 0x18", "NEAT_IOC_TYPE, 0x19", True),
         ("\tNEAT_NL_A_PAD,", "\tNEAT_NL_A_PAD,\n\tNEAT_NL_A_NEW,", True),
-        ("__s32 fence_fd;\n\t__u32 reserved;", "__s32 fence_fd;\n\t__u32 reserved, more;", False),
+        ("count;\n\t__u32 reserved;", "count;\n\t__u64 reserved;", True),
+        ("count;\n\t__u32 reserved;", "count;\n\t__u32 used, more;", False),
     ],
 )
 def test_a_break_is_told_from_growth(tmp_path, old, new, breaks):
