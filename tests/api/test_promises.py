@@ -4,6 +4,7 @@ Each file in promised/ lists facts that programs rely on. A compatible change on
 `make api` records those. Nothing takes one away.
 """
 
+import json
 import os
 import re
 import shutil
@@ -11,7 +12,9 @@ from pathlib import Path
 
 import pytest
 from api import c_surface, python_surface, reference
+from cli.commands import call_json, spawn
 
+import neatctl as neat
 from neatctl.cli import neatctl
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -90,3 +93,28 @@ def test_the_c_reference_lists_each_function():
         for name in re.findall(r"`(\w+)`", row[prefix.end() :] if prefix else row):
             listed.add(prefix[1] + name if prefix and name.startswith("_") else name)
     assert listed - {"_"} == {symbol.partition("@")[0] for symbol in SURFACES["symbols"]()}
+
+
+def test_the_json_fields_still_hold(segment, clip, colours, tmp_path):
+    """Those that show without a device. Each command's own tests have the rest."""
+    config, lines, trace = (tmp_path / name for name in ("segments.toml", "lines", "trace"))
+    config.write_text('version = 1\n[segments.applied]\nsize = "1M"\n')
+    job = clip, "--model", colours
+    with segment.alloc(1), neat.Pipeline(neat.VideoFile(clip), neat.Preprocess(size=8)) as pipe:
+        next(samples := pipe.run())
+        reports = {
+            "segments list": call_json("segments", "list"),
+            "segments show": call_json("segments", "show", segment.name),
+            "segments apply": call_json("segments", "apply", config, "--dry-run"),
+            "buffers list": call_json("buffers", "list"),
+            "engines list": call_json("engines", "list"),
+            "top": call_json("top"),
+            "doctor": json.loads(spawn("doctor", "--json").stdout),
+            "selftest": call_json("selftest"),
+        }
+        samples.close()
+    reports["plan"] = call_json("plan", *job)
+    reports["run"] = call_json("run", *job, "--output", lines, "--trace", trace)
+    reports["run --output"] = json.loads(lines.read_text().splitlines()[0])
+    reports["run --trace"] = json.loads(trace.read_text())
+    compare("json", (f for k, v in reports.items() for f in python_surface.fields(f"{k}: ", v)))
