@@ -1,0 +1,1 @@
+from pipeline.fixtures import clip, colours  # noqa: F401
