@@ -7,7 +7,8 @@ from pycparser import CParser, c_ast
 from pycparser.c_generator import CGenerator
 
 # The parser needs only to know that these are types.
-TYPES = r"\b(?:u?int\d+_t|__[us]\d+|__aligned_u64|u64|s?size_t|dma_addr_t|bool|gboolean|guint|Gst[A-Z]\w+)\b"
+GLIB = r"gboolean|guint|Gst[A-Z]\w+"
+TYPES = rf"\b(?:u?int\d+_t|__[us]\d+|__aligned_u64|u64|s?size_t|dma_addr_t|bool|{GLIB})\b"
 PRELUDE = "#include <linux/ioctl.h>\n#define BIT(n) (1 << (n))\n"
 
 
