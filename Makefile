@@ -4,9 +4,11 @@ unexport MAKEFLAGS MFLAGS
 SYSTEM_PATH := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
+SEED = 1
+STRESS_GUEST = $(addprefix tests/stress/test_,model.py kills.py races.py soak.py)
 C_SOURCES = $(shell find bindings libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*' -not -path 'tests/kernel/*')
 
-.PHONY: build demo bench test test-host test-guest test-cameras matrix compile-checks lint api format clean
+.PHONY: build demo bench test test-host test-guest test-cameras stress matrix compile-checks lint api format clean
 .PHONY: deb install uninstall
 
 build: build/build.ninja
@@ -54,6 +56,14 @@ test-guest: build
 	tests/lab/run --timeout 600 --no-module --append "intel_iommu=off cma=0 swiotlb=force" -- \
 		pytest tests/doctor/guest/test_broken_boot.py
 	tests/lab/matrix no-iommu
+
+stress: export NEAT_STRESS = full
+stress: export NEAT_STRESS_SEED = $(SEED)
+stress: build
+	@$(MAKE) -s -C tests/stress fused/worker
+	pytest --quiet tests/stress tests/config/test_fuzz.py
+	tests/lab/run --kernel 7.x-debug --cpus 2 --timeout 3600 -- \
+		pytest --quiet $(STRESS_GUEST)
 
 matrix: build
 	tests/lab/matrix

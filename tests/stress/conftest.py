@@ -2,7 +2,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from stress.effort import SEED
+from stress.effort import IN_GUEST, SEED
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -13,7 +13,10 @@ def program():
 
     def build(name):
         path = ROOT / "build/stress" / name
-        subprocess.run(["make", "-s", "-C", ROOT / "tests/stress", name], check=True)
+        if IN_GUEST:  # Where a compiler would take minutes.
+            assert path.exists(), f"on the host, run: make -C tests/stress {name}"
+        else:
+            subprocess.run(["make", "-s", "-C", ROOT / "tests/stress", name], check=True)
         return path
 
     return build

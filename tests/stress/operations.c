@@ -103,6 +103,11 @@ static void acquire(struct thread *thread, struct item *item)
 		fill(thread, item, buffer, false);
 }
 
+static void share(struct thread *thread, struct item *item)
+{
+	keep(thread, item, neat_buffer_ref(thread->process->common), 0);
+}
+
 /* A segment and a pool that are gone before their buffer is. */
 static void visit(struct thread *thread, struct item *item)
 {
@@ -291,6 +296,7 @@ static const struct operation {
 	{ export, 3, true, 'm' },    { use, 3, true, 'm' },	  { copy, 3, true, 'm' },
 	{ publish, 20, true, 's' },  { receive, 24, false, 's' }, { subscribe, 1, false, 's' },
 	{ pass, 2, true, 's' },	     { list, 1, false, 'o' },	  { split, 1, true, 'o' },
+	{ share, 4, false, 'm' },
 };
 
 void operate(struct thread *thread)

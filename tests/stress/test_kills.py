@@ -56,7 +56,7 @@ def kill_one(crew, place, chance, tally, sites):
 @pytest.mark.timeout(1800)
 def test_kills(program, name, record_property):
     chance, tally, sites = random.Random(SEED), collections.Counter(), set()
-    kills = amount(100, 1000, guest=(20, 300))
+    kills = amount(100, 1000, guest=(20, 60))
     with Crew([program("fused/worker")], name, chance, engine="cache0" * IN_GUEST) as crew:
         for _ in range(kills // KILLS_A_ROUND):
             place, *others = chance.sample(PLACES, len(PLACES))

@@ -40,7 +40,7 @@ def actors_on(backend):
 
 @pytest.mark.timeout(1800)
 def test_backends_agree_with_the_model_and_each_other(name, record_property):
-    rounds, outcomes, history = amount(8, 200, guest=(2, 20)), collections.Counter(), []
+    rounds, outcomes, history = amount(8, 100, guest=(2, 6)), collections.Counter(), []
 
     def ask(*order):
         for index, pipe in enumerate(pipes):

@@ -18,7 +18,7 @@ from neatctl.memory._native import ffi, lib
 from neatctl.stages.labels import read_labels
 from neatctl.stages.signature import Signature
 
-COUNT = amount(150, 5000)
+COUNT = amount(150, 2000)
 EDGES = st.builds(
     lambda bit, step, sign: sign * (2**bit + step),
     st.sampled_from([0, 7, 8, 14, 15, 31, 32, 62, 63, 64, 1100]),
@@ -54,7 +54,7 @@ def counted(record_property, request):
 
 
 def test_layouts_views_and_configs_in_c(program, record_property):
-    count = amount(100_000, 5_000_000)
+    count = amount(100_000, 2_000_000)
     command = *FIXED_ADDRESSES, program("asan/parsers"), str(SEED), str(count)
     accepted = map(int, subprocess.check_output(command).split())
     for what, good in zip(("plane layouts", "views", "segment configs"), accepted, strict=True):

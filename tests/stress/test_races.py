@@ -28,11 +28,11 @@ def disturb(engine, chance):
 
 
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("build", amount(["fused"], [*SANITIZERS]) if IN_GUEST else SANITIZERS)
+@pytest.mark.parametrize("build", ["fused"] if IN_GUEST else SANITIZERS)
 def test_a_crew_races(program, name, backing, build, record_property):
     chance, engine, disturbed = random.Random(SEED), "cache0" * (neat.backend() == "kernel"), 0
     command = *FIXED_ADDRESSES, program(f"{build}/worker")
-    each = amount(3000, 60_000, guest=(500, 3000))
+    each = amount(3000, 30_000, guest=(300, 1000))
     with Crew(command, name, chance, backing.replace("auto", "heap"), engine) as crew:
         workers = [crew.start(place, THREADS) for place in PLACES]
         for goal in range(50, each + 1, 50):

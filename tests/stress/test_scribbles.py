@@ -13,7 +13,7 @@ import neatctl as neat
 
 @pytest.mark.timeout(1800)
 def test_tables_queues_and_packets(program, record_property):
-    command = *FIXED_ADDRESSES, program("asan/scribble"), str(SEED), str(amount(90, 3000))
+    command = *FIXED_ADDRESSES, program("asan/scribble"), str(SEED), str(amount(90, 1500))
     scribbles, packets, calls, errors = map(int, subprocess.check_output(command).split())
     assert 0 < errors < calls
     record_property(

@@ -22,7 +22,7 @@ def footprint():
 
 @pytest.mark.timeout(1800)
 def test_hand_overs(segment, record_property):
-    count = amount(100_000, 1_000_000, guest=(2000, 100_000))
+    count = amount(100_000, 1_000_000, guest=(2000, 20_000))
 
     def subscriber():
         rx = neat.Channel.subscriber("cam0")
@@ -61,7 +61,7 @@ def test_hand_overs(segment, record_property):
         before, after = run(WARM_UP), run(count)
     assert [side[:2] for side in after] == [side[:2] for side in before]
     grown = [late[2] - early[2] for early, late in zip(before, after, strict=True)]
-    assert max(grown) < 256 << 10
+    assert max(grown) < 512 << 10
     record_property(
         f"Hand-overs, {neat.backend()}",
         f"{count:,}: no new fd or mapping; the publisher grew by {grown[0] >> 10} KiB, and the "

@@ -48,6 +48,7 @@ int main(int argc, char **argv)
 	process.report->doing = 'o';
 	fuse_light(strtoull(argv[6], NULL, 0), process.report);
 	process.segment = segment_get(&process, process.name);
+	WORKS(neat_buffer_alloc(process.segment, 8, &process.common));
 	WORKS(neat_pool_create(process.segment, POOL, 5000, &process.pool));
 	snprintf(channel, sizeof(channel), "%s-%s", process.name, argv[3]);
 	/* A child that the last one forked as it was killed has its socket for a moment. */
@@ -64,6 +65,7 @@ int main(int argc, char **argv)
 
 	EVENTUALLY(neat_pool_get_available(process.pool) == POOL);
 	neat_publisher_close(process.publisher);
+	neat_buffer_release(process.common);
 	neat_pool_close(process.pool);
 	neat_segment_close(process.segment);
 	EVENTUALLY(count_fds() == fds);

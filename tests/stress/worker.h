@@ -23,6 +23,7 @@ struct process {
 	bool may_fork;
 	struct neat_segment *segment;
 	struct neat_pool *pool;
+	struct neat_buffer *common; /* all zeroes, for every thread to use at once */
 	struct neat_publisher *publisher;
 	struct report *report;
 };
