@@ -73,7 +73,7 @@ static void set_bound(struct neat_engine *engine, bool bound)
 static void announce(struct neat_engine *engine)
 {
 	char variable[sizeof("NEAT_ENGINE=") + NEAT_ABI_NAME_SIZE];
-	char *environment[] = { variable, NULL };
+	char *environment[2] = { variable };
 
 	snprintf(variable, sizeof(variable), "NEAT_ENGINE=%s", engine->name);
 	kobject_uevent_env(&engine->dev->kobj, KOBJ_CHANGE, environment);
