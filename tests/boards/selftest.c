@@ -208,10 +208,14 @@ static void test_it_is_beyond_31_bits(const char *backing)
 {
 	struct neat_segment *segment;
 
-	OK(neat_engine_bind("narrow", NULL, 31, 0));
-	CHECK(create("narrow", backing, &segment) == -EOPNOTSUPP);
-	CHECK(strstr(neat_last_error(), "31-bit DMA mask does not reach"));
-	OK(neat_engine_unbind("narrow"));
+	/* Until 6.0, 32-bit Arm takes no mask that leaves out some of the memory. */
+	if (neat_engine_bind("narrow", NULL, 31, 0)) {
+		CHECK(strstr(neat_last_error(), "31 address bits"));
+	} else {
+		CHECK(create("narrow", backing, &segment) == -EOPNOTSUPP);
+		CHECK(strstr(neat_last_error(), "31-bit DMA mask does not reach"));
+		OK(neat_engine_unbind("narrow"));
+	}
 	printf("passed: a 31-bit engine is refused %s\n", backing);
 }
 

@@ -180,9 +180,12 @@ def test_a_missing_backing_lists_those_that_exist(name, missing):
 
 @pytest.fixture
 def _udmabuf_limit():
-    """Linux 7 has none by default."""
+    """In Linux 5.10 it is fixed at 64 MiB, and Linux 7 has none by default."""
     require("udmabuf")
     limit = Path("/sys/module/udmabuf/parameters/size_limit_mb")
+    if not limit.exists():
+        yield
+        return
     before = limit.read_text()
     limit.write_text("64")
     yield
