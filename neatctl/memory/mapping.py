@@ -58,11 +58,6 @@ class Mapping(_frames.Window):
         """This process's address of the first row of each plane of an image."""
         return tuple(map(self.address.__add__, self._image().offsets))
 
-    @property
-    def plane_strides(self) -> tuple[int, ...]:
-        """The bytes from one row to the next, in each plane of an image."""
-        return self._image().strides
-
     def _live(self) -> Any:
         data = self._data
         if data is None:

@@ -84,7 +84,7 @@ def unhoused(plan: Plan, segment: PlannedSegment, error: NeatError) -> NeatError
     needy = []
     for step in plan.steps:
         contract = step.contract
-        used = any(p in step.placements or step.stage in p.readers for p in plan.housed(segment))
+        used = any(p in step.placements or step.stage in p.readers for p in plan._housed[segment])
         if used and (contract.kind != "software" or contract.backings or contract.contiguous):
             needy.append(step)
     if not needy:

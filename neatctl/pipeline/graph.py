@@ -26,12 +26,12 @@ class Parallel:
     def __init__(self, /, *unnamed: object, **branches: Stage | Parallel | Sequence[Part]) -> None:
         if unnamed or not branches:
             raise InvalidArgumentError("name each branch, as in Parallel(left=[...], right=[...])")
-        self.branches: dict[str, tuple[Part, ...]] = {}
+        self._branches: dict[str, tuple[Part, ...]] = {}
         for name, parts in branches.items():
             if not re.fullmatch(r"[\w-]{1,63}", name):
                 raise InvalidArgumentError(f"a branch's name is letters and digits, not {name!r}")
-            self.branches[name] = tuple(parts) if isinstance(parts, Sequence) else (parts,)
-            if not self.branches[name]:
+            self._branches[name] = tuple(parts) if isinstance(parts, Sequence) else (parts,)
+            if not self._branches[name]:
                 raise InvalidArgumentError(f"the branch {name!r} has no stage")
 
 
@@ -102,14 +102,14 @@ class Graph:
             if isinstance(part, Parallel):
                 fork = [self._add(f"{prefix}fork", None, [last], lane)] if last else []
                 ends, taken = [], 0
-                for name, branch in part.branches.items():
+                for name, branch in part._branches.items():
                     start = fork[0] if fork else None
                     end, lanes = self._chain(branch, start, f"{prefix}{name}/", lane + taken)
                     ends.append(end)
                     taken += lanes
                 width = max(width, taken)
                 last = self._add(f"{prefix}join", None, ends + fork, lane)
-                last.branches = tuple(part.branches)
+                last.branches = tuple(part._branches)
                 continue
             if last is None and not isinstance(part, Source):
                 raise InvalidArgumentError(_NEEDS_SOURCE)

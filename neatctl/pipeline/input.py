@@ -73,13 +73,14 @@ class InputContract:
         """Whether mean and std apply."""
         return self.quant is not None or self.dtype.startswith("float")
 
-    def override(self, **values: Any) -> InputContract:
+    def _override(self, **values: Any) -> InputContract:
         """A copy with those of `values` that are not None. They no longer count as assumed."""
         given = {name: value for name, value in values.items() if value is not None}
         return dataclasses.replace(self, **given, assumed=self.assumed - set(given))
 
     @property
     def spec(self) -> TensorSpec:
+        """The shape, dtype, layout, quantisation and tiles of the tensor."""
         width, height = self.size
         c = self.channels
         shape = (1, c, height, width) if self.layout == "NCHW" else (1, height, width, c)

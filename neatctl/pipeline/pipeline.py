@@ -58,7 +58,9 @@ class Pipeline:
         if not isinstance(policy, ConversionPolicy):
             raise InvalidArgumentError(f"policy must be a ConversionPolicy, not {policy!r}")
         self.source = self._graph.sources[0]
+        """The source, or the first of several."""
         self.stages = tuple(self._graph.stages)
+        """Every stage of every branch, with the sources."""
         self.policy = policy
         self._settings = policy, queue_size, max_held, application
         self._run: Run | None = None

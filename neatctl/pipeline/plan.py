@@ -93,17 +93,15 @@ class Plan:
     """Print it, or read it: `to_dict` has the same facts as plain data."""
 
     steps: tuple[Step, ...]
-    application: Step
+    """One for each stage, in an order in which they could run."""
+    _application: Step
     """The loop that takes the finished samples."""
     syncs: tuple[tuple[str, str], ...]
     """The hand-overs, as pairs of engines, between which a cache may need maintenance."""
 
     @property
-    def placements(self) -> list[Placement]:
-        return [placement for step in self.steps for placement in step.placements]
-
-    @property
     def segments(self) -> list[PlannedSegment]:
+        """The segments that its pools lie in: the board's, and those private to the run."""
         return list(self._housed)
 
     @property
@@ -113,32 +111,31 @@ class Plan:
 
     @property
     def conversions(self) -> list[Conversion]:
+        """The copies and the views that each frame needs."""
         return [conversion for step in self._all for conversion in step.conversions]
 
     @property
     def transfers(self) -> list[Conversion]:
+        """The conversions of the kind `TRANSFER`."""
         return [c for c in self.conversions if c.kind is ConversionKind.TRANSFER]
 
     @property
     def bytes_copied(self) -> int:
-        """For each frame."""
+        """The bytes that its conversions copy for each frame."""
         return sum(conversion.bytes_copied for conversion in self.conversions)
-
-    def housed(self, segment: PlannedSegment) -> list[Placement]:
-        """The placements in one of `segments`."""
-        return list(self._housed[segment])
 
     @functools.cached_property
     def _housed(self) -> dict[PlannedSegment, list[Placement]]:
+        """The placements in each of `segments`."""
         housed: dict[PlannedSegment, list[Placement]] = {}
-        for placement in self.placements:
+        for placement in (each for step in self.steps for each in step.placements):
             if placement.segment:
                 housed.setdefault(placement.segment, []).append(placement)
         return housed
 
     @property
     def _all(self) -> tuple[Step, ...]:
-        return *self.steps, self.application
+        return *self.steps, self._application
 
     def to_dot(self) -> str:
         """The graph, in Graphviz's language."""
@@ -151,6 +148,7 @@ class Plan:
     _repr_svg_ = to_svg  # For notebooks.
 
     def to_dict(self) -> dict[str, Any]:
+        """Its facts as plain data, as `neatctl plan --json` prints them."""
         return {
             "stages": [_step_to_dict(step) for step in self.steps],
             "segments": [asdict(s) | {"engines": list(s.engines)} for s in self.segments],
@@ -161,6 +159,7 @@ class Plan:
         }
 
     def render(self, width: int = 80) -> str:
+        """The tables that `print` shows, wrapped to `width` columns."""
         sections = [
             self._buffer_table(width),
             self._segment_table(width),
@@ -193,7 +192,7 @@ class Plan:
                 segment.backing,
                 segment.cpu,
                 ", ".join(segment.engines) or "-",
-                sum(p.count for p in self.housed(segment)),
+                sum(p.count for p in self._housed[segment]),
                 format_size(segment.size),
             ]
             for segment in self.segments

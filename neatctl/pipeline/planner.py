@@ -107,7 +107,7 @@ class Planner:
                 check_allowed(copy.reader, copy.conversion, self._policy)
             for conversion in step.contract.conversions:
                 check_allowed(step.stage, conversion, self._policy)
-        return Plan(steps=tuple(steps[:-1]), application=steps[-1], syncs=_syncs(buffers)), jobs
+        return Plan(steps=tuple(steps[:-1]), _application=steps[-1], syncs=_syncs(buffers)), jobs
 
     def _place(self, flows: Flows, board: Board) -> list[int]:
         """Tell each source who reads its frames. Return those that will put them elsewhere."""

@@ -237,7 +237,7 @@ class Run:
         supplies = {
             id(placement): supply
             for segment, home in self._homes.items()
-            for placement, supply in zip(self.plan.housed(segment), home.supplies, strict=True)
+            for placement, supply in zip(self.plan._housed[segment], home.supplies, strict=True)
         }
         self._tasks = [
             Task(vertex, job, lambda placement: supplies[id(placement)])
@@ -251,7 +251,7 @@ class Run:
         for segment in self._homes.keys() - wanted:
             self._homes.pop(segment).close()
         for segment in (segment for segment in wanted if segment not in self._homes):
-            housed = self.plan.housed(segment)
+            housed = self.plan._housed[segment]
             try:
                 self._homes[segment] = Home(segment, housed, self._max_held)
             except NeatError as error:

@@ -58,7 +58,7 @@ class Timeline:
             if self._pid == os.getpid():
                 self._file.write("\n]}\n")
 
-    def add(self, category: str, name: str, start: int, **args: object) -> None:
+    def _add(self, category: str, name: str, start: int, **args: object) -> None:
         """Record what ran from `start` until now."""
         end = time.perf_counter_ns()
         thread = threading.current_thread()
@@ -87,7 +87,7 @@ class Timeline:
 
 def add(category: str, name: str, start: int, **args: object) -> None:
     if (timeline := current) is not None:
-        timeline.add(category, name, start, **args)
+        timeline._add(category, name, start, **args)
 
 
 @contextlib.contextmanager

@@ -18,6 +18,8 @@ from neatctl.pipeline.errors import CopyError, PlanError
 
 
 class ConversionKind(enum.Enum):
+    """What a conversion does. `REINTERPRET` and `VIEW` copy nothing."""
+
     REINTERPRET = "reinterpret"
     """The same bytes, as another dtype or shape."""
     VIEW = "view"
@@ -31,9 +33,12 @@ class ConversionKind(enum.Enum):
 
 
 class ConversionPolicy(enum.Enum):
+    """Whether a pipeline may copy, and whether collectors hear of it."""
+
     STRICT = "strict"
     """Any copy is a PlanError."""
     ALLOW_WITH_TRACE = "allow_with_trace"
+    """Copies are in the plan, and collectors hear of them."""
     ALLOW_SILENT = "allow_silent"
     """Copies are in the plan, but collectors do not hear of them."""
 
@@ -98,19 +103,22 @@ class ConversionTraceCollector:
 
     @property
     def records(self) -> list[ConversionRecord]:
+        """The latest `max_records` conversions, oldest first."""
         with _lock:
             return list(self._records)
 
     @property
     def bytes_copied(self) -> int:
-        """By conversions of every kind."""
+        """The bytes copied so far, by conversions of every kind."""
         return self._bytes_copied
 
     @property
     def transfers(self) -> int:
+        """How many conversions of the kind `TRANSFER` have run."""
         return self.count(ConversionKind.TRANSFER)
 
     def count(self, kind: ConversionKind) -> int:
+        """How many conversions of that kind have run."""
         return self._counts[kind]
 
     def __enter__(self) -> ConversionTraceCollector:

@@ -1,1 +1,1 @@
-"""The built-in stages. They use only what users' own stages can."""
+"""The built-in stages."""

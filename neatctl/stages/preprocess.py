@@ -82,7 +82,7 @@ class Preprocess(Stage):
             "dtype": dtype,
         }
         self._default = InputContract(size=(1, 1), assumed=_GUESSED)
-        self._default.override(**self._given)  # To refuse a bad one now.
+        self._default._override(**self._given)  # To refuse a bad one now.
         self._threads = check_threads(threads)
         self._engine = find_engine(engine)
 
@@ -139,7 +139,7 @@ class Preprocess(Stage):
             )
         wish = wanted or self._default
         preset = self._preset | ({} if "size" in wish.assumed else {"size": None})
-        wish = wish.override(**preset).override(**self._given)
+        wish = wish._override(**preset)._override(**self._given)
         if not wish.normalised and not (self._given["mean"] is self._given["std"] is None):
             raise InvalidArgumentError(
                 f"mean and std do not apply: a {wish.dtype} input with no scale takes plain "
