@@ -8,6 +8,7 @@ from typing import NamedTuple
 from neatctl.memory.errors import NeatError
 from neatctl.pipeline import forms
 from neatctl.pipeline.board import Board
+from neatctl.pipeline.demands import engine_tag, is_fussy
 from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.flows import Use
 from neatctl.pipeline.options import Option, copier, objections, pooled
@@ -83,9 +84,8 @@ def unhoused(plan: Plan, segment: PlannedSegment, error: NeatError) -> NeatError
     """Say for which stages a segment was to be made, when the machine refuses it."""
     needy = []
     for step in plan.steps:
-        contract = step.contract
         used = any(p in step.placements or step.stage in p.readers for p in plan._housed[segment])
-        if used and (contract.kind != "software" or contract.backings or contract.contiguous):
+        if used and is_fussy(step.contract):
             needy.append(step)
     if not needy:
         return error
@@ -128,7 +128,7 @@ def _explain(
             f"Give {change} the CPU level {contract.cpu}",
         )
     if word == "tag":
-        tag = contract.engine + ":ro" * (not use.writes)
+        tag = engine_tag(contract.engine, use.writes)
         return _Clash(
             f"{stage} {'writes' if use.writes else 'reads'} with {contract.engine}",
             f"{there} lacks the tag {tag}",

@@ -98,13 +98,13 @@ class Flows:
             if vertex.branches:
                 state = _join(vertex, before, visit)
             elif vertex.stage:
-                if before and vertex.inputs[0].stage is None and not vertex.inputs[0].branches:
+                if vertex.starts_branch:
                     state = _of_branch(state)
                 state = self._pass(vertex, visit, state, firsts.get(vertex.index))
             elif vertex is graph.vertices[-1]:
                 visit.contract = application
                 self._read(vertex, visit, state)
-            elif vertex.inputs[0].stage is None and not vertex.inputs[0].branches:
+            elif vertex.starts_branch:
                 state = _of_branch(state)
             states.append(state)
         for value in self.values:

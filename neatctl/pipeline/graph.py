@@ -55,6 +55,11 @@ class Vertex:
     ancestors: int = 0
     """A bit for the index of each vertex that a sample has left before it gets here."""
 
+    @property
+    def starts_branch(self) -> bool:
+        """Whether it takes its samples from a fork."""
+        return bool(self.inputs) and self.inputs[0].stage is None and not self.inputs[0].branches
+
 
 class Graph:
     """Its `vertices` are in an order in which they could run, the application last."""

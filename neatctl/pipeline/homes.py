@@ -13,6 +13,7 @@ from neatctl.memory.sizes import format_size
 from neatctl.memory.status import SegmentStatus
 from neatctl.pipeline.board import Board, is_tagged
 from neatctl.pipeline.contract import CPU_LEVELS
+from neatctl.pipeline.demands import choose_backing, engine_tag, engine_tags
 from neatctl.pipeline.errors import NoRoomError, PlanError
 from neatctl.pipeline.plan import PlannedSegment
 from neatctl.pipeline.search import Buffer
@@ -122,23 +123,12 @@ def _needs(buffer: Buffer, copiers: list[tuple[str, bool]], board: Board) -> _Ne
     uses, pinned = buffer.uses, buffer.option.segment
     levels = [use.contract.cpu for use in uses] + ["explicit" for c, _ in copiers if c == "cpu"]
     cpu = max(levels, key=CPU_LEVELS.index)
-    writing: dict[str, bool] = {}
-    devices = [(use.contract.engine, use.writes) for use in uses if use.contract.kind != "software"]
-    for engine, writes in devices + [copier for copier in copiers if copier[0] != "cpu"]:
-        writing[engine] = writes or writing.get(engine, False)
-    if len(writing) > _TAGS_MAX:
+    tags = engine_tags(uses, copiers)
+    if len(tags) > _TAGS_MAX:
         raise PlanError(
-            f"{len(writing)} engines use the output of {buffer.value.writer.vertex.name}, but a "
+            f"{len(tags)} engines use the output of {buffer.value.writer.vertex.name}, but a "
             f"segment has at most {_TAGS_MAX} tags"
         )
-    lists = [use.backings for use in uses if use.backings]
-    common = [backing for backing in (*lists, ())[0] if all(backing in each for each in lists)]
-    # For a device that only lacks an IOMMU, the module knows best which region it can reach.
-    stated = any(
-        use.contract.backings or use.contract.contiguous or board.needs_heap(use.contract)
-        for use in uses
-    )
-
     names = [pinned.name] if pinned else [use.named for use in uses if use.named]
     misfits = {name: "" if pinned else _misfit(name, buffer, cpu, copiers, board) for name in names}
     # The first that the board has and that fits; failing that, the first that it has.
@@ -150,8 +140,8 @@ def _needs(buffer: Buffer, copiers: list[tuple[str, bool]], board: Board) -> _Ne
         bool(name),
         bool(pinned),
         cpu,
-        common[0] if common and stated else "auto",
-        tuple(engine + ":ro" * (not writes) for engine, writes in writing.items()),
+        choose_backing(uses, board),
+        tags,
         misfits[name] if name else "",
     )
 
@@ -167,7 +157,7 @@ def _misfit(
     devices = [(use.contract.engine, use.writes) for use in uses if use.contract.kind == "device"]
     for engine, writes in devices + [copier for copier in copiers if copier[0] != "cpu"]:
         if not is_tagged(status, engine, writes):
-            return f"it lacks the engine tag {engine}{':ro' * (not writes)}"
+            return f"it lacks the engine tag {engine_tag(engine, writes)}"
     for use in uses:
         if not board.admits(use.contract, status.backing):
             return (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import mmap
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +15,11 @@ from neatctl.memory.mapping import MapMode, Mapping
 from neatctl.memory.segment import Segment
 from neatctl.memory.sizes import format_size
 from neatctl.memory.tensor import Tensor
-from neatctl.pipeline import forms
+from neatctl.pipeline import demands, forms
 from neatctl.pipeline.board import Board
 from neatctl.pipeline.contract import MemoryContract
+from neatctl.pipeline.flows import Value
 from neatctl.pipeline.homes import private_name
-
-if TYPE_CHECKING:
-    from neatctl.pipeline.flows import Value
 
 FRAMES_SEGMENT = "nv12_decode"
 
@@ -49,20 +47,14 @@ class Needs:
     def of(cls, value: Value, board: Board, max_held: int) -> Needs:
         # One that takes another form is served by a copy, wherever the frame lies.
         uses = [u for u in value.readers if not u.want or forms.view_kind(value.spec, u.want)]
-        writing: dict[str, bool] = {}
-        for use in (use for use in uses if use.contract.kind != "software"):
-            writing[use.contract.engine] = use.writes or writing.get(use.contract.engine, False)
-        stated = any(
-            u.contract.backings or u.contract.contiguous or board.needs_heap(u.contract)
-            for u in uses
-        )
-        backings = _common([use.backings for use in uses if use.backings])
+        engines = demands.engine_tags(uses)
+        formats = [use.contract.formats for use in value.readers if use.contract.formats]
         return cls(
-            hardware=bool(writing or backings),
-            engines=tuple(engine + ":ro" * (not writes) for engine, writes in writing.items()),
-            backing=backings[0] if backings and stated else "auto",
+            hardware=bool(engines or demands.common_backings(uses)),
+            engines=engines,
+            backing=demands.choose_backing(uses, board),
             stride=max((max(u.contract.stride, u.contract.alignment) for u in uses), default=1),
-            formats=_common([u.contract.formats for u in value.readers if u.contract.formats]),
+            formats=demands.common(formats),
             count=max(use.until for use in (value.writer, *value.readers)) - value.born + 1,
             max_held=max_held,
             segment=next((use.named for use in uses if use.pinned and use.named), FRAMES_SEGMENT),
@@ -153,7 +145,3 @@ def stand_in(width: int, height: int, format: str) -> Tensor:
 
 def whole_pages(nbytes: int) -> int:
     return -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-
-
-def _common(lists: list[Any]) -> tuple[str, ...]:
-    return tuple(item for item in (*lists, ())[0] if all(item in each for each in lists))

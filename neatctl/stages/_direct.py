@@ -17,6 +17,7 @@ from neatctl.memory.image import plane_shapes
 from neatctl.memory.mapping import MapMode
 from neatctl.memory.pool import Pool
 from neatctl.memory.tensor import Tensor
+from neatctl.pipeline.board import gist
 from neatctl.pipeline.lodging import Lodging, Needs, ReferenceFrame, whole_pages
 from neatctl.stages._ffmpeg import Allocator, Grant, Request
 
@@ -90,7 +91,7 @@ class DirectRendering:
                 self._add(self._needs.count + _USUAL_REFERENCES + self._threads, private=False)
                 self.note = self._homes[0].note
             except NeatError as error:
-                self.refusal = str(error).splitlines()[0].rstrip(".")
+                self.refusal = gist(error)
         if self.refusal:
             return None
         pool = next((pool for pool in self._pools if pool.available), None) or self._grow()

@@ -11,6 +11,7 @@ from neatctl.memory.errors import UnsupportedError
 from neatctl.memory.image import describe
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract, StageContext
+from neatctl.pipeline.demands import is_fussy
 from neatctl.pipeline.errors import SourceError
 from neatctl.pipeline.lodging import Needs
 from neatctl.pipeline.sample import Sample
@@ -90,7 +91,7 @@ class VideoFile(Source):
 
     def _restart(self, needs: Needs) -> str:
         """Decode from the start into memory that the readers reach, or return why not."""
-        fussy = [c for c in needs.readers if c.kind != "software" or c.backings or c.contiguous]
+        fussy = filter(is_fussy, needs.readers)
         if all(contract.in_place or contract.dense for contract in fussy):
             return "its readers need a copy anyway, to change it or to have it dense"
         if self._decoder.is_stream:
