@@ -13,6 +13,7 @@ from neatctl.memory.errors import InvalidArgumentError
 from neatctl.memory.image import ImageFormat, as_sequence
 
 DIMENSIONS_MAX = 32
+LAYOUTS = ("NCHW", "NHWC")  # In the order of libneat's enum.
 BYTES = np.dtype(np.uint8)
 
 
@@ -109,6 +110,16 @@ def guess_layout(shape: tuple[int, ...]) -> str | None:
     return None
 
 
+def is_packed(shape: Sequence[int], strides: Sequence[int], item_bytes: int) -> bool:
+    """Whether the elements lie in C order, with no gaps. An axis of length 1 has any stride."""
+    step = item_bytes
+    for length, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if length > 1 and stride != step:
+            return False
+        step *= length
+    return True
+
+
 def check_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """Return the dtype, if its elements are plain data."""
     try:
@@ -131,7 +142,7 @@ def _integers(values: Any, what: str, low: int) -> tuple[int, ...]:
 
 
 def _check_layout(layout: str, shape: tuple[int, ...]) -> str:
-    layout = choice(layout, "layout", ("NCHW", "NHWC"))
+    layout = choice(layout, "layout", LAYOUTS)
     if len(shape) != 4:
         raise InvalidArgumentError(f"layout {layout} needs 4 axes, but the shape is {shape}")
     return layout

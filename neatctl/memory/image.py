@@ -72,6 +72,21 @@ def pixel_format(name: str) -> PixelFormat:
     return PixelFormat(code, own_name, lib.neat_format_planes(code), RANGES[usual_range[0]])
 
 
+def image_fields(image: ImageFormat) -> dict[str, Any]:
+    """Return the fields of its `struct neat_image`, apart from the size and the offsets."""
+    return {
+        "format": pixel_format(image.format).code,
+        "width": image.width,
+        "height": image.height,
+        "matrix": MATRICES.index(image.matrix),
+        "range": RANGES.index(image.range),
+        "siting": SITINGS.index(image.siting),
+        "rotation": image.rotation,
+        "mirror": image.mirror,
+        "strides": image.strides,
+    }
+
+
 def _struct(format: str, width: int, height: int) -> Any:
     image = ffi.new("struct neat_image *")
     image.size = ffi.sizeof(image[0])

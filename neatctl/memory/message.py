@@ -10,7 +10,7 @@ import numpy as np
 from neatctl.memory._native import decode, ffi, lib
 from neatctl.memory.errors import BackendError, InvalidArgumentError, UnsupportedError
 from neatctl.memory.geometry import Geometry
-from neatctl.memory.image import MATRICES, RANGES, SITINGS, describe, pixel_format
+from neatctl.memory.image import MATRICES, RANGES, SITINGS, describe, image_fields
 
 # In the order of the bits of neat_view's `assumed`.
 _ASSUMABLE = ("matrix", "range", "siting", "rotation", "mirror")
@@ -39,15 +39,7 @@ def encode_view(geometry: Geometry) -> bytes:
         view.assumed = sum(1 << _ASSUMABLE.index(field) for field in image.assumed)
         view.image = {
             "size": ffi.sizeof("struct neat_image"),
-            "format": pixel_format(image.format).code,
-            "width": image.width,
-            "height": image.height,
-            "matrix": MATRICES.index(image.matrix),
-            "range": RANGES.index(image.range),
-            "siting": SITINGS.index(image.siting),
-            "rotation": image.rotation,
-            "mirror": image.mirror,
-            "strides": image.strides,
+            **image_fields(image),
             "offsets": image.offsets,
         }
     return bytes(ffi.buffer(view))

@@ -14,15 +14,14 @@ from neatctl.memory._native import address_of, adopt, check, choice, decode, ffi
 from neatctl.memory.affine import Affine
 from neatctl.memory.borrow import Borrowed
 from neatctl.memory.errors import InvalidArgumentError, UnsupportedError
-from neatctl.memory.geometry import Geometry, guess_layout
-from neatctl.memory.image import MATRICES, RANGES, SITINGS, ImageFormat, pixel_format
+from neatctl.memory.geometry import LAYOUTS, Geometry, guess_layout, is_packed
+from neatctl.memory.image import ImageFormat, image_fields
 from neatctl.memory.mapping import MapMode
 from neatctl.memory.tensor import Tensor
 
 # In the order of libneat's enums.
 FITS = ("letterbox", "stretch", "crop")
 DTYPES = tuple(np.dtype(name) for name in ("float32", "float16", "int8", "uint8"))
-_LAYOUTS = ("NCHW", "NHWC")
 _READ, _WRITE = MapMode.READ, MapMode.WRITE  # Before Python 3.12 a look-up is slow.
 _POINTER = ffi.typeof("void *")
 
@@ -145,15 +144,7 @@ def _hashable(value: Any) -> Any:
 
 
 def _packed(tensor: Tensor) -> bool:
-    return _is_packed(tensor.storage_shape, tensor.strides, tensor.dtype.itemsize)
-
-
-def _is_packed(shape: Sequence[int], strides: Sequence[int], step: int) -> bool:
-    for length, stride in zip(reversed(shape), reversed(strides), strict=True):
-        if length > 1 and stride != step:
-            return False
-        step *= length
-    return True
+    return is_packed(tensor.storage_shape, tensor.strides, tensor.dtype.itemsize)
 
 
 def _struct(name: str, **fields: Any) -> Any:
@@ -179,7 +170,7 @@ def _item(geometry: Geometry) -> Any:
     item = _struct(
         "neat_tensor",
         dtype=DTYPES.index(g.dtype),
-        layout=_LAYOUTS.index(layout),
+        layout=LAYOUTS.index(layout),
         channels=channels,
         height=height,
         width=width,
@@ -199,7 +190,7 @@ def _item(geometry: Geometry) -> Any:
         inner = -1 if planar else -2
         outer = [("row_stride", inner - 1)] + [("channel_stride", 1)] * planar
         outer = [(field, strides[axis]) for field, axis in outer if shape[axis] > 1]
-    if any(stride <= 0 for _, stride in outer) or not _is_packed(
+    if any(stride <= 0 for _, stride in outer) or not is_packed(
         g.storage_shape[inner:], g.strides[inner:], g.dtype.itemsize
     ):
         raise InvalidArgumentError(
@@ -241,18 +232,7 @@ def _plan(
             f"the tensor is a batch of {geometry.shape[0]}, but there is one image. Give one item: "
             "array[i], or buffer.tensor(shape, dtype, offset=...)"
         )
-    source = _struct(
-        "neat_image",
-        format=pixel_format(image.format).code,
-        width=image.width,
-        height=image.height,
-        matrix=MATRICES.index(image.matrix),
-        range=RANGES.index(image.range),
-        siting=SITINGS.index(image.siting),
-        rotation=image.rotation,
-        mirror=image.mirror,
-        strides=image.strides,
-    )
+    source = _struct("neat_image", **image_fields(image))
     options = _struct(
         "neat_preprocess_options",
         fit=FITS.index(choice(fit, "fit", FITS)),

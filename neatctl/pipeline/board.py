@@ -9,8 +9,8 @@ import re
 
 from neatctl.memory import engines, listing
 from neatctl.memory.errors import InvalidArgumentError, NeatError, NotFoundError
-from neatctl.memory.status import SegmentStatus, segment_status
-from neatctl.pipeline.contract import CPU_LEVELS, MemoryContract
+from neatctl.memory.status import CPU_LEVELS, SegmentStatus, segment_status
+from neatctl.pipeline.contract import MemoryContract
 
 _HEAPS = "/dev/dma_heap"
 # A heap does not say whether it is contiguous, but by custom its name does.
@@ -84,13 +84,17 @@ class Board:
 
     def objection(self, contract: MemoryContract, writes: bool, segment: SegmentStatus) -> str:
         """What keeps a stage from a segment: "cpu", "tag", "backing", or nothing."""
-        if CPU_LEVELS.index(segment.cpu) < CPU_LEVELS.index(contract.cpu):
+        if not allows_cpu(segment, contract.cpu):
             return "cpu"
         if not segment.name:  # A foreign DMA-BUF, which any engine may be handed.
             return "backing" if contract.backings or contract.contiguous else ""
         if contract.kind == "device" and not is_tagged(segment, contract.engine, writes):
             return "tag"
         return "" if self.admits(contract, segment.backing) else "backing"
+
+
+def allows_cpu(segment: SegmentStatus, level: str) -> bool:
+    return CPU_LEVELS.index(segment.cpu) <= CPU_LEVELS.index(level)
 
 
 def is_tagged(segment: SegmentStatus, engine: str, writes: bool) -> bool:

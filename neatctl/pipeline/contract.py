@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING
 
 from neatctl.memory._native import integer
 from neatctl.memory.errors import InvalidArgumentError
+from neatctl.memory.geometry import LAYOUTS
 from neatctl.memory.image import pixel_format
+from neatctl.memory.status import CPU_LEVELS
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.trace import Conversion
 
 if TYPE_CHECKING:
     from neatctl.pipeline.input import InputContract
 
-CPU_LEVELS = ("none", "explicit", "direct")  # Each allows all that the one before it does.
 _KINDS = ("software", "device", "external")
 _PARTS = ("frame", "tensors", "branches")
 HOLDS_MAX = 4096
@@ -95,7 +96,7 @@ class MemoryContract:
         if self.dense and self.stride > 1:
             raise InvalidArgumentError("a stride pads the rows, so it can't go with dense")
         if self.layout is not None:
-            check_choice("layout", self.layout, ("NCHW", "NHWC"))
+            check_choice("layout", self.layout, LAYOUTS)
         object.__setattr__(self, "formats", tuple(pixel_format(f).name for f in self.formats))
         for spec in (*self.writes, *filter(None, self.expects)):
             if not isinstance(spec, TensorSpec):

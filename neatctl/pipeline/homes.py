@@ -9,17 +9,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from neatctl.memory._native import lib
 from neatctl.memory.sizes import format_size
-from neatctl.memory.status import SegmentStatus
-from neatctl.pipeline.board import Board, is_tagged
-from neatctl.pipeline.contract import CPU_LEVELS
+from neatctl.memory.status import CPU_LEVELS, SegmentStatus
+from neatctl.pipeline.board import Board, allows_cpu, is_tagged
 from neatctl.pipeline.demands import choose_backing, engine_tag, engine_tags
 from neatctl.pipeline.errors import NoRoomError, PlanError
 from neatctl.pipeline.plan import PlannedSegment
 from neatctl.pipeline.search import Buffer
 from neatctl.pipeline.spec import TensorSpec
 
-_TAGS_MAX = 8
 _serial = itertools.count(1)
 
 
@@ -122,12 +121,12 @@ def _demands(buffers: Sequence[Buffer], board: Board) -> dict[_Demand, list[Buff
 def _needs(buffer: Buffer, copiers: list[tuple[str, bool]], board: Board) -> _Needs:
     uses, pinned = buffer.uses, buffer.option.segment
     levels = [use.contract.cpu for use in uses] + ["explicit" for c, _ in copiers if c == "cpu"]
-    cpu = max(levels, key=CPU_LEVELS.index)
+    cpu = min(levels, key=CPU_LEVELS.index)
     tags = engine_tags(uses, copiers)
-    if len(tags) > _TAGS_MAX:
+    if len(tags) > lib.NEAT_ENGINES_MAX:
         raise PlanError(
             f"{len(tags)} engines use the output of {buffer.value.writer.vertex.name}, but a "
-            f"segment has at most {_TAGS_MAX} tags"
+            f"segment has at most {lib.NEAT_ENGINES_MAX} tags"
         )
     names = [pinned.name] if pinned else [use.named for use in uses if use.named]
     misfits = {name: "" if pinned else _misfit(name, buffer, cpu, copiers, board) for name in names}
@@ -151,7 +150,7 @@ def _misfit(
 ) -> str:
     if (status := board.segment(name)) is None:
         return board.unusable.get(name, "")
-    if CPU_LEVELS.index(status.cpu) < CPU_LEVELS.index(cpu):
+    if not allows_cpu(status, cpu):
         return f"its CPU level is {status.cpu}, and {cpu} is needed"
     uses = buffer.uses
     devices = [(use.contract.engine, use.writes) for use in uses if use.contract.kind == "device"]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from neatctl.memory.errors import InvalidArgumentError
-from neatctl.memory.geometry import Quant
+from neatctl.memory.geometry import LAYOUTS, Quant
 from neatctl.pipeline.contract import check_choice
 from neatctl.pipeline.spec import TensorSpec
 
@@ -52,7 +52,7 @@ class InputContract:
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        check_choice("layout", self.layout, ("NCHW", "NHWC"))
+        check_choice("layout", self.layout, LAYOUTS)
         check_choice("dtype", self.dtype, DTYPES)
         check_choice("fit", self.fit, ("stretch", "letterbox", "crop"))
         for name in ("bgr", "antialias"):

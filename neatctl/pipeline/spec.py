@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from neatctl.memory.errors import InvalidArgumentError
-from neatctl.memory.geometry import Geometry, Quant, check_dtype
+from neatctl.memory.geometry import Geometry, Quant, check_dtype, is_packed
 from neatctl.memory.image import ImageFormat, lay_out
 from neatctl.memory.tensor import Tensor
 
@@ -135,12 +135,9 @@ def is_dense(tensor: Tensor) -> bool:
         packed, _, _ = lay_out(image.width, image.height, image.format)
         lies = image.strides, image.offsets
         return not tensor.borrowed and lies == (packed.strides, packed.offsets)
-    step = tensor.dtype.itemsize
-    for side, stride in zip(reversed(tensor.storage_shape), reversed(tensor.strides), strict=True):
-        if side > 1 and stride != step:
-            return not tensor.nbytes
-        step *= side
-    return True
+    return (
+        is_packed(tensor.storage_shape, tensor.strides, tensor.dtype.itemsize) or not tensor.nbytes
+    )
 
 
 def footprint(spec: TensorSpec, stride: int = 1) -> int:

@@ -6,10 +6,8 @@ import stat
 from typing import Any
 
 from neatctl._text import printable
-from neatctl.memory._native import integer
+from neatctl.memory._native import integer, lib
 from neatctl.memory.errors import NeatError, UnsupportedError
-
-_THREADS_MAX = 64
 
 
 def require(module: str, purpose: str, extra: str = "video") -> Any:
@@ -25,7 +23,7 @@ def require(module: str, purpose: str, extra: str = "video") -> Any:
 
 
 def check_threads(threads: int | None) -> int | None:
-    return None if threads is None else integer(threads, "threads", 1, _THREADS_MAX)
+    return None if threads is None else integer(threads, "threads", 1, lib.NEAT_THREADS_MAX)
 
 
 def quoted(path: str) -> str:
