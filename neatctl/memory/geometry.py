@@ -144,7 +144,9 @@ def _integers(values: Any, what: str, low: int) -> tuple[int, ...]:
 def _check_layout(layout: str, shape: tuple[int, ...]) -> str:
     layout = choice(layout, "layout", LAYOUTS)
     if len(shape) != 4:
-        raise InvalidArgumentError(f"layout {layout} needs 4 axes, but the shape is {shape}")
+        raise InvalidArgumentError(
+            f"layout {layout} needs 4 axes, but the shape is {shape}. Leave the layout out"
+        )
     return layout
 
 

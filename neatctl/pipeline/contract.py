@@ -91,10 +91,12 @@ class MemoryContract:
             check_choice("reads", part, _PARTS)
         integer(self.holds, "holds", 0, HOLDS_MAX)
         for name in ("alignment", "stride"):
-            if integer(getattr(self, name), name, 1, mmap.PAGESIZE).bit_count() != 1:
-                raise InvalidArgumentError(f"{name} must be a power of two")
+            if (value := integer(getattr(self, name), name, 1, mmap.PAGESIZE)).bit_count() != 1:
+                raise InvalidArgumentError(f"{name} must be a power of two, not {value}")
         if self.dense and self.stride > 1:
-            raise InvalidArgumentError("a stride pads the rows, so it can't go with dense")
+            raise InvalidArgumentError(
+                f"a stride of {self.stride} pads the rows, so it can't go with dense. Drop one"
+            )
         if self.layout is not None:
             check_choice("layout", self.layout, LAYOUTS)
         object.__setattr__(self, "formats", tuple(pixel_format(f).name for f in self.formats))

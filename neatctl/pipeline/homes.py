@@ -126,7 +126,8 @@ def _needs(buffer: Buffer, copiers: list[tuple[str, bool]], board: Board) -> _Ne
     if len(tags) > lib.NEAT_ENGINES_MAX:
         raise PlanError(
             f"{len(tags)} engines use the output of {buffer.value.writer.vertex.name}, but a "
-            f"segment has at most {lib.NEAT_ENGINES_MAX} tags"
+            f"segment has at most {lib.NEAT_ENGINES_MAX} tags. Put a stage that writes "
+            "a copy before some of them"
         )
     names = [pinned.name] if pinned else [use.named for use in uses if use.named]
     misfits = {name: "" if pinned else _misfit(name, buffer, cpu, copiers, board) for name in names}

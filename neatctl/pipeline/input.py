@@ -56,8 +56,8 @@ class InputContract:
         check_choice("dtype", self.dtype, DTYPES)
         check_choice("fit", self.fit, ("stretch", "letterbox", "crop"))
         for name in ("bgr", "antialias"):
-            if getattr(self, name) not in (True, False):
-                raise InvalidArgumentError(f"{name} must be true or false")
+            if (flag := getattr(self, name)) not in (True, False):
+                raise InvalidArgumentError(f"{name} must be true or false, not {flag!r}")
         if self.channels not in (1, 3):
             raise InvalidArgumentError(f"channels must be 3 or 1, not {self.channels!r}")
         if self.channels == 1 and max(len(set(self.mean)), len(set(self.std))) > 1:

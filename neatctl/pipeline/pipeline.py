@@ -52,9 +52,13 @@ class Pipeline:
         if not isinstance(application, MemoryContract) or application.writes:
             raise InvalidArgumentError("application must be a MemoryContract that writes nothing")
         if queue_size not in range(1, _QUEUE_MAX + 1):
-            raise InvalidArgumentError(f"queue_size must be from 1 to {_QUEUE_MAX}")
+            raise InvalidArgumentError(
+                f"queue_size must be from 1 to {_QUEUE_MAX}, not {queue_size!r}"
+            )
         if not isinstance(max_held, int) or max_held < 0:
-            raise InvalidArgumentError("max_held must be a whole number, 0 or more")
+            raise InvalidArgumentError(
+                f"max_held must be a whole number, 0 or more, not {max_held!r}"
+            )
         if not isinstance(policy, ConversionPolicy):
             raise InvalidArgumentError(f"policy must be a ConversionPolicy, not {policy!r}")
         self.source = self._graph.sources[0]
