@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import threading
-import time
 from pathlib import Path
 from unittest import mock
 
@@ -13,6 +12,7 @@ import numpy as np
 import pytest
 from cluster import nodes
 from pipeline import media
+from processes import eventually
 
 import neatctl as neat
 
@@ -64,7 +64,7 @@ def killing(address, gate, kill, live=False):
                     os.kill(halfway[victim.source], signal.SIGKILL)
                 else:
                     nodes.kill_second()
-                wait_for(lambda pid=halfway[victim.source]: not is_running(pid))
+                eventually(lambda pid=halfway[victim.source]: not is_running(pid), 60)
                 gate.touch()
     return by_source(results), run.reports, victim.source
 
@@ -83,13 +83,6 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except OSError:
         return False
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def leaving(address):
@@ -157,8 +150,8 @@ def leaving_early(address, folder):
         pids.add(sample.meta["pid"])
         if len(pids) == 2:
             break
-    wait_for(lambda: ray.available_resources().get("CPU") == 2)
-    wait_for(lambda: not any(map(is_running, pids)))
+    eventually(lambda: ray.available_resources().get("CPU") == 2, 60)
+    eventually(lambda: not any(map(is_running, pids)), 60)
     return pids, [status.name for status in neat.segments()]
 
 

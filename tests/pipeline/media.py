@@ -1,5 +1,6 @@
 """Small real videos and ONNX models, and stages for tests."""
 
+import contextlib
 import cProfile
 import json
 from fractions import Fraction
@@ -139,6 +140,15 @@ class Custom(neat.Stage):
 
     def close(self):
         self.events.append("close")
+
+
+@contextlib.contextmanager
+def board(name, size="1M", **options):
+    segment = neat.Segment.create(name, size, **options)
+    try:
+        yield segment
+    finally:
+        segment.destroy(force=True)
 
 
 def count_calls(function):

@@ -137,13 +137,6 @@ def test_a_source_that_lends_neat_buffers_is_planned_as_they_lie(name):
         assert reasons(engine="npu", **device) == [f"Add the tag npu:ro to {name!r}"]
 
 
-@contextlib.contextmanager
-def board(size="1M", **options):
-    with neat.Segment.create("mla_input", size, **options) as segment:
-        yield
-        segment.destroy(force=True)
-
-
 def two_devices():
     device = {"kind": "device", "cpu": "none"}
     npu = media.Custom(engine="npu", input_segment="mla_input", writes=Spec(1), **device)
@@ -152,19 +145,25 @@ def two_devices():
 
 @pytest.mark.parametrize(("tags", "missing"), [(["dsp"], "npu:ro"), (["npu:ro"], "dsp")])
 def test_hardware_keeps_to_the_segment_that_the_board_gives_it(tags, missing):
-    with board(cpu="explicit", engines=tags):
+    with media.board("mla_input", cpu="explicit", engines=tags):
         (transfer,) = two_devices().transfers
     assert f"lacks the tag {missing}" in transfer.clash[1]
     assert transfer.remedy == f"Add the tag {missing} to 'mla_input'"
-    with board(cpu="none", engines=[*tags, missing]):
+    with media.board("mla_input", cpu="none", engines=[*tags, missing]):
         assert two_devices().conversions == []
-    with board(cpu="none", engines=tags), pytest.raises(neat.PlanError, match="closed to the CPU"):
+    with (
+        media.board("mla_input", cpu="none", engines=tags),
+        pytest.raises(neat.PlanError, match="closed to the CPU"),
+    ):
         two_devices()
 
 
 def test_such_a_segment_that_is_too_small_fails_the_plan():
     numbers = r"3 buffers of 1x3x5x6 float32.*8.0 KiB free, and 12.0 KiB is needed"
-    with board("8K", engines=["dsp", "npu"]), pytest.raises(neat.PlanError, match=numbers):
+    with (
+        media.board("mla_input", "8K", engines=["dsp", "npu"]),
+        pytest.raises(neat.PlanError, match=numbers),
+    ):
         two_devices()
 
 

@@ -1,4 +1,3 @@
-import contextlib
 import os
 import re
 import threading
@@ -10,15 +9,6 @@ from pipeline import media
 import neatctl as neat
 
 TRANSFER = neat.ConversionKind.TRANSFER
-
-
-@contextlib.contextmanager
-def board(name, size="1M", **options):
-    segment = neat.Segment.create(name, size, **options)
-    try:
-        yield segment
-    finally:
-        segment.destroy(force=True)
 
 
 def blank(sample, _):
@@ -49,7 +39,7 @@ def test_a_run_takes_what_was_planned_and_two_runs_never_collide(clip, colours):
 
 
 def test_the_boards_segments_are_used_where_they_fit(clip, colours):
-    with board("mla_input", cpu="explicit") as inputs, board("model_output") as outputs:
+    with media.board("mla_input", cpu="explicit") as inputs, media.board("model_output") as outputs:
         pipe = media.standard(clip, colours)
         assert [(s.name, s.existing) for s in pipe.plan().segments] == [
             ("mla_input", True),
@@ -71,7 +61,7 @@ def test_the_boards_segments_are_used_where_they_fit(clip, colours):
     ],
 )
 def test_a_boards_segment_that_does_not_fit_is_explained(clip, colours, name, options, why):
-    with board(name, **options):
+    with media.board(name, **options):
         pipe = media.standard(clip, colours)
         assert not any(segment.existing for segment in pipe.plan().segments)
         assert f"{name!r} is not used: {why}" in " ".join(str(pipe.plan()).split())
@@ -79,7 +69,7 @@ def test_a_boards_segment_that_does_not_fit_is_explained(clip, colours, name, op
 
 
 def test_a_boards_segment_that_fills_after_planning(clip, colours):
-    with board("mla_input") as segment:
+    with media.board("mla_input") as segment:
         pipe = media.standard(clip, colours)
         assert pipe.plan().segments[0].existing
         with segment.alloc(segment.size - 20000):
@@ -91,7 +81,7 @@ def test_a_boards_segment_that_fills_after_planning(clip, colours):
 
 def test_a_private_name_that_is_taken_is_passed_over(clip, colours):
     pipe = media.standard(clip, colours)
-    with board(pipe.plan().segments[0].name) as other:
+    with media.board(pipe.plan().segments[0].name) as other:
         assert [other.status().buffers for _ in pipe] == [0] * 12
 
 
@@ -163,7 +153,7 @@ def test_a_device_stage_gets_tags_and_syncs(clip):
     spec = neat.TensorSpec((16,))
     device = {"kind": "device", "cpu": "none", "reads": ["tensors"], "writes": [spec]}
     stages = media.Custom(engine="dsp", **device), media.Custom(engine="npu", **device)
-    with board("mla_input", engines=["npu"]):
+    with media.board("mla_input", engines=["npu"]):
         plan = neat.Pipeline(neat.VideoFile(clip), neat.Preprocess(size=8), *stages).plan()
     assert [(s.cpu, s.engines) for s in plan.segments] == [
         ("explicit", ("dsp:ro",)),
