@@ -63,7 +63,7 @@ stress: build
 	@$(MAKE) -s -C tests/stress fused/worker
 	pytest --quiet tests/stress tests/config/test_fuzz.py
 	tests/lab/run --kernel 7.x-debug --cpus 2 --timeout 3600 -- \
-		pytest --quiet $(STRESS_GUEST)
+		pytest --quiet $(STRESS_GUEST) tests/kernel/test_fuzz.py
 
 matrix: build
 	tests/lab/matrix

@@ -162,9 +162,14 @@ static void open_by_id(struct thread *thread, struct item *item)
 	if (strcmp(name, thread->process->name))
 		return;
 	WORKS(neat_segment_open(name, &segment));
-	/* Without the module, a DMA-BUF's fd must be taken from a holder, which may be leaving. */
+	/*
+	 * Without the module, a DMA-BUF's fd must be taken from a holder, which may be leaving.
+	 * With it, an id finds no buffer that only the subscribers of a gone publisher hold.
+	 */
 	if (WORKS(neat_buffer_open(segment, neat_buffer_get_id(item->buffer), &buffer),
-		  strcmp(thread->process->backing, "heap") ? EACCES : 0))
+		  strcmp(thread->process->backing, "heap")			      ? EACCES
+		  : thread->process->engine && neat_buffer_is_read_only(item->buffer) ? ENOENT
+										      : 0))
 		keep(thread, item, buffer, item->token);
 	neat_segment_close(segment);
 }

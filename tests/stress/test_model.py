@@ -22,9 +22,10 @@ def actors_on(backend):
     ours, theirs = multiprocessing.Pipe()
     tests = Path(__file__).parents[1]
     path = os.pathsep.join(filter(None, [str(tests), os.environ.get("PYTHONPATH")]))
+    own = os.path.join(os.environ["NEAT_RUNTIME_DIR"], backend)  # Or their channels would meet.
     with subprocess.Popen(
         [sys.executable, "-m", "stress.actors", str(theirs.fileno())],
-        env={**os.environ, "NEAT_BACKEND": backend, "PYTHONPATH": path},
+        env={**os.environ, "NEAT_BACKEND": backend, "PYTHONPATH": path, "NEAT_RUNTIME_DIR": own},
         pass_fds=[theirs.fileno()],
     ) as process:
         theirs.close()

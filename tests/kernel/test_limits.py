@@ -1,0 +1,24 @@
+"""What docs/limits.md says of the module, beyond test_accounting.py and test_arguments.py."""
+
+import errno
+
+import pytest
+from kernel import foreign
+from kernel.abi import PAGE, refused
+
+import neatctl as neat
+
+
+@pytest.mark.needs("dma-heaps")
+def test_an_import_is_used_by_at_most_8_engines(kernel_log, new_link, keep, cleanup):
+    engines = [f"logic{number}" for number in range(9)]
+    for engine in engines:
+        neat.bind_engine(engine, dma_bits=64, coherent=True)
+        cleanup.callback(neat.unbind_engine, engine)
+    link = new_link()
+    buffer = link.buffer_import(fd=keep(foreign.heap_buffer(PAGE)))
+    with kernel_log.allow(foreign.HEAP_OVERLAP):
+        for engine in engines[:8]:
+            link.buffer_address(id=buffer.id, engine=engine)
+        with refused(errno.EMLINK):
+            link.buffer_address(id=buffer.id, engine=engines[8])
