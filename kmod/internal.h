@@ -160,6 +160,7 @@ struct neat_segment {
 
 	bool named;		/* these two are under neat_lock */
 	unsigned int owners;
+	atomic_t links;		/* but for those that peek */
 
 	struct mutex lock;	/* the next six */
 	bool destroyed;
@@ -226,6 +227,7 @@ struct neat_link {
 	struct neat_segment *segment;	/* set once */
 	u32 rights;		/* enum neat_abi_mode, from the segment's permissions */
 	bool owner;
+	bool peeks;		/* set before it attaches */
 	kgid_t device_gid;
 	struct xarray jobs;
 	u32 next_job;

@@ -49,12 +49,14 @@ union neat_argument {
 	}
 
 static const struct neat_ioctl ioctls[] = {
-	IOCTL(SEGMENT_CREATE, segment_create, segment, owners, .traits = ATTACHES | REPLIES,
+	IOCTL(SEGMENT_CREATE, segment_create, segment, links, .traits = ATTACHES | REPLIES,
 	      .flags = NEAT_ABI_SEGMENT_PERSISTENT | NEAT_ABI_SEGMENT_UNCACHED |
 		       NEAT_ABI_SEGMENT_PINNABLE),
-	IOCTL(SEGMENT_OPEN, segment_open, segment, owners, .traits = ATTACHES | REPLIES),
-	IOCTL(SEGMENT_QUERY, segment_query, segment, owners, .traits = ATTACHED | REPLIES),
-	IOCTL(SEGMENT_DESTROY, segment_destroy, plain, flags, .traits = ATTACHED),
+	IOCTL(SEGMENT_OPEN, segment_open, segment, links, .traits = ATTACHES | REPLIES,
+	      .flags = NEAT_ABI_SEGMENT_PEEK),
+	IOCTL(SEGMENT_QUERY, segment_query, segment, links, .traits = ATTACHED | REPLIES),
+	IOCTL(SEGMENT_DESTROY, segment_destroy, plain, flags, .traits = ATTACHED,
+	      .flags = NEAT_ABI_DESTROY_IF_IDLE),
 	IOCTL(SEGMENT_NEXT, segment_next, next, name, .traits = REPLIES),
 	IOCTL(SEGMENT_HOLDS, segment_holds, holds, reserved, .traits = ATTACHED | REPLIES),
 	IOCTL(LINK_DISOWN, link_disown, plain, flags, .traits = ATTACHED),

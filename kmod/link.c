@@ -36,6 +36,8 @@ static void link_free(struct neat_link *link)
 		neat_holds_drop_all(link);
 		if (link->owner)
 			neat_segment_disown(link->segment);
+		if (!link->peeks)
+			atomic_dec(&link->segment->links);
 		neat_segment_put(link->segment);
 	}
 	put_pid(link->pid);
@@ -47,6 +49,8 @@ void neat_link_attach(struct neat_link *link, struct neat_segment *segment, u32 
 {
 	link->rights = rights;
 	link->owner = owner;
+	if (!link->peeks)
+		atomic_inc(&segment->links);
 	/* Other threads' ioctls and mmap() read these without link->lock. */
 	smp_store_release(&link->segment, segment);
 }
@@ -106,6 +110,7 @@ int neat_ioctl_link_fork(struct neat_call *call)
 
 	if (!twin)
 		return -ENOMEM;
+	twin->peeks = call->link->peeks;
 	kref_get(&call->segment->ref);
 	neat_link_attach(twin, call->segment, call->link->rights, false);
 	for (i = 0; i < arg->count && !err; i++) {

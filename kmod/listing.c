@@ -93,7 +93,7 @@ int neat_ioctl_segment_holds(struct neat_call *call)
 		return -EOPNOTSUPP;
 	if (!arg->count)
 		return -EINVAL;
-	if (!call->link->rights && !neat_segment_is_stand_in(call->segment))
+	if (!call->link->rights && !call->link->peeks && !neat_segment_is_stand_in(call->segment))
 		return -EACCES;
 	/* A page fault takes mmap_lock, which mmap() holds while it takes segment->lock. */
 	batch = kmalloc(sizeof(*batch), GFP_KERNEL);

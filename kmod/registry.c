@@ -53,19 +53,28 @@ void neat_segment_disown(struct neat_segment *segment)
 	mutex_unlock(&neat_lock);
 }
 
-static void destroy(struct neat_segment *segment)
+/* A link that is being opened is an owner already, but not yet counted among the links. */
+static bool has_other_users(struct neat_segment *segment, const struct neat_link *link)
 {
-	bool put;
+	return segment->extents.count || segment->owners > link->owner ||
+	       atomic_read(&segment->links) > !link->peeks;
+}
 
-	mutex_lock(&segment->lock);
-	segment->destroyed = true;
-	mutex_unlock(&segment->lock);
+/* With @sole_user, only if nothing else uses the segment. */
+static int destroy(struct neat_segment *segment, const struct neat_link *sole_user)
+{
+	bool busy, put;
 
 	mutex_lock(&neat_lock);
-	put = remove_name(segment);
+	mutex_lock(&segment->lock);
+	busy = sole_user && has_other_users(segment, sole_user);
+	segment->destroyed |= !busy;
+	mutex_unlock(&segment->lock);
+	put = !busy && remove_name(segment);
 	mutex_unlock(&neat_lock);
 	if (put)
 		neat_segment_put(segment);
+	return busy ? -EBUSY : 0;
 }
 
 static int publish(struct neat_segment *segment, s32 *bad_tag)
@@ -178,14 +187,15 @@ int neat_ioctl_segment_create(struct neat_call *call)
 	segment = neat_segment_make(arg, gid);
 	if (IS_ERR(segment))
 		return PTR_ERR(segment);
-	neat_segment_describe(segment, arg);
 	neat_link_attach(call->link, segment, NEAT_ABI_READ_WRITE, true);
+	neat_segment_describe(segment, arg);
 	return 0;
 }
 
 int neat_ioctl_segment_open(struct neat_call *call)
 {
 	struct neat_ioc_segment *arg = call->arg;
+	bool peeks = arg->flags & NEAT_ABI_SEGMENT_PEEK;
 	struct neat_segment *segment;
 	u32 rights;
 
@@ -196,13 +206,14 @@ int neat_ioctl_segment_open(struct neat_call *call)
 	rights = segment ? neat_segment_rights(segment) : 0;
 	if (rights) {
 		kref_get(&segment->ref);
-		segment->owners++;
+		segment->owners += !peeks;
 	}
 	mutex_unlock(&neat_lock);
 	if (!rights)
 		return segment ? -EACCES : -ENOENT;
+	call->link->peeks = peeks;
+	neat_link_attach(call->link, segment, peeks ? 0 : rights, !peeks);
 	neat_segment_describe(segment, arg);
-	neat_link_attach(call->link, segment, rights, true);
 	return 0;
 }
 
@@ -214,10 +225,16 @@ int neat_ioctl_segment_query(struct neat_call *call)
 
 int neat_ioctl_segment_destroy(struct neat_call *call)
 {
+	const struct neat_ioc_plain *arg = call->arg;
+	struct neat_link *link = call->link;
+	int err;
+
 	if (!uid_eq(current_fsuid(), call->segment->uid) && !capable(CAP_SYS_ADMIN))
 		return -EPERM;
-	destroy(call->segment);
-	return 0;
+	mutex_lock(&link->lock);
+	err = destroy(call->segment, arg->flags & NEAT_ABI_DESTROY_IF_IDLE ? link : NULL);
+	mutex_unlock(&link->lock);
+	return err;
 }
 
 int neat_ioctl_segment_next(struct neat_call *call)
@@ -247,5 +264,5 @@ void neat_registry_exit(void)
 	unsigned long index;
 
 	xa_for_each(&neat_segments, index, segment)
-		destroy(segment);
+		destroy(segment, NULL);
 }

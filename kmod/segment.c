@@ -187,7 +187,7 @@ void neat_segment_describe(struct neat_segment *segment, struct neat_ioc_segment
 	info->uid = from_kuid_munged(current_user_ns(), segment->uid);
 	info->gid = from_kgid_munged(current_user_ns(), segment->gid);
 	info->bad_tag = -1;
-	info->owners = data_race(segment->owners);
+	info->links = atomic_read(&segment->links);
 	info->syncs = atomic64_read(&segment->syncs);
 	info->synced_bytes = atomic64_read(&segment->synced_bytes);
 	/* A stand-in's tags are no rights; they only remember who has mapped it. */

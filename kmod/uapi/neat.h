@@ -81,11 +81,14 @@ enum neat_abi_cpu {
  * @NEAT_ABI_SEGMENT_UNCACHED: CPU mappings are write-combined
  * @NEAT_ABI_SEGMENT_PINNABLE: the owner's mappings can be pinned, as O_DIRECT
  *	does. Only for a cached heap segment, from which only its owner carves.
+ * @NEAT_ABI_SEGMENT_PEEK: only for OPEN. The link is no owner, is not counted in
+ *	&neat_ioc_segment.links, and gets no buffers: for tools that watch.
  */
 enum neat_abi_segment_flags {
 	NEAT_ABI_SEGMENT_PERSISTENT = 1 << 0,
 	NEAT_ABI_SEGMENT_UNCACHED = 1 << 1,
 	NEAT_ABI_SEGMENT_PINNABLE = 1 << 2,
+	NEAT_ABI_SEGMENT_PEEK = 1 << 3,
 };
 
 #define NEAT_ABI_TAG_READ_ONLY	(1 << 0)
@@ -128,7 +131,7 @@ struct neat_abi_tag {
  * @syncs: out: how often a cache, the CPU's or an engine's, has been flushed or
  *	invalidated over a range of its buffers
  * @synced_bytes: out: the sum of those ranges
- * @owners: out: how many links have it open as owners
+ * @links: out: how many are attached to it, but for those that peek
  *
  * CREATE makes a segment, OPEN finds one by @name, and both attach the link as
  * an owner. QUERY describes the link's segment. All three fill every field.
@@ -159,13 +162,22 @@ struct neat_ioc_segment {
 	__aligned_u64 buffers;
 	__aligned_u64 syncs;
 	__aligned_u64 synced_bytes;
-	__aligned_u64 owners;
+	__aligned_u64 links;
+};
+
+/**
+ * enum neat_abi_destroy_flags - for NEAT_IOC_SEGMENT_DESTROY
+ * @NEAT_ABI_DESTROY_IF_IDLE: fail with EBUSY if the segment has a buffer, or a
+ *	link that is not this one and does not peek. None can come meanwhile.
+ */
+enum neat_abi_destroy_flags {
+	NEAT_ABI_DESTROY_IF_IDLE = 1 << 0,
 };
 
 /**
  * struct neat_ioc_plain - NEAT_IOC_SEGMENT_DESTROY, NEAT_IOC_LINK_DISOWN, _ADOPT
  * @size: sizeof(struct neat_ioc_plain)
- * @flags: zero
+ * @flags: for DESTROY, enum neat_abi_destroy_flags; else zero
  *
  * DESTROY removes the name and ends carving; live buffers stay. It is for the
  * segment's creator or CAP_SYS_ADMIN, and may be repeated. DISOWN stops the link

@@ -16,6 +16,7 @@
 struct link {
 	struct neat_segment_info info;
 	const struct backend *variant; /* if not NULL, serves this link in place of its maker */
+	bool peeks;		       /* it is no owner, is not counted, and holds nothing */
 };
 
 /* Bits of a buffer's status word. While none is set, the frame path makes no call here. */
@@ -70,10 +71,11 @@ struct backend {
 
 	/* @info holds checked values; backing may be "auto", and gid -1 for the default. */
 	int (*create)(const struct neat_segment_info *info, struct link **link);
-	int (*open)(const char *name, struct link **link);
+	int (*open)(const char *name, bool peek, struct link **link);
 	int (*list)(neat_name_visitor *visit, void *context);
-	/* Remove the name and refuse further carving with -ESTALE. */
-	int (*destroy)(struct link *link);
+	/* Remove the name and refuse further carving with -ESTALE. The caller words -ETXTBSY: not
+	 * idle. */
+	int (*destroy)(struct link *link, bool if_idle);
 	/* Stop keeping the name of a transient segment alive. The link stays usable. */
 	void (*disown)(struct link *link);
 	void (*detach)(struct link *link);

@@ -63,11 +63,19 @@ static int fail_full(struct neat_segment *segment, uint64_t nbytes)
 		    SIZE_TEXT(usage.largest_free), holders, *holders ? ". " : "", name);
 }
 
+static int fail_peeking(struct neat_segment *segment)
+{
+	return fail(EACCES, "this handle only peeks at segment '%s'. Use neat_segment_open()",
+		    segment_name(segment));
+}
+
 int buffer_carve(struct neat_segment *segment, uint64_t nbytes, struct neat_buffer **buffer)
 {
 	struct extent extent;
 	int err = -ENOSPC;
 
+	if (segment->link->peeks)
+		return fail_peeking(segment);
 	if (!nbytes)
 		return fail(EINVAL, "a buffer's size can't be 0. Ask for at least 1 byte");
 	if (nbytes <= segment->link->info.size)
@@ -194,6 +202,8 @@ static int open_locked(struct neat_segment *segment, uint64_t id, struct neat_bu
 	struct extent extent;
 	int err;
 
+	if (segment->link->peeks)
+		return fail_peeking(segment);
 	if (buffer && !buffer->refs)
 		return -ENOENT;
 	err = buffer ? buffer_take(buffer) : -ESTALE;

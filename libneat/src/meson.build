@@ -22,6 +22,7 @@ neat_sources += files(
   'host/budget.c',
   'host/folder.c',
   'host/import.c',
+  'host/info.c',
   'host/runs.c',
   'host/table.c',
   'host/tickets.c',

@@ -40,7 +40,7 @@ void segment_put_unlock(struct neat_segment *segment)
 }
 
 /* Opens @name if @info is NULL. Under the lock, no fork() sees a link half made. */
-static int attach(const struct neat_segment_info *info, const char *name,
+static int attach(const struct neat_segment_info *info, const char *name, bool peek,
 		  struct neat_segment **segment)
 {
 	const struct backend *backend;
@@ -49,7 +49,7 @@ static int attach(const struct neat_segment_info *info, const char *name,
 
 	if (err)
 		return err;
-	err = info ? backend->create(info, &link) : backend->open(name, &link);
+	err = info ? backend->create(info, &link) : backend->open(name, peek, &link);
 	if (!err)
 		err = segment_adopt(backend, link, segment);
 	registry_unlock();
@@ -68,12 +68,17 @@ int neat_segment_create(const struct neat_segment_config *config, struct neat_se
 {
 	struct neat_segment_info info;
 
-	return config_check(config, &info) ?: attach(&info, info.name, segment);
+	return config_check(config, &info) ?: attach(&info, info.name, false, segment);
 }
 
 int neat_segment_open(const char *name, struct neat_segment **segment)
 {
-	return name_check("segment", name) ?: attach(NULL, name, segment);
+	return name_check("segment", name) ?: attach(NULL, name, false, segment);
+}
+
+int neat_segment_peek(const char *name, struct neat_segment **segment)
+{
+	return name_check("segment", name) ?: attach(NULL, name, true, segment);
 }
 
 int neat_segment_destroy(struct neat_segment *segment, bool force)
@@ -89,9 +94,24 @@ int neat_segment_destroy(struct neat_segment *segment, bool force)
 			   "valid until they are released",
 			   segment_name(segment), holders);
 	else
-		err = segment->backend->destroy(segment->link);
+		err = segment->backend->destroy(segment->link, false);
 	segment_unlock(segment);
 	registry_unlock();
+	return err;
+}
+
+int neat_segment_destroy_if_idle(struct neat_segment *segment)
+{
+	int err;
+
+	registry_lock();
+	segment_lock(segment);
+	err = segment->backend->destroy(segment->link, true);
+	segment_unlock(segment);
+	registry_unlock();
+	if (err == -ETXTBSY)
+		return fail(EBUSY, "segment '%s' is in use. Stop its users, and try again",
+			    segment_name(segment));
 	return err;
 }
 

@@ -1,19 +1,15 @@
 """neatctl segments apply."""
 
-import fcntl
-import time
 from typing import IO, TYPE_CHECKING
 
 import click
 
 from neatctl.cli import output
-from neatctl.memory.errors import BusyError
 from neatctl.memory.sizes import format_size
 
 if TYPE_CHECKING:
     from neatctl.memory.apply import Change
 
-_PATIENCE_S = 120
 _DONE = {"create": "Created", "replace": "Replaced", "keep": "Kept"}
 
 
@@ -32,8 +28,6 @@ def apply(file: IO[bytes], dry_run: bool, as_json: bool) -> None:
 
     source = str(getattr(file, "name", "<stdin>"))
     configs = config.parse_config(file.read(config.FILE_BYTES_MAX + 1), source)
-    if source != "<stdin>":
-        _take_turn(file)
     changes = segments.apply(configs, dry_run)
     if as_json:
         output.print_json([_to_dict(change) for change in changes])
@@ -45,19 +39,6 @@ def apply(file: IO[bytes], dry_run: bool, as_json: bool) -> None:
             detail = "; ".join(change.reasons) or format_size(change.config.size)
             output.say(f"{verb} {change.name}: {detail}.")
     _note_near_misses(changes)
-
-
-def _take_turn(file: IO[bytes]) -> None:
-    """Each engine that appears starts an apply of the same file. The lock goes when it closes."""
-    deadline = time.monotonic() + _PATIENCE_S
-    while time.monotonic() < deadline:
-        try:
-            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            time.sleep(0.05)
-        except OSError:
-            return None  # Not every file system has locks.
-    raise BusyError(f"another process has had {file.name} locked for {_PATIENCE_S} s. See: lslocks")
 
 
 def _to_dict(change: "Change") -> dict[str, object]:

@@ -8,7 +8,7 @@ from neatctl._text import count
 from neatctl.cli import apply, output
 from neatctl.memory import listing
 from neatctl.memory.sizes import format_size, parse_size
-from neatctl.memory.status import CPU_LEVELS, SegmentStatus, segment_status
+from neatctl.memory.status import CPU_LEVELS, SegmentStatus, buffer_statuses, segment_status
 
 # More would scroll the picture off a console.
 _BUFFERS_SHOWN = 8
@@ -46,7 +46,9 @@ def show(name: str, as_json: bool) -> None:
     """Show a segment, draw how it is occupied, and name who holds its buffers."""
     from neatctl.cli import buffers, occupancy
 
-    status, held = segment_status(listing.open_segment(name)), listing.buffers(name)
+    handle = listing.peek_segment(name)
+    status, held = segment_status(handle), buffer_statuses(handle)
+    del handle  # A pager may keep us waiting, and the handle would keep the memory.
     if as_json:
         lists = {
             "holders": [holding._asdict() for holding in occupancy.holdings(held)],

@@ -1,6 +1,7 @@
 """Make the segments be what a segments.toml says: all of them, or none."""
 
 import contextlib
+import fcntl
 import glob
 import grp
 import mmap
@@ -14,10 +15,12 @@ from neatctl._text import count
 from neatctl.memory import errors, listing
 from neatctl.memory._native import check, ffi, lib
 from neatctl.memory.config import SegmentConfig, nearest
-from neatctl.memory.creation import create_segment
+from neatctl.memory.creation import create_segment, scratch_name
 from neatctl.memory.engines import engines
 from neatctl.memory.sizes import format_size
-from neatctl.memory.status import SegmentStatus, buffer_statuses, segment_status
+from neatctl.memory.status import SegmentStatus, buffer_statuses, describe_segment, segment_names
+
+_PATIENCE_S = 120
 
 
 class Change(NamedTuple):
@@ -59,17 +62,49 @@ def plan(configs: Sequence[SegmentConfig]) -> list[Change]:
 
 def apply(configs: Sequence[SegmentConfig], dry_run: bool = False) -> list[Change]:
     """Carry out the `plan`, and return it. After an error, the segments are as they were."""
-    changes = plan(configs)
-    needed = [change for change in changes if change.action != "keep"]
-    for change in needed:
-        with _about(change.config, "Nothing was changed"):
-            if change.present:
-                _open_idle(change)
-            _rehearse(change.config)
-    if not dry_run:
-        with _uninterrupted():
-            _commit(needed)
+    with _turn():
+        changes = plan(configs)
+        needed = [change for change in changes if change.action != "keep"]
+        for change in needed:
+            with _about(change.config, "Nothing was changed"):
+                if change.present:
+                    _peek_idle(change)
+                _rehearse(change.config)
+        if not dry_run:
+            with _uninterrupted():
+                _commit(needed)
     return changes
+
+
+@contextlib.contextmanager
+def _turn() -> Iterator[None]:
+    """One apply at a time: each engine that appears starts one.
+
+    The lock is not on the file, which an editor replaces, and which any user could keep locked.
+    """
+    segment_names()  # Checks this user's right to the device or the folder.
+    kernel = listing.backend() == "kernel"
+    path = "/dev/neat" if kernel else f"{listing.runtime_folder()}/.apply"
+    fd = os.open(path, os.O_RDWR | (0 if kernel else os.O_CREAT | os.O_NOFOLLOW), 0o600)
+    try:
+        deadline = time.monotonic() + _PATIENCE_S
+        while not _try_lock(fd):
+            if time.monotonic() > deadline:
+                raise errors.BusyError(
+                    f"another apply has had {path} locked for {_PATIENCE_S} s. See: lslocks"
+                )
+            time.sleep(0.05)
+        yield
+    finally:
+        os.close(fd)
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)  # A kernel may have no locks.
+    return True
 
 
 def _gid(group: str | None) -> int:
@@ -114,20 +149,21 @@ def _is_no_map(region: str) -> bool:
     return bool(glob.glob(f"{node}/no-map") or glob.glob(f"{node}@*/no-map"))
 
 
-def _open_idle(change: Change) -> Any:
+def _peek_idle(change: Change) -> Any:
     """Return a handle on a segment that may be replaced, and could be put back as it was."""
     why = f"it must be replaced ({'; '.join(change.reasons)}), but"
-    handle = listing.open_segment(change.name)
-    status = segment_status(handle)
+    handle, usage = listing.peek_segment(change.name), ffi.new("struct neat_segment_usage *")
+    check(lib.neat_segment_get_usage(handle, usage))
+    status = describe_segment(handle)
     holders = {holder for each in buffer_statuses(handle) for holder in each.holders}
     names = [f"pid {pid} ({command})" if pid else "a device" for pid, command in sorted(holders)]
     refusal: errors.NeatError
-    if status.buffers:
+    if usage.buffers:
         refusal = errors.BusyError(
-            f"{why} it is in use: {count(status.buffers, 'buffer')} held by "
+            f"{why} it is in use: {count(usage.buffers, 'buffer')} held by "
             f"{', '.join(names[:3]) or 'another process'}. Stop its users, and apply again"
         )
-    elif not status.persistent or not _is_alone(handle):
+    elif usage.handles or not status.persistent:
         refusal = errors.BusyError(
             f"{why} it is in use: a process has it open. Stop its users, and apply again"
         )
@@ -142,26 +178,24 @@ def _open_idle(change: Change) -> Any:
     raise refusal
 
 
-def _is_alone(handle: Any) -> bool:
-    """Whether nobody else has the segment open. A listing has, but only for a moment."""
-    usage = ffi.new("struct neat_segment_usage *")
-    for _ in range(5):
-        check(lib.neat_segment_get_usage(handle, usage))
-        if usage.handles <= 1:
-            return True
-        time.sleep(0.1)
-    return False
-
-
 def _create(config: SegmentConfig, persistent: bool = True) -> Any:
     fields = config._asdict()
     del fields["where"]
     return create_segment(**fields, persistent=persistent)
 
 
+def _create_in_freed_room(config: SegmentConfig) -> Any:
+    """A listing that is under way keeps a destroyed segment's memory for a moment."""
+    for pause in (0.05, 0.5):
+        with contextlib.suppress(errors.SegmentFullError):
+            return _create(config)
+        time.sleep(pause)
+    return _create(config)
+
+
 def _rehearse(config: SegmentConfig) -> None:
     """Have the backend judge all but the size, on one page that goes again at once."""
-    scratch = f"apply-trial-{os.urandom(6).hex()}"
+    scratch = scratch_name()
     try:
         _create(config._replace(name=scratch, size=1), persistent=False)
     except errors.SegmentFullError:
@@ -174,33 +208,33 @@ def _rehearse(config: SegmentConfig) -> None:
 def _commit(changes: Sequence[Change]) -> None:
     """An idle segment holds no data, so making it again undoes its destruction."""
     destroyed: list[SegmentStatus] = []
-    made: list[str] = []
+    made: dict[str, Any] = {}
     try:
         # All of these first, since one may give up the memory that another needs.
         for change in changes:
             if change.present:
-                check(lib.neat_segment_destroy(_open_idle(change), False))
+                check(lib.neat_segment_destroy_if_idle(_peek_idle(change)))
                 destroyed.append(change.present)
         for change in changes:
-            _create(change.config)
-            made.append(change.name)
+            made[change.name] = (_create_in_freed_room if destroyed else _create)(change.config)
     except errors.NeatError as error:
         _locate(error, change.config, _undo(made, destroyed) or "Nothing was changed")
         raise
 
 
-def _undo(made: Sequence[str], destroyed: Sequence[SegmentStatus]) -> str:
-    """Return what could not be undone."""
+def _undo(made: dict[str, Any], destroyed: Sequence[SegmentStatus]) -> str:
+    """Return what could not be undone. Each handle is closed, which gives its memory back."""
     failures = []
-    for name in made:
+    for name in list(made):
         try:
-            check(lib.neat_segment_destroy(listing.open_segment(name), False))
+            check(lib.neat_segment_destroy_if_idle(made.pop(name)))
         except errors.NeatError as error:
             failures.append(f"The new '{name}' stays: {error}")
+            destroyed = [old for old in destroyed if old.name != name]
     for old in destroyed:
         shared = {key: getattr(old, key) for key in SegmentConfig._fields if hasattr(old, key)}
         try:
-            _create(SegmentConfig(**shared, group=str(old.gid)))
+            _create_in_freed_room(SegmentConfig(**shared, group=str(old.gid)))
         except errors.NeatError as error:
             failures.append(f"The old '{old.name}' could not be put back: {error}")
     return "\n".join(failures)

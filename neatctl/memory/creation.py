@@ -1,12 +1,18 @@
 """Making a segment. Nothing here imports numpy, so that a board makes its segments early."""
 
 import itertools
+import os
 from collections.abc import Iterable
 from typing import Any
 
 from neatctl.memory._native import adopt, choice, encode, ffi, integer, lib
 from neatctl.memory.sizes import parse_size
 from neatctl.memory.status import CPU_LEVELS
+
+
+def scratch_name() -> str:
+    """A name for a segment that a command makes for a moment, and that the others overlook."""
+    return f"neatctl-{os.urandom(4).hex()}"
 
 
 def create_segment(

@@ -5,6 +5,7 @@ import ctypes
 import os
 import select
 import struct
+import time
 from collections.abc import Iterator
 
 from neatctl.memory import listing, netlink
@@ -15,7 +16,7 @@ from neatctl.memory.status import Event, segment_names
 _MODIFY, _CREATE, _DELETE, _OVERFLOW, _IGNORED = 0x2, 0x100, 0x200, 0x4000, 0x8000
 _RECORD = struct.Struct("=iIII")
 _SUFFIX = ".segment"
-_SWEEP_MS = 1000
+_SWEEP_S = 1
 
 
 class FolderEvents:
@@ -23,7 +24,7 @@ class FolderEvents:
 
     def __init__(self) -> None:
         segment_names()  # Makes the folder, and checks that it is this user's alone.
-        self._folder = os.environ.get("NEAT_RUNTIME_DIR") or f"/dev/shm/neat-{os.geteuid()}"
+        self._folder = listing.runtime_folder()
         self._unborn: set[str] = set()
         libc = ctypes.CDLL(None, use_errno=True)
         self._fd = libc.inotify_init1(os.O_CLOEXEC)
@@ -38,11 +39,14 @@ class FolderEvents:
     def __iter__(self) -> Iterator[Event]:
         poller = select.poll()
         poller.register(self._fd, select.POLLIN)
+        swept = time.monotonic()
         while True:
-            if not poller.poll(_SWEEP_MS):
+            if time.monotonic() >= swept + _SWEEP_S:
                 # The file of a killed process's segment stays until somebody looks.
                 with contextlib.suppress(BusyError):
                     segment_names()
+                swept = time.monotonic()
+            if not poller.poll(max(swept + _SWEEP_S - time.monotonic(), 0) * 1000):
                 continue
             data, offset = os.read(self._fd, 65536), 0
             while offset < len(data):

@@ -1,6 +1,7 @@
 """What exists on this machine. Nothing here imports numpy, so that listing starts quickly."""
 
 import errno
+import os
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -24,6 +25,11 @@ def backend() -> str:
     return decode(name[0])
 
 
+def runtime_folder() -> str:
+    """Return where the host backend keeps its files. Any listing makes it, and checks its owner."""
+    return os.environ.get("NEAT_RUNTIME_DIR") or f"/dev/shm/neat-{os.geteuid()}"
+
+
 def segments() -> list[SegmentStatus]:
     """Return every segment, by name."""
     return [status for status, _ in activity()]
@@ -35,7 +41,7 @@ def activity() -> list[tuple[SegmentStatus, Syncs]]:
         from neatctl.memory import netlink
 
         return netlink.segments()
-    return [segment_activity(segment) for segment in _open_each()]
+    return [segment_activity(segment) for segment in _peek_each()]
 
 
 def buffers(segment: str | None = None) -> list[BufferStatus]:
@@ -44,7 +50,7 @@ def buffers(segment: str | None = None) -> list[BufferStatus]:
         from neatctl.memory import netlink
 
         return netlink.buffers()
-    opened = _open_each() if segment is None else [open_segment(segment)]
+    opened = _peek_each() if segment is None else [peek_segment(segment)]
     return [status for each in opened for status in buffer_statuses(each)]
 
 
@@ -54,10 +60,16 @@ def open_segment(name: str) -> Any:
     return adopt(kind, lib.neat_segment_close, lib.neat_segment_open, encode(name))
 
 
-def _open_each() -> Iterator[Any]:
+def peek_segment(name: str) -> Any:
+    """As `open_segment`, but only to look: the handle keeps no name alive, and is no use of it."""
+    kind = "struct neat_segment **"
+    return adopt(kind, lib.neat_segment_close, lib.neat_segment_peek, encode(name))
+
+
+def _peek_each() -> Iterator[Any]:
     for name in segment_names():
         try:
-            yield open_segment(name)
+            yield peek_segment(name)
         except NeatError as error:
             # One may go between the listing and the opening; a bad one must not hide the rest.
             if error.errno != errno.ENOENT:

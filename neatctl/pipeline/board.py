@@ -30,7 +30,7 @@ class Board:
         if name and name not in self.segments:
             self.segments[name] = None
             try:
-                self.segments[name] = segment_status(listing.open_segment(name))
+                self.segments[name] = segment_status(listing.peek_segment(name))
             except InvalidArgumentError:
                 raise
             except NeatError as error:

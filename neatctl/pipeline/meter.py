@@ -27,6 +27,7 @@ _NAME = "neat-run-1"
 _LAYOUT = struct.Struct("=5Q128s")
 FRAMES, _DROPPED, _COPIES, _BYTES_COPIED = range(4)
 _MFD_CLOEXEC = 1
+_LOCKS = Path("/proc/locks")
 _LOCK = re.compile(r"^\d+: FLOCK +ADVISORY +WRITE (\d+) \w+:\w+:(\d+) ", re.MULTILINE)
 
 _numbers = itertools.count(1)
@@ -93,8 +94,9 @@ def runs() -> list[RunStatus]:
     """Return the running pipelines of the processes that this user may inspect, by pid."""
     locked: dict[int, set[int]] = {}
     # Twice, since a long list is read in pieces, and skips entries if it shrinks between them.
-    for pid, inode in _LOCK.findall("".join(Path("/proc/locks").read_text() for _ in range(2))):
-        locked.setdefault(int(pid), set()).add(int(inode))
+    with contextlib.suppress(FileNotFoundError):  # A kernel or a sandbox may have no such list.
+        for pid, inode in _LOCK.findall("".join(_LOCKS.read_text() for _ in range(2))):
+            locked.setdefault(int(pid), set()).add(int(inode))
     found: list[RunStatus] = []
     for pid, inodes in locked.items():
         with contextlib.suppress(OSError):  # It has ended, or is another user's.

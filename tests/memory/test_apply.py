@@ -2,8 +2,8 @@
 
 import fcntl
 import grp
-import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -11,8 +11,8 @@ from cli.commands import call, call_json, refusal
 from processes import Child
 
 import neatctl as neat
-from neatctl.cli import apply as command
-from neatctl.memory import apply
+from neatctl.memory import apply, listing
+from neatctl.memory.status import segment_status
 
 
 class File:
@@ -170,21 +170,93 @@ def test_a_signal_waits_until_all_is_done(file, monkeypatch):
     assert list(file.segments()) == ["a", "b"]
 
 
-def test_two_at_once_take_turns(file, monkeypatch):
+def test_two_at_once_take_turns_whatever_their_files(file, monkeypatch):
     arguments = file(**{f"s{index}": "size = 1M" for index in range(8)})
+    copy = shutil.copy(file.path, file.path.with_name("copy.toml"))
 
     def run():
         yield
-        yield json.dumps(actions(*arguments))
+        yield actions("segments", "apply", copy)
 
-    with Child(run) as first, Child(run) as second:
-        first.step()
-        second.step()
-        first.resume()
-        assert set(json.loads(second.step())) in ({"create"}, {"keep"})
+    with Child(run) as other:
+        other.step()
+        other.resume()
+        assert {*actions(*arguments)} in ({"create"}, {"keep"})
     assert len(file.segments()) == 8
 
-    monkeypatch.setattr(command, "_PATIENCE_S", 0.1)
+    monkeypatch.setattr(apply, "_PATIENCE_S", 0.1)
+    with apply._turn():
+        assert "locked" in refusal("segments", "apply", copy, status=1)
+
+
+def test_a_reader_of_the_file_cannot_hold_it_up(file, monkeypatch):
+    monkeypatch.setattr(apply, "_PATIENCE_S", 0.1)
+    arguments = file(a="size = 1M")
     with open(file.path) as held:
         fcntl.flock(held, fcntl.LOCK_EX)
-        assert "locked" in refusal(*arguments, status=1)
+        assert actions(*arguments) == ["create"]
+
+
+def test_a_user_that_comes_after_the_last_look_keeps_its_segment(file, monkeypatch):
+    call(*file(a="size = 1M", b="size = 1M"))
+    before, peek_idle, looks, users = neat.segments(), apply._peek_idle, [], []
+
+    def look_and_be_overtaken(change):
+        handle = peek_idle(change)
+        looks.append(change.name)
+        if looks.count(f"{file.prefix}b") == 2:
+            users.append(neat.Segment.open(change.name))
+        return handle
+
+    monkeypatch.setattr(apply, "_peek_idle", look_and_be_overtaken)
+    message = refusal(*file(a="size = 2M", b="size = 2M"), status=1)
+    assert "is in use" in message
+    assert "Nothing was changed" in message
+    assert neat.segments() == before
+    with users[0] as segment:
+        segment.alloc(64).release()
+
+
+def test_undoing_spares_a_new_segment_that_has_found_a_user(file, monkeypatch):
+    create, users = apply._create, []
+
+    def create_and_be_found(config, persistent=True):
+        handle = create(config, persistent)
+        if persistent:
+            users.append(neat.Segment.open(config.name))
+        return handle
+
+    monkeypatch.setattr(apply, "_create", create_and_be_found)
+    message = refusal(*file(a="size = 1M", b="size = 256G"), status=1)
+    assert f"The new '{file.prefix}a' stays" in message
+    with users[0] as segment:
+        segment.alloc(64).release()
+
+
+def test_a_daemon_that_inherited_its_handle_is_a_user(file):
+    call(*file(a="size = 1M"))
+    segment = neat.Segment.open(f"{file.prefix}a")
+
+    def daemon():
+        yield
+        yield segment.alloc(64).nbytes
+
+    with Child(daemon) as child:
+        child.step()
+        segment.close()
+        assert "has it open" in refusal(*file(a="size = 2M"), status=1)
+        assert child.step() == 64
+
+
+def test_a_watcher_is_no_user(file):
+    call(*file(a="size = 1M"))
+    watching = listing.peek_segment(f"{file.prefix}a")
+
+    def pager():
+        yield
+        yield segment_status(watching).size
+
+    with Child(pager) as child:
+        child.step()
+        assert actions(*file(a="size = 2M")) == ["replace"]
+        assert child.step() == 1 << 20

@@ -9,6 +9,7 @@ from watch.console import Console
 from watch.workloads import Ticks, holding, running
 
 import neatctl as neat
+from neatctl.pipeline import meter
 
 
 def scrape(text=None, **labels):
@@ -69,3 +70,8 @@ def test_json_has_the_same_samples(segment):
         for sample in family["samples"]
         if sample["labels"].get("segment") == segment.name
     }
+
+
+def test_a_kernel_without_file_locks_shows_the_rest(segment, monkeypatch, tmp_path):
+    monkeypatch.setattr(meter, "_LOCKS", tmp_path / "absent")
+    assert f'neat_segment_buffers{{segment="{segment.name}"}} 0' in call("metrics").stdout

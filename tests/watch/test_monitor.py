@@ -1,8 +1,10 @@
 """`neatctl monitor`."""
 
+import contextlib
 import json
 import os
 import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,24 @@ import neatctl as neat
 
 def events(monitor):
     return [(each["kind"], each["segment"]) for each in map(json.loads, monitor.lines[1:])]
+
+
+@contextlib.contextmanager
+def stirring(path):
+    """Keep a folder from ever being quiet."""
+    done = threading.Event()
+
+    def stir():
+        while not done.wait(0.05):
+            path.write_text("x")
+
+    thread = threading.Thread(target=stir)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def test_even_a_short_life_is_told_but_not_a_failed_creation(name):
@@ -29,7 +49,8 @@ def test_even_a_short_life_is_told_but_not_a_failed_creation(name):
     ]
 
 
-def test_a_killed_owners_segment_goes_without_anyone_asking(name):
+@pytest.mark.parametrize("busy", [False, True])
+def test_a_killed_owners_segment_goes_without_anyone_asking(name, runtime_dir, busy):
     def owner():
         with neat.Segment.create(name, 1):
             yield
@@ -39,7 +60,8 @@ def test_a_killed_owners_segment_goes_without_anyone_asking(name):
         with Child(owner) as child:
             child.step()
             monitor.shows("segment_created")
-        monitor.until(lambda: monitor.raw.count(b"\n") == 3)
+        with stirring(Path(runtime_dir, "other")) if busy else contextlib.nullcontext():
+            monitor.until(lambda: monitor.raw.count(b"\n") == 3)
         assert events(monitor) == [("segment_created", name), ("segment_removed", name)]
         os.kill(monitor.pid, signal.SIGINT)
         assert monitor.finish() == 130

@@ -106,7 +106,7 @@ struct neat_segment_usage {
 	uint64_t buffers;
 	uint64_t syncs; /* cache flushes and invalidates so far, by all processes */
 	uint64_t synced_bytes;
-	uint64_t handles; /* open on it in all processes, with this one */
+	uint64_t handles; /* open on it in all processes, but for those that peek */
 	uint64_t reserved[2];
 };
 
@@ -135,11 +135,20 @@ int neat_segment_create(const struct neat_segment_config *config, struct neat_se
 int neat_segment_open(const char *name, struct neat_segment **segment);
 
 /*
+ * Open it only to describe or destroy it. The handle gives no buffers, keeps no
+ * name alive and is no use of the segment, so watching disturbs no application.
+ */
+int neat_segment_peek(const char *name, struct neat_segment **segment);
+
+/*
  * Remove the name and refuse further allocation. Live buffers stay valid, and
  * the handle must still be closed. -EBUSY: another process holds buffers, and
  * @force is false.
  */
 int neat_segment_destroy(struct neat_segment *segment, bool force);
+
+/* As that, but -EBUSY if it has a buffer or another handle. None can come meanwhile. */
+int neat_segment_destroy_if_idle(struct neat_segment *segment);
 
 void neat_segment_close(struct neat_segment *segment);
 const struct neat_segment_info *neat_segment_get_info(const struct neat_segment *segment);

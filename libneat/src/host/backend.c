@@ -30,6 +30,11 @@ static int host_create(const struct neat_segment_info *wanted, struct link **lin
 	return err ?: folder_create(&info, link);
 }
 
+static int host_open(const char *name, bool peek, struct link **link)
+{
+	return folder_open(name, peek ? ROLE_PEEKER : ROLE_OWNER, link);
+}
+
 void host_detach(struct link *link)
 {
 	struct host_link *host = host_of(link);
@@ -129,7 +134,7 @@ int host_list_holds(struct link *link, neat_hold_visitor *visit, void *context)
 int host_fork_prepare(struct link *link, const uint64_t *ids, size_t count)
 {
 	struct host_link *host = host_of(link);
-	struct seat seat;
+	struct seat seat = { .slot = -1 };
 	int err;
 
 	seat.fd = reopen(host->seat.fd);
@@ -137,7 +142,7 @@ int host_fork_prepare(struct link *link, const uint64_t *ids, size_t count)
 		return -errno;
 	err = table_lock_patiently(host);
 	if (!err) {
-		err = table_take_seat(host, &seat);
+		err = link->peeks ? 0 : table_take_seat(host, &seat);
 		for (size_t i = 0; !err && i < count; i++) {
 			int page = table_find(host, ids[i]);
 
@@ -163,7 +168,7 @@ void host_fork_finish(struct link *link, bool child)
 	if (child) {
 		host->seat = host->child_seat;
 		host->owner = host->weak = false;
-		if (host->seat.fd >= 0)
+		if (host->seat.slot >= 0)
 			table_sign_seat(host);
 	}
 	host->child_seat = (struct seat){ .fd = -1, .slot = -1 };

@@ -12,7 +12,6 @@
 
 #include "host.h"
 
-#define SUFFIX ".segment"
 #define OPEN_FLAGS (O_RDWR | O_CLOEXEC | O_NOFOLLOW)
 #define FILE_NAME(name) strcat(strcpy((char[NEAT_NAME_MAX + sizeof(SUFFIX)]){ 0 }, name), SUFFIX)
 
@@ -166,54 +165,9 @@ static int reserve(struct folder *folder, int fd, const struct neat_segment_info
 	return 0;
 }
 
-static bool is_text(const char text[NEAT_NAME_MAX + 1])
-{
-	int length = 0;
-
-	while (length < NEAT_NAME_MAX && text[length] > ' ' && text[length] <= '~')
-		length++;
-	return !text[length];
-}
-
-static bool is_sound(const struct neat_segment_info *info, uint64_t file_size)
-{
-	uint64_t page = getpagesize();
-	bool sound = is_text(info->name) && *info->name && is_text(info->backing) && info->size &&
-		     !(info->size % page) && info->size / page <= INT32_MAX / 2 &&
-		     table_file_size(info) == file_size && info->engine_count <= NEAT_ENGINES_MAX &&
-		     (unsigned)info->cpu <= NEAT_CPU_NONE;
-
-	/* A bool that is neither 0 nor 1 can be looked at only as a byte. */
-	for (int i = 0; sound && i < NEAT_ENGINES_MAX; i++)
-		sound = is_text(info->engines[i].name) &&
-			*(const unsigned char *)&info->engines[i].read_only <= 1;
-	return sound;
-}
-
-/* A NULL @name is the one in the file. */
-static int read_info(const char *folder, const char *name, int fd, struct neat_segment_info *info)
-{
-	struct header header = { 0 };
-	struct stat status;
-
-	if (pread(fd, &header, offsetof(struct header, slots), 0) <= 0 || fstat(fd, &status) ||
-	    header.magic != HOST_MAGIC || header.page_size != (uint32_t)getpagesize() ||
-	    !is_sound(&header.info, status.st_size)) {
-		name = name ?: is_text(header.info.name) ? header.info.name : "?";
-		return fail(EUCLEAN,
-			    "segment '%s' is damaged, or was made by another version of neat. Stop "
-			    "its users, and remove %.200s/%s" SUFFIX,
-			    name, folder, name);
-	}
-	*info = header.info;
-	if (name)
-		strcpy(info->name, name);
-	return 0;
-}
-
-/* As an owner, if it was found in a @folder. */
-static int attach(struct folder *folder, int fd, const struct neat_segment_info *info, bool format,
-		  struct link **link)
+/* An owner needs the @folder. */
+static int attach(struct folder *folder, int fd, const struct neat_segment_info *info,
+		  enum role role, struct link **link)
 {
 	struct host_link *host = calloc(1, sizeof(*host));
 	int err;
@@ -221,6 +175,7 @@ static int attach(struct folder *folder, int fd, const struct neat_segment_info 
 	if (!host)
 		return fail_no_memory();
 	host->link.info = *info;
+	host->link.peeks = role == ROLE_PEEKER;
 	strcpy(host->name, info->name);
 	host->seat = host->child_seat = (struct seat){ .fd = -1, .slot = -1 };
 	host->folder = strdup(folder ? folder->path : "");
@@ -229,20 +184,20 @@ static int attach(struct folder *folder, int fd, const struct neat_segment_info 
 		err = fail(errno, "can't open segment '%s': %m", info->name);
 	else
 		err = table_map(host, fd);
-	if (!err && format)
+	if (!err && role == ROLE_MAKER)
 		table_format(host);
-	err = err ?: table_lock(host);
-	if (!err) {
+	if (!err && role >= ROLE_HOLDER && !(err = table_lock(host))) {
 		err = table_take_seat(host, &host->seat);
 		table_unlock(host);
 	}
-	if (!err && folder && byte_lock(host->seat.fd, F_OFD_SETLK, F_RDLCK, BYTE_OWNERS))
+	if (!err && role >= ROLE_OWNER &&
+	    byte_lock(host->seat.fd, F_OFD_SETLK, F_RDLCK, BYTE_OWNERS))
 		err = fail(errno, "can't lock segment '%s': %m", info->name);
 	if (err) {
 		host_detach(&host->link);
 		return err;
 	}
-	host->owner = folder;
+	host->owner = role >= ROLE_OWNER;
 	*link = &host->link;
 	return 0;
 }
@@ -261,7 +216,7 @@ int folder_create(const struct neat_segment_info *info, struct link **link)
 	if (fd < 0) {
 		err = fail(errno, "can't make a file in %.200s: %m", folder.path);
 	} else {
-		err = reserve(&folder, fd, info) ?: attach(&folder, fd, info, true, link);
+		err = reserve(&folder, fd, info) ?: attach(&folder, fd, info, ROLE_MAKER, link);
 		if (err)
 			unlinkat(folder.fd, FILE_NAME(info->name), 0);
 		close(fd);
@@ -270,7 +225,7 @@ int folder_create(const struct neat_segment_info *info, struct link **link)
 	return err;
 }
 
-int host_open(const char *name, struct link **link)
+int folder_open(const char *name, enum role role, struct link **link)
 {
 	struct neat_segment_info info;
 	struct folder folder;
@@ -280,8 +235,8 @@ int host_open(const char *name, struct link **link)
 		return err;
 	err = fd = open_file(&folder, name);
 	if (fd >= 0) {
-		err = read_info(folder.path, name, fd, &info)
-			      ?: attach(&folder, fd, &info, false, link);
+		err = info_read(folder.path, name, fd, &info)
+			      ?: attach(&folder, fd, &info, role, link);
 		close(fd);
 	}
 	folder_unlock(&folder);
@@ -297,8 +252,8 @@ int folder_attach_fd(int fd, struct link **link)
 	if (own < 0)
 		return fail(errno, "can't open a buffer's segment: %m. Both processes must be one "
 				   "user's, and on one backend");
-	err = read_info("$NEAT_RUNTIME_DIR", NULL, own, &info)
-		      ?: attach(NULL, own, &info, false, link);
+	err = info_read("$NEAT_RUNTIME_DIR", NULL, own, &info)
+		      ?: attach(NULL, own, &info, ROLE_HOLDER, link);
 	close(own);
 	if (!err && *info.name == '.')
 		(*link)->info.name[0] = '\0';
@@ -325,14 +280,25 @@ static bool has_name(struct host_link *host)
 	return !fstat(host->seat.fd, &status) && status.st_nlink;
 }
 
-int host_destroy(struct link *link)
+/* The folder's lock keeps new links out: without a buffer, they can come only by name. */
+static int check_idle(struct link *link)
+{
+	struct neat_segment_usage usage = { 0 };
+
+	return host_get_usage(link, &usage)
+		       ?: usage.buffers || usage.handles > !link->peeks ? -ETXTBSY
+									: 0;
+}
+
+int host_destroy(struct link *link, bool if_idle)
 {
 	struct host_link *host = host_of(link);
 	struct folder folder;
 	int err = has_name(host) ? folder_lock(&folder, host->folder) : 1;
 
 	if (!err) {
-		if (has_name(host) && unlinkat(folder.fd, FILE_NAME(host->name), 0))
+		err = if_idle ? check_idle(link) : 0;
+		if (!err && has_name(host) && unlinkat(folder.fd, FILE_NAME(host->name), 0))
 			err = fail(errno, "can't remove segment '%s': %m", link->info.name);
 		folder_unlock(&folder);
 	}

@@ -19,6 +19,7 @@
 #include "error.h"
 #include "runs.h"
 
+#define SUFFIX ".segment"
 #define HOST_MAGIC UINT64_C(0x337465736e746165) /* changes with the layout */
 #define HOST_SLOTS 256				/* links to one segment */
 
@@ -128,15 +129,26 @@ struct folder {
 	char path[PATH_MAX];
 };
 
+/* Each is all that those before it are. */
+enum role {
+	ROLE_PEEKER,
+	ROLE_HOLDER, /* has a slot */
+	ROLE_OWNER,  /* keeps the name alive */
+	ROLE_MAKER,
+};
+
+/* info.c. A NULL @name is the one in the file. */
+int info_read(const char *folder, const char *name, int fd, struct neat_segment_info *info);
+
 /* folder.c: segment files by name. A NULL @path is the configured folder, made if need be. */
 int folder_lock(struct folder *folder, const char *path);
 void folder_unlock(struct folder *folder);
 /* Attach, as no owner, to the segment whose file @fd is. */
 int folder_attach_fd(int fd, struct link **link);
 int folder_create(const struct neat_segment_info *info, struct link **link);
-int host_open(const char *name, struct link **link);
+int folder_open(const char *name, enum role role, struct link **link);
 int host_list(neat_name_visitor *visit, void *context);
-int host_destroy(struct link *link);
+int host_destroy(struct link *link, bool if_idle);
 void host_disown(struct link *link);
 
 /* table.c: what is inside one. */

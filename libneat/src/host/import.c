@@ -56,10 +56,7 @@ static int search_budget(const char *name, void *search)
 {
 	struct link *link;
 
-	if (host_open(name, &link) || hold_by_inode(link, search))
-		return 0;
-	host_disown(link);
-	return 1;
+	return !folder_open(name, ROLE_HOLDER, &link) && !hold_by_inode(link, search);
 }
 
 static int search_stand_in(struct search *search)
@@ -77,7 +74,7 @@ static int search_stand_in(struct search *search)
 
 	snprintf(info.name, sizeof(info.name), ".dmabuf-%" PRIu64, search->inode);
 	do
-		err = host_open(info.name, &link);
+		err = folder_open(info.name, ROLE_OWNER, &link);
 	while (err == -ENOENT && (err = folder_create(&info, &link)) == -EEXIST);
 	err = err ?: hold_by_inode(link, search);
 	if (!err)

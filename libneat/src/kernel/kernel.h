@@ -33,10 +33,10 @@ static inline struct kernel_link *kernel_of(struct link *link)
 /* link.c */
 int kernel_open_device(void);
 int kernel_create(const struct neat_segment_info *info, struct link **link);
-int kernel_open(const char *name, struct link **link);
+int kernel_open(const char *name, bool peek, struct link **link);
 int kernel_attach_imported(int fd, struct link **link);
 int kernel_list(neat_name_visitor *visit, void *context);
-int kernel_destroy(struct link *link);
+int kernel_destroy(struct link *link, bool if_idle);
 void kernel_disown(struct link *link);
 void kernel_detach(struct link *link);
 int kernel_get_usage(struct link *link, struct neat_segment_usage *usage);

@@ -113,9 +113,9 @@ int kernel_create(const struct neat_segment_info *info, struct link **link)
 	return err;
 }
 
-int kernel_open(const char *name, struct link **link)
+int kernel_open(const char *name, bool peek, struct link **link)
 {
-	struct neat_ioc_segment segment = { 0 };
+	struct neat_ioc_segment segment = { .flags = peek ? NEAT_ABI_SEGMENT_PEEK : 0 };
 	int err, fd = kernel_open_device();
 
 	if (fd < 0)
@@ -131,6 +131,8 @@ int kernel_open(const char *name, struct link **link)
 		err = err ? explain_call(err, "open the segment") : wrap(fd, &segment, link);
 	if (err)
 		close(fd);
+	else
+		(*link)->peeks = peek;
 	return err;
 }
 
@@ -155,11 +157,13 @@ int kernel_list(neat_name_visitor *visit, void *context)
 	return err && err != -ENOENT ? explain_call(err, "list the segments") : result;
 }
 
-int kernel_destroy(struct link *link)
+int kernel_destroy(struct link *link, bool if_idle)
 {
-	struct neat_ioc_plain plain = { 0 };
+	struct neat_ioc_plain plain = { .flags = if_idle ? NEAT_ABI_DESTROY_IF_IDLE : 0 };
 	int err = kernel_call(kernel_of(link)->fd, SEGMENT_DESTROY, &plain);
 
+	if (err == -EBUSY)
+		return -ETXTBSY;
 	if (err == -EPERM)
 		return fail(EPERM,
 			    "segment '%s' belongs to uid %u. Destroy it as that user or as root",
@@ -194,7 +198,7 @@ int kernel_get_usage(struct link *link, struct neat_segment_usage *usage)
 	usage->used = segment.used;
 	usage->largest_free = segment.largest_free;
 	usage->buffers = segment.buffers;
-	usage->handles = segment.owners;
+	usage->handles = segment.links;
 	usage->syncs = segment.syncs;
 	usage->synced_bytes = segment.synced_bytes;
 	return 0;
