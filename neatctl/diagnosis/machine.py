@@ -2,13 +2,13 @@
 
 import os
 import re
-import secrets
 import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
 from neatctl.memory import config, engines, listing
+from neatctl.memory.creation import is_scratch, scratch_name
 from neatctl.memory.engines import EngineStatus
 from neatctl.memory.errors import NeatError
 from neatctl.memory.segment import Segment
@@ -22,12 +22,7 @@ TREE = "/sys/firmware/devicetree/base"
 
 def scratch(size: int, *tags: str, backing: str = "auto") -> Segment:
     """A segment of our own, which goes when it is closed or this process dies."""
-    return Segment.create(f"neatctl-{secrets.token_hex(4)}", size, backing, "explicit", tags)
-
-
-def is_scratch(segment: SegmentStatus) -> bool:
-    """Whether another doctor or self-test has made it."""
-    return not segment.persistent and bool(re.fullmatch("neatctl-[0-9a-f]{8}", segment.name))
+    return Segment.create(scratch_name(), size, backing, "explicit", tags)
 
 
 def tagged(segment: SegmentStatus) -> list[str]:

@@ -10,10 +10,11 @@ from typing import Literal, NamedTuple
 
 from neatctl.diagnosis import cost, proof
 from neatctl.diagnosis.cost import Cost
-from neatctl.diagnosis.machine import MIB, is_scratch, scratch, tagged
+from neatctl.diagnosis.machine import MIB, scratch, tagged
 from neatctl.diagnosis.proof import Hop
 from neatctl.memory import engines, errors, listing
 from neatctl.memory.buffer import TensorBuffer
+from neatctl.memory.creation import is_scratch
 from neatctl.memory.mapping import MapMode
 from neatctl.memory.segment import Segment
 from neatctl.memory.sizes import format_size

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from neatctl.diagnosis.finding import Finding, Result, as_root, from_error
 from neatctl.diagnosis.machine import MIB, Machine, scratch
 from neatctl.memory.errors import NeatError
+from neatctl.memory.listing import runtime_folder
 from neatctl.memory.preprocess import simd
 from neatctl.memory.sizes import format_size
 
@@ -18,7 +19,7 @@ _ROOMY = 128 * MIB
 
 
 def check_tmpfs(machine: Machine) -> Iterator[Finding]:
-    folder = os.environ.get("NEAT_RUNTIME_DIR") or f"/dev/shm/neat-{os.geteuid()}"
+    folder = runtime_folder()
     mount = os.path.realpath(folder)
     while not os.path.ismount(mount):
         mount = os.path.dirname(mount)

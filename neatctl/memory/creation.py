@@ -2,17 +2,22 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from neatctl.memory._native import adopt, choice, encode, ffi, integer, lib
 from neatctl.memory.sizes import parse_size
-from neatctl.memory.status import CPU_LEVELS
+from neatctl.memory.status import CPU_LEVELS, SegmentStatus
 
 
 def scratch_name() -> str:
     """A name for a segment that a command makes for a moment, and that the others overlook."""
     return f"neatctl-{os.urandom(4).hex()}"
+
+
+def is_scratch(segment: SegmentStatus) -> bool:
+    return not segment.persistent and bool(re.fullmatch("neatctl-[0-9a-f]{8}", segment.name))
 
 
 def create_segment(
