@@ -9,6 +9,19 @@ import pytest
 import neatctl as neat
 
 
+@pytest.fixture(autouse=True)
+def unplugged():
+    """The folder to which the lab's cameras are moved: for them, doctor would start GStreamer."""
+    folder = Path("/dev/unplugged")
+    folder.mkdir()
+    for node in [*Path("/dev").glob("video*"), *Path("/dev").glob("media*")]:
+        node.rename(folder / node.name)
+    yield folder
+    for node in list(folder.iterdir()):
+        node.rename(f"/dev/{node.name}")
+    folder.rmdir()
+
+
 @pytest.fixture
 def config():
     """The path of the machine's segments.toml, which does not exist yet."""

@@ -177,14 +177,11 @@ def test_the_config_file_is_corrected_and_applied(config, name):
     assert faults(doctor()) == {"config": "warning"}
 
 
-def test_a_camera_is_found_and_one_that_is_closed_is_a_warning(monkeypatch):
+def test_a_camera_is_found_and_one_that_is_closed_is_a_warning(monkeypatch, unplugged):
     monkeypatch.setenv("GST_REGISTRY_DISABLE", "yes")  # A scan would take minutes.
     assert doctor()["cameras"]["detail"] == "none"
-    subprocess.run(["/sbin/modprobe", "vivid", "node_types=0x1"], check=True)
-    try:
-        found = doctor()
-        assert found["cameras"]["detail"] == "/dev/video0 (vivid), by the pool path"
-        assert found["gstreamer"]["result"] == "ok"
-        assert faults(doctor(uid=1234, groups=["neat"])) == {"cameras": "warning"}
-    finally:
-        subprocess.run(["/sbin/modprobe", "--remove", "vivid"], check=True)
+    (unplugged / "video0").rename("/dev/video0")
+    found = doctor()
+    assert found["cameras"]["detail"] == "/dev/video0 (vivid), by the pool path"
+    assert found["gstreamer"]["result"] == "ok"
+    assert faults(doctor(uid=1234, groups=["neat"])) == {"cameras": "warning"}
