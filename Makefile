@@ -50,8 +50,9 @@ test-cameras: build build/fake-camera.so
 	tests/lab/run --timeout 1200 -- pytest tests/cameras/guest
 
 test-guest: build
+	@$(MAKE) -s -C tests/stress fused/worker
 	tests/lab/run --timeout 1500 -- pytest $(addprefix tests/doctor/guest/test_,doctor.py selftest.py) \
-		tests/memory tests/kernel tests/devices tests/heaps tests/watch
+		$(STRESS_GUEST) tests/memory tests/kernel tests/devices tests/heaps tests/watch
 	tests/lab/run --timeout 600 --no-module -- pytest tests/heaps
 	tests/lab/run --timeout 600 --no-module --append "intel_iommu=off cma=0 swiotlb=force" -- \
 		pytest tests/doctor/guest/test_broken_boot.py

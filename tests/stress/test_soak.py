@@ -1,5 +1,6 @@
 """A million hand-overs between two processes leave the fds, mappings and memory of both flat."""
 
+import gc
 import mmap
 import os
 from pathlib import Path
@@ -50,6 +51,7 @@ def test_hand_overs(segment, record_property):
         eventually(lambda: segment.status().buffers == pool.available == pool.count)
         return footprint(), child.step()
 
+    gc.collect()  # What earlier tests left must not go between the two counts.
     with Child(subscriber) as child, neat.Channel.publisher("cam0", depth=64) as tx:
         pool = segment.pool(POOL, shape=1, dtype="int32")
         # Each buffer's first crossing costs a mapping, whichever the stream then happens to use.
