@@ -115,7 +115,7 @@ def _tool(*command: str | Path) -> None:
 def _make_venv(machine: Machine, root: Path, folder: Path, venv: Path) -> None:
     # The generated source is the same for every architecture.
     includes = [f"-I{root}/usr/include/python{PYTHON}", f"-idirafter{root}/usr/include"]
-    includes += [f"-I{ROOT}/libneat", f"-I{ROOT}/libneat/src", f"-I{ROOT}/bindings"]
+    includes.append(f"-I{ROOT}/libneat")
     sources = [ROOT / "build/bindings/_neat.c", *(ROOT / "bindings").glob("*.[ch]")]
     _compile(machine, folder / "_neat.so", sources, "-D_GNU_SOURCE", "-shared", "-fPIC", *includes)
 
