@@ -1,6 +1,5 @@
 """QEMU has no caches, so these watch arm64's own maintenance being called, and over what."""
 
-import contextlib
 import mmap
 
 import pytest
@@ -26,20 +25,7 @@ def ranges(trace, name):
     return merged((event["start"], event["start"] + event["size"]) for event in events)
 
 
-@pytest.fixture
-def _holes(name):
-    """Just after boot, free memory is so orderly that a heap segment may be one run.
-
-    The first 50 MiB or so that are freed stay on a per-CPU list, and make no holes.
-    """
-    with contextlib.ExitStack() as stack:
-        made = [stack.enter_context(neat.Segment.create(f"{name}-{i}", "4MiB")) for i in range(60)]
-        for segment in made[::2]:
-            segment.close()
-        yield
-
-
-@pytest.mark.usefixtures("_holes")
+@pytest.mark.usefixtures("holes")
 @pytest.mark.parametrize("backing", ["heap", "cma", "reserved:cached"])
 def test_exactly_the_mapped_bytes_are_maintained(name, backing):
     with Trace("iommu:map") as mapping:

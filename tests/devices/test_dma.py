@@ -57,6 +57,7 @@ def test_a_driver_is_refused_what_the_tags_or_the_fd_forbid(name, mla, ev74):
 
 
 @pytest.mark.needs("IOMMU events")
+@pytest.mark.usefixtures("holes")
 def test_64_mib_of_scattered_pages_are_one_range_to_the_device(name, mla):
     size = 64 << 20
     with Trace("iommu:map") as trace:

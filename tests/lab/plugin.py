@@ -1,5 +1,6 @@
 """The pytest plugin that keeps each test on its side of QEMU, and holds the guest's fixtures."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -66,3 +67,18 @@ mla, ev74, cache0, cache1 = map(_engine_fixture, ("mla", "ev74", "cache0", "cach
 def uio_edu() -> str:
     """The PCI address of the edu that uio_pci_generic drives. It is not bound as an engine."""
     return UIO_EDU
+
+
+@pytest.fixture
+def holes(name: str) -> Iterator[None]:
+    """Just after boot, free memory is so orderly that a heap segment may be one run.
+
+    The first 50 MiB or so that are freed stay on a per-CPU list, and make no holes.
+    """
+    from neatctl import Segment
+
+    with contextlib.ExitStack() as stack:
+        made = [stack.enter_context(Segment.create(f"{name}-{i}", "4MiB")) for i in range(60)]
+        for segment in made[::2]:
+            segment.close()
+        yield
