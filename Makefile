@@ -46,7 +46,7 @@ build/fake-camera.so: tests/cameras/fake.c
 		$$(pkg-config --cflags --libs gstreamer-video-1.0 gstreamer-allocators-1.0)
 
 test-cameras: build build/fake-camera.so
-	@tools/need libcamera-ipa $(addprefix gstreamer1.0-,libcamera plugins-good)
+	@tools/need libcamera-ipa $(addprefix gstreamer1.0-,libav libcamera plugins-good)
 	tests/lab/run --timeout 1200 -- pytest tests/cameras/guest
 
 test-guest: build
