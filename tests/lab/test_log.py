@@ -11,7 +11,8 @@ def complaints(*lines, **arguments):
 
 
 def warning(text):
-    return (4, log.REPORT_START), (4, text), (4, "Call Trace:"), (4, "---[ end trace 0 ]---")
+    lines = "------------[ cut here ]------------", text, "Call Trace:", "---[ end trace 0 ]---"
+    return [(4, line) for line in lines]
 
 
 def test_only_warnings_and_worse_count():
@@ -47,3 +48,12 @@ def test_an_overlong_entry_is_excused_only_in_a_heaps_table():
 
     assert not complaints(*report("system_heap_map_dma_buf"))
     assert complaints(*report("neat_dma_map"))
+
+
+def test_only_vivid_may_oversleep():
+    def found(thread):
+        lines = "schedule_timeout: wrong timeout value ff", thread, " </TASK>", "neat: later"
+        return log.complaints(log.Message(log.WARNING, line) for line in lines)
+
+    assert found(" vivid_thread_vid_cap+0x2d9") == ["neat: later"]
+    assert len(found(" neat_scrub+0x10")) == 4

@@ -24,10 +24,15 @@ HARMLESS = re.compile(
 )
 #: Heaps build their tables without asking the device. An engine takes one range in any case.
 HEAP_TABLE = r"(?s)sg segment longer than device claims.*(_heap_map_dma_buf|_udmabuf)"
+#: vivid reads the time twice before it sleeps, and a tick between makes its time-out negative.
+VIVID_LATE = r"(?s)\Aschedule_timeout: wrong timeout value.*vivid_thread_vid_cap"
 #: The SMMU's driver reports a device's fault only as information.
 SMMU_FAULT = re.compile(r"arm-smmu-v3.*event 0x")
-REPORT_START = "------------[ cut here ]------------"
-REPORT_END = "---[ end trace"
+#: How a report starts, and how it then ends.
+REPORTS = {
+    "------------[ cut here ]------------": "---[ end trace",
+    "schedule_timeout: wrong timeout value": "</TASK>",
+}
 
 
 @dataclass(frozen=True)
@@ -46,17 +51,20 @@ def parse_console(text: str) -> Iterator[Message]:
 
 
 def _reports(messages: Iterable[Message]) -> Iterator[list[Message]]:
-    """Keep the lines of a WARN() together, so that allowing one of them allows its backtrace."""
+    """Keep the lines of a report together, so that allowing one of them allows its backtrace."""
     report: list[Message] = []
+    end = ""
     for message in messages:
-        if message.text == REPORT_START and report:
-            yield report
-            report = []
-        if message.text.startswith("lab: ") or not (report or message.text == REPORT_START):
+        start = next(filter(message.text.startswith, REPORTS), None)
+        if start:
+            if report:
+                yield report
+            report, end = [], REPORTS[start]
+        if message.text.startswith("lab: ") or not (report or start):
             yield [message]
             continue
         report.append(message)
-        if message.text.startswith(REPORT_END):
+        if message.text.lstrip().startswith(end):
             yield report
             report = []
     if report:
@@ -67,7 +75,7 @@ def complaints(
     messages: Iterable[Message], allowed: Iterable[str] = (), booting: bool = False
 ) -> list[str]:
     """The lines that nobody asked for. `allowed` holds regular expressions."""
-    patterns = [HEAP_TABLE, *allowed]
+    patterns = [HEAP_TABLE, VIVID_LATE, *allowed]
     found = []
     for report in _reports(messages):
         first = report[0].text
