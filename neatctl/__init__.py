@@ -40,7 +40,7 @@ _EXPORTS = {
     "pipeline.graph": ["Parallel"],
     "pipeline.input": ["InputContract"],
     "pipeline.pipeline": ["Pipeline"],
-    "pipeline.plan": ["Plan"],
+    "pipeline.plan": ["Copy", "Placement", "Plan", "PlannedSegment", "Step"],
     "pipeline.sample": ["Detection", "Prediction", "Sample"],
     "pipeline.spec": ["TensorSpec"],
     "pipeline.stage": ["Source", "Stage"],

@@ -50,7 +50,11 @@ from neatctl.pipeline.errors import SourceError as SourceError
 from neatctl.pipeline.graph import Parallel as Parallel
 from neatctl.pipeline.input import InputContract as InputContract
 from neatctl.pipeline.pipeline import Pipeline as Pipeline
+from neatctl.pipeline.plan import Copy as Copy
+from neatctl.pipeline.plan import Placement as Placement
 from neatctl.pipeline.plan import Plan as Plan
+from neatctl.pipeline.plan import PlannedSegment as PlannedSegment
+from neatctl.pipeline.plan import Step as Step
 from neatctl.pipeline.sample import Detection as Detection
 from neatctl.pipeline.sample import Prediction as Prediction
 from neatctl.pipeline.sample import Sample as Sample

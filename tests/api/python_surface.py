@@ -9,7 +9,8 @@ import click
 import neatctl as neat
 
 #: The library makes these. Their constructors are not public.
-MADE_FOR_USERS = {"Channel", "ClusterRun", "Plan", "Pool", "Publisher", "Segment", "Subscriber"}
+MADE_FOR_USERS = {"Channel", "ClusterRun", "Pool", "Publisher", "Segment", "Subscriber"}
+MADE_FOR_USERS |= {"Copy", "Placement", "Plan", "PlannedSegment", "Step"}
 PROTOCOLS = "__enter__", "__iter__", "__aiter__", "__len__", "__array__", "__dlpack__"
 
 

@@ -54,9 +54,9 @@ def table(rows):
 
 def describe(name, kind):
     yield f"### {name}"
-    bases = [f"`{base.__name__}`" for base in kind.__bases__ if base.__name__ in neat.__all__]
+    bases = [f"`{base.__name__}`" for base in kind.__mro__[1:] if base.__name__ in neat.__all__]
     made = [call(name, kind)] if parameters(kind) else []
-    text = " ".join([summary(kind), *(f"It is a {base}." for base in bases)])
+    text = " ".join([summary(kind), *(f"It is a {base}." for base in bases[:1])])
     yield from made
     if text:
         yield textwrap.fill(text, 100, break_on_hyphens=False)
