@@ -1,10 +1,14 @@
 """GstSource on files and test patterns. Above all: no copy of gst-libav's passes for none."""
 
+import gc
+import signal
+
 import numpy as np
 import pytest
 from cli.commands import refusal
 from manual.pages import examples
 from pipeline import media
+from processes import Child
 
 import neatctl as neat
 
@@ -72,6 +76,22 @@ def test_a_url_is_opened_by_its_scheme(clip, colours):
     assert "avdec_h264" in str(pipe.plan())
     assert [s.top[0].label for s in pipe] == ["red"] * 4 + ["green"] * 4 + ["blue"] * 4
     assert len(list(pipe)) == 12
+
+
+def test_a_forked_child_that_drops_a_planned_pipeline_leaves_it_to_the_parent(clip):
+    def child():
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(60)
+        pipes.clear()
+        yield gc.collect()
+
+    pipes = [neat.Pipeline(source(clip))]
+    pipes[0].plan()
+    before = [segment.name for segment in neat.segments()]
+    with Child(child) as forked:
+        forked.step()
+    assert [segment.name for segment in neat.segments()] == before != []
+    assert sum(1 for _ in pipes.pop()) == 12
 
 
 def test_what_the_cpu_draws_needs_the_fallback():
