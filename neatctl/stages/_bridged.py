@@ -184,17 +184,18 @@ class BridgedSource(Source):
         while not self._interrupted:
             if (event := bridge.pull(_SLICE_S)) is not Idle.QUIET:
                 return event
-            if self._timeout is not None and time.monotonic() - since > self._timeout:
-                status, is_starved = bridge.status(), self._is_starved
-                # Its buffers come back once a stalled consumer moves on, but not if that waits too.
-                if not (_is_drained(status) and is_starved) or is_starved():
-                    raise self._silence(status)
+            status, is_starved = bridge.status(), self._is_starved
+            # It may lack buffers before all are held, since many drivers keep one or two back.
+            # They return once a stalled consumer moves on, but not if that waits too.
+            if status.imports and status.lent and is_starved and not is_starved():
                 since = time.monotonic()
+            elif self._timeout is not None and time.monotonic() - since > self._timeout:
+                raise self._silence(status)
         return Idle.INTERRUPTED
 
     def _silence(self, status: Any) -> BridgeFailure:
         message = f"no frame came for {self._timeout:g} s"
-        if _is_drained(status):
+        if 0 < status.imports <= status.lent:
             message += (
                 f": it has {status.imports} buffers, and all are held by samples that this "
                 f"application (pid {os.getpid()}) has kept, or has sent to another. Keep only the "
@@ -279,8 +280,3 @@ class BridgedSource(Source):
                 if not route.lent:
                     spec = TensorSpec.of(frame)
                     forms.fill(outputs[0], frame, spec, spec)
-
-
-def _is_drained(status: Any) -> bool:
-    """Whether every buffer that the source has ever brought is held."""
-    return bool(0 < status.imports <= status.lent)

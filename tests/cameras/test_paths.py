@@ -5,12 +5,15 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+import types
 
 import pytest
 from cameras.pictures import assert_painted
 from processes import Child, eventually
 
 import neatctl as neat
+from neatctl.stages._bridge import Idle
 
 FRAME_BYTES = 64 * 48 * 3 // 2
 
@@ -85,6 +88,26 @@ def test_a_stalled_consumer_loses_the_oldest_frames_and_each_is_counted(fake):
         seen.append(sample.sequence)
     assert seen == sorted(set(seen))
     assert pipe.dropped == seen[-1] - seen[0] + 1 - len(seen) >= 5
+
+
+def test_a_driver_that_keeps_its_last_buffer_times_out_only_if_the_application_waits(fake):
+    """None of the kernel's virtual cameras does that, so the bridge is played here."""
+
+    def wait(application_waits):
+        events = iter([Idle.QUIET] * 3 + [Idle.END])
+        camera._watch(lambda: application_waits)
+        return camera._wait(
+            types.SimpleNamespace(
+                pull=lambda _: time.sleep(0.02) or next(events),
+                status=lambda: types.SimpleNamespace(imports=4, lent=3),
+            )
+        )
+
+    camera = fake("plain", timeout=0.01)
+    camera.open()
+    assert wait(False) is Idle.END
+    with pytest.raises(neat.SourceError, match="no frame came"):
+        wait(True)
 
 
 def test_an_unsupported_mode_lists_the_supported_ones(fake):
