@@ -16,7 +16,9 @@ struct lease {
 	bool decoded; /* in place, and not written since */
 };
 
-#define LEASE_KEY g_quark_from_static_string("neat-lease")
+/* The library and the bridge may share a process. Each has its own types, and its own leases. */
+static GType plain_memory_get_type(void);
+#define LEASE_KEY g_type_qname(plain_memory_get_type())
 
 static GMutex exported_lock;
 static GSList *exported;

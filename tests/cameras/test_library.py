@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -26,6 +27,22 @@ def test_a_stock_element_fills_a_few_neat_buffers_again_and_again(tmp_path):
     ids = re.findall(r"buffer (\d+) has luma 235\n", run(tmp_path / "pool"))
     assert len(ids) == 30
     assert len(set(ids)) <= 3
+
+
+def test_the_library_and_the_bridge_share_a_process():
+    """As they do if a plugin that GstSource runs is linked to the library."""
+    run(ROOT / "tools/need", "gstreamer1.0-plugins-base")
+    program = """if True:
+        import ctypes, neatctl as neat
+        source = neat.GstSource("videotestsrc", allow_cpu_fallback=True)
+        library = ctypes.CDLL("libneat-gst.so.0")
+        new_allocator, new_pool = library.neat_gst_allocator_new, library.neat_gst_pool_new
+        new_allocator.restype = new_pool.restype = ctypes.c_void_p
+        unused_segment = ctypes.create_string_buffer(8)
+        assert new_pool(ctypes.c_void_p(new_allocator(unused_segment)))
+        print(len(list(neat.Pipeline(source).run(frames=2))))
+    """
+    assert run(sys.executable, "-c", program) == "2\n"
 
 
 def test_exactly_the_declared_functions_are_exported():
