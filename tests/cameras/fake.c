@@ -3,6 +3,7 @@
  * Stands in for a vendor's libcamerasrc. The camera's name says how it behaves. All give NV12
  * whose luma is the frame's number plus the row's, and whose chroma is 200.
  */
+#define _GNU_SOURCE
 #include <fcntl.h>
 #include <gst/allocators/allocators.h>
 #include <gst/base/gstbasesrc.h>
@@ -22,6 +23,7 @@ static const char *const cameras[] = {
 	"plain",    /* ignores the pool, and gives malloc()ed frames */
 	"upstream", /* one DMA-BUF, a memory for each plane, padded rows, no GstVideoMeta */
 	"separate", /* a DMA-BUF for each plane */
+	"roomy",    /* the same in memfds, with the usual strides and room to spare at the end */
 	"silent",   "short", "overlap", "stride", "offset", "a \"name\" ! fakesink \\",
 };
 
@@ -88,6 +90,21 @@ static GstBuffer *own_dmabufs(Fake *self)
 		dup2(fds[0], fds[1]);
 	gst_buffer_append_memory(frame, wrap_fd(fds[0], 0, luma));
 	gst_buffer_append_memory(frame, wrap_fd(fds[1], luma, luma / 2));
+	return frame;
+}
+
+static GstBuffer *own_memfds(Fake *self)
+{
+	gsize luma = self->info.offset[1];
+	GstBuffer *frame = gst_buffer_new();
+
+	for (int i = 0; i < 2; i++) {
+		int fd = memfd_create("plane", 0);
+
+		g_assert(!ftruncate(fd, luma * 2));
+		paint_fd(self, fd, self->info.stride[0]);
+		gst_buffer_append_memory(frame, wrap_fd(fd, i * luma, luma));
+	}
 	return frame;
 }
 
@@ -186,6 +203,8 @@ static GstFlowReturn create(GstBaseSrc *base, guint64 offset, guint size, GstBuf
 	}
 	if (self->pool)
 		*frame = from_pool(self);
+	else if (is(self, "roomy"))
+		*frame = own_memfds(self);
 	else
 		*frame = is(self, "upstream") || is(self, "separate") ? own_dmabufs(self)
 								      : own_plain(self);
@@ -306,6 +325,10 @@ void fake_toggle(void)
 	swap_features();
 	if (!registered) {
 		gst_element_register(NULL, features[0], GST_RANK_NONE, fake_get_type());
+		gst_element_register(NULL, "othersrc", GST_RANK_NONE,
+				     g_type_register_static_simple(fake_get_type(), "Other",
+								   sizeof(FakeClass), NULL,
+								   sizeof(Fake), NULL, 0));
 		gst_device_provider_register(NULL, features[1], GST_RANK_NONE, provider_get_type());
 	}
 	registered = true;

@@ -60,6 +60,12 @@ def test_a_frame_with_bad_planes_is_never_read(fake, camera, fault):
         neat.Pipeline(fake(camera, allow_cpu_fallback=True)).plan()
 
 
+def test_only_libcamera_has_its_strides_told_by_its_lengths(fake):
+    description = "othersrc camera-name=roomy ! video/x-raw,format=NV12,width=64,height=48"
+    source = neat.GstSource(description, allow_cpu_fallback=True)
+    assert_painted(next(neat.Pipeline(source).run(frames=1)))
+
+
 def test_a_name_is_a_value_and_not_a_description(fake):
     camera = fake('a "name" ! fakesink \\', allow_cpu_fallback=True)
     assert_painted(next(neat.Pipeline(camera).run(frames=1)))

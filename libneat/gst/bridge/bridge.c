@@ -50,12 +50,8 @@ static GstPadProbeReturn on_rtp_event(GstPad *pad G_GNUC_UNUSED, GstPadProbeInfo
 
 static void watch_rtp(struct bridge *bridge, GstElement *element)
 {
-	GstElementFactory *factory = gst_element_get_factory(element);
-	g_autoptr(GstPad) sink = NULL;
+	g_autoptr(GstPad) sink = gst_element_get_static_pad(element, "sink");
 
-	if (!factory || strcmp(GST_OBJECT_NAME(factory), "rtpjitterbuffer"))
-		return;
-	sink = gst_element_get_static_pad(element, "sink");
 	gst_pad_add_probe(sink, GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM, on_rtp_event, bridge, NULL);
 }
 
@@ -137,18 +133,28 @@ struct bridge *bridge_create(const char *description, const char *caps, bool off
 	return bridge;
 }
 
+static void meet(struct bridge *bridge, GstElement *element)
+{
+	GstElementFactory *factory = gst_element_get_factory(element);
+	const char *kind = factory ? GST_OBJECT_NAME(factory) : "";
+
+	settings_apply(bridge, element);
+	decoders_watch(element);
+	if (!strcmp(kind, "rtpjitterbuffer"))
+		watch_rtp(bridge, element);
+	if (!strcmp(kind, "libcamerasrc"))
+		bridge->has_libcamera = true;
+}
+
 static void on_present(const GValue *element, void *bridge)
 {
-	settings_apply(bridge, g_value_get_object(element));
-	decoders_watch(g_value_get_object(element));
+	meet(bridge, g_value_get_object(element));
 }
 
 static void on_added(GstBin *top G_GNUC_UNUSED, GstBin *bin G_GNUC_UNUSED, GstElement *element,
 		     void *bridge)
 {
-	settings_apply(bridge, element);
-	decoders_watch(element);
-	watch_rtp(bridge, element);
+	meet(bridge, element);
 }
 
 void bridge_start(struct bridge *bridge)

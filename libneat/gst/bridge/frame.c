@@ -31,7 +31,7 @@ static struct neat_image image_of(const struct bridge_picture *picture)
 }
 
 static bool locate(GstBuffer *buffer, const GstVideoInfo *info, const struct neat_image *image,
-		   guint index, struct plane *plane, GError **error)
+		   guint index, bool from_libcamera, struct plane *plane, GError **error)
 {
 	const GstVideoMeta *meta = gst_buffer_get_video_meta(buffer);
 	struct neat_plane shape = { .size = sizeof(shape) };
@@ -43,7 +43,8 @@ static bool locate(GstBuffer *buffer, const GstVideoInfo *info, const struct nea
 		return refuse(error, "%s", neat_last_error());
 	row = (uint64_t)shape.columns * shape.channels * shape.sample_bytes;
 	plane->stride = meta ? meta->stride[index] : info->stride[index];
-	if (!meta && gst_buffer_n_memory(buffer) == GST_VIDEO_INFO_N_PLANES(info)) {
+	if (from_libcamera && !meta &&
+	    gst_buffer_n_memory(buffer) == GST_VIDEO_INFO_N_PLANES(info)) {
 		plane->memory = gst_buffer_peek_memory(buffer, index);
 		plane->skip = 0;
 		/* libcamerasrc long attached no GstVideoMeta, so only its length tells a stride. */
@@ -135,7 +136,7 @@ static bool map(struct frame *frame, GstBuffer *source, const struct plane *plan
 	return true;
 }
 
-static bool fill(struct frame *frame, struct loans *loans, GstBuffer *source,
+static bool fill(struct frame *frame, struct bridge *bridge, GstBuffer *source,
 		 const GstVideoInfo *info, GError **error)
 {
 	struct bridge_picture *picture = &frame->public.picture;
@@ -151,7 +152,7 @@ static bool fill(struct frame *frame, struct loans *loans, GstBuffer *source,
 		return refuse(error, "it has %u planes, but %s has %u", meta->n_planes,
 			      GST_VIDEO_INFO_NAME(info), count);
 	for (guint i = 0; i < count; i++) {
-		if (!locate(source, info, &image, i, &planes[i], error))
+		if (!locate(source, info, &image, i, bridge->has_libcamera, &planes[i], error))
 			return false;
 		picture->strides[i] = planes[i].stride;
 		whole = whole && share_storage(planes[0].memory, planes[i].memory);
@@ -163,17 +164,17 @@ static bool fill(struct frame *frame, struct loans *loans, GstBuffer *source,
 	lease = lease_find(planes[0].memory);
 	if (!lease && !gst_is_dmabuf_memory(planes[0].memory))
 		return map(frame, source, planes, count, error);
-	return adopt(&frame->public, loans, source, planes[0].memory, lease, span, error);
+	return adopt(&frame->public, bridge->loans, source, planes[0].memory, lease, span, error);
 }
 
-struct bridge_frame *frame_new(struct loans *loans, GstBuffer *buffer, const GstVideoInfo *info,
+struct bridge_frame *frame_new(struct bridge *bridge, GstBuffer *buffer, const GstVideoInfo *info,
 			       const struct bridge_picture *picture, GError **error)
 {
 	struct frame *frame = g_new0(struct frame, 1);
 
 	frame->public.picture = *picture;
 	frame->owner = getpid();
-	if (fill(frame, loans, buffer, info, error))
+	if (fill(frame, bridge, buffer, info, error))
 		return &frame->public;
 	bridge_frame_free(&frame->public);
 	return NULL;

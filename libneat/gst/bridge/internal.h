@@ -17,6 +17,7 @@ struct bridge {
 	GstAllocator *allocator; /* NULL if no pool is offered */
 	GPtrArray *settings;	 /* of { element, property, value, NULL } */
 	struct loans *loans;
+	bool has_libcamera;
 
 	GMutex lock; /* for all that follows. No GstBuffer is let go under it. */
 	GCond changed;
@@ -52,7 +53,7 @@ bool picture_from_caps(struct bridge_picture *picture, GstVideoInfo *info, const
 void picture_orient(struct bridge_picture *picture, const GstTagList *tags);
 
 /* frame.c */
-struct bridge_frame *frame_new(struct loans *loans, GstBuffer *buffer, const GstVideoInfo *info,
+struct bridge_frame *frame_new(struct bridge *bridge, GstBuffer *buffer, const GstVideoInfo *info,
 			       const struct bridge_picture *picture, GError **error);
 
 /* loans.c */

@@ -113,7 +113,7 @@ static GstFlowReturn render(GstBaseSink *base, GstBuffer *buffer)
 
 	if (!self->picture.format)
 		return GST_FLOW_NOT_NEGOTIATED;
-	frame = frame_new(bridge->loans, buffer, &self->info, &self->picture, &error);
+	frame = frame_new(bridge, buffer, &self->info, &self->picture, &error);
 	if (!frame) {
 		bridge_fail(bridge, NULL, error, NULL);
 		return GST_FLOW_ERROR;
