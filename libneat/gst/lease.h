@@ -25,7 +25,8 @@ struct neat_buffer *lease_get_buffer(const struct lease *lease);
 int lease_begin(struct lease *lease);
 /* On a decoder's thread, as it pushes the frame. */
 void lease_note_decoded(struct lease *lease);
-int lease_end(struct lease *lease, enum lease_writer *writer);
+int lease_end(struct lease *lease);
+enum lease_writer lease_get_writer(struct lease *lease);
 /* Tell the caches of a write that a device has made without notice. */
 int note_device_write(struct neat_buffer *buffer);
 

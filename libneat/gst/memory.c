@@ -237,7 +237,7 @@ void lease_note_decoded(struct lease *lease)
 	g_mutex_unlock(&lease->lock);
 }
 
-int lease_end(struct lease *lease, enum lease_writer *writer)
+int lease_end(struct lease *lease)
 {
 	int err = 0;
 
@@ -249,19 +249,22 @@ int lease_end(struct lease *lease, enum lease_writer *writer)
 	/* A decoder keeps a frame mapped for as long as it predicts from it. */
 	for (GSList *item = lease->writing; item && !err; item = item->next)
 		err = neat_mapping_finish(item->data);
-
-	if (!lease->cpu_wrote)
-		*writer = LEASE_DEVICE;
-	else
-		*writer = lease->decoded ? LEASE_DECODER : LEASE_CPU;
 	g_mutex_unlock(&lease->lock);
 	return err;
+}
+
+enum lease_writer lease_get_writer(struct lease *lease)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lease->lock);
+
+	if (!lease->cpu_wrote)
+		return LEASE_DEVICE;
+	return lease->decoded ? LEASE_DECODER : LEASE_CPU;
 }
 
 int neat_gst_unwrap(GstBuffer *frame, struct neat_buffer **buffer)
 {
 	struct lease *lease = NULL;
-	enum lease_writer writer;
 
 	for (guint i = 0; i < gst_buffer_n_memory(frame); i++) {
 		struct lease *next = lease_find(gst_buffer_peek_memory(frame, i));
@@ -273,5 +276,5 @@ int neat_gst_unwrap(GstBuffer *frame, struct neat_buffer **buffer)
 	if (!lease)
 		return -ENOENT;
 	*buffer = lease->buffer;
-	return lease_end(lease, &writer);
+	return lease_end(lease);
 }

@@ -19,6 +19,7 @@ static const char *const cameras[] = {
 	"vendor",   /* captures into the pool, if external-buffer-mode is set */
 	"rewrap",   /* the same, but pushes the pool's fd in a memory of its own */
 	"switch",   /* the same, and changes its size after every four frames */
+	"frozen",   /* the same, but repeats its first frame */
 	"copier",   /* copies into the pool with the CPU */
 	"plain",    /* ignores the pool, and gives malloc()ed frames */
 	"upstream", /* one DMA-BUF, a memory for each plane, padded rows, no GstVideoMeta */
@@ -32,6 +33,7 @@ typedef struct {
 	char *name, *mode;
 	GstVideoInfo info;
 	GstBufferPool *pool;
+	GstBuffer *first;
 	guint64 count;
 	int flushing;
 } Fake;
@@ -157,6 +159,7 @@ static gboolean stop(GstBaseSrc *base)
 {
 	Fake *self = (Fake *)base;
 
+	gst_clear_buffer(&self->first);
 	if (self->pool)
 		gst_buffer_pool_set_active(self->pool, FALSE);
 	gst_clear_object(&self->pool);
@@ -166,7 +169,8 @@ static gboolean stop(GstBaseSrc *base)
 static bool renegotiate(Fake *self, GstCaps *caps)
 {
 	g_autoptr(GstQuery) query = gst_query_new_allocation(caps, TRUE);
-	bool imports = is(self, "vendor") || is(self, "rewrap") || is(self, "switch");
+	bool imports = is(self, "vendor") || is(self, "rewrap") || is(self, "switch") ||
+		       is(self, "frozen");
 
 	stop(&self->parent);
 	if (!gst_video_info_from_caps(&self->info, caps) ||
@@ -201,7 +205,9 @@ static GstFlowReturn create(GstBaseSrc *base, guint64 offset, guint size, GstBuf
 		if (!renegotiate(self, caps))
 			return GST_FLOW_NOT_NEGOTIATED;
 	}
-	if (self->pool)
+	if (self->first)
+		*frame = gst_buffer_copy(self->first);
+	else if (self->pool)
 		*frame = from_pool(self);
 	else if (is(self, "roomy"))
 		*frame = own_memfds(self);
@@ -210,6 +216,8 @@ static GstFlowReturn create(GstBaseSrc *base, guint64 offset, guint size, GstBuf
 								      : own_plain(self);
 	if (!*frame)
 		return GST_FLOW_FLUSHING;
+	if (is(self, "frozen") && !self->first)
+		self->first = gst_buffer_copy(*frame);
 	GST_BUFFER_OFFSET(*frame) = GST_BUFFER_OFFSET_END(*frame) = self->count;
 	GST_BUFFER_PTS(*frame) = self->count++ * 20 * GST_MSECOND;
 	return GST_FLOW_OK;

@@ -71,6 +71,15 @@ def test_what_gst_libav_copies_into_the_pool_is_a_transfer(tmp_path, description
         list(neat.Pipeline(source(path, description), policy=neat.ConversionPolicy.STRICT))
 
 
+def test_a_repeated_frame_is_the_same_buffer_and_no_copy(clip):
+    thrice = source(clip, f"{H264} ! videorate ! video/x-raw,framerate=75/1")
+    with neat.zero_copy():
+        samples = list(neat.Pipeline(thrice))
+    pictures = {s.frame.buffer.buffer_id: pixels(s) for s in samples}
+    assert len(samples) > 2 * len(pictures)
+    assert list(pictures.values()) == [pixels(s) for s in neat.Pipeline(neat.VideoFile(clip))]
+
+
 def test_a_url_is_opened_by_its_scheme(clip, colours):
     pipe = media.standard(neat.GstSource(clip.as_uri()), colours)
     assert "avdec_h264" in str(pipe.plan())

@@ -98,20 +98,21 @@ static bool lay_out(struct bridge_picture *picture, const struct plane *planes, 
 static bool adopt(struct bridge_frame *frame, struct loans *loans, GstBuffer *source,
 		  GstMemory *memory, struct lease *lease, uint64_t span, GError **error)
 {
-	enum lease_writer writer = LEASE_DEVICE;
+	/* To tell of a write that never was would fail, or wait, while the frame has readers. */
+	bool repeated = loans_is_out(loans, source);
 	struct neat_buffer *buffer = NULL;
 	int err;
 
 	if (lease) {
 		buffer = loans_lend(loans, source, lease_get_buffer(lease));
-		err = lease_end(lease, &writer);
+		err = repeated ? 0 : lease_end(lease);
 	} else {
 		err = loans_import(loans, source, gst_dmabuf_memory_get_fd(memory), &buffer);
-		if (!err && !neat_buffer_is_read_only(buffer))
+		if (!err && !repeated && !neat_buffer_is_read_only(buffer))
 			err = note_device_write(buffer);
 	}
 	frame->buffer = buffer;
-	frame->writer = writer;
+	frame->writer = lease ? lease_get_writer(lease) : LEASE_DEVICE;
 	frame->place = lease ? BRIDGE_POOL : BRIDGE_IMPORT;
 	if (err)
 		return refuse(error, "%s", neat_last_error());

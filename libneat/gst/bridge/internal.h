@@ -61,6 +61,8 @@ struct loans *loans_new(void);
 /* Both return a new reference, and keep @frame until that and all that come of it have gone. */
 struct neat_buffer *loans_lend(struct loans *loans, GstBuffer *frame, struct neat_buffer *buffer);
 int loans_import(struct loans *loans, GstBuffer *frame, int fd, struct neat_buffer **buffer);
+/* Whether this frame is lent already, so that nothing can have written to it since. */
+bool loans_is_out(struct loans *loans, GstBuffer *frame);
 /* Give back the frames that nobody holds. Returns how many are still out. */
 guint loans_collect(struct loans *loans);
 uint64_t loans_count_imports(struct loans *loans);

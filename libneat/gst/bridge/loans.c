@@ -15,7 +15,7 @@
 
 struct loan {
 	struct neat_buffer *buffer; /* the one reference is the lease's, or an import's own */
-	GSList *frames;		    /* more than one if the source repeats a frame */
+	GSList *frames;		    /* more than one if the source wraps it anew */
 	ino_t inode;		    /* 0 for a lease */
 	bool retired;
 };
@@ -47,9 +47,28 @@ static struct loan *take(struct loans *loans, struct neat_buffer *buffer, ino_t 
 	return g_new0(struct loan, 1);
 }
 
+/* An element that repeats a frame, as videorate does, puts its memory in another GstBuffer. */
+static bool has_frame(const struct loan *loan, GstBuffer *frame)
+{
+	for (GSList *item = loan->frames; item; item = item->next)
+		if (gst_buffer_peek_memory(item->data, 0) == gst_buffer_peek_memory(frame, 0))
+			return true;
+	return false;
+}
+
+bool loans_is_out(struct loans *loans, GstBuffer *frame)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&loans->lock);
+
+	for (GList *item = loans->all.head; item; item = item->next)
+		if (has_frame(item->data, frame))
+			return true;
+	return false;
+}
+
 static struct neat_buffer *lend(struct loans *loans, struct loan *loan, GstBuffer *frame)
 {
-	if (!g_slist_find(loan->frames, frame))
+	if (!has_frame(loan, frame))
 		loan->frames = g_slist_prepend(loan->frames, gst_buffer_ref(frame));
 	loan->retired = false;
 	g_queue_push_head(&loans->all, loan);

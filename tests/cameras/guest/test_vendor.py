@@ -22,6 +22,14 @@ def test_a_source_with_external_buffer_mode_takes_the_pool(fake, name):
     assert len({sample.frame.buffer.buffer_id for sample in samples}) == 20
 
 
+def test_a_frame_can_be_repeated_while_it_is_read(fake, monkeypatch):
+    monkeypatch.setenv("NEAT_STRICT", "1")
+    frames = neat.Pipeline(fake("frozen")).run(frames=12)
+    first = next(frames).frame
+    with first.map(neat.MapMode.READ):
+        assert [s.frame.buffer.buffer_id for s in frames] == [first.buffer.buffer_id] * 11
+
+
 def test_planes_that_share_a_dmabuf_are_imported_as_one_buffer(fake):
     (sample,), trace, path, why = run(fake("upstream"), 1)
     assert (path, trace.records) == ("import", [])
