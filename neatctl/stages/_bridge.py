@@ -192,7 +192,9 @@ class Bridge:
 
 def _value(value: object) -> bytes:
     """Not `encode`, whose error would repeat a password. A file's name may be any bytes."""
-    raw = os.fsencode(str(value).lower() if isinstance(value, bool) else str(value))
+    if not isinstance(value, bytes | os.PathLike):
+        value = str(value).lower() if isinstance(value, bool) else str(value)
+    raw = os.fsencode(value)
     if b"\0" in raw:
         raise BridgeFailure("a name or a URL can't have a NUL in it", "parse")
     return raw

@@ -39,7 +39,8 @@ def check_file(path: str | os.PathLike[str], what: str, error: type[NeatError]) 
         problem = str(getattr(cause, "strerror", cause)).lower()
         if "://" in text:
             # Not repeated, since a URL may hold a password.
-            raise error(f"the {what} is a URL, but only files are read. Download it") from None
+            way = "Download it" + ", or use GstSource" * (what == "video")
+            raise error(f"the {what} is a URL, but only files are read. {way}") from None
     else:
         if stat.S_ISDIR(status.st_mode):
             problem = "it is a folder"

@@ -53,7 +53,7 @@ class GstSource(BridgedSource):
         self,
         description: str,
         *,
-        properties: Mapping[str, Mapping[str, str | float | bool]] | None = None,
+        properties: Mapping[str, Mapping[str, object]] | None = None,
         allow_cpu_fallback: bool = False,
         timeout: float | None = 10.0,
         reconnect: float = 0,
@@ -61,13 +61,19 @@ class GstSource(BridgedSource):
         super().__init__(allow_cpu_fallback=allow_cpu_fallback, timeout=timeout)
         if not isinstance(description, str) or not description.strip() or "\0" in description:
             raise InvalidArgumentError('give a URL, or a description such as "videotestsrc"')
-        if not isinstance(reconnect, int | float) or not reconnect >= 0:
+        if (
+            isinstance(reconnect, bool)
+            or not isinstance(reconnect, int | float)
+            or not reconnect >= 0
+        ):
             raise InvalidArgumentError(f"reconnect must be 0 or more seconds, not {reconnect!r}")
         properties = {} if properties is None else properties
         if not isinstance(properties, Mapping) or not all(
             isinstance(each, Mapping) for each in properties.values()
         ):
             raise InvalidArgumentError('properties are by element: {"filesrc": {"location": path}}')
+        if any(value is None for each in properties.values() for value in each.values()):
+            raise InvalidArgumentError("a property is None. To keep its default, leave it out")
         self._reconnect = reconnect
         self._launch = _launch(description.strip(), properties)
         self._secrets = _secrets(description, self._launch)

@@ -1,7 +1,9 @@
 """GstSource on files and test patterns. Above all: no copy of gst-libav's passes for none."""
 
 import gc
+import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -130,11 +132,35 @@ def test_a_bad_description_gets_one_clear_error(description, error, words):
 
 
 @pytest.mark.parametrize(
-    "options", [{"description": " "}, {"properties": {"location": "x"}}, {"reconnect": -1}]
+    "options",
+    [
+        {"description": " "},
+        {"properties": {"location": "x"}},
+        {"properties": {"videotestsrc": {"name": None}}},
+        {"reconnect": -1},
+        {"reconnect": True},
+    ],
 )
 def test_bad_arguments_are_refused_at_once(options):
     with pytest.raises(neat.InvalidArgumentError):
         neat.GstSource(**{"description": "videotestsrc"} | options)
+
+
+def test_properties_for_an_element_that_is_not_there_are_refused():
+    misspelt = neat.GstSource("videotestsrc", properties={"videotestsource": {"pattern": "red"}})
+    with pytest.raises(neat.InvalidArgumentError, match='"videotestsource", which is not in it'):
+        neat.Pipeline(misspelt).plan()
+
+
+@pytest.mark.parametrize("kind", [os.fsencode, Path])
+def test_a_files_name_may_be_bytes_or_a_path(clip, kind):
+    named = neat.GstSource(H264, properties={"filesrc": {"location": kind(clip)}})
+    assert sum(1 for _ in neat.Pipeline(named)) == 12
+
+
+def test_video_file_points_a_url_to_gst_source():
+    with pytest.raises(neat.SourceError, match="use GstSource"):
+        neat.VideoFile("rtsp://127.0.0.1/clip")
 
 
 def test_a_flag_for_another_kind_of_source_is_refused(clip, colours):

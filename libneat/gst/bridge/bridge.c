@@ -164,6 +164,7 @@ void bridge_start(struct bridge *bridge)
 
 	if (!bridge->pipeline)
 		return;
+	settings_check(bridge);
 	elements = gst_bin_iterate_recurse(GST_BIN(bridge->pipeline));
 	gst_iterator_foreach(elements, on_present, bridge);
 	gst_iterator_free(elements);

@@ -34,6 +34,7 @@ struct bridge {
 void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const char *debug);
 
 /* settings.c */
+void settings_check(struct bridge *bridge);
 void settings_apply(struct bridge *bridge, GstElement *element);
 
 /* decoders.c. Does nothing to an element that is no decoder of gst-libav's. */

@@ -32,15 +32,39 @@ static bool set(GstElement *element, const char *name, const char *text)
 	return true;
 }
 
-void settings_apply(struct bridge *bridge, GstElement *element)
+static bool is_called(GstElement *element, const char *name)
 {
 	GstElementFactory *factory = gst_element_get_factory(element);
 
+	return !g_strcmp0(name, GST_OBJECT_NAME(element)) ||
+	       (factory && !g_strcmp0(name, GST_OBJECT_NAME(factory)));
+}
+
+void settings_check(struct bridge *bridge)
+{
+	for (guint i = 0; i < bridge->settings->len; i++) {
+		char **words = bridge->settings->pdata[i];
+		GList *item = GST_BIN_CHILDREN(bridge->pipeline);
+
+		/* A bin may yet make an element of any name. */
+		while (item && !GST_IS_BIN(item->data) && !is_called(item->data, words[ELEMENT]))
+			item = item->next;
+		if (!item)
+			bridge_fail(
+				bridge, NULL,
+				g_error_new(GST_PARSE_ERROR, GST_PARSE_ERROR_COULD_NOT_SET_PROPERTY,
+					    "properties are given for \"%s\", which is not in it",
+					    words[ELEMENT]),
+				NULL);
+	}
+}
+
+void settings_apply(struct bridge *bridge, GstElement *element)
+{
 	for (guint i = 0; i < bridge->settings->len; i++) {
 		char **words = bridge->settings->pdata[i];
 
-		if (g_strcmp0(words[ELEMENT], GST_OBJECT_NAME(element)) &&
-		    (!factory || g_strcmp0(words[ELEMENT], GST_OBJECT_NAME(factory))))
+		if (!is_called(element, words[ELEMENT]))
 			continue;
 		/* The value is not repeated, since it may be a password. */
 		if (!set(element, words[PROPERTY], words[VALUE]))
