@@ -11,6 +11,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 _GAP = "  "
 _NARROWEST = 8
+SECRET_NAME = r"[a-z-]{0,32}(?:pw|pwd|pass|passwd|password|passphrase|secret|token|key|auth)"
+"""Of a query parameter or a property whose value is never shown."""
 
 
 def printable(text: object) -> str:
@@ -22,10 +24,11 @@ def printable(text: object) -> str:
 
 def redact(text: object) -> str:
     """Hide the passwords of the URLs in a text. One may hold any character, even "@" or "/"."""
-    hidden = re.sub(r"\A(\w+://[^:/]*:)(?s:.*)@", r"\1***@", str(text))
+    if "://" not in (hidden := str(text)):
+        return hidden
+    hidden = re.sub(r"\A(\w+://[^:/]*:)(?s:.*)@", r"\1***@", hidden)
     hidden = re.sub(r"(://[^\s:/]*:)\S*@", r"\1***@", hidden)
-    names = "pass|pwd|pw|passwd|password|passphrase|token|secret|key|auth"
-    return re.sub(rf"(?i)([?&;/_](?:{names})=)[^\s&;'\"]+", r"\1***", hidden)
+    return re.sub(rf"(?i)([?&;/_]{SECRET_NAME}=)[^\s&;'\"]+", r"\1***", hidden)
 
 
 def count(number: int, noun: str) -> str:

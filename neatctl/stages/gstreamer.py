@@ -9,7 +9,7 @@ import time
 import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
 
-from neatctl._text import printable, redact
+from neatctl._text import SECRET_NAME, printable, redact
 from neatctl.memory.errors import InvalidArgumentError, NeatError, UnsupportedError
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
@@ -26,7 +26,7 @@ _DECODER = {"Decoder", "Video"}
 _JITTER_MS = 200
 _RETRY_SECONDS = 0.5
 _LABEL_MAX = 200
-_SECRET = r"[\w-]*(?:pw|pass|password|passphrase|secret|token|key)"
+_SECRET = rf"(?:[\w-]*[\d_-])?{SECRET_NAME}"
 _ASSIGNMENT = re.compile(rf"""(?i)\b({_SECRET}\s*=\s*)("(?:\\.|[^"])*"|'[^']*'|\S+)""")
 # By GstResourceError.
 _NOT_FOUND, _NOT_AUTHORIZED = 3, 15

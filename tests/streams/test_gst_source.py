@@ -163,6 +163,14 @@ def test_video_file_points_a_url_to_gst_source():
         neat.VideoFile("rtsp://127.0.0.1/clip")
 
 
+@pytest.mark.parametrize("name", ["pwd", "passwd", "apikey", "access_token", "x-auth", "user-pw"])
+def test_a_secret_has_the_same_names_in_a_url_and_in_a_description(name):
+    url = f"rtsp://127.0.0.1/clip?{name}=hunter2"
+    texts = neat.GstSource(url), neat.GstSource(f"src {name}=hunter2"), neat.SourceReport(url)
+    assert all(f"{name}=***" in repr(text) and "hunter2" not in repr(text) for text in texts)
+    assert f"/{name}=1/a.mp4" in repr(neat.SourceReport(f"/{name}=1/a.mp4"))
+
+
 def test_a_flag_for_another_kind_of_source_is_refused(clip, colours):
     for name, flag, words in [
         (clip, "--fps", "--fps is for a camera, but SOURCE is a file"),
