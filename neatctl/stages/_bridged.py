@@ -25,6 +25,7 @@ from neatctl.pipeline.stage import Source
 from neatctl.pipeline.trace import Conversion, ConversionKind
 from neatctl.stages._bridge import Bridge, BridgeFailure, Frame, Hunger, Idle, Launch
 from neatctl.stages._larder import Larder
+from neatctl.stages._support import picture_settings
 
 # Python hears Ctrl-C only between two calls into C.
 _SLICE_S = 0.1
@@ -250,9 +251,7 @@ class BridgedSource(Source):
         assert context.frame.image is not None
         image, route = context.frame.image, self._route
         settings = {**self._settings(), "path": route.path, "why": route.why}
-        if image.format == "GRAY8" or "R" not in image.format:
-            settings |= {"matrix": image.matrix} if image.format != "GRAY8" else {}
-            settings["range"] = image.range
+        settings |= picture_settings(image)
         if route.path == "pool" and self._larder.note:
             settings["note"] = self._larder.note
         contract = MemoryContract(

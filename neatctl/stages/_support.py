@@ -8,6 +8,7 @@ from typing import Any
 from neatctl._text import printable
 from neatctl.memory._native import integer, lib
 from neatctl.memory.errors import NeatError, UnsupportedError
+from neatctl.memory.image import ImageFormat
 
 
 def require(module: str, purpose: str, extra: str = "video") -> Any:
@@ -24,6 +25,18 @@ def require(module: str, purpose: str, extra: str = "video") -> Any:
 
 def check_threads(threads: int | None) -> int | None:
     return None if threads is None else integer(threads, "threads", 1, lib.NEAT_THREADS_MAX)
+
+
+def picture_settings(image: ImageFormat) -> dict[str, str]:
+    """What a source's plan says of how its pictures are read."""
+    settings = {}
+    if image.format == "GRAY8":
+        settings = {"range": image.range}
+    elif "R" not in image.format:
+        settings = {"matrix": image.matrix, "range": image.range}
+    if image.rotation or image.mirror:
+        settings["rotation"] = f"{image.rotation}{', mirrored' if image.mirror else ''}"
+    return settings
 
 
 def quoted(path: str) -> str:

@@ -17,7 +17,7 @@ from neatctl.pipeline.lodging import Needs
 from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.stage import Source
 from neatctl.pipeline.trace import Conversion, ConversionKind
-from neatctl.stages._support import check_file, check_threads, require
+from neatctl.stages._support import check_file, check_threads, picture_settings, require
 from neatctl.stages.decoder import Decoder
 
 
@@ -112,12 +112,7 @@ class VideoFile(Source):
         assert context.frame is not None
         assert context.frame.image is not None
         image = context.frame.image
-        settings = {"codec": self._decoder.codec}
-        if "R" not in image.format:
-            settings |= {"matrix": image.matrix} if image.format != "GRAY8" else {}
-            settings["range"] = image.range
-        if image.rotation or image.mirror:
-            settings["rotation"] = f"{image.rotation}{', mirrored' if image.mirror else ''}"
+        settings = {"codec": self._decoder.codec} | picture_settings(image)
         direct = self._decoder.direct
         if direct and not self._borrowed:
             why = f"FFmpeg decodes straight into neat buffers. {direct.note}".rstrip(". ")

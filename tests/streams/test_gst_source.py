@@ -105,6 +105,12 @@ def test_a_forked_child_that_drops_a_planned_pipeline_leaves_it_to_the_parent(cl
     assert sum(1 for _ in pipes.pop()) == 12
 
 
+def test_the_plan_says_that_a_stream_is_turned(clip):
+    turned = source(clip, f'{H264} ! taginject tags="image-orientation=rotate-90"')
+    with neat.Pipeline(turned) as pipe:
+        assert pipe.plan().steps[0].contract.settings["rotation"] == "90"
+
+
 def test_what_the_cpu_draws_needs_the_fallback():
     pattern = "videotestsrc num-buffers=3 ! video/x-raw,format=NV12,width=64,height=48"
     with pytest.raises(neat.SourceError, match="allow_cpu_fallback"):
