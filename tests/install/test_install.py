@@ -37,6 +37,7 @@ def test_a_wheel_from_a_git_url_runs_outside_the_checkout(tmp_path):
 
     run(pip, "install", "--no-compile", wheel, cwd=tmp_path)
     assert json.loads(run(neatctl, "segments", "list", "--json", cwd=tmp_path)) == []
+    run(tmp_path / "env/bin/python", "-c", "import neatctl; neatctl.CameraInput()", cwd=tmp_path)
     model = run(sys.executable, ROOT / "examples/resnet18.py", cwd=tmp_path).strip()
     job = neatctl, "run", ROOT / "examples/data/cockatoo.mp4", "--model", model, "--frames", "5"
     assert "[video]" in run(*job, cwd=tmp_path, status=1)
@@ -44,3 +45,13 @@ def test_a_wheel_from_a_git_url_runs_outside_the_checkout(tmp_path):
     run(pip, "install", "--no-compile", f"{wheel}[video]", cwd=tmp_path)
     report = json.loads(run(*job, "--json", cwd=tmp_path))
     assert (report["frames"], report["transfers"], report["bytes_copied"]) == (5, 0, 0)
+
+
+def test_without_gstreamer_the_build_leaves_out_only_the_bridge(tmp_path, monkeypatch):
+    monkeypatch.setenv("PKG_CONFIG_LIBDIR", str(tmp_path))
+    monkeypatch.delenv("PKG_CONFIG_PATH", raising=False)
+    run("meson", "setup", "-Dpython=true", "build", ROOT, cwd=tmp_path)
+    targets = json.loads(run("meson", "introspect", "--targets", "build", cwd=tmp_path))
+    installed = {target["name"].partition(".")[0] for target in targets if target["installed"]}
+    assert installed >= {"_neat", "neat"}
+    assert not [name for name in installed if "gst" in name]
