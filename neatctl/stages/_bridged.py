@@ -158,7 +158,6 @@ class BridgedSource(Source):
     def _run(self, launch: Launch, last: bool) -> Generator[Sample, None, None]:
         self._bridge = bridge = Bridge(launch)
         self._sequence: int | None = None
-        owner = os.getpid()
         try:
             bridge.start()
             self.live = bridge.status().live
@@ -175,10 +174,8 @@ class BridgedSource(Source):
                     self._standing_in = False
                 self._larder.feed(bridge, event, self._needs or Needs())
         finally:
-            # A forked child gets here as it exits. It lacks the threads that a stop waits for.
-            if os.getpid() == owner:
-                bridge.close()
-                self._larder.close()
+            bridge.close()
+            self._larder.close()
 
     def _wait(self, bridge: Bridge) -> Frame | Hunger | Idle:
         since = time.monotonic()
