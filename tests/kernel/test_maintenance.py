@@ -35,6 +35,7 @@ def frames(name):
 
 
 @pytest.mark.needs("IOMMU events")
+@pytest.mark.usefixtures("holes")
 def test_each_sync_is_physically_contiguous_and_together_they_are_the_range(name):
     with Trace("iommu:map") as mapping:
         segment = neat.Segment.create(name, "16MiB", engines=["cache0"])

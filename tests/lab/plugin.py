@@ -71,13 +71,15 @@ def uio_edu() -> str:
 
 @pytest.fixture
 def holes(name: str) -> Iterator[None]:
-    """Just after boot, free memory is so orderly that a heap segment may be one run.
-
-    The first 50 MiB or so that are freed stay on a per-CPU list, and make no holes.
-    """
+    """Just after boot, free memory is so orderly that a heap segment may be one run."""
     from neatctl import Segment
 
     with contextlib.ExitStack() as stack:
+        # Pages on the per-CPU lists make no holes, and since 5.14 those hold hundreds of MiB.
+        limit = Path("/proc/sys/vm/percpu_pagelist_high_fraction")
+        if limit.exists():
+            stack.callback(limit.write_text, limit.read_text())
+            limit.write_text("100000")
         made = [stack.enter_context(Segment.create(f"{name}-{i}", "4MiB")) for i in range(60)]
         for segment in made[::2]:
             segment.close()

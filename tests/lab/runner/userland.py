@@ -19,7 +19,7 @@ GLIBC_MINOR = 36
 
 SHELL = ("busybox-static", "coreutils", "dash")
 FOR_PYTHON = ("python3", f"libpython{PYTHON}-dev", "libstdc++6", "kmod", "util-linux", "grep")
-FOR_TESTS = ("pytest", "pytest-timeout", "hypothesis", "onnx", "pyte")
+FOR_TESTS = ("pytest", "pytest-timeout", "hypothesis", "onnx", "prometheus-client", "pyte")
 
 
 @dataclass(frozen=True)
