@@ -1,6 +1,7 @@
 """What kmod/dts/example.dtso and the overlays in tests/lab/boards declare."""
 
 import os
+import re
 import runpy
 import subprocess
 from pathlib import Path
@@ -31,6 +32,11 @@ def test_the_segments_exist_once_the_module_has_loaded():
         "model_output": ("reserved:tensors", 8 * MIB, "direct", ["postproc"]),
         "rings": ("reserved:rings", 1 << 16, "none", ["mla"]),
     }
+
+
+def test_the_regions_leave_room_for_cma():
+    """Or the page allocator would quietly stand in for it, in every test of that backing."""
+    assert re.search(r"CmaTotal: +[1-9]", Path("/proc/meminfo").read_text())
 
 
 def test_udev_can_tell_which_module_the_node_wants():

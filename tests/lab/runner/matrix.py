@@ -17,10 +17,11 @@ SUITE = "tests/kernel tests/devices tests/heaps tests/memory"
 #: See rounds() in tests/processes.py.
 BRIEF = "NEAT_TEST_BRIEF=1"
 REGIONS = "--overlay tests/lab/boards/regions.dtso"
-#: The last overlay has faulty nodes, of which the module complains as it loads.
+#: The last overlay has faulty nodes, of which the module complains as it loads. Its dma-ranges
+#: also lower the limit for CMA, below which the regions leave little room.
 DEVICE_TREE = (
     f"--overlay kmod/dts/example.dtso {REGIONS} --overlay tests/lab/boards/oddities.dtso "
-    "--allow '^neat: (ignoring|can.t use) '"
+    "--append cma=64M@0-2G --allow '^neat: (ignoring|can.t use) '"
 )
 NO_IOMMU = "--no-iommu --memory 5G"
 SELFTEST = "build/lab/armhf/selftest mla auto cma reserved:cached reserved:no-map"
