@@ -2,6 +2,7 @@ import ctypes
 import itertools
 import os
 import shutil
+import signal
 import sysconfig
 import tempfile
 
@@ -22,6 +23,9 @@ os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ[
 # filling the holes in a part of the heap.
 PR_SET_THP_DISABLE = 41
 ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+# A shell's background job starts with Ctrl-C ignored, and its children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _serial = itertools.count()
 
