@@ -49,7 +49,7 @@ def test_an_engine_that_was_named_must_be_proved(bind, uio_edu):
     ("size", "options", "expected"),
     [
         ("64KiB", {"cpu": "none", "engines": ["cache0", "cache1:ro"]}, "skipped ok ok"),
-        ("64KiB", {"cpu": "none", "engines": ["cache0:ro"]}, "skipped skipped"),
+        ("64KiB", {"cpu": "none", "engines": ["cache0:ro"]}, "skipped skipped failed"),
         (1, {"uncached": True, "engines": ["cache0"]}, "ok ok"),
         ("64KiB", {"backing": "dmabuf:system", "engines": ["cache0"]}, "ok ok"),
     ],
