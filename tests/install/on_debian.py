@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from lab.runner import log, systemd
 from lab.runner.disk import USER
+from manual.pages import examples
 
 ROOT = Path(__file__).resolve().parents[2]
 CONFIG = "/etc/neat/segments.toml"
@@ -99,6 +100,12 @@ def test_after_a_boot_a_member_of_the_group_sees_and_uses_the_segments(board):
     assert board.python("print(neat.Segment.open('mla_input').alloc(64).nbytes)") == "64\n"
     assert "0 loaded units" in board("systemctl --failed")
     assert board("sudo neatctl segments apply").count("Kept") == len(EXAMPLE)
+
+
+def test_the_readme_ends_with_a_healthy_board(board):
+    commands = examples("README.md", "sh")[-1].splitlines()
+    said = "".join(board(command) for command in commands if command.startswith("neatctl "))
+    assert all(name in said for name in EXAMPLE)
 
 
 def test_others_are_kept_out(board):
