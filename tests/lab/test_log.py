@@ -57,3 +57,10 @@ def test_only_vivid_may_oversleep():
 
     assert found(" vivid_thread_vid_cap+0x2d9") == ["neat: later"]
     assert len(found(" neat_scrub+0x10")) == 4
+
+
+def test_a_dma_report_is_one_whole_without_its_opening_line():
+    _, *report = warning("WARNING: kernel/dma/debug.c:1234")
+    lines = (4, "DMA-API: known"), *report, (3, FAULT)
+    assert complaints(*lines, allowed=["known"]) == [FAULT]
+    assert len(complaints(*lines)) == len(lines)

@@ -28,9 +28,10 @@ HEAP_TABLE = r"(?s)sg segment longer than device claims.*(_heap_map_dma_buf|_udm
 VIVID_LATE = r"(?s)\Aschedule_timeout: wrong timeout value.*vivid_thread_vid_cap"
 #: The SMMU's driver reports a device's fault only as information.
 SMMU_FAULT = re.compile(r"arm-smmu-v3.*event 0x")
+CUT_HERE = "------------[ cut here ]------------"
 #: How a report starts, and how it then ends.
 REPORTS = {
-    "------------[ cut here ]------------": "---[ end trace",
+    CUT_HERE: "---[ end trace",
     "schedule_timeout: wrong timeout value": "</TASK>",
 }
 
@@ -48,6 +49,16 @@ def parse_console(text: str) -> Iterator[Message]:
             yield Message(int(found[1]) & 7, found[2])
         elif line.strip():
             yield Message(7, line)
+
+
+def _with_starts(messages: Iterable[Message]) -> Iterator[Message]:
+    """Linux 7 opens a DMA-API report at a level that the console leaves out, so put that back."""
+    padded = [Message(7, ""), *messages, Message(7, "")]
+    for before, message, after in zip(padded, padded[1:], padded[2:], strict=False):
+        opens = message.text.startswith("DMA-API: ") and after.text.startswith("WARNING: ")
+        if opens and before.text != CUT_HERE:
+            yield Message(7, CUT_HERE)
+        yield message
 
 
 def _reports(messages: Iterable[Message]) -> Iterator[list[Message]]:
@@ -77,7 +88,7 @@ def complaints(
     """The lines that nobody asked for. `allowed` holds regular expressions."""
     patterns = [HEAP_TABLE, VIVID_LATE, *allowed]
     found = []
-    for report in _reports(messages):
+    for report in _reports(_with_starts(messages)):
         first = report[0].text
         if first == START:
             booting = False
