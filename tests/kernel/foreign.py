@@ -15,10 +15,10 @@ SW_SYNC_IOC_CREATE_FENCE = 0xC0285700
 SW_SYNC_IOC_INC = 0x40045701
 IMPORTER_MAP, IMPORTER_FILL, IMPORTER_READ_FENCE, IMPORTER_WRITE_FENCE = range(0xEE00, 0xEE04)
 BIDIRECTIONAL, TO_DEVICE, FROM_DEVICE = 0, 1, 2
-HEAP_OVERLAP = (
-    r"(?s)cacheline tracking EEXIST.*system_heap_map_dma_buf"
-    r"|^DMA-API: Mapped at:$|^ \w*map_(sg|dma_buf)\w*\+0x"
-)
+_MAPPED_AT = r"^DMA-API: Mapped at:$|^ \w*(map_sg|map_dma_buf|dma_buf_map_attachment)\w*\+0x"
+HEAP_OVERLAP = rf"(?s)cacheline tracking EEXIST.*system_heap_map_dma_buf|{_MAPPED_AT}"
+#: A heap syncs each mapping in the direction of the CPU's access, a read-only one too.
+HEAP_DIRECTION = rf"(?s)mapped with DMA_TO_DEVICE.* system_heap_dma_buf_\w+_access|{_MAPPED_AT}"
 
 
 def heap_buffer(nbytes, flags=os.O_RDWR):

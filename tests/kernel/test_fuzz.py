@@ -65,7 +65,11 @@ def test_ioctls(name, kernel_log, record_property):
                 tally.update(other.result())
         yield tally
 
-    with kernel_log.allow(foreign.HEAP_OVERLAP), Child(pair) as child:
+    with (
+        kernel_log.allow(foreign.HEAP_OVERLAP),
+        kernel_log.allow(foreign.HEAP_DIRECTION),
+        Child(pair) as child,
+    ):
         tally = child.step()
     worked = {call for call, code in tally if not code}
     assert len(worked) >= len(abi.NUMBERS) - 3, set(abi.NUMBERS) - worked
