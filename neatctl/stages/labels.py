@@ -18,7 +18,9 @@ _FILE_MAX = 16 << 20
 _LITERAL_MAX = 4 << 20
 _WRAPPERS = ("id2label", "labels", "names", "classes")
 # How a list or a map begins. A plain first name may be in brackets too, as "[PAD]" is.
-_STRUCTURED = re.compile(r"""\s*(\{\s*["'\d}]|\[\s*["'\[\]{])""")
+# Before it may stand comments, or the fence of a page that it was pasted from.
+_STRUCTURED = re.compile(r"""(\s*(```|//|#).*\n)*\s*(\{\s*["'\d}]|\[\s*["'\[\]{])""")
+_YAML = re.compile(r"^names:", re.MULTILINE)
 
 
 def literal(text: str) -> Any:
@@ -44,7 +46,9 @@ def read_labels(labels: Labels | None) -> tuple[str, ...]:
         return ()
     if not isinstance(labels, (str, os.PathLike)):
         try:
-            listed = isinstance(labels, Iterable) and not isinstance(labels, Mapping)
+            if isinstance(labels, set | frozenset):
+                raise ValueError("a set has no order. Give a list")
+            listed = isinstance(labels, Iterable) and not isinstance(labels, Mapping | bytes)
             return _names([*labels] if listed else labels)
         except ValueError as error:
             raise InvalidArgumentError(f"the labels can't be used: {error}") from None
@@ -73,7 +77,9 @@ def _parse(raw: bytes) -> tuple[str, ...]:
     if isinstance(parsed := literal(text), (list, dict)):
         names = _names(parsed)
     elif _STRUCTURED.match(text):
-        raise ValueError("it begins like JSON, but is not valid")
+        raise ValueError("it looks like JSON, but is not valid")
+    elif _YAML.search(text):
+        raise ValueError("it is a data set's YAML")
     else:
         # A blank line keeps its place, as for a background class.
         lines = text.rstrip().splitlines()

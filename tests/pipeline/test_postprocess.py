@@ -96,6 +96,9 @@ def test_names_in_the_metadata(tmp_path, names, label):
         (b'{"a": 0, "b": 0, "c": 2}', "not numbered"),
         (b'{"arch": "x", "n": 3, "k": 1}', "not numbered"),
         (b'["a",\n"b",\n"c"', "not valid"),
+        (b'```json\n["a", "b", "c"]\n```', "not valid"),
+        (b'// exported\r\n{"0": "a", "1": "b"}', "not valid"),
+        (b"path: coco\nnames:\n  0: person\n", "YAML"),
         (b'[{"id": 0, "name": "a"}]', "entry 0 is not a name"),
         ("a\nb\nc".encode("utf-16le"), "not UTF-8"),
         (b"\n\n", "empty"),
@@ -107,7 +110,15 @@ def test_unclear_label_files_are_refused(tmp_path, content, why):
         neat.Postprocess(labels=tmp_path / "labels")
 
 
-@pytest.mark.parametrize(("text", "first"), [("\nb\nc\n", "0"), ("[PAD]\nb\nc", "[PAD]")])
+@pytest.mark.parametrize("labels", [{"a", "b", "c"}, b"abc"])
+def test_labels_that_would_name_the_wrong_classes_are_refused(labels):
+    with pytest.raises(neat.InvalidArgumentError, match="list"):
+        neat.Postprocess(labels=labels)
+
+
+@pytest.mark.parametrize(
+    ("text", "first"), [("\nb\nc\n", "0"), ("[PAD]\nb\nc", "[PAD]"), ("#\nb\nc", "#")]
+)
 def test_every_line_keeps_its_place(tmp_path, text, first):
     (tmp_path / "labels").write_text(text)
     top = neat.postprocess(np.float32([3, 2, 1]), labels=tmp_path / "labels").top
