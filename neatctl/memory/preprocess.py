@@ -21,7 +21,7 @@ from neatctl.memory.tensor import Tensor
 
 # In the order of libneat's enums.
 FITS = ("letterbox", "stretch", "crop")
-DTYPES = tuple(np.dtype(name) for name in ("float32", "float16", "int8", "uint8"))
+DTYPES = ("float32", "float16", "int8", "uint8")
 _READ, _WRITE = MapMode.READ, MapMode.WRITE  # Before Python 3.12 a look-up is slow.
 _POINTER = ffi.typeof("void *")
 

@@ -17,4 +17,4 @@ def parse_size(size: SupportsIndex | str) -> int:
 def format_size(nbytes: int) -> str:
     """Return text such as "3.0 MiB"."""
     text = ffi.new("char[16]")
-    return decode(lib.neat_size_format(nbytes, text, len(text)))
+    return decode(lib.neat_size_format(integer(nbytes, "nbytes", 0, 2**64 - 1), text, len(text)))

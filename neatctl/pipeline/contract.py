@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from neatctl.memory._native import integer
+from neatctl.memory._native import choice, integer
 from neatctl.memory.errors import InvalidArgumentError
 from neatctl.memory.geometry import LAYOUTS
 from neatctl.memory.image import pixel_format
@@ -83,12 +83,17 @@ class MemoryContract:
             value = getattr(self, name)
             single = isinstance(value, (str, TensorSpec, Conversion))
             object.__setattr__(self, name, (value,) if single else tuple(value))
-        check_choice("kind", self.kind, _KINDS)
-        check_choice("cpu", self.cpu, CPU_LEVELS)
+        checked = {
+            "kind": choice(self.kind, "kind", _KINDS),
+            "cpu": choice(self.cpu, "cpu", CPU_LEVELS),
+            "reads": tuple(choice(part, "a part that it reads", _PARTS) for part in self.reads),
+            "layout": None if self.layout is None else choice(self.layout, "layout", LAYOUTS),
+            "formats": tuple(pixel_format(name).name for name in self.formats),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
         if self.kind == "software" and self.cpu == "none":
             raise InvalidArgumentError('a software engine runs on the CPU, so cpu can\'t be "none"')
-        for part in self.reads:
-            check_choice("reads", part, _PARTS)
         integer(self.holds, "holds", 0, HOLDS_MAX)
         for name in ("alignment", "stride"):
             if (value := integer(getattr(self, name), name, 1, mmap.PAGESIZE)).bit_count() != 1:
@@ -97,9 +102,6 @@ class MemoryContract:
             raise InvalidArgumentError(
                 f"a stride of {self.stride} pads the rows, so it can't go with dense. Drop one"
             )
-        if self.layout is not None:
-            check_choice("layout", self.layout, LAYOUTS)
-        object.__setattr__(self, "formats", tuple(pixel_format(f).name for f in self.formats))
         for spec in (*self.writes, *filter(None, self.expects)):
             if not isinstance(spec, TensorSpec):
                 raise InvalidArgumentError(f"writes and expects hold TensorSpecs, not {spec!r}")

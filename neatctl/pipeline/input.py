@@ -8,12 +8,12 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
+from neatctl.memory._native import choice
 from neatctl.memory.errors import InvalidArgumentError
-from neatctl.memory.geometry import LAYOUTS, Quant
-from neatctl.pipeline.contract import check_choice
+from neatctl.memory.geometry import LAYOUTS, Quant, check_dtype
+from neatctl.memory.preprocess import DTYPES, FITS
 from neatctl.pipeline.spec import TensorSpec
 
-DTYPES = ("float32", "float16", "int8", "uint8")
 _SIDE_MAX = 16384
 
 
@@ -48,13 +48,13 @@ class InputContract:
             "tile": None if self.tile is None else check_sides("tile", self.tile),
             "mean": _check_channels("mean", self.mean),
             "std": _check_channels("std", self.std),
+            "layout": choice(self.layout, "layout", LAYOUTS),
+            "dtype": choice(_dtype_name(self.dtype), "dtype", DTYPES),
+            "fit": choice(self.fit, "fit", FITS),
             "assumed": frozenset(self.assumed),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        check_choice("layout", self.layout, LAYOUTS)
-        check_choice("dtype", self.dtype, DTYPES)
-        check_choice("fit", self.fit, ("stretch", "letterbox", "crop"))
         for name in ("bgr", "antialias"):
             if (flag := getattr(self, name)) not in (True, False):
                 raise InvalidArgumentError(f"{name} must be true or false, not {flag!r}")
@@ -101,6 +101,10 @@ def check_sides(name: str, value: Any) -> tuple[int, int]:
             f"{name} must be one or two whole numbers from 1 to {_SIDE_MAX}, not {value!r}"
         )
     return int(sides[0]), int(sides[1])
+
+
+def _dtype_name(dtype: Any) -> str:
+    return dtype if isinstance(dtype, str) else str(check_dtype(dtype))
 
 
 def _check_channels(name: str, value: Any) -> tuple[float, ...]:

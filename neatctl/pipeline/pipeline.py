@@ -7,6 +7,7 @@ import os
 import weakref
 from collections.abc import Generator
 
+from neatctl.memory._native import integer
 from neatctl.memory.errors import BusyError, InvalidArgumentError
 from neatctl.pipeline.contract import MemoryContract
 from neatctl.pipeline.graph import Graph, Parallel
@@ -51,14 +52,8 @@ class Pipeline:
         application = MemoryContract() if application is None else application
         if not isinstance(application, MemoryContract) or application.writes:
             raise InvalidArgumentError("application must be a MemoryContract that writes nothing")
-        if queue_size not in range(1, _QUEUE_MAX + 1):
-            raise InvalidArgumentError(
-                f"queue_size must be from 1 to {_QUEUE_MAX}, not {queue_size!r}"
-            )
-        if not isinstance(max_held, int) or max_held < 0:
-            raise InvalidArgumentError(
-                f"max_held must be a whole number, 0 or more, not {max_held!r}"
-            )
+        queue_size = integer(queue_size, "queue_size", 1, _QUEUE_MAX)
+        max_held = integer(max_held, "max_held")
         if not isinstance(policy, ConversionPolicy):
             raise InvalidArgumentError(f"policy must be a ConversionPolicy, not {policy!r}")
         self.source = self._graph.sources[0]
@@ -83,8 +78,7 @@ class Pipeline:
 
     def run(self, frames: int | None = None) -> Generator[Sample, None, None]:
         """Yield the samples in order, at most `frames` of them. Leaving early stops the run."""
-        if frames is not None and frames < 0:
-            raise InvalidArgumentError(f"frames must be 0 or more, not {frames}")
+        frames = None if frames is None else integer(frames, "frames")
         run = self._current()
         if run.started:
             raise BusyError("the pipeline is already running; finish that loop or call close()")

@@ -10,7 +10,7 @@ from typing import Any
 
 from neatctl.memory.errors import InvalidArgumentError
 from neatctl.memory.geometry import Geometry, Quant, check_dtype, is_packed
-from neatctl.memory.image import ImageFormat, lay_out
+from neatctl.memory.image import ImageFormat, as_sequence, lay_out
 from neatctl.memory.tensor import Tensor
 
 _COLOUR = ("matrix", "range", "siting", "rotation", "mirror")
@@ -42,7 +42,7 @@ class TensorSpec:
     """Its size when packed, or None if a dimension is unknown."""
 
     def __post_init__(self) -> None:
-        shape: Any = (self.shape,) if isinstance(self.shape, int) else tuple(self.shape)
+        shape: Any = tuple(as_sequence(self.shape))
         known = None not in shape
         if self.tile and not known:
             raise InvalidArgumentError(f"a tiled tensor needs a known shape, not {shape}")
@@ -51,7 +51,7 @@ class TensorSpec:
         for name, value in {
             "shape": checked.shape if known else shape,
             "dtype": check_dtype(self.dtype),
-            "layout": checked.layout if known else self.layout,
+            "layout": checked.layout if known or self.layout else None,
             "quant": checked.quant,
             "tile": checked.tile,
             "labels": tuple(self.labels),

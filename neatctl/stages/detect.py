@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from neatctl.memory._native import choice
 from neatctl.memory.affine import Affine
 from neatctl.memory.errors import InvalidArgumentError
-from neatctl.pipeline.contract import check_choice
 from neatctl.pipeline.sample import Detection
 
 DETECTORS = ("auto", "yolov8", "yolov5", "end2end", "none")
@@ -50,7 +50,7 @@ class Detector:
     iou: float
 
     def __post_init__(self) -> None:
-        check_choice("detector", self.kind, DETECTORS)
+        object.__setattr__(self, "kind", choice(self.kind, "detector", DETECTORS))
         for name, value in (("conf", self.conf), ("iou", self.iou)):
             if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
                 raise InvalidArgumentError(f"{name} must be a number from 0 to 1, not {value!r}")

@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neatctl.memory._native import choice
 from neatctl.memory.errors import InvalidArgumentError
+from neatctl.memory.geometry import LAYOUTS
+from neatctl.memory.preprocess import DTYPES
 from neatctl.pipeline.errors import ModelError
-from neatctl.pipeline.input import DTYPES, InputContract, check_sides
+from neatctl.pipeline.input import InputContract, check_sides
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.stages.labels import from_metadata, literal
 
@@ -136,7 +139,7 @@ class Signature:
             )
         batch, a, b, c = (1, *(d if isinstance(d, int) else None for d in port.dims))[-4:]
         readings = {"NCHW": (a, b, c), "NHWC": (c, a, b)}
-        if self._input.get("layout") in tuple(readings):
+        if "layout" in self._input:
             readings = {self._input["layout"]: readings[self._input["layout"]]}
         # Three axes with a 1 first are far more often a batch of sequences than a grey picture.
         wanted = (3, 1, None) if len(port.dims) == 4 else (3,)
@@ -166,6 +169,8 @@ class Signature:
         if top.get("version", _VERSION) != _VERSION:
             raise ValueError(f"it is of version {top['version']!r}; upgrade neatctl to read that")
         self._input = _table(top.get("input", {}), "input", _INPUT_KEYS + _QUANT_KEYS)
+        if "layout" in self._input:
+            self._input["layout"] = choice(self._input["layout"], "layout", LAYOUTS)
         outputs = _table(top.get("outputs", {}), "outputs", [port.name for port in self.outputs])
         self._outputs = {
             name: _table(value, name, _OUTPUT_KEYS + _QUANT_KEYS) for name, value in outputs.items()

@@ -165,7 +165,7 @@ def test_a_model_finds_the_patch_however_the_frame_is_turned(tmp_path, layout):
         ({"conf": 25}, "conf must be a number from 0 to 1"),
         ({"iou": float("nan")}, "iou must be"),
         ({"conf": "0.5"}, "conf must be"),
-        ({"detector": "ssd"}, "detector must be one of"),
+        ({"detector": "ssd"}, "detector is 'ssd'. Choose from: auto"),
         ({"detector": "end2end"}, r"\(1, 84, 8400\) is not that of"),
         ({"labels": ["a", "b"]}, "2 labels, but the model scores 80"),
         ({"affine": np.eye(3)}, "affine must be"),
