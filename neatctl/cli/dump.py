@@ -73,7 +73,7 @@ def png(pixels: NDArray[Any]) -> bytes:
 
 def _checked(buffer: neat.TensorBuffer, g: Geometry) -> neat.Tensor:
     if i := g.image:
-        turn = {"siting": i.siting, "rotation": i.rotation, "mirror": i.mirror}
+        turn: Any = {"siting": i.siting, "rotation": i.rotation, "mirror": i.mirror}
         return buffer.image(
             i.width, i.height, i.format, i.strides, i.offsets, i.matrix, i.range, **turn
         )

@@ -187,11 +187,14 @@ class TensorBuffer(_frames.Hold):
         offsets: Sequence[int] | None = None,
         matrix: str = "bt709",
         range: str | None = None,
-        **orientation: Any,
+        *,
+        siting: str = "left",
+        rotation: int = 0,
+        mirror: bool = False,
     ) -> Tensor:
         """View the buffer as an image. The arguments are those of `Segment.image`."""
         image, span, _ = lay_out(
-            width, height, format, strides, offsets, matrix=matrix, range=range, **orientation
+            width, height, format, strides, offsets, matrix, range, siting, rotation, mirror
         )
         self._check_fit(f"a {width}x{height} {image.format} image", 0, span)
         layouts.note_picture(self.buffer_id, geometry := Geometry.of_bytes(self.nbytes, image))

@@ -154,7 +154,11 @@ def lay_out(
     format: str,
     strides: Sequence[int] | int | None = None,
     offsets: Sequence[int] | int | None = None,
-    **colour: Any,
+    matrix: str | None = None,
+    range: str | None = None,
+    siting: str | None = None,
+    rotation: int | None = None,
+    mirror: bool | None = None,
 ) -> tuple[ImageFormat, int, int]:
     """Place an image in one buffer. Also return the bytes that it spans, and those to allocate."""
     image = _struct(format, width, height)
@@ -169,4 +173,5 @@ def lay_out(
     sizes = ffi.new("uint64_t[2]")
     check(lib.neat_image_layout(image, sizes, sizes + 1))
     placed = tuple(image.strides[0:count]), tuple(image.offsets[0:count])
-    return describe(format, image.width, image.height, *placed, **colour), sizes[0], sizes[1]
+    colour = matrix, range, siting, rotation, mirror
+    return describe(format, image.width, image.height, *placed, *colour), sizes[0], sizes[1]

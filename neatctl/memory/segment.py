@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 from numpy.typing import DTypeLike
 
@@ -133,15 +133,18 @@ class Segment:
         offsets: Sequence[int] | None = None,
         matrix: str = "bt709",
         range: str | None = None,
-        **orientation: Any,
+        *,
+        siting: str = "left",
+        rotation: int = 0,
+        mirror: bool = False,
     ) -> Tensor:
         """Carve a buffer for an image, packed unless each plane's stride or offset is given.
 
-        `range` defaults to "limited" for YUV, else "full". `orientation` takes `siting`,
-        `rotation` and `mirror`: see `ImageFormat`.
+        `range` defaults to "limited" for YUV, else "full". `siting` is that of the chroma:
+        "left", "center" or "topleft". For `rotation` and `mirror`, see `ImageFormat`.
         """
         geometry = _image_geometry(
-            width, height, format, strides, offsets, matrix=matrix, range=range, **orientation
+            width, height, format, strides, offsets, matrix, range, siting, rotation, mirror
         )
         buffer = self.alloc(geometry.end)
         layouts.note_picture(buffer.buffer_id, geometry)
@@ -191,6 +194,11 @@ class Segment:
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"a handle on segment '{self.name}' can't be pickled. Send its name, for Segment.open"
+        )
 
     def __repr__(self) -> str:
         state = ", closed" if self._handle is None else ""

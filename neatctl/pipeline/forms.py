@@ -47,7 +47,7 @@ def wanted_picture(have: TensorSpec, formats: Any, stage: str) -> TensorSpec | N
         return None
     wishes = []
     for name in (name for name in formats if name in _PICTURES):
-        turn = {"rotation": image.rotation, "mirror": image.mirror}
+        turn: Any = {"rotation": image.rotation, "mirror": image.mirror}
         range_ = image.range if name == "GRAY8" and _has_luma(have) else None
         wishes.append(TensorSpec.picture(image.width, image.height, name, range=range_, **turn))
     if not wishes:

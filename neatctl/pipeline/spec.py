@@ -61,9 +61,21 @@ class TensorSpec:
             object.__setattr__(self, name, value)
 
     @classmethod
-    def picture(cls, width: int, height: int, format: str, **colour: Any) -> TensorSpec:
-        """Describe a packed picture. `colour` is as for `Segment.image`."""
-        image, _, nbytes = lay_out(width, height, format, **colour)
+    def picture(
+        cls,
+        width: int,
+        height: int,
+        format: str,
+        *,
+        matrix: str = "bt709",
+        range: str | None = None,
+        siting: str = "left",
+        rotation: int = 0,
+        mirror: bool = False,
+    ) -> TensorSpec:
+        """Describe a packed picture. The arguments are as for `Segment.image`."""
+        colour = matrix, range, siting, rotation, mirror
+        image, _, nbytes = lay_out(width, height, format, None, None, *colour)
         return cls((nbytes,), "uint8", image=image)
 
     @classmethod

@@ -2,6 +2,7 @@ import errno
 import itertools
 import mmap
 import os
+import pickle
 
 import pytest
 from processes import Child
@@ -165,3 +166,8 @@ def test_destroy_names_other_holders_and_can_be_forced(segment):
         segment.destroy(force=True)
         assert not listed(segment.name)
         assert child.step() == 5
+
+
+def test_pickling_a_handle_says_what_to_send_instead(segment):
+    with pytest.raises(TypeError, match="Send its name"):
+        pickle.dumps(segment)

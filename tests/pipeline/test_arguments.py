@@ -42,3 +42,10 @@ def test_numpys_types_will_do(clip):
 def test_what_is_no_count_is_refused_by_name(name, call):
     with pytest.raises(neat.InvalidArgumentError, match=f"{name} is .*whole number"):
         call(media.Pictures([]))
+
+
+def test_a_picture_takes_only_the_arguments_that_it_keeps(segment):
+    with pytest.raises(TypeError, match=r"image\(\) got .*'assumed'"):
+        segment.image(4, 4, "NV12", assumed=("matrix",))
+    with pytest.raises(TypeError, match=r"picture\(\) got .*'strides'"):
+        neat.TensorSpec.picture(4, 4, "NV12", strides=(8, 8))
