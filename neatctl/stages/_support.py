@@ -19,7 +19,7 @@ def require(module: str, purpose: str, extra: str = "video") -> Any:
         state = "is not installed" if error.name == module else f"can't be loaded ({error})"
         raise UnsupportedError(
             f"{purpose} needs the package {module}, which {state}. "
-            f"Install it with: pip install 'neatctl[{extra}]'"
+            f'In the source of neat, run: pip install ".[{extra}]"'
         ) from None
 
 

@@ -136,7 +136,7 @@ def test_a_truncated_video_reports_its_frames_and_fails(tmp_path, colours):
 def test_the_base_install_says_what_to_install(clip, colours, missing):
     done = spawn("run", clip, "-m", colours, prelude=f"import sys; sys.modules[{missing!r}] = None")
     assert done.returncode == 1
-    assert re.fullmatch(rf"error: .*{missing}.*pip install 'neatctl\[video\]'\n", done.stderr)
+    assert re.fullmatch(rf'error: .*{missing}.*pip install "\.\[video\]"\n', done.stderr)
 
 
 @pytest.mark.parametrize(

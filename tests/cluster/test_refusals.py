@@ -15,7 +15,7 @@ NO_INIT = "import ray; ray.init = None"
 def test_without_the_extra():
     result = spawn(*RUN, "--ray", "auto", prelude="import sys; sys.modules['ray'] = None")
     assert result.returncode == 1
-    assert result.stderr.endswith("pip install 'neatctl[ray]'\n")
+    assert result.stderr.endswith('pip install ".[ray]"\n')
 
 
 def test_nothing_else_imports_ray():
