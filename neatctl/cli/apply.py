@@ -55,4 +55,5 @@ def _note_near_misses(changes: "list[Change]") -> None:
         tagged = {tag.removesuffix(":ro") for tag in change.config.engines}
         for name in change.unbound:
             if hint := nearest(name, bound - tagged):
-                output.note(f"{change.config.where}: engines: '{name}' is not bound. {hint}")
+                where = change.config.where("engines")
+                output.note(f"{where}: engines: '{name}' is not bound. {hint}")

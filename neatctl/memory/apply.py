@@ -21,6 +21,7 @@ from neatctl.memory.sizes import format_size
 from neatctl.memory.status import SegmentStatus, buffer_statuses, describe_segment, segment_names
 
 _PATIENCE_S = 120
+_UNCHANGED = "Nothing was changed"
 
 
 class Change(NamedTuple):
@@ -47,7 +48,7 @@ def plan(configs: Sequence[SegmentConfig]) -> list[Change]:
     for config in configs:
         status = present.get(config.name)
         names = [tag.removesuffix(":ro") for tag in config.engines]
-        with _about(config):
+        with _about(config, "group"):
             gid = _gid(config.group)
         reasons = list(_differences(status, config, gid)) if status else []
         # "auto" chose pages before it knew of this engine.
@@ -66,10 +67,15 @@ def apply(configs: Sequence[SegmentConfig], dry_run: bool = False) -> list[Chang
         changes = plan(configs)
         needed = [change for change in changes if change.action != "keep"]
         for change in needed:
-            with _about(change.config, "Nothing was changed"):
-                if change.present:
+            config = change.config
+            if change.present:
+                with _about(config, "", _UNCHANGED):
                     _peek_idle(change)
-                _rehearse(change.config)
+            try:
+                _rehearse(config)
+            except errors.NeatError as error:
+                _locate(error, config, _culprit(config), _UNCHANGED)
+                raise
         if not dry_run:
             with _uninterrupted():
                 _commit(needed)
@@ -180,7 +186,7 @@ def _peek_idle(change: Change) -> Any:
 
 def _create(config: SegmentConfig, persistent: bool = True) -> Any:
     fields = config._asdict()
-    del fields["where"]
+    del fields["places"]
     return create_segment(**fields, persistent=persistent)
 
 
@@ -205,6 +211,15 @@ def _rehearse(config: SegmentConfig) -> None:
         raise
 
 
+def _culprit(config: SegmentConfig) -> str:
+    """The key that failed a rehearsal, if the backing fails by itself too."""
+    try:
+        _rehearse(SegmentConfig(config.name, 1, config.backing))
+    except errors.NeatError:
+        return "backing"
+    return ""
+
+
 def _commit(changes: Sequence[Change]) -> None:
     """An idle segment holds no data, so making it again undoes its destruction."""
     destroyed: list[SegmentStatus] = []
@@ -218,7 +233,7 @@ def _commit(changes: Sequence[Change]) -> None:
         for change in changes:
             made[change.name] = (_create_in_freed_room if destroyed else _create)(change.config)
     except errors.NeatError as error:
-        _locate(error, change.config, _undo(made, destroyed) or "Nothing was changed")
+        _locate(error, change.config, "", _undo(made, destroyed) or _UNCHANGED)
         raise
 
 
@@ -240,16 +255,16 @@ def _undo(made: dict[str, Any], destroyed: Sequence[SegmentStatus]) -> str:
     return "\n".join(failures)
 
 
-def _locate(error: errors.NeatError, config: SegmentConfig, outcome: str) -> None:
-    error.args = (f"{config.where}: segment '{config.name}': {error}\n{outcome}".strip(),)
+def _locate(error: errors.NeatError, config: SegmentConfig, key: str, outcome: str) -> None:
+    error.args = (f"{config.where(key)}: segment '{config.name}': {error}\n{outcome}".strip(),)
 
 
 @contextlib.contextmanager
-def _about(config: SegmentConfig, outcome: str = "") -> Iterator[None]:
+def _about(config: SegmentConfig, key: str, outcome: str = "") -> Iterator[None]:
     try:
         yield
     except errors.NeatError as error:
-        _locate(error, config, outcome)
+        _locate(error, config, key, outcome)
         raise
 
 

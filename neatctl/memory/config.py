@@ -29,7 +29,7 @@ _MEANT = {"mode": "permissions", "nbytes": "size", "tags": "engines", "access": 
 
 
 class SegmentConfig(NamedTuple):
-    """One [segments.NAME] table. `where` is its file and line."""
+    """One [segments.NAME] table."""
 
     name: str
     size: int
@@ -40,7 +40,11 @@ class SegmentConfig(NamedTuple):
     pinnable: bool = False
     permissions: int = 0o660
     group: str | None = None
-    where: str = ""
+    places: Mapping[str, str] = {}
+    """The file and the line of each key that was given, and under "" those of the table."""
+
+    def where(self, key: str = "") -> str:
+        return self.places.get(key) or self.places[""]
 
 
 def read_config(path: str | os.PathLike[str]) -> list[SegmentConfig]:
@@ -83,7 +87,7 @@ def _segments(text: str, source: str) -> list[SegmentConfig]:
             _check_version(setting)
 
     tables: dict[str, dict[str, Any]] = {}
-    starts: dict[str, int] = {}
+    lines: dict[str, dict[str, int]] = {}
     seen: dict[tuple[str, ...], int] = {}
     for setting in found:
         path = _spell(setting)
@@ -91,18 +95,17 @@ def _segments(text: str, source: str) -> list[SegmentConfig]:
             raise Mistake(setting.line, f"'{path[-1]}' is on line {seen[path]} already. Keep one")
         seen[path] = setting.line
         if len(path) > 1:
-            starts.setdefault(path[1], setting.line)
+            lines.setdefault(path[1], {"": setting.line})
             table = tables.setdefault(path[1], {})
             if len(path) > 2:
                 table[path[2]] = _value(setting, path[2])
+                lines[path[1]][path[2]] = setting.line
 
     for name, table in tables.items():
         if "size" not in table:
-            raise Mistake(starts[name], f"segment '{name}' has no size. Add one: size = \"16M\"")
-    return [
-        SegmentConfig(name, **table, where=f"{source}: line {starts[name]}")
-        for name, table in tables.items()
-    ]
+            raise Mistake(lines[name][""], f"segment '{name}' has no size. Add one: size = \"16M\"")
+        table["places"] = {key: f"{source}: line {line}" for key, line in lines[name].items()}
+    return [SegmentConfig(name, **table) for name, table in tables.items()]
 
 
 def _check_version(setting: Setting) -> None:

@@ -25,12 +25,12 @@ FRAMES = SegmentConfig(
 
 def read(data):
     data = data.encode() if isinstance(data, str) else data
-    return [config._replace(where="") for config in parse_config(data, "f.toml")]
+    return [config._replace(places={}) for config in parse_config(data, "f.toml")]
 
 
 def test_a_file_of_format_1_means_what_it_always_did():
     assert read(SAMPLE.read_bytes()) == [
-        ("plain", 4096, "auto", "direct", (), False, False, 0o660, None, ""),
+        ("plain", 4096, "auto", "direct", (), False, False, 0o660, None, {}),
         (
             "mla_input",
             16 << 20,
@@ -41,11 +41,11 @@ def test_a_file_of_format_1_means_what_it_always_did():
             False,
             0o640,
             "video",
-            "",
+            {},
         ),
-        ("ring.0", 65536, "reserved:rings", "none", (), True, False, 0o660, None, ""),
-        ("Disk-IO", 3 << 29, "heap", "direct", (), False, True, 0o600, "44", ""),
-        ("heaps", 8 << 20, "dmabuf:linux,cma", "direct", ("npu",), False, False, 0o666, None, ""),
+        ("ring.0", 65536, "reserved:rings", "none", (), True, False, 0o660, None, {}),
+        ("Disk-IO", 3 << 29, "heap", "direct", (), False, True, 0o600, "44", {}),
+        ("heaps", 8 << 20, "dmabuf:linux,cma", "direct", ("npu",), False, False, 0o666, None, {}),
     ]
 
 

@@ -7,7 +7,7 @@ import shutil
 import signal
 
 import pytest
-from cli.commands import call, call_json, refusal
+from cli.commands import call, call_json, refusal, spawn
 from processes import Child
 
 import neatctl as neat
@@ -260,3 +260,9 @@ def test_a_watcher_is_no_user(file):
         child.step()
         assert actions(*file(a="size = 2M")) == ["replace"]
         assert child.step() == 1 << 20
+
+
+@pytest.mark.parametrize("slip", ["group = no-such-group", "backing = dmabuf:no-such-heap"])
+def test_what_this_machine_lacks_is_reported_on_its_own_line(file, slip):
+    result = spawn(*file(a=f"size = 1M\n{slip}\ncpu = direct"))
+    assert f"line 3: segment '{file.prefix}a'" in result.stderr
