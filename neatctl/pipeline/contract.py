@@ -124,8 +124,3 @@ class StageContext:
     def wanted(self) -> InputContract | None:
         """The input that the nearest later stage with a wish asks for."""
         return self._wanted() if self._wanted else None
-
-
-def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise InvalidArgumentError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

@@ -6,9 +6,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from neatctl.memory._native import choice
 from neatctl.memory.errors import InvalidArgumentError
 from neatctl.memory.preprocess import Job, prepare, simd
-from neatctl.pipeline.contract import MemoryContract, StageContext, check_choice
+from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.input import InputContract, spell
 from neatctl.pipeline.sample import Sample
@@ -67,9 +68,7 @@ class Preprocess(Stage):
         threads: int | None = None,
         engine: str | PreprocessEngine | None = None,
     ) -> None:
-        if preset is not None:
-            check_choice("preset", preset, tuple(_PRESETS))
-        self._preset = _PRESETS[preset] if preset else {}
+        self._preset = {} if preset is None else _PRESETS[choice(preset, "preset", (*_PRESETS,))]
         self._given = {
             "size": size,
             "mean": mean,

@@ -14,7 +14,7 @@ def test_choices_may_be_in_any_letter_case(clip):
     assert typed == neat.MemoryContract(kind="device", cpu="none", reads="frame", layout="NCHW")
     assert neat.TensorSpec((None, 3, 4, 4), layout="nchw").layout == "NCHW"
     assert neat.postprocess(np.zeros((1, 84, 8400), "f4"), detector="YOLOv8").detections == []
-    (sample,) = neat.Pipeline(neat.VideoFile(clip), neat.Preprocess(size=8, fit="LETTERBOX")).run(1)
+    (sample,) = neat.Pipeline(neat.VideoFile(clip), neat.Preprocess(size=8, preset="YOLO")).run(1)
     assert sample.affine.content == (0, 1, 8, 6)
 
 
