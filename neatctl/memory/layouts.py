@@ -1,27 +1,24 @@
 """What this process keeps in its buffers, written down so that `neatctl buffers dump` can see it.
 
 A buffer is only bytes: its layout lives in the process that views it. So that process lists its
-pictures, and its pools' items, in a memfd, which goes with it however it ends. A reader finds the
-memfd through /proc, as only the same user and root can. Each line is a `struct neat_view` in hex,
-and the ids of the buffers that have it. The last line to name an id stands.
+pictures, and its pools' items, in a memfd. Each line is a `struct neat_view` in hex, and the ids of
+the buffers that have it. The last line to name an id stands.
 """
 
 import contextlib
-import ctypes
 import os
 import threading
 import weakref
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
+from neatctl.memory import memfd
 from neatctl.memory._native import ffi
 from neatctl.memory.errors import NeatError
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.message import decode_view, encode_view
 
 _NAME = "neat-layouts-1"
-_MFD_CLOEXEC = 1
 # Nothing tells of a buffer's end, so only the latest pictures outside pools are kept.
 _LATEST = 256
 _POOL_MAX = 4096
@@ -42,8 +39,8 @@ class _Ledger:
                 os.close(self._fd)
         self._lock = threading.RLock()
         self._lines = self._size = 0
-        with contextlib.suppress(OSError, AttributeError):
-            self._fd = ctypes.CDLL(None).memfd_create(_NAME.encode(), _MFD_CLOEXEC)
+        self._fd = memfd.create(_NAME)
+        if self._fd >= 0:
             self._identity = os.fstat(self._fd)
 
     def add(self, geometry: Geometry, ids: list[int], pool: object = None) -> None:
@@ -98,16 +95,11 @@ def note_pool(pool: Any, geometry: Geometry | None) -> None:
 
 def find(pid: int, buffer_id: int, nbytes: int) -> Geometry | None:
     """What a process says of a buffer. It is only its word: check that it fits."""
-    with contextlib.suppress(OSError):
-        for path in Path(f"/proc/{pid}/fd").iterdir():
-            with contextlib.suppress(OSError, ValueError, NeatError):
-                if os.readlink(path) != f"/memfd:{_NAME} (deleted)":
-                    continue
-                with path.open("rb") as file:
-                    lines = file.read(_READ_MAX).split(b"\n")[:-1]
-                for line in reversed(lines):
-                    if b" %d " % buffer_id in line:
-                        view = bytes.fromhex(line.partition(b" ")[0].decode())
-                        if len(view) == ffi.sizeof("struct neat_view"):
-                            return decode_view(view, nbytes)
+    with contextlib.suppress(OSError, ValueError, NeatError):
+        for _, text in memfd.read(pid, _NAME, _READ_MAX):
+            for line in reversed(text.split(b"\n")[:-1]):
+                if b" %d " % buffer_id in line:
+                    view = bytes.fromhex(line.partition(b" ")[0].decode())
+                    if len(view) == ffi.sizeof("struct neat_view"):
+                        return decode_view(view, nbytes)
     return None

@@ -1,20 +1,17 @@
 """A run's counters, kept where `neatctl top` and `neatctl metrics` can read them.
 
-They are words in a memfd that the run has mapped, so counting takes no system call and no thread,
-and they go with the process however it ends. The run locks the memfd only to be listed in
-/proc/locks, which spares a reader from searching the descriptors of every process. The reader
-opens it through /proc, so users see their own runs, and root sees all.
+They are words in a memfd that the run has mapped, so counting takes no system call and no thread.
+The run locks the memfd only to be listed in /proc/locks, which spares a reader from searching the
+descriptors of every process.
 """
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
-import ctypes
 import fcntl
 import itertools
 import mmap
-import os
 import re
 import struct
 import threading
@@ -22,11 +19,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from neatctl.memory import memfd
+
 # The number changes with the layout: the counters, the run's number, and its source's name.
 _NAME = "neat-run-1"
 _LAYOUT = struct.Struct("=5Q128s")
 FRAMES, _DROPPED, _COPIES, _BYTES_COPIED = range(4)
-_MFD_CLOEXEC = 1
 _LOCKS = Path("/proc/locks")
 _LOCK = re.compile(r"^\d+: FLOCK +ADVISORY +WRITE (\d+) \w+:\w+:(\d+) ", re.MULTILINE)
 
@@ -55,9 +53,7 @@ class Meter:
 
     def publish(self, source: str) -> None:
         """Show the run to others. Where a sandbox forbids that, it goes on unseen."""
-        # Some builds of Python lack os.memfd_create.
-        fd = ctypes.CDLL(None).memfd_create(_NAME.encode(), _MFD_CLOEXEC)
-        if fd < 0:
+        if (fd := memfd.create(_NAME)) < 0:
             return
         name = str(source).encode(errors="replace")
         with contextlib.suppress(OSError), open(fd, "r+b", buffering=0) as file, self._lock:
@@ -106,20 +102,11 @@ def runs() -> list[RunStatus]:
 
 def _runs_of(pid: int, inodes: set[int]) -> Iterator[RunStatus]:
     command = Path(f"/proc/{pid}/comm").read_bytes()[:-1].decode(errors="replace")
-    for path in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(OSError, struct.error):
-            if os.readlink(path) != f"/memfd:{_NAME} (deleted)":
-                continue
-            # By now the number may be another file's, such as a pipe's.
-            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-            try:
-                inode, data = os.fstat(fd).st_ino, os.pread(fd, _LAYOUT.size, 0)
-            finally:
-                os.close(fd)
-            # A forked child has its parent's memfd, but the lock is not in its name.
-            if inode in inodes:
-                inodes.remove(inode)
-                *counts, run, source = _LAYOUT.unpack(data)
-                yield RunStatus(
-                    pid, run, command, source.rstrip(b"\0").decode(errors="ignore"), *counts
-                )
+    for inode, data in memfd.read(pid, _NAME, _LAYOUT.size):
+        # A forked child has its parent's memfd, but the lock is not in its name.
+        if inode in inodes and len(data) == _LAYOUT.size:
+            inodes.remove(inode)
+            *counts, run, source = _LAYOUT.unpack(data)
+            yield RunStatus(
+                pid, run, command, source.rstrip(b"\0").decode(errors="ignore"), *counts
+            )
