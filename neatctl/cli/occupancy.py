@@ -1,6 +1,5 @@
 """Who holds how much of a segment, and a picture of where, in plain ASCII."""
 
-import mmap
 import string
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -9,7 +8,7 @@ import click
 
 from neatctl._text import age
 from neatctl.cli import output
-from neatctl.memory.sizes import format_size
+from neatctl.memory.sizes import format_size, whole_pages
 from neatctl.memory.status import BufferStatus, Holder, SegmentStatus
 
 _COLUMNS, _ROWS = 64, 4
@@ -47,7 +46,7 @@ def draw(segment: SegmentStatus, buffers: Sequence[BufferStatus]) -> None:
     is_budget = segment.backing.startswith(("dmabuf:", "ion:"))
     label = len(hex(segment.size - 1))
     columns = _COLUMNS if output.width() >= label + _COLUMNS + 4 else _COLUMNS // 4
-    unit = _round_up(-(-segment.size // (columns * _ROWS)), mmap.PAGESIZE)
+    unit = whole_pages(-(-segment.size // (columns * _ROWS)))
     picture = "".join(_cells(segment.size, unit, _runs(buffers, is_budget), marks))
 
     rows = [
@@ -85,7 +84,7 @@ def _runs(buffers: Iterable[BufferStatus], packed: bool) -> Iterator[_Run]:
     end = 0
     for buffer in buffers:
         start = end if packed else buffer.offset
-        end = start + _round_up(buffer.nbytes, mmap.PAGESIZE)
+        end = start + whole_pages(buffer.nbytes)
         yield start, end, buffer.holders
 
 
@@ -102,7 +101,3 @@ def _cells(size: int, unit: int, runs: Iterable[_Run], marks: dict[Holder, str])
         else:
             mark = marks[there.pop()]
             yield mark.lower() if left > 0 else mark
-
-
-def _round_up(nbytes: int, unit: int) -> int:
-    return -(-nbytes // unit) * unit

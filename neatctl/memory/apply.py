@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import glob
 import grp
-import mmap
 import os
 import signal
 import time
@@ -17,7 +16,7 @@ from neatctl.memory._native import check, ffi, lib
 from neatctl.memory.config import SegmentConfig, nearest
 from neatctl.memory.creation import create_segment, scratch_name
 from neatctl.memory.engines import engines
-from neatctl.memory.sizes import format_size
+from neatctl.memory.sizes import format_size, whole_pages
 from neatctl.memory.status import SegmentStatus, buffer_statuses, describe_segment, segment_names
 
 _PATIENCE_S = 120
@@ -126,7 +125,7 @@ def _gid(group: str | None) -> int:
 
 
 def _differences(status: SegmentStatus, config: SegmentConfig, gid: int) -> Iterator[str]:
-    size = -(-config.size // mmap.PAGESIZE) * mmap.PAGESIZE
+    size = whole_pages(config.size)
     if status.size != size:
         spell = str if format_size(status.size) == format_size(size) else format_size
         yield f"size {spell(status.size)} -> {spell(size)}"

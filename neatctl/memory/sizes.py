@@ -1,8 +1,11 @@
 """Sizes as people type and read them."""
 
+import os
 from typing import SupportsIndex
 
 from neatctl.memory._native import check, decode, encode, ffi, integer, lib
+
+_PAGE = os.sysconf("SC_PAGESIZE")
 
 
 def parse_size(size: SupportsIndex | str) -> int:
@@ -18,3 +21,8 @@ def format_size(nbytes: int) -> str:
     """Return text such as "3.0 MiB"."""
     text = ffi.new("char[16]")
     return decode(lib.neat_size_format(integer(nbytes, "nbytes", 0, 2**64 - 1), text, len(text)))
+
+
+def whole_pages(nbytes: int) -> int:
+    """Return what a buffer or a segment of that size takes."""
+    return -(-nbytes // _PAGE) * _PAGE

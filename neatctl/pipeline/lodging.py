@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import mmap
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from neatctl.memory.errors import AccessError, ExistsError, NeatError
+from neatctl.memory.errors import ExistsError, NeatError
 from neatctl.memory.image import plane_shapes
-from neatctl.memory.mapping import MapMode, Mapping
 from neatctl.memory.segment import Segment
 from neatctl.memory.sizes import format_size
 from neatctl.memory.tensor import Tensor
@@ -106,42 +103,7 @@ class Lodging:
         self.segment.close()
 
 
-class ReferenceFrame(Tensor):
-    """A picture in a neat buffer that must not change, since a decoder predicts from it."""
-
-    __slots__ = ()
-
-    @classmethod
-    def of(cls, picture: Tensor) -> ReferenceFrame:
-        """Return a hold of its own on the picture."""
-        return cls(picture._memory.share(), picture._geometry, owner=True)
-
-    @property
-    def readonly(self) -> bool:
-        return True
-
-    def map(self, mode: MapMode | None = None, **options: Any) -> Mapping:
-        if mode not in (None, MapMode.READ):
-            raise AccessError(
-                "this frame is read-only (the decoder may still predict from it). Map it with "
-                "MapMode.READ, and write to a tensor of your own"
-            )
-        return super().map(MapMode.READ, **options)
-
-    def poke(self, index: Any, value: Any) -> None:
-        self.map(MapMode.WRITE)
-
-    def share(self) -> Tensor:
-        return self.of(self)
-
-    __copy__ = share
-
-
 def stand_in(width: int, height: int, format: str) -> Tensor:
     """A picture to plan by, for a source that must learn its `Needs` before its first frame."""
     planes = [np.empty(plane.shape, plane.dtype) for plane in plane_shapes(format, width, height)]
     return Tensor.borrow(planes, format)
-
-
-def whole_pages(nbytes: int) -> int:
-    return -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE

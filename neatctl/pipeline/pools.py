@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from neatctl.memory.errors import NeatError, NeatTimeoutError, SegmentFullError
+from neatctl.memory.errors import NeatTimeoutError, SegmentFullError
 from neatctl.memory.pool import Pool
 from neatctl.memory.segment import Segment
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.homes import private_name
+from neatctl.pipeline.lodging import Lodging
 from neatctl.pipeline.plan import Placement, PlannedSegment
 from neatctl.pipeline.spec import allocation, footprint
+
+_Added = TypeVar("_Added")
 
 
 class Home:
@@ -39,9 +43,8 @@ class Home:
         segment = Segment.create(
             name, size, backing=like.backing, cpu=like.cpu, engines=like.engines
         )
-        self._cleanup.enter_context(segment)
         # The name goes with the run, even if the application still holds samples.
-        self._cleanup.callback(_unname, segment)
+        self._cleanup.callback(Lodging(segment, private=True).close)
         return segment
 
     def carve(self, segment: Segment, placement: Placement, count: int) -> Pool[Tensor]:
@@ -51,11 +54,6 @@ class Home:
 
     def close(self) -> None:
         self._cleanup.close()
-
-
-def _unname(segment: Segment) -> None:
-    with contextlib.suppress(NeatError):  # Someone else may have destroyed it.
-        segment.destroy(force=True)
 
 
 class Supply:
@@ -84,19 +82,30 @@ class Supply:
     def _grow(self) -> Pool[Tensor]:
         placement, home = self._placement, self._home
         total = sum(pool.count for pool in self._pools)
-        more = min(total, placement.count + self._max_held - total)
-        held = (
-            f"all {total} buffers for {placement.spec} in {placement.where} are held by samples "
-            f"that this application (pid {os.getpid()}) has kept"
-        )
-        advice = "Keep only the results that you need, such as sample.top, rather than the samples"
-        if not more:
-            raise SegmentFullError(f"{held}. {advice}; or raise max_held from {self._max_held}.")
-        try:
-            # Never from the board's segment, whose spare room other programs count on.
+
+        def add(count: int) -> Pool[Tensor]:
             name = private_name(placement.where.partition(".")[0])
-            segment = home.create(name, more * footprint(placement.spec, placement.stride))
-        except SegmentFullError as error:
-            raise SegmentFullError(f"{held}. {advice}.\nThe pool can't grow: {error}") from None
-        self._pools.append(home.carve(segment, placement, more))
+            segment = home.create(name, count * footprint(placement.spec, placement.stride))
+            return home.carve(segment, placement, count)
+
+        what = f"{placement.spec} in {placement.where}"
+        self._pools.append(grow(add, what, total, placement.count, self._max_held))
         return self._pools[-1]
+
+
+def grow(add: Callable[[int], _Added], what: str, total: int, own: int, max_held: int) -> _Added:
+    """Double a supply whose `total` buffers are all held, up to its `own` share and `max_held`.
+
+    `add` must take private memory: other programs count on the spare room of a board's segment.
+    """
+    held = (
+        f"all {total} buffers for {what} are held by samples that this application "
+        f"(pid {os.getpid()}) has kept, or has sent to another. Keep only the results that you "
+        "need, such as sample.top"
+    )
+    if (more := min(total, own + max_held - total)) <= 0:
+        raise SegmentFullError(f"{held}; or raise max_held from {max_held}.")
+    try:
+        return add(more)
+    except SegmentFullError as error:
+        raise SegmentFullError(f"{held}.\nThe pool can't grow: {error}") from None

@@ -11,6 +11,7 @@ from typing import Any
 from neatctl.memory.errors import InvalidArgumentError
 from neatctl.memory.geometry import Geometry, Quant, check_dtype, is_packed
 from neatctl.memory.image import ImageFormat, as_sequence, lay_out
+from neatctl.memory.sizes import whole_pages
 from neatctl.memory.tensor import Tensor
 
 _COLOUR = ("matrix", "range", "siting", "rotation", "mirror")
@@ -158,4 +159,4 @@ def footprint(spec: TensorSpec, stride: int = 1) -> int:
     if stride > 1:
         lay = allocation(spec, stride)
         nbytes = lay_out(**lay)[2] if spec.image else Geometry.of(**lay).end
-    return -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    return whole_pages(nbytes)

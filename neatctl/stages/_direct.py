@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 import weakref
@@ -16,10 +17,13 @@ from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import plane_shapes
 from neatctl.memory.mapping import MapMode
 from neatctl.memory.pool import Pool
+from neatctl.memory.sizes import whole_pages
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.board import gist
-from neatctl.pipeline.lodging import Lodging, Needs, ReferenceFrame, whole_pages
+from neatctl.pipeline.lodging import Lodging, Needs
+from neatctl.pipeline.pools import grow
 from neatctl.stages._ffmpeg import Allocator, Grant, Request
+from neatctl.stages._reference_frame import ReferenceFrame
 
 # The pictures that a decoder keeps to predict from and to reorder, with the one that it writes.
 _USUAL_REFERENCES = 6
@@ -129,13 +133,5 @@ class DirectRendering:
             with contextlib.suppress(SegmentFullError):
                 self._pools.append(self._homes[0].segment.pool(1, self._nbytes))
                 return self._pools[-1]
-        held = (
-            f"all {total} buffers of the decoder are held. Keep only the results that you need, "
-            "such as sample.top, rather than the samples"
-        )
-        if not (more := min(total, own + needs.max_held - total)):
-            raise SegmentFullError(f"{held}; or raise max_held from {needs.max_held}.")
-        try:
-            return self._add(more, private=True)
-        except SegmentFullError as error:
-            raise SegmentFullError(f"{held}.\nThe pool can't grow: {error}") from None
+        add = functools.partial(self._add, private=True)
+        return grow(add, "the decoder", total, own, needs.max_held)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
-
-from neatctl.memory.errors import SegmentFullError
+from neatctl.memory.sizes import whole_pages
 from neatctl.pipeline.board import Board
-from neatctl.pipeline.lodging import Lodging, Needs, whole_pages
+from neatctl.pipeline.lodging import Lodging, Needs
+from neatctl.pipeline.pools import grow
 from neatctl.stages._bridge import Bridge, Hunger
 
 # More than any decoder predicts from, with a frame in each of its threads.
@@ -35,29 +34,22 @@ class Larder:
         """Waiting for a buffer to come back could be for ever, so the pool doubles instead."""
         if hunger.nbytes != self._nbytes:
             self.close()
-        limit = needs.count + needs.max_held + _SOURCE_KEEPS_MAX
-        more = min(self._count or needs.count + self._spare, limit - self._count)
-        held = (
-            f"all {self._count} buffers for {hunger.width}x{hunger.height} {hunger.format} are "
-            f"held by samples that this application (pid {os.getpid()}) has kept, or has sent to "
-            "another. Keep only the results that you need, such as sample.top"
-        )
-        if more <= 0:
-            raise SegmentFullError(f"{held}; or raise max_held from {needs.max_held}.")
-        try:
-            # It never grows into the board's segment, whose spare room other programs count on.
+
+        def add(count: int) -> None:
             lodging = needs.open(
-                more * whole_pages(hunger.nbytes),
+                count * whole_pages(hunger.nbytes),
                 dmabuf=self._dmabuf and can_export(),
                 private=bool(self._count),
             )
             self._lodgings.append(lodging)
-            bridge.supply(lodging.segment, more, hunger.nbytes)
-        except SegmentFullError as error:
-            if not self._count:
-                raise
-            raise SegmentFullError(f"{held}.\nThe pool can't grow: {error}") from None
-        self._nbytes, self._count = hunger.nbytes, self._count + more
+            bridge.supply(lodging.segment, count, hunger.nbytes)
+            self._nbytes, self._count = hunger.nbytes, self._count + count
+
+        if self._count:
+            what = f"{hunger.width}x{hunger.height} {hunger.format}"
+            grow(add, what, self._count, needs.count + _SOURCE_KEEPS_MAX, needs.max_held)
+        else:
+            add(needs.count + self._spare)
 
     def close(self) -> None:
         while self._lodgings:

@@ -13,11 +13,11 @@ from neatctl._text import SECRET_NAME, printable, redact
 from neatctl.memory.errors import InvalidArgumentError, NeatError, UnsupportedError
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
-from neatctl.pipeline.lodging import ReferenceFrame
 from neatctl.pipeline.sample import Sample
 from neatctl.stages import _gstreamer
 from neatctl.stages._bridge import BridgeFailure, Frame, Launch
 from neatctl.stages._bridged import BridgedSource
+from neatctl.stages._reference_frame import ReferenceFrame
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*)://(?:(.*)@)?(.*)", re.S)
 _RTSP = "rtspsrc name=url ! application/x-rtp,media=video ! decodebin"
