@@ -8,7 +8,7 @@ from typing import NamedTuple
 from neatctl.memory.errors import NeatError
 from neatctl.pipeline import forms
 from neatctl.pipeline.board import Board
-from neatctl.pipeline.demands import engine_tag, is_fussy
+from neatctl.pipeline.demands import engine_tag, unmet
 from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.flows import Use
 from neatctl.pipeline.options import Option, copier, objections, pooled
@@ -82,19 +82,12 @@ def refusal(error: NoWayError, board: Board) -> PlanError:
 
 def unhoused(plan: Plan, segment: PlannedSegment, error: NeatError) -> NeatError:
     """Say for which stages a segment was to be made, when the machine refuses it."""
-    needy = []
+    users = []
     for step in plan.steps:
         used = any(p in step.placements or step.stage in p.readers for p in plan._housed[segment])
-        if used and is_fussy(step.contract):
-            needy.append(step)
-    if not needy:
-        return error
-    who = " and ".join(f"{step.stage} ({step.contract.engine})" for step in needy)
-    need, way = f"{segment.backing} memory", ""
-    if any(Board().needs_heap(step.contract) for step in needy):
-        need = f"DMA-BUFs, which without the kernel module come from a heap ({segment.backing})"
-        way = "\nLoad the module (modprobe neat), or give this user a heap in /dev/dma_heap."
-    return PlanError(f"{who} {'need' if needy[1:] else 'needs'} {need}, but: {error}{way}")
+        if used:
+            users.append((step.stage, step.contract))
+    return unmet(users, segment.backing, error)
 
 
 def _explain(

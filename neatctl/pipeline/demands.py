@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from neatctl.memory.errors import NeatError
 from neatctl.pipeline.board import Board
 from neatctl.pipeline.contract import MemoryContract
+from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.flows import Use
 
 
@@ -44,3 +46,16 @@ def choose_backing(uses: Sequence[Use], board: Board) -> str:
     )
     backings = common_backings(uses)
     return backings[0] if backings and stated else "auto"
+
+
+def unmet(users: Iterable[tuple[str, MemoryContract]], backing: str, error: NeatError) -> NeatError:
+    """Name the stages, of a segment's `users`, that asked for what the machine has refused."""
+    needy = [(stage, contract) for stage, contract in users if is_fussy(contract)]
+    if not needy:
+        return error
+    who = " and ".join(f"{stage} ({contract.engine})" for stage, contract in needy)
+    need, way = f"{backing} memory", ""
+    if any(Board().needs_heap(contract) for _, contract in needy):
+        need = f"DMA-BUFs, which without the kernel module come from a heap ({backing})"
+        way = "\nLoad the module (modprobe neat), or give this user a heap in /dev/dma_heap."
+    return PlanError(f"{who} {'need' if needy[1:] else 'needs'} {need}, but: {error}{way}")

@@ -7,7 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from neatctl.memory.errors import ExistsError, NeatError
+from neatctl.memory.errors import (
+    AccessError,
+    ExistsError,
+    NeatError,
+    NotFoundError,
+    UnsupportedError,
+)
 from neatctl.memory.image import plane_shapes
 from neatctl.memory.segment import Segment
 from neatctl.memory.sizes import format_size
@@ -39,6 +45,8 @@ class Needs:
     segment: str = FRAMES_SEGMENT
     """The board's segment for them."""
     readers: tuple[MemoryContract, ...] = field(default=(), compare=False, repr=False)
+    stages: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The name of each of the `readers`."""
 
     @classmethod
     def of(cls, value: Value, board: Board, max_held: int) -> Needs:
@@ -56,6 +64,7 @@ class Needs:
             max_held=max_held,
             segment=next((use.named for use in uses if use.pinned and use.named), FRAMES_SEGMENT),
             readers=tuple(use.contract for use in uses),
+            stages=tuple(use.vertex.name for use in uses),
         )
 
     def open(self, nbytes: int, *, dmabuf: bool = False, private: bool = False) -> Lodging:
@@ -81,11 +90,15 @@ class Needs:
         if backing == "auto":
             backing = (board.backings_for(writer) or ("auto",))[0]
         while True:
-            # Two containers can share both a pid and a runtime folder.
-            with contextlib.suppress(ExistsError):
+            try:
                 name = private_name(self.segment)
                 made = Segment.create(name, nbytes, backing=backing, engines=self.engines)
                 return Lodging(made, True, note)
+            except ExistsError:  # Two containers can share both a pid and a runtime folder.
+                continue
+            except (AccessError, NotFoundError, UnsupportedError) as error:
+                users = zip(self.stages, self.readers, strict=True)
+                raise demands.unmet(users, backing, error) from None
 
 
 @dataclass

@@ -197,3 +197,10 @@ def test_the_manuals_examples_run(clip, colours, serve, monkeypatch, capsys):
         names.clear()
     printed = capsys.readouterr().out
     assert (printed.count("green"), printed.count("nv12_decode")) == (10, 12)
+
+
+def test_memory_that_the_machine_lacks_is_traced_to_its_stage(clip):
+    npu = media.Custom(engine="npu", kind="external", cpu="none", backings="dmabuf:nowhere")
+    for frames in source(clip), neat.VideoFile(clip):
+        with pytest.raises(neat.PlanError, match=r"Custom \(npu\) needs .*dmabuf:nowhere"):
+            list(neat.Pipeline(frames, npu))
