@@ -120,6 +120,7 @@ class StageContext:
     branches: Mapping[str, StageContext] = field(default_factory=dict)
     """The frame of each earlier branch that made one."""
     _wanted: Callable[[], InputContract | None] | None = field(default=None, repr=False)
+    _stage: str = field(default="", repr=False)  # Its name in the plan, with its branch.
 
     def wanted(self) -> InputContract | None:
         """The input that the nearest later stage with a wish asks for."""

@@ -123,7 +123,8 @@ class Flows:
                 for slot, tensor in lent.items()
             }
         wanted = functools.partial(self._graph.wanted_after, vertex)
-        contract = vertex.stage.contract(dataclasses.replace(_context(specs), _wanted=wanted))
+        context = dataclasses.replace(_context(specs), _wanted=wanted, _stage=vertex.name)
+        contract = vertex.stage.contract(context)
         if not isinstance(contract, MemoryContract):
             raise PlanError(f"{vertex.name}.contract must return a MemoryContract")
         visit.contract = contract

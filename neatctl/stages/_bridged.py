@@ -22,7 +22,7 @@ from neatctl.pipeline.lodging import FRAMES_SEGMENT, Needs, stand_in
 from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Source
-from neatctl.pipeline.trace import Conversion, ConversionKind
+from neatctl.pipeline.trace import Conversion, ConversionKind, publish_path
 from neatctl.stages._bridge import Bridge, BridgeFailure, Frame, Hunger, Idle, Launch
 from neatctl.stages._larder import Larder
 from neatctl.stages._support import picture_settings
@@ -106,6 +106,7 @@ class BridgedSource(Source):
         self._passed_over: list[str] = []
         """Why each better path was not taken."""
         self._route = _Route("pool", _WHY["pool"])
+        self._planned_as = ""
         self._larder = Larder(self._spare, self._dmabuf)
 
     def interrupt(self) -> None:
@@ -210,7 +211,10 @@ class BridgedSource(Source):
         if not self._delivered and launch.pool and frame.place != "pool":
             self._passed_over.append("it does not take the pool that it is offered")
         if is_copy or not self._delivered or self._route.path != how:
-            self._route = self._route_of(frame, how)
+            before, self._route = self._route, self._route_of(frame, how)
+            # The plan stands while frames lie alike, so it would not tell of this.
+            if self._planned_as and before.path != self._route.path:
+                publish_path(self._planned_as, {"path": self._route.path, "why": self._route.why})
         self._delivered = True
         if self.live and self._sequence is not None:
             self.dropped += max(frame.sequence - self._sequence - 1, 0)
@@ -247,6 +251,7 @@ class BridgedSource(Source):
         assert context.frame is not None
         assert context.frame.image is not None
         image, route = context.frame.image, self._route
+        self._planned_as = "" if self._standing_in else context._stage
         settings = {**self._settings(), "path": route.path, "why": route.why}
         settings |= picture_settings(image)
         if route.path == "pool" and self._larder.note:

@@ -204,3 +204,13 @@ def test_memory_that_the_machine_lacks_is_traced_to_its_stage(clip):
     for frames in source(clip), neat.VideoFile(clip):
         with pytest.raises(neat.PlanError, match=r"Custom \(npu\) needs .*dmabuf:nowhere"):
             list(neat.Pipeline(frames, npu))
+
+
+def test_a_source_that_starts_to_copy_at_the_same_size_is_traced_as_copying(clip, monkeypatch):
+    """No decoder can be made to change its way at a given frame, so the verdict is played."""
+    verdicts = iter([False] * 9 + [True] * 3)
+    monkeypatch.setattr(neat.GstSource, "_is_copy", lambda *_: next(verdicts))
+    with neat.ConversionTraceCollector() as trace:
+        assert sum(1 for _ in neat.Pipeline(neat.Parallel(left=source(clip)))) == 12
+    assert trace.transfers == 3
+    assert {stage: path for stage, (path, _) in trace.paths.items()} == {"left/GstSource": "copy"}
