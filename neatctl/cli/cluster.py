@@ -6,6 +6,7 @@ import collections
 import contextlib
 import os
 import re
+import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from neatctl._text import count, redact
 from neatctl.cli import answers, output
 from neatctl.cli.options import build
 from neatctl.cli.progress import progress
+from neatctl.cli.signals import as_interrupts
 from neatctl.cli.sources import kind
 from neatctl.cluster.connection import disconnect
 
@@ -79,6 +81,8 @@ def run(
                 live=live,
                 workers=workers,
             )
+            # Only now, since Ray sets a handler of its own as it connects.
+            stack.enter_context(as_interrupts(signal.SIGTERM))
             reports = stack.enter_context(results).reports
             lines: IO[str] | None = stdout if path == "-" else None
             if path and not lines:

@@ -6,9 +6,7 @@ import contextlib
 import os
 import signal
 import sys
-import threading
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -18,6 +16,7 @@ from neatctl._text import count
 from neatctl.cli import answers, output
 from neatctl.cli.options import build, pipeline_options
 from neatctl.cli.progress import progress
+from neatctl.cli.signals import as_interrupts
 
 
 @click.command()
@@ -66,7 +65,7 @@ def run(
         raise click.UsageError("More than one SOURCE, or --workers, needs --ray ADDRESS.")
     tally = answers.Tally()
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_terminated_as_interrupted())
+        stack.enter_context(as_interrupts(signal.SIGTERM))
         pipeline = stack.enter_context(build(options))
         for note in answers.notes(pipeline.plan()):
             output.note(note)
@@ -97,16 +96,6 @@ def run(
             if tally.frames:
                 with contextlib.redirect_stdout(sys.stderr if path == "-" else sys.stdout):
                     (_report_json if as_json else _report)(tally, trace, pipeline.dropped)
-
-
-@contextlib.contextmanager
-def _terminated_as_interrupted() -> Iterator[None]:
-    """Let a service manager's stop end the run as Ctrl-C does: with a report, and nothing left."""
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            stack.callback(signal.signal, signal.SIGTERM, previous)
-        yield
 
 
 def _check_outputs(paths: dict[str, str | None], inputs: list[str | None]) -> None:

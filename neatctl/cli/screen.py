@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from neatctl._text import count
+from neatctl.cli.signals import as_interrupts
 
 _HOME, _ERASE_LINE, _ERASE_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 _LOCAL_MODES, _CHARACTERS = 3, 6  # in a list of termios.tcgetattr
@@ -61,12 +62,11 @@ class Keyboard:
 def keyboard() -> Iterator[Keyboard]:
     """Leave the terminal as it was found, also when the process is told to end."""
     keys = Keyboard()
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield keys
-    finally:
-        keys.restore()
-        signal.signal(signal.SIGTERM, before)
+    with as_interrupts(signal.SIGTERM):
+        try:
+            yield keys
+        finally:
+            keys.restore()
 
 
 def _in_foreground() -> bool:

@@ -10,6 +10,7 @@ import click
 
 from neatctl._text import printable, wrap
 from neatctl.cli import output
+from neatctl.cli.signals import as_interrupts
 from neatctl.diagnosis import junit
 from neatctl.diagnosis.selftest import Outcome, SelfTest
 from neatctl.memory import listing
@@ -51,10 +52,7 @@ def selftest(
         raise click.UsageError("--json and --junit - both want stdout. Give --junit a file.")
     with contextlib.ExitStack() as stack:
         # Dying while an engine has a buffer would quarantine it, so end as for Ctrl-C.
-        for number in signal.SIGTERM, signal.SIGHUP:
-            if signal.getsignal(number) == signal.SIG_DFL:
-                signal.signal(number, signal.default_int_handler)
-                stack.callback(signal.signal, number, signal.SIG_DFL)
+        stack.enter_context(as_interrupts(signal.SIGTERM, signal.SIGHUP))
         # Opened first, so that a run that hangs the board leaves no older report behind.
         report = (
             None if junit_path is None else stack.enter_context(click.open_file(junit_path, "w"))

@@ -1,0 +1,17 @@
+"""Ending a command in good order when something other than Ctrl-C stops it."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def as_interrupts(*numbers: signal.Signals) -> Iterator[None]:
+    """Have these signals act as Ctrl-C does. One that is ignored, as under nohup, stays so."""
+    with contextlib.ExitStack() as stack:
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                previous = signal.signal(number, signal.default_int_handler)
+                stack.callback(signal.signal, number, previous)
+        yield
