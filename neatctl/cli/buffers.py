@@ -7,6 +7,7 @@ import click
 
 from neatctl._text import age
 from neatctl.cli import output
+from neatctl.cli.sources import parse_sides
 from neatctl.memory import listing
 from neatctl.memory.sizes import format_size
 from neatctl.memory.status import BufferStatus, Holder
@@ -34,22 +35,25 @@ def list_(segment: str | None, as_json: bool) -> None:
 @buffers.command()
 @click.argument("buffer_id", metavar="ID", type=click.IntRange(0, 2**64 - 1))
 @click.argument("path", metavar="FILE")
-@click.option("--resolution", metavar="WxH", help="With --format, if no holder tells the layout.")
+@click.option(
+    "--resolution",
+    callback=parse_sides,
+    metavar="WxH",
+    help="With --format, if no holder tells the layout.",
+)
 @click.option("--format", metavar="F", help="The pixel format of a packed picture, such as NV12.")
 @output.json_option
 def dump(
-    buffer_id: int, path: str, resolution: str | None, format: str | None, as_json: bool
+    buffer_id: int, path: str, resolution: tuple[int, int] | None, format: str | None, as_json: bool
 ) -> None:
     """Write the frame in buffer ID to FILE as a PNG, while its holders carry on."""
     from neatctl.cli.dump import png, tap
-    from neatctl.cli.sources import parse_size
 
     if (resolution is None) != (format is None):
         raise click.UsageError("Give both --resolution and --format, or neither.")
     if not path.lower().endswith(".png"):
         raise click.UsageError(f"FILE gets a PNG, so its name must end in .png, unlike {path!r}.")
-    size = parse_size(None, None, resolution)
-    pixels, holds, still = tap(buffer_id, (*size, format or "") if size else None)
+    pixels, holds, still = tap(buffer_id, (*resolution, format or "") if resolution else None)
     with open(path, "wb") as file:
         file.write(png(pixels))
     if not still:

@@ -11,7 +11,7 @@ import click
 
 import neatctl as neat
 from neatctl.cli import sources
-from neatctl.cli.sources import parse_size
+from neatctl.cli.sources import parse_sides
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -44,7 +44,9 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--std", callback=_numbers, metavar="R,G,B", help="For pixels in 0 to 1."),
     click.option("--bgr/--rgb", default=None, help="The model's order of channels."),
     _choice("--fit", "stretch", "letterbox", "crop", help="How a frame is fitted to the input."),
-    click.option("--size", callback=parse_size, metavar="WxH", help="If the model leaves it open."),
+    click.option(
+        "--size", callback=parse_sides, metavar="WxH", help="If the model leaves it open."
+    ),
     click.option("--antialias/--no-antialias", default=None, help="Average when shrinking."),
     click.option("--labels", metavar="FILE", help="Class names: one a line, or JSON."),
     click.option("--top", type=int, default=5, metavar="N", help="Answers a frame. [default: 5]"),
@@ -56,7 +58,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     _choice("--matrix", "bt601", "bt709", "bt2020", help="Override the video's colour matrix."),
     _choice("--range", "limited", "full", help="Override the video's range."),
     _choice("--rotation", "0", "90", "180", "270", help="Override the video's clockwise turn."),
-    click.option("--resolution", callback=parse_size, metavar="WxH", help="A camera's size."),
+    click.option("--resolution", callback=parse_sides, metavar="WxH", help="A camera's size."),
     click.option("--fps", type=float, metavar="N", help="A camera's frames a second."),
     click.option("--format", metavar="F", help="A camera's pixel format, such as NV12."),
     click.option(

@@ -58,7 +58,7 @@ def make(options: dict[str, Any]) -> neat.Source:
     )
 
 
-def parse_size(_: object, __: object, text: str | None) -> tuple[int, int] | None:
+def parse_sides(_: object, __: object, text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
     if not (match := re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX*,]\s*(\d{1,9})\s*)?", text)):

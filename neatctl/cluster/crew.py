@@ -15,7 +15,7 @@ from typing import Any
 
 from neatctl._text import redact
 from neatctl.cluster.connection import ClusterError, gist
-from neatctl.cluster.worker import Batch, Job, Worker
+from neatctl.cluster.worker import Assignment, Batch, Worker
 from neatctl.memory.errors import NeatError
 from neatctl.pipeline import trace
 
@@ -61,7 +61,7 @@ class Crew:
         self,
         ray: Any,
         reports: Sequence[SourceReport],
-        job: Callable[[SourceReport], Job],
+        assign: Callable[[SourceReport], Assignment],
         *,
         size: int,
         needs: Mapping[str, float],
@@ -70,7 +70,7 @@ class Crew:
         endless: bool,
     ) -> None:
         self._ray = ray
-        self._job = job
+        self._assign = assign
         self._size = size
         self._needs = needs
         self._retries = retries
@@ -168,7 +168,7 @@ class Crew:
             return
         hand.report = report = self._waiting.popleft()
         report.node = hand.node
-        self._calls[hand.actor.start.remote(self._job(report))] = hand
+        self._calls[hand.actor.start.remote(self._assign(report))] = hand
 
     def _lose(self, hand: _Hand, why: str) -> None:
         self._dismiss(hand)

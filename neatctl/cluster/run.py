@@ -13,7 +13,7 @@ from neatctl._text import count, printable, redact
 from neatctl.cluster.connection import ClusterError, capacity, connect, node_name
 from neatctl.cluster.crew import Crew, SourceReport, spell
 from neatctl.cluster.packing import pack
-from neatctl.cluster.worker import Job
+from neatctl.cluster.worker import Assignment
 from neatctl.memory._native import integer
 from neatctl.memory.errors import InvalidArgumentError, NeatError
 from neatctl.pipeline.pipeline import Pipeline
@@ -99,12 +99,19 @@ def run_on_ray(
     functions = _send((build, collect or _answers), "build or collect", driver)
     packed = {report: _send(report.source, "a source", driver) for report in reports}
 
-    def job(report: SourceReport) -> Job:
-        return Job(functions, packed[report], report.frames, frames, live, driver)
+    def assign(report: SourceReport) -> Assignment:
+        return Assignment(functions, packed[report], report.frames, frames, live, driver)
 
     endless = live and frames is None
     crew = Crew(
-        ray, reports, job, size=size, needs=needs, retries=retries, timeout=timeout, endless=endless
+        ray,
+        reports,
+        assign,
+        size=size,
+        needs=needs,
+        retries=retries,
+        timeout=timeout,
+        endless=endless,
     )
     return ClusterRun(reports, crew)
 

@@ -21,7 +21,7 @@ _FETCH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Job:
+class Assignment:
     functions: bytes
     """The pickle of `build` and `collect`."""
     source: bytes
@@ -58,8 +58,8 @@ class Worker:
     def node(self) -> str:
         return self._node
 
-    def start(self, job: Job) -> Batch:
-        self._thread = threading.Thread(target=self._work, args=(job,), daemon=True)
+    def start(self, assignment: Assignment) -> Batch:
+        self._thread = threading.Thread(target=self._work, args=(assignment,), daemon=True)
         self._thread.start()
         return self.fetch()
 
@@ -83,10 +83,10 @@ class Worker:
         if self._thread:
             self._thread.join()
 
-    def _work(self, job: Job) -> None:
+    def _work(self, assignment: Assignment) -> None:
         error = None
         try:
-            self._run(job)
+            self._run(assignment)
         except BaseException as cause:
             error = _portable(cause)
         self._pipeline = None
@@ -94,9 +94,9 @@ class Worker:
             self._batch.done, self._batch.error = True, error
             self._changed.notify_all()
 
-    def _run(self, job: Job) -> None:
-        build, collect = pickle.loads(job.functions)
-        pipeline = build(pickle.loads(job.source))
+    def _run(self, assignment: Assignment) -> None:
+        build, collect = pickle.loads(assignment.functions)
+        pipeline = build(pickle.loads(assignment.source))
         if not isinstance(pipeline, Pipeline):
             raise InvalidArgumentError(
                 f"build must return a Pipeline, not {type(pipeline).__name__}"
@@ -104,13 +104,13 @@ class Worker:
         self._pipeline = pipeline
         trace.policy.set(pipeline.policy)
         # A recording is run again from its start, which also rebuilds what its stages remember.
-        first = job.delivered if job.live else 0
+        first = assignment.delivered if assignment.live else 0
         with pipeline:
-            samples = pipeline.run(None if job.frames is None else job.frames - first)
+            samples = pipeline.run(None if assignment.frames is None else assignment.frames - first)
             for number, sample in enumerate(samples, first):
                 sample.index += first
-                if number >= job.delivered:
-                    self._put(pack(collect(sample), self._node, job.driver))
+                if number >= assignment.delivered:
+                    self._put(pack(collect(sample), self._node, assignment.driver))
                 del sample  # Its buffers go back before the wait for the next.
                 if self._stopping:
                     break

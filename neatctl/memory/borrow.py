@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from neatctl.memory import frames
+from neatctl.memory import pyav
 from neatctl.memory.errors import AccessError, InvalidArgumentError, ReleasedError, UnsupportedError
 from neatctl.memory.geometry import Geometry, check_dtype, guess_layout
 from neatctl.memory.image import Plane, describe, pixel_format, plane_shapes
@@ -106,8 +106,8 @@ class Borrowed:
 
 def borrow(source: Any, format: str | None, *colour: Any) -> tuple[Borrowed, Geometry]:
     """Describe `source`; `colour` is matrix, range, siting, rotation and mirror."""
-    if frames.is_video_frame(source):
-        geometry, addresses = frames.read(source, format, *colour)
+    if pyav.is_video_frame(source):
+        geometry, addresses = pyav.read(source, format, *colour)
         return Borrowed(_Loan(source, None, addresses), True), geometry
     if format is None:
         if any(value is not None for value in colour):

@@ -175,3 +175,8 @@ def lay_out(
     placed = tuple(image.strides[0:count]), tuple(image.offsets[0:count])
     colour = matrix, range, siting, rotation, mirror
     return describe(format, image.width, image.height, *placed, *colour), sizes[0], sizes[1]
+
+
+def usual_matrix(width: int, height: int) -> str:
+    """For a picture with no tag, as players do: high definition is BT.709, and the rest BT.601."""
+    return "bt709" if width >= 1280 or height > 576 else "bt601"

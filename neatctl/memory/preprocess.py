@@ -63,7 +63,7 @@ def preprocess(
     return job.affine
 
 
-class Job(NamedTuple):
+class Preprocessor(NamedTuple):
     """A `struct neat_preprocessor`, which costs several frames' time to make."""
 
     handle: Any
@@ -81,10 +81,10 @@ class Job(NamedTuple):
             _frames.preprocess(self.address, source.plane_addresses, target.address, pads)
 
 
-_latest: list[tuple[tuple[Any, ...], Job | None]] = [((), None)]
+_latest: list[tuple[tuple[Any, ...], Preprocessor | None]] = [((), None)]
 
 
-def prepare(image: Tensor, out: Tensor, *options: Any) -> Job:
+def prepare(image: Tensor, out: Tensor, *options: Any) -> Preprocessor:
     """Return the job for such tensors, and the options of `preprocess` in its order."""
     pixels = image._geometry.image
     if pixels is None:
@@ -225,7 +225,7 @@ def _plan(
     antialias: bool,
     threads: int | None,
     bgr: bool,
-) -> Job:
+) -> Preprocessor:
     tensor = _item(geometry)
     if len(geometry.shape) == 4 and geometry.shape[0] != 1:
         raise InvalidArgumentError(
@@ -250,4 +250,4 @@ def _plan(
     a, b, c, d, e, f = placed.matrix
     content = placed.left, placed.top, placed.width, placed.height
     affine = Affine(((a, b, c), (d, e, f)), content, (image.width, image.height))
-    return Job(handle, address_of(handle), affine)
+    return Preprocessor(handle, address_of(handle), affine)

@@ -15,7 +15,7 @@ from neatctl.memory._native import address_of, check, decode, encode, lib
 from neatctl.memory.borrow import Borrowed, _Loan
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.geometry import Geometry
-from neatctl.memory.image import MATRICES, RANGES, SITINGS, ImageFormat, describe
+from neatctl.memory.image import MATRICES, RANGES, SITINGS, ImageFormat, describe, usual_matrix
 from neatctl.memory.segment import Segment, segment_at
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
@@ -231,7 +231,7 @@ def _image(picture: Any, in_buffer: bool) -> ImageFormat:
         picture.height,
         tuple(picture.strides[0:count]),
         tuple(picture.offsets[0:count]) if in_buffer else (0,) * count,
-        matrix or ("bt709" if picture.width >= 1280 or picture.height > 576 else "bt601"),
+        matrix or usual_matrix(picture.width, picture.height),
         range,
         siting,
         picture.rotation,

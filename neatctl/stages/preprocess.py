@@ -8,7 +8,7 @@ from typing import Any
 
 from neatctl.memory._native import choice
 from neatctl.memory.errors import InvalidArgumentError
-from neatctl.memory.preprocess import Job, prepare, simd
+from neatctl.memory.preprocess import Preprocessor, prepare, simd
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.input import InputContract, spell
@@ -95,7 +95,7 @@ class Preprocess(Stage):
         wish = self._resolve(context.wanted())
         mean, std = (wish.mean, wish.std) if wish.normalised else (0, 1)
         self._options = wish.fit, mean, std, wish.pad, wish.antialias, self._threads, wish.bgr
-        self._job: Job | None = None
+        self._job: Preprocessor | None = None
         self._geometries: object = None
         self._padded: set[int] = set()  # The buffers that have the job's borders in them, by id.
         settings = _describe(wish)

@@ -10,7 +10,7 @@ from typing import Any
 
 from neatctl.memory.errors import InvalidArgumentError, UnsupportedError
 from neatctl.memory.geometry import Geometry
-from neatctl.memory.image import describe, pixel_format, plane_shapes
+from neatctl.memory.image import describe, pixel_format, plane_shapes, usual_matrix
 
 # By FFmpeg's AVColorSpace and AVColorRange. FCC and SMPTE 240M get their near neighbours.
 _MATRICES = {1: "bt709", 4: "bt601", 5: "bt601", 6: "bt601", 7: "bt709", 9: "bt2020", 10: "bt2020"}
@@ -81,8 +81,7 @@ def _describe(
         "matrix": not (matrix or is_rgb or is_gray),
         "range": not (range or is_rgb or is_jpeg),
     }
-    # As players do: high definition is BT.709, and the rest BT.601.
-    matrix = matrix or ("bt709" if width >= 1280 or height > 576 else "bt601")
+    matrix = matrix or usual_matrix(width, height)
     assumed = tuple(field for field, missing in untagged.items() if missing)
     turn, flipped = _orientation(display)
     image = describe(
