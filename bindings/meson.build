@@ -55,6 +55,7 @@ install_subdir(
   exclude_directories: [
     '__pycache__',
     'cli/__pycache__',
+    'cluster/__pycache__',
     'diagnosis/__pycache__',
     'memory/__pycache__',
     'pipeline/__pycache__',
