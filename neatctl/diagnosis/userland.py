@@ -1,4 +1,4 @@
-"""What programs need besides the module: room for segments, SIMD and the configuration."""
+"""What programs need besides the module: room for segments, and SIMD."""
 
 import errno
 import os
