@@ -172,9 +172,8 @@ def lay_out(
         setattr(image, field, [integer(value, f"one of the {field}") for value in values])
     sizes = ffi.new("uint64_t[2]")
     check(lib.neat_image_layout(image, sizes, sizes + 1))
-    placed = tuple(image.strides[0:count]), tuple(image.offsets[0:count])
-    colour = matrix, range, siting, rotation, mirror
-    return describe(format, image.width, image.height, *placed, *colour), sizes[0], sizes[1]
+    placed = image.width, image.height, tuple(image.strides[0:count]), tuple(image.offsets[0:count])
+    return describe(format, *placed, matrix, range, siting, rotation, mirror), sizes[0], sizes[1]
 
 
 def usual_matrix(width: int, height: int) -> str:
