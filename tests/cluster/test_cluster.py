@@ -127,6 +127,19 @@ def test_a_death_leaves_the_commands_stdout_clean(cluster, colours, tmp_path):
     assert re.search(rb" 1200 +1 +done$", report, re.M)
 
 
+def test_sigterm_ends_the_command_as_ctrl_c_does(cluster, colours, tmp_path):
+    part = media.video(tmp_path / "part.h264", media.noise(50, 32, 32)).read_bytes()
+    (tmp_path / "long.h264").write_bytes(part * 24)
+    line = command("run", tmp_path / "long.h264", "-m", colours, "--ray", cluster.address, "-o-")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(line, env=cluster.env, **pipes) as process:
+        process.stdout.readline()
+        process.terminate()
+        _, report = process.communicate()
+    assert process.returncode == 130, report
+    assert b"unfinished" in report
+
+
 def test_a_bad_option_is_bad_usage(run):
     result = run("--conf", 7, "--workers", 1)
     assert result.returncode == 2
