@@ -103,7 +103,7 @@ def test_a_dynamic_size_is_chosen_and_its_output_still_bound(path, metadata, opt
         ({"mean": float("nan")}, "one or three"),
         ({"size": 0}, "from 1 to"),
         ({"size": 10**9}, "from 1 to"),
-        ({"fit": "squash"}, "stretch, letterbox, crop"),
+        ({"fit": "squash"}, "letterbox, stretch, crop"),
         ({"preset": "coco"}, "imagenet, yolo"),
     ],
 )
