@@ -62,17 +62,17 @@ static void name_holder(FILE *stream, const struct neat_hold *hold, size_t count
 			hold->pid == getpid() ? "this process" : hold->command);
 }
 
-/* Writes "12 buffers are held by pid 812 (viewer), 1 by ...", and returns the number of holds. */
-size_t holders_describe(struct neat_segment *segment, buffer_filter *wanted, void *context,
-			bool others_only, char *text, size_t capacity)
+/* Writes "12 buffers are held by pid 812 (viewer), 1 by ...", or nothing if none is. */
+int holders_describe(struct neat_segment *segment, buffer_filter *wanted, void *context,
+		     bool others_only, char *text, size_t capacity)
 {
 	size_t count, kept = 0, named = 0;
 	struct neat_hold *holds;
 	pid_t self = getpid();
+	int err = collect(segment, &holds, &count);
 	FILE *stream;
 
 	text[0] = text[capacity - 1] = '\0';
-	collect(segment, &holds, &count);
 	for (size_t i = 0; i < count; i++)
 		if (!(others_only && holds[i].pid == self) &&
 		    (!wanted || wanted(segment, holds[i].buffer_id, context)))
@@ -91,7 +91,9 @@ size_t holders_describe(struct neat_segment *segment, buffer_filter *wanted, voi
 		if (first < kept)
 			fprintf(stream, ", %zu by others", kept - first);
 		fclose(stream);
+	} else if (kept) {
+		err = fail_no_memory();
 	}
 	free(holds);
-	return kept;
+	return err;
 }

@@ -96,8 +96,8 @@ int config_check(const struct neat_segment_config *config, struct neat_segment_i
 
 /* holders.c, under the segment's lock. Only buffers that @wanted accepts are counted. */
 typedef bool buffer_filter(struct neat_segment *segment, uint64_t id, void *context);
-size_t holders_describe(struct neat_segment *segment, buffer_filter *wanted, void *context,
-			bool others_only, char *text, size_t capacity);
+int holders_describe(struct neat_segment *segment, buffer_filter *wanted, void *context,
+		     bool others_only, char *text, size_t capacity);
 
 /* buffer.c, under the segment's lock. Adopting drops @extent if it fails. */
 int buffer_adopt(struct neat_segment *segment, const struct extent *extent,

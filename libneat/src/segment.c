@@ -83,18 +83,18 @@ int neat_segment_peek(const char *name, struct neat_segment **segment)
 
 int neat_segment_destroy(struct neat_segment *segment, bool force)
 {
-	char holders[256];
+	char holders[256] = "";
 	int err;
 
 	registry_lock();
 	segment_lock(segment);
-	if (!force && holders_describe(segment, NULL, NULL, true, holders, sizeof(holders)))
+	err = force ? 0 : holders_describe(segment, NULL, NULL, true, holders, sizeof(holders));
+	if (*holders)
 		err = fail(EBUSY,
 			   "segment '%s' is in use: %s. Stop them, or force it; their buffers stay "
 			   "valid until they are released",
 			   segment_name(segment), holders);
-	else
-		err = segment->backend->destroy(segment->link, false);
+	err = err ?: segment->backend->destroy(segment->link, false);
 	segment_unlock(segment);
 	registry_unlock();
 	return err;

@@ -1,9 +1,11 @@
 """What only the host backend has: a folder of files that anything may happen to."""
 
+import errno
 import fcntl
 import mmap
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,7 @@ import pytest
 from processes import Child
 
 import neatctl as neat
+from neatctl.memory._native import ffi, lib
 
 PAGE = mmap.PAGESIZE
 
@@ -109,6 +112,34 @@ def test_a_lock_that_is_never_let_go_is_an_error(segment, runtime_dir):
                 call.result()
     os.close(folder)
     assert segment.alloc(1).nbytes == 1
+
+
+def test_a_segment_whose_holders_cannot_be_seen_is_destroyed_only_by_force(segment):
+    path = file_of(segment)
+    with path.open("r+b") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX, 1)
+        with pytest.raises(neat.BusyError, match="locked for 5 seconds"):
+            segment.destroy()
+    assert path.exists()
+
+
+def test_a_received_buffers_segment_is_destroyed_and_never_its_namesake(
+    segment, monkeypatch, tmp_path
+):
+    path, received = file_of(segment), ffi.new("struct neat_buffer **")
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with ours, theirs, segment.alloc(1) as buffer:
+        assert lib.neat_buffer_send(buffer._live(), theirs.fileno()) == 0
+        assert lib.neat_buffer_recv(ours.fileno(), received) == 0
+    handle = lib.neat_buffer_get_segment(received[0])
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("NEAT_RUNTIME_DIR", str(tmp_path))
+        with neat.Segment.create(segment.name, 1) as namesake:
+            assert lib.neat_segment_destroy(handle, True) == -errno.ENOENT
+            assert file_of(namesake).exists()
+    assert lib.neat_segment_destroy(handle, True) == 0
+    assert not path.exists()
+    lib.neat_buffer_release(received[0])
 
 
 def test_dmabuf_needs_the_module(segment):

@@ -191,7 +191,7 @@ static int check_usable(struct host_link *host)
 		return fail(ESTALE,
 			    "the file of segment '%s' was removed from %.200s, as logind does at "
 			    "logout. Create it again; RemoveIPC=no in logind.conf prevents this",
-			    name, host->folder);
+			    name, host->folder ?: "its folder");
 	return 0;
 }
 

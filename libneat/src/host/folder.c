@@ -178,9 +178,9 @@ static int attach(struct folder *folder, int fd, const struct neat_segment_info 
 	host->link.peeks = role == ROLE_PEEKER;
 	strcpy(host->name, info->name);
 	host->seat = host->child_seat = (struct seat){ .fd = -1, .slot = -1 };
-	host->folder = strdup(folder ? folder->path : "");
+	host->folder = folder ? strdup(folder->path) : NULL;
 	host->seat.fd = folder ? openat(folder->fd, FILE_NAME(info->name), OPEN_FLAGS) : reopen(fd);
-	if (!host->folder || host->seat.fd < 0)
+	if ((folder && !host->folder) || host->seat.fd < 0)
 		err = fail(errno, "can't open segment '%s': %m", info->name);
 	else
 		err = table_map(host, fd);
@@ -290,6 +290,23 @@ static int check_idle(struct link *link)
 									: 0;
 }
 
+/* A link that a ticket made knows no folder, and the configured one may have a namesake. */
+static int remove_name(struct folder *folder, struct host_link *host)
+{
+	struct stat ours, named;
+
+	if (fstat(host->seat.fd, &ours) || !ours.st_nlink)
+		return 0;
+	if (fstatat(folder->fd, FILE_NAME(host->name), &named, 0) || named.st_ino != ours.st_ino ||
+	    named.st_dev != ours.st_dev)
+		return fail(ENOENT,
+			    "segment '%s' is not in %.200s. Set NEAT_RUNTIME_DIR to its folder",
+			    host->name, folder->path);
+	if (unlinkat(folder->fd, FILE_NAME(host->name), 0))
+		return fail(errno, "can't remove segment '%s': %m", host->name);
+	return 0;
+}
+
 int host_destroy(struct link *link, bool if_idle)
 {
 	struct host_link *host = host_of(link);
@@ -297,9 +314,7 @@ int host_destroy(struct link *link, bool if_idle)
 	int err = has_name(host) ? folder_lock(&folder, host->folder) : 1;
 
 	if (!err) {
-		err = if_idle ? check_idle(link) : 0;
-		if (!err && has_name(host) && unlinkat(folder.fd, FILE_NAME(host->name), 0))
-			err = fail(errno, "can't remove segment '%s': %m", link->info.name);
+		err = (if_idle ? check_idle(link) : 0) ?: remove_name(&folder, host);
 		folder_unlock(&folder);
 	}
 	if (err < 0)

@@ -88,7 +88,7 @@ struct host_link {
 	struct seat seat;
 	struct seat child_seat; /* during fork() */
 	bool owner;
-	char *folder;
+	char *folder; /* NULL if a ticket made the link */
 	struct header *header;
 	size_t file_size;
 	size_t page_size;
