@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /* A GstAllocator whose every memory is a neat buffer. */
+#include <string.h>
 #include <unistd.h>
 
 #include "lease.h"
@@ -13,23 +14,43 @@ typedef GstAllocatorClass NeatAllocatorClass;
 
 G_DEFINE_TYPE(NeatAllocator, allocator, GST_TYPE_ALLOCATOR)
 
+/* Even what was just carved may be a pool's, with an old frame in it. False: the CPU may not. */
+static bool zero(struct neat_buffer *buffer, gsize offset, gsize length)
+{
+	struct neat_mapping *mapping;
+
+	if (!length)
+		return true;
+	if (neat_buffer_map(buffer, NEAT_WRITE, offset, length, 0, HAND_OVER_TIMEOUT_NS, &mapping))
+		return false;
+	memset(neat_mapping_get_data(mapping), 0, length);
+	return !neat_mapping_close(mapping);
+}
+
 static GstMemory *allocate(GstAllocator *base, gsize size, GstAllocationParams *params)
 {
 	NeatAllocator *self = (NeatAllocator *)base;
 	struct neat_buffer *buffer;
 	GstMemory *memory;
+	gsize end, nbytes;
 
 	if (params->align >= (gsize)getpagesize()) {
 		GST_ERROR_OBJECT(self, "buffers are aligned to a page, and no further");
 		return NULL;
 	}
-	if (self->carve(self->context, params->prefix + size + params->padding, &buffer) ||
-	    !(memory = lease_wrap(buffer))) {
+	if (!g_size_checked_add(&end, params->prefix, size) ||
+	    !g_size_checked_add(&nbytes, end, params->padding))
+		return NULL;
+	if (self->carve(self->context, nbytes, &buffer) || !(memory = lease_wrap(buffer))) {
 		GST_WARNING_OBJECT(self, "%s", neat_last_error());
 		return NULL;
 	}
 	memory->align = params->align;
 	gst_memory_resize(memory, params->prefix, size);
+	if (params->flags & GST_MEMORY_FLAG_ZERO_PREFIXED && zero(buffer, 0, params->prefix))
+		GST_MINI_OBJECT_FLAG_SET(memory, GST_MEMORY_FLAG_ZERO_PREFIXED);
+	if (params->flags & GST_MEMORY_FLAG_ZERO_PADDED && zero(buffer, end, params->padding))
+		GST_MINI_OBJECT_FLAG_SET(memory, GST_MEMORY_FLAG_ZERO_PADDED);
 	return memory;
 }
 

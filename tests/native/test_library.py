@@ -50,3 +50,15 @@ def test_a_warm_channel_makes_no_system_call(prefix):
     source, library = Path(__file__).with_name("channel_quiet.c"), prefix / "lib/libneat.so"
     run("cc", f"-I{prefix}/include", source, library, "-o", prefix / "quiet")
     run(prefix / "quiet", LD_LIBRARY_PATH=f"{prefix}/lib")
+
+
+def test_the_gstreamer_allocator_obeys_its_parameters(prefix):
+    folder, library = ROOT / "libneat/gst", prefix / "lib/libneat.so"
+    sources = (
+        Path(__file__).with_name("gst_allocator.c"),
+        folder / "allocator.c",
+        folder / "memory.c",
+    )
+    flags = run("pkg-config", "--cflags", "--libs", "gstreamer-allocators-1.0").split()
+    run("cc", f"-I{prefix}/include", f"-I{folder}", *sources, library, *flags, "-o", prefix / "gst")
+    run(prefix / "gst", LD_LIBRARY_PATH=f"{prefix}/lib", G_DEBUG="fatal-warnings")
