@@ -31,6 +31,7 @@ if get_option('library')
     link_depends: 'libneat.map',
     dependencies: neat_dependencies,
     version: meson.project_version(),
+    soversion: 0,
     install: true,
   )
   install_headers('include/neat.h')

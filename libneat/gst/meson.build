@@ -42,6 +42,7 @@ if get_option('library') and has_gstreamer
     link_depends: 'libneat-gst.map',
     dependencies: gst_dependencies,
     version: meson.project_version(),
+    soversion: 0,
     install: true,
   )
   install_headers('../include/neat/gst.h', subdir: 'neat')

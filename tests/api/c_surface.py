@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import tempfile
 
 from pycparser import CParser, c_ast
 from pycparser.c_generator import CGenerator
@@ -10,6 +11,11 @@ from pycparser.c_generator import CGenerator
 GLIB = r"gboolean|guint|Gst[A-Z]\w+"
 TYPES = rf"\b(?:u?int\d+_t|__[us]\d+|__aligned_u64|u64|s?size_t|dma_addr_t|bool|{GLIB})\b"
 PRELUDE = "#include <linux/ioctl.h>\n#define BIT(n) (1 << (n))\n"
+
+#: Programs only get pointers to these, so they may grow without a size.
+LIBRARYS_OWN = {"neat_segment_info", "neat_hold"}
+#: This starts with a size, but a recv fills it without reading that.
+UNMEASURED = {"neat_view"}
 
 
 def parse(headers):
@@ -25,7 +31,7 @@ def parse(headers):
 
 class Surface(c_ast.NodeVisitor):
     def __init__(self):
-        self.facts, self.values = [], {}
+        self.facts, self.values, self.fixed = [], {}, set()
 
     def value(self, node):
         text = re.sub(r"(?<=\d)[UL]+\b", "", CGenerator().visit(node))
@@ -57,8 +63,13 @@ class Surface(c_ast.NodeVisitor):
             self.facts.append(f"{each.name.removeprefix('MACRO_')} = {value!r}")
 
     def visit_Struct(self, node):
+        measured = node.decls and node.decls[0].name == "size" and node.name not in UNMEASURED
+        if node.decls and not measured and node.name not in LIBRARYS_OWN:
+            self.fixed.add(node.name)
         for index, field in enumerate(node.decls or ()):
             place, kind = f"struct {node.name} #{index:02}", self.spell(field.type)
+            if contained := re.fullmatch(r"struct (\w+)(\[\d+\])*", kind):
+                self.fixed.add(contained[1])
             # A reserved field may be given a name, and a reserved tail be divided.
             if field.name != "reserved":
                 self.facts.append(f"{place} is {field.name}")
@@ -74,10 +85,25 @@ class Surface(c_ast.NodeVisitor):
     visit_Typedef = visit_Decl
 
 
-def facts(*headers):
+def sizes(header, names):
+    lines = "".join(f'printf("struct {n} has %zu bytes\\n", sizeof(struct {n}));' for n in names)
+    source = f'#include <stdio.h>\n#include "{header}"\nint main(void) {{ {lines} }}'
+    with tempfile.TemporaryDirectory() as folder:
+        command = "cc", f"-I{header.parent}", "-x", "c", "-", "-o", f"{folder}/sizes"
+        subprocess.run(command, input=source, text=True, check=True)
+        return subprocess.check_output(f"{folder}/sizes", text=True).splitlines()
+
+
+def facts(*headers, binary=None):
+    """If programs are not recompiled, `binary` is the header that they include."""
     surface = Surface()
     surface.visit(parse(headers))
-    return surface.facts
+    return surface.facts + (sizes(binary, surface.fixed) if binary else [])
+
+
+def soname(library):
+    table = subprocess.check_output(["readelf", "--dynamic", library], text=True)
+    return re.search(r"\(SONAME\).*\[(.+)\]", table)[1]
 
 
 def symbols(library):

@@ -74,6 +74,8 @@ def package():
                 if base.__name__ in neat.__all__ or base.__module__ == "builtins":
                     yield f"{name} is a {base.__name__}"
             yield from (f"{name}.{each}" for each in PROTOCOLS if hasattr(thing, each))
+            if issubclass(thing, enum.Enum):
+                yield from (f"{name}.{k} = {v.value!r}" for k, v in thing.__members__.items())
             for member, method in members(thing):
                 yield f"{name}.{member}"
                 yield from call_facts(f"{name}.{member}", method)

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import pytest
 from api import c_surface, python_surface, reference
-from cli.commands import call_json, spawn
+from cli.commands import call, call_json, spawn
+from pipeline import detectors, media
+from watch.console import Console
 
 import neatctl as neat
 from neatctl.cli import neatctl
@@ -20,21 +22,23 @@ from neatctl.cli import neatctl
 ROOT = Path(__file__).resolve().parents[2]
 PROMISED = Path(__file__).with_name("promised")
 RECORD = bool(os.environ.get("NEAT_RECORD_API"))
-LIBRARIES = "libneat/libneat.so", "libneat/gst/libneat-gst.so"
+LIBRARIES = ROOT / "build/libneat/libneat.so", ROOT / "build/libneat/gst/libneat-gst.so"
+UAPI = ROOT / "kmod/uapi/neat.h"
 
 
 def libneat():
     # The first two have the types that the others use.
     first = "memory.h", "image.h"
     headers = sorted(ROOT.glob("libneat/include/neat/*.h"), key=lambda path: path.name not in first)
-    return c_surface.facts(*headers)
+    facts = c_surface.facts(*headers, binary=ROOT / "libneat/include/neat.h")
+    return facts + [f"programs load {c_surface.soname(library)}" for library in LIBRARIES]
 
 
 SURFACES = {
-    "ioctls": lambda: c_surface.facts(ROOT / "kmod/uapi/neat.h"),
+    "ioctls": lambda: c_surface.facts(UAPI, binary=UAPI),
     "drivers": lambda: c_surface.facts(ROOT / "kmod/engine.h"),
     "libneat": libneat,
-    "symbols": lambda: [s for name in LIBRARIES for s in c_surface.symbols(ROOT / "build" / name)],
+    "symbols": lambda: [symbol for library in LIBRARIES for symbol in c_surface.symbols(library)],
     "python": python_surface.package,
     "commands": lambda: python_surface.commands(neatctl),
 }
@@ -67,14 +71,15 @@ def test_what_was_promised_still_holds(name):
         ("NEAT_IOC_TYPE, 0x18", "NEAT_IOC_TYPE, 0x19", True),
         ("\tNEAT_NL_A_PAD,", "\tNEAT_NL_A_PAD,\n\tNEAT_NL_A_NEW,", True),
         ("count;\n\t__u32 reserved;", "count;\n\t__u64 reserved;", True),
+        ("mode;\n\t__u32 reserved;", "mode;\n\t__u32 reserved, more;", True),
         ("count;\n\t__u32 reserved;", "count;\n\t__u32 used, more;", False),
     ],
 )
 def test_a_break_is_told_from_growth(tmp_path, old, new, breaks):
-    header = Path(shutil.copy(ROOT / "kmod/uapi/neat.h", tmp_path))
-    before = set(c_surface.facts(header))
+    header = Path(shutil.copy(UAPI, tmp_path))
+    before = set(c_surface.facts(header, binary=header))
     header.write_text(header.read_text().replace(old, new))
-    after = set(c_surface.facts(header))
+    after = set(c_surface.facts(header, binary=header))
     assert after != before
     assert bool(before - after) == breaks
 
@@ -95,26 +100,63 @@ def test_the_c_reference_lists_each_function():
     assert listed - {"_"} == {symbol.partition("@")[0] for symbol in SURFACES["symbols"]()}
 
 
+def first_event(name):
+    with Console("monitor", "--json", "--count", 1) as monitor:
+        monitor.shows("watching")
+        neat.Segment.create(name, 1).close()
+        assert monitor.finish() == 0
+    return json.loads(monitor.lines[-1])
+
+
+def first_line(*job):
+    return json.loads(call("run", *job, "--output", "-").stdout.splitlines()[0])
+
+
+def metrics(families):
+    for family in families:
+        yield f"metrics: {family['name']} is a {family['type']}"
+        for sample in family["samples"]:
+            yield from (f"metrics: {family['name']} has label {key}" for key in sample["labels"])
+
+
 def test_the_json_fields_still_hold(segment, clip, colours, tmp_path):
-    """Those that show without a device. Each command's own tests have the rest."""
-    config, lines, trace = (tmp_path / name for name in ("segments.toml", "lines", "trace"))
+    """Those that show without a device or a cluster. The tests of those have the rest."""
+    event, created = first_event("brief"), call_json("segments", "create", "made", "1M")
+    destroyed = call_json("segments", "destroy", "made")
+    config, trace, png = (tmp_path / name for name in ("segments.toml", "trace", "dump.png"))
     config.write_text('version = 1\n[segments.applied]\nsize = "1M"\n')
     job = clip, "--model", colours
-    with segment.alloc(1), neat.Pipeline(neat.VideoFile(clip), neat.Preprocess(size=8)) as pipe:
+    with (
+        segment.alloc(1) as dot,
+        neat.Pipeline(neat.VideoFile(clip), neat.Preprocess(size=8)) as pipe,
+    ):
+        dump = "dump", dot.buffer_id, png, "--resolution", "1x1", "--format", "GRAY8"
         next(samples := pipe.run())
         reports = {
             "segments list": call_json("segments", "list"),
             "segments show": call_json("segments", "show", segment.name),
             "segments apply": call_json("segments", "apply", config, "--dry-run"),
+            "segments create": created,
+            "segments destroy": destroyed,
+            "buffers dump": call_json("buffers", *dump),
             "buffers list": call_json("buffers", "list"),
             "engines list": call_json("engines", "list"),
             "top": call_json("top"),
+            "monitor": event,
+            "metrics": call_json("metrics"),
             "doctor": json.loads(spawn("doctor", "--json").stdout),
             "selftest": call_json("selftest"),
         }
         samples.close()
     reports["plan"] = call_json("plan", *job)
-    reports["run"] = call_json("run", *job, "--output", lines, "--trace", trace)
-    reports["run --output"] = json.loads(lines.read_text().splitlines()[0])
+    reports["run"] = call_json("run", *job, "--trace", trace)
+    scene = media.video(tmp_path / "scene.mp4", [detectors.scene((16, 8, 56, 32))])
+    finder = detectors.red_finder(tmp_path / "finder.onnx", "yolov8", names=detectors.NAMES)
+    reports["run --output"] = (
+        first_line(*job)
+        | first_line(scene, "--model", finder, "--preset", "yolo")
+        | first_line(clip, "--model", media.identity(tmp_path / "identity.onnx"))
+    )
     reports["run --trace"] = json.loads(trace.read_text())
-    compare("json", (f for k, v in reports.items() for f in python_surface.fields(f"{k}: ", v)))
+    found = [fact for k, v in reports.items() for fact in python_surface.fields(f"{k}: ", v)]
+    compare("json", [*found, *metrics(reports["metrics"])])

@@ -29,7 +29,8 @@ enum {
 
 /*
  * How to read a buffer: as an image if @image.format is set, else as a tensor.
- * Both ends check that it lies within the buffer.
+ * Both ends check that it lies within the buffer. Its size is fixed, since a recv
+ * fills it without being told how long it is.
  */
 struct neat_view {
 	uint32_t size;	     /* sizeof(struct neat_view) */

@@ -33,7 +33,8 @@ gboolean neat_gst_propose_allocation(GstQuery *query, GstAllocator *allocator, g
 
 /*
  * Take a filled frame over from its writer, with the cache maintenance that needs.
- * Keep @frame for as long as anything uses @buffer, or its pool hands it out again.
+ * @buffer is the frame's, and not to be released. Keep @frame for as long as anything
+ * uses @buffer, or its pool hands it out again.
  * -ENOENT: the frame is not one of neat's; that leaves neat_last_error() as it was.
  */
 int neat_gst_unwrap(GstBuffer *frame, struct neat_buffer **buffer);

@@ -65,7 +65,10 @@ enum neat_siting {
 	NEAT_SITING_TOPLEFT, /* on the top left sample: BT.2020 */
 };
 
-/* RGB formats ignore @matrix, @range and @siting. GRAY8 obeys @range. */
+/*
+ * RGB formats ignore @matrix, @range and @siting. GRAY8 obeys @range. Its size is fixed, since
+ * struct neat_view contains one.
+ */
 struct neat_image {
 	uint32_t size;		/* sizeof(struct neat_image) */
 	uint32_t format;	/* enum neat_format */
@@ -91,8 +94,9 @@ struct neat_plane {
 
 /*
  * Return the enum neat_format called @name, or -EINVAL. Letter case is ignored, and the names
- * that FFmpeg, GStreamer and V4L2 use are known. Unless @range is NULL, store the range that
- * the name suggests: full for RGB, GRAY8 and FFmpeg's "yuvj" names, else limited.
+ * that FFmpeg, GStreamer and V4L2 use are known. "RGBP" and "Y444" are GStreamer's planar formats,
+ * and not V4L2's packed ones. Unless @range is NULL, store the range that the name suggests: full
+ * for RGB, GRAY8 and FFmpeg's "yuvj" names, else limited.
  */
 int neat_format_parse(const char *name, enum neat_range *range);
 

@@ -100,6 +100,7 @@ struct neat_segment_info {
 	struct neat_engine_tag engines[NEAT_ENGINES_MAX];
 };
 
+/* Its size is fixed: new fields take the place of @reserved. */
 struct neat_segment_usage {
 	uint64_t used; /* bytes, in whole pages */
 	uint64_t largest_free;
@@ -262,7 +263,7 @@ int neat_pool_create(struct neat_segment *segment, uint32_t count, uint64_t nbyt
 
 /*
  * Take a buffer that nobody holds. It returns when its last holder, in any
- * process, lets go. -ETIMEDOUT: the error names the holders.
+ * process, lets go. -ETIMEDOUT: the error names the holders. No signal ends the wait.
  */
 int neat_pool_acquire(struct neat_pool *pool, int64_t timeout_ns, struct neat_buffer **buffer);
 
