@@ -143,9 +143,7 @@ def test_the_base_install_says_what_to_install(clip, colours, missing):
     ("ending", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9), (None, 1)]
 )
 def test_a_run_that_is_ended_leaves_nothing(long_clip, colours, ending, status):
-    # A test that was started in the background inherits an ignored SIGINT.
-    prelude = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    arguments = command("run", long_clip, "-m", colours, "-o", "-", prelude=prelude)
+    arguments = command("run", long_clip, "-m", colours, "-o", "-")
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         for _ in range(3):
             process.stdout.readline()

@@ -116,7 +116,6 @@ def test_threads_never_share_an_item(segment):
 @pytest.mark.parametrize("error", [KeyboardInterrupt, neat.ReleasedError])
 def test_a_wait_ends_at_ctrl_c_or_close(segment, error):
     pool = segment.pool(1, nbytes=1)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     interrupt = (os.kill, (os.getpid(), signal.SIGINT))
     timer = threading.Timer(0.2, *(interrupt if error is KeyboardInterrupt else (pool.close,)))
 
@@ -127,4 +126,3 @@ def test_a_wait_ends_at_ctrl_c_or_close(segment, error):
     with pool.acquire(), pytest.raises(error):
         wait()
     timer.join()
-    signal.signal(signal.SIGINT, previous)

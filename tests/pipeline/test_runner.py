@@ -160,12 +160,8 @@ def test_ctrl_c_while_waiting_for_a_frame():
     wake = threading.Event()
     stage = media.Custom(interrupt)
     stage.interrupt = wake.set
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            list(neat.Pipeline(numbered(), pixels(), stage))
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        list(neat.Pipeline(numbered(), pixels(), stage))
     assert stage.events == ["open", "close"]
 
 

@@ -90,7 +90,6 @@ def _become(arguments, fd, term):
             os.environ.pop(variable, None)
         os.dup2(fd, 1)
         os.dup2(fd, 2)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         sys.stdout = sys.__stdout__ = os.fdopen(1, "w", encoding="ascii")
         sys.stderr = os.fdopen(2, "w", 1)
         sys.argv = ["neatctl", *map(str, arguments)]
