@@ -214,3 +214,10 @@ def test_a_source_that_starts_to_copy_at_the_same_size_is_traced_as_copying(clip
         assert sum(1 for _ in neat.Pipeline(neat.Parallel(left=source(clip)))) == 12
     assert trace.transfers == 3
     assert {stage: path for stage, (path, _) in trace.paths.items()} == {"left/GstSource": "copy"}
+
+
+def test_the_pool_grows_for_kept_frames_up_to_its_bound(tmp_path):
+    path = film(tmp_path / "v.mp4", count=100)
+    assert len(list(neat.Pipeline(source(path)))) == 100
+    with pytest.raises(neat.SegmentFullError, match=r"held by samples.*max_held from 0"):
+        list(neat.Pipeline(source(path), max_held=0))
