@@ -4,8 +4,24 @@
  * is one buffer, of a budget or of a stand-in segment, mapped through its exporter.
  */
 #include <linux/dma-map-ops.h>
+#include <linux/fs.h>
 
 #include "internal.h"
+
+/*
+ * A dma-heap syncs all attachments, and takes no lock against one being mapped or
+ * unmapped. Many buffers may wrap one DMA-BUF, so the lock must be the DMA-BUF's.
+ * Some exporters take the reservation lock to sync; nothing else needs the inode's.
+ */
+static void lock_exporter(struct neat_foreign *foreign)
+{
+	inode_lock(file_inode(foreign->dmabuf->file));
+}
+
+static void unlock_exporter(struct neat_foreign *foreign)
+{
+	inode_unlock(file_inode(foreign->dmabuf->file));
+}
 
 static struct neat_buffer *wrap(struct dma_buf *dmabuf)
 {
@@ -129,8 +145,11 @@ int neat_foreign_map(struct neat_buffer *buffer, unsigned int tag, struct neat_e
 	down_read(&segment->tag_lock);
 	err = segment->tags[tag].engine == engine ? 0 : -ENODEV;
 	up_read(&segment->tag_lock);
-	if (!err && !buffer->foreign->maps[tag].sgt)
+	if (!err && !buffer->foreign->maps[tag].sgt) {
+		lock_exporter(buffer->foreign);
 		err = charge(buffer) ?: attach(buffer, tag, engine->dev);
+		unlock_exporter(buffer->foreign);
+	}
 	mutex_unlock(&segment->lock);
 	return err;
 }
@@ -143,8 +162,10 @@ void neat_foreign_unmap(struct neat_buffer *buffer, unsigned int tag)
 	if (!map.sgt)
 		return;
 	set_table(buffer, tag, NULL);
+	lock_exporter(buffer->foreign);
 	dma_buf_unmap_attachment_unlocked(map.attachment, map.sgt, direction_of(buffer, tag));
 	dma_buf_detach(buffer->foreign->dmabuf, map.attachment);
+	unlock_exporter(buffer->foreign);
 }
 
 /*
@@ -175,9 +196,12 @@ void neat_foreign_clean(struct neat_buffer *buffer)
 	struct neat_foreign *foreign = buffer->foreign;
 
 	neat_count_sync(buffer->segment, neat_buffer_whole(buffer));
+	lock_exporter(foreign);
 	/* Only in this direction does a begin leave the CPU's writes alone. */
-	if (atomic_xchg(&foreign->begun, 0) || !begin_access(foreign->dmabuf, DMA_TO_DEVICE))
+	if (foreign->begun || !begin_access(foreign->dmabuf, DMA_TO_DEVICE))
 		end_access(foreign->dmabuf);
+	foreign->begun = false;
+	unlock_exporter(foreign);
 }
 
 /*
@@ -203,13 +227,16 @@ int neat_foreign_to_cpu(struct neat_buffer *buffer, bool write, bool alone)
 		neat_foreign_clean(buffer);
 
 	neat_count_sync(buffer->segment, neat_buffer_whole(buffer));
+	lock_exporter(foreign);
 	err = begin_access(foreign->dmabuf, write ? DMA_BIDIRECTIONAL : DMA_FROM_DEVICE);
+	if (!err && foreign->begun)
+		end_access(foreign->dmabuf);
+	foreign->begun |= !err;
+	unlock_exporter(foreign);
 	if (err) {
 		mutex_lock(&buffer->lock);
 		foreign->stale = true;
 		mutex_unlock(&buffer->lock);
-	} else if (atomic_xchg(&foreign->begun, 1)) {
-		end_access(foreign->dmabuf);
 	}
 	return err == -ERESTARTSYS ? -EINTR : err;
 }
@@ -235,8 +262,11 @@ struct neat_foreign *neat_foreign_create(struct dma_buf *dmabuf)
 
 void neat_foreign_free(struct neat_foreign *foreign)
 {
-	if (atomic_read(&foreign->begun))
+	if (foreign->begun) {
+		lock_exporter(foreign);
 		end_access(foreign->dmabuf);
+		unlock_exporter(foreign);
+	}
 	dma_buf_put(foreign->dmabuf);
 	kfree(foreign);
 }

@@ -5,6 +5,7 @@
  *   link->lock, or the device lock and then engine->state_lock
  *   neat_lock		names, the lists of segments and engines, tags coming and going
  *   segment->lock	its extents, and who holds which buffer
+ *   a foreign DMA-BUF's inode lock, around its exporter's syncs, maps and unmaps
  *   dma_resv
  *   buffer->lock	its jobs, spans, attachments and status word
  *   segment->tag_lock	keeps a tag's engine and mapping while they are used
@@ -96,7 +97,7 @@ struct neat_tag {
 struct neat_foreign {
 	struct dma_buf *dmabuf;
 	bool stale;	/* in the CPU's cache, since an engine wrote; under buffer->lock */
-	atomic_t begun;	/* 1 while the exporter is owed an end of CPU access */
+	bool begun;	/* the exporter is owed an end of CPU access; under the inode lock */
 	struct neat_foreign_map {
 		struct dma_buf_attachment *attachment;
 		struct sg_table *sgt;	/* written under segment->lock and tag_lock */

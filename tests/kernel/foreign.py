@@ -1,4 +1,4 @@
-"""The kernel's other DMA-BUF users: a heap, software fences, and an importing driver."""
+"""The kernel's other DMA-BUF users: exporters, software fences, and an importing driver."""
 
 import contextlib
 import fcntl
@@ -14,6 +14,7 @@ DMA_BUF_IOCTL_SYNC = 0x40086200
 SW_SYNC_IOC_CREATE_FENCE = 0xC0285700
 SW_SYNC_IOC_INC = 0x40045701
 IMPORTER_MAP, IMPORTER_FILL, IMPORTER_READ_FENCE, IMPORTER_WRITE_FENCE = range(0xEE00, 0xEE04)
+EXPORTER_NEW = 0xEE10
 BIDIRECTIONAL, TO_DEVICE, FROM_DEVICE = 0, 1, 2
 _MAPPED_AT = r"^DMA-API: Mapped at:$|^ \w*(map_sg|map_dma_buf|dma_buf_map_attachment)\w*\+0x"
 HEAP_OVERLAP = rf"(?s)cacheline tracking EEXIST.*system_heap_map_dma_buf|{_MAPPED_AT}"
@@ -26,6 +27,13 @@ def heap_buffer(nbytes, flags=os.O_RDWR):
     with open("/dev/dma_heap/system", "rb", buffering=0) as heap:
         answer = fcntl.ioctl(heap, DMA_HEAP_IOCTL_ALLOC, struct.pack("QIIQ", nbytes, 0, flags, 0))
     return struct.unpack("QIIQ", answer)[1]
+
+
+def watchful_buffer():
+    """A page whose exporter logs an error if it is synced while it is being mapped or unmapped."""
+    subprocess.run(["/sbin/modprobe", "neat_exporter"], check=True)
+    with open("/dev/neat-exporter", "rb", buffering=0) as driver:
+        return fcntl.ioctl(driver, EXPORTER_NEW)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import mmap
 import os
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from kernel import foreign
@@ -92,3 +93,19 @@ def test_lives_unbinds_resets_and_kills_at_once(name, keep, cache0, cleanup):
         worker.kill()
     eventually(lambda: neat.reset_engine("cache0") or not any(e.jobs for e in neat.engines()))
     assert tally[1] == 0
+
+
+def test_an_exporter_is_never_synced_while_another_import_maps_or_unmaps(keep):
+    fd = keep(foreign.watchful_buffer())
+
+    def lives(engine):
+        for _ in range(5):
+            with Link() as link:
+                buffer = link.buffer_import(fd=fd)
+                link.buffer_address(id=buffer.id, engine=engine)
+                link.cpu_begin(access=access(buffer))
+                link.cpu_end(access=access(buffer))
+                link.cpu_begin(access=access(buffer, READ))  # Left for the close to end.
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lives, ["cache0", "cache1", "cache0"]))

@@ -140,18 +140,7 @@ static struct miscdevice importer = {
 	.name = "neat-importer",
 	.fops = &importer_fops,
 };
-
-static int __init importer_init(void)
-{
-	return misc_register(&importer);
-}
-module_init(importer_init);
-
-static void __exit importer_exit(void)
-{
-	misc_deregister(&importer);
-}
-module_exit(importer_exit);
+module_misc_device(importer);
 
 MODULE_DESCRIPTION("A DMA-BUF importer for neat's tests");
 MODULE_LICENSE("GPL");
