@@ -39,8 +39,9 @@ class Link:
 
 
 class Fuzzer:
-    def __init__(self, name, chance):
+    def __init__(self, name, chance, read_only_heaps):
         self.names, self.chance = [f"{name}-{number}" for number in range(3)], chance
+        self.read_only_heaps = read_only_heaps
         self.links, self.views, self.known = [Link()], [], [abi.argument("BUFFER_HOLD")]
         self.dmabufs = [foreign.heap_buffer(2 * PAGE)]
         self.scratch = (ctypes.c_uint64 * 64)()
@@ -130,6 +131,9 @@ class Fuzzer:
             argument.timeout_ns %= 10**5
         if call == "SEGMENT_CREATE" and argument.nbytes <= 1 << 38:
             argument.nbytes %= 64 * PAGE
+        if call == "SEGMENT_CREATE" and b"dmabuf:" in argument.backing and not self.read_only_heaps:
+            for tag in argument.tags:
+                tag.flags &= ~1
         if call == "SEGMENT_HOLDS":
             if argument.holds != ctypes.addressof(self.scratch):
                 argument.holds = self.chance.choice([0, 8, 1 << 63, 2**64 - 8])

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import errno
+import os
 import random
 import socket
 import struct
@@ -48,10 +49,13 @@ def board_restored():
 @pytest.mark.usefixtures("bystander", "board_restored")
 def test_ioctls(name, kernel_log, record_property):
     chance, tally, calls = random.Random(SEED), collections.Counter(), amount(1000, 2000)
+    # A heap's read-only mapping draws a report at each sync. The log does not say which CPU printed
+    # a line, so with several such a report could hide another. There it is not provoked or excused.
+    read_only_heaps = os.cpu_count() == 1
 
     def pair():
         """Two processes start each round with the same links and DMA-BUFs, and race on them."""
-        fuzzer = Fuzzer(name, chance)
+        fuzzer = Fuzzer(name, chance, read_only_heaps)
 
         def fuzz():
             fuzzer.chance = random.Random(seed)
@@ -67,7 +71,7 @@ def test_ioctls(name, kernel_log, record_property):
 
     with (
         kernel_log.allow(foreign.HEAP_OVERLAP),
-        kernel_log.allow(foreign.HEAP_DIRECTION),
+        kernel_log.allow(foreign.HEAP_DIRECTION) if read_only_heaps else contextlib.nullcontext(),
         Child(pair) as child,
     ):
         tally = child.step()

@@ -36,6 +36,15 @@ def test_an_allowed_warning_covers_its_own_backtrace_and_no_other():
     assert found == [text for _, text in warning("new")] + [FAULT]
 
 
+def test_an_allowed_warning_hides_nothing_that_another_cpu_prints_meanwhile():
+    known, new = warning("known"), warning("new")
+    for cut in range(1, len(known)):
+        assert FAULT in complaints(*known[:cut], (3, FAULT), *known[cut:], allowed=["known"])
+        for head in range(1, len(new) + 1):
+            mixed = *known[:cut], *new[:head], *known[cut:], *new[head:]
+            assert complaints(*mixed, allowed=["known"])
+
+
 def test_while_booting_only_splats_count():
     lines = (4, "odd firmware"), (3, "BUG: early"), (0, log.START), (4, "odd driver")
     assert complaints(*lines, booting=True) == ["BUG: early", "odd driver"]

@@ -71,7 +71,8 @@ def _reports(messages: Iterable[Message]) -> Iterator[list[Message]]:
             if report:
                 yield report
             report, end = [], REPORTS[start]
-        if message.text.startswith("lab: ") or not (report or start):
+        # A backtrace is made of warnings, so a mark or an error amid one is somebody else's.
+        if not start and (not report or message.level < WARNING):
             yield [message]
             continue
         report.append(message)
