@@ -142,8 +142,14 @@ struct neat_segment *neat_segment_create_stand_in(u64 nbytes)
 /* From now on engines that come and go find the segment. */
 int neat_segment_register(struct neat_segment *segment)
 {
+	int err;
+
 	lockdep_assert_held(&neat_lock);
-	return xa_alloc(&neat_segments, &segment->index, segment, xa_limit_31b, GFP_KERNEL);
+	err = xa_alloc(&neat_segments, &segment->index, segment, xa_limit_31b, GFP_KERNEL);
+	/* It may have stored the index even so, which would be another segment's at the release. */
+	if (err)
+		segment->index = 0;
+	return err;
 }
 
 /* Entered with neat_lock, so whoever walks neat_segments needs no reference. */
