@@ -2,41 +2,17 @@
 
 import numpy as np
 import pytest
+from devices.fetch import Fetch
 from lab.data import read
 from lab.engines import cpu_cache
 from pipeline import media
 
 import neatctl as neat
 
-READ, WRITE = neat.MapMode.READ, neat.MapMode.WRITE
-
-
-class Fetch(neat.Stage):
-    """Has its engine copy the first bytes of each frame's buffer into a tensor."""
-
-    def __init__(self, engine, nbytes):
-        self.engine, self.nbytes = engine, nbytes
-
-    def contract(self, context):
-        return neat.MemoryContract(
-            engine=self.engine.name,
-            kind="device",
-            cpu="none",
-            reads="frame",
-            writes=[neat.TensorSpec((self.nbytes,), "uint8")],
-        )
-
-    def process(self, sample, outputs):
-        with (
-            sample.frame.buffer.use(self.engine.name, READ) as src,
-            outputs[0].buffer.use(self.engine.name, WRITE) as dst,
-        ):
-            self.engine.copy(dst, src, min(self.nbytes, sample.frame.buffer.nbytes))
-
 
 def fetched_planes(sample):
     """The picture in what the device read."""
-    data, image = read(sample.tensors[0].buffer), sample.frame.image
+    data, image = read(sample.tensors["dma"].buffer), sample.frame.image
     return [
         np.ndarray(plane.shape, plane.dtype, data, offset, plane.strides(stride)).tobytes()
         for plane, offset, stride in zip(image.planes, image.offsets, image.strides, strict=True)

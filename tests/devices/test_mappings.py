@@ -5,7 +5,6 @@ import fcntl
 import os
 import resource
 import struct
-import subprocess
 
 import numpy as np
 import pytest
@@ -66,7 +65,6 @@ def read_disk(buffer):
 
 def capture(buffer):
     """One frame of vivid's colour bars, as YUYV."""
-    subprocess.run(["modprobe", "vivid", "n_devs=1", "node_types=0x1"], check=True)
     with open("/dev/video0", "r+b", buffering=0) as camera, buffer.map() as mapping:
         mode = fcntl.ioctl(camera, VIDIOC_G_FMT, struct.pack("I204x", CAPTURE))
         width, size = struct.unpack_from("8xI16xI", mode)

@@ -4,7 +4,8 @@ import os
 import threading
 
 import pytest
-from heaps.test_heaps import foreign_fd, open_fds
+from heaps.test_heaps import PAGE, open_fds
+from kernel.foreign import heap_buffer
 from processes import Child, eventually
 
 import neatctl as neat
@@ -29,7 +30,7 @@ def test_on_release_waits_for_the_last_subscriber(end):
         item.release()
         yield
 
-    released, fd = threading.Event(), foreign_fd()
+    released, fd = threading.Event(), heap_buffer(PAGE)
     with Child(subscriber) as child:
         child.step()
         frame = neat.TensorBuffer.import_dmabuf(fd, released.set)
@@ -45,7 +46,7 @@ def test_on_release_waits_for_the_last_subscriber(end):
 
 
 def test_imported_frames_that_were_replaced_go_back_to_their_camera():
-    released, fds = [], [foreign_fd() for _ in range(3)]
+    released, fds = [], [heap_buffer(PAGE) for _ in range(3)]
     with Channel.publisher("cam0") as tx, Channel.subscriber("cam0", "latest") as rx:
         for number, fd in enumerate(fds):
             tx.send(neat.TensorBuffer.import_dmabuf(fd, lambda n=number: released.append(n)))

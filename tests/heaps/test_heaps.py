@@ -1,15 +1,14 @@
 """The kernel's own allocators. These run in a guest, with the module and without it."""
 
-import fcntl
 import mmap
 import os
 import socket
-import struct
 import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
+from kernel.foreign import heap_buffer
 from lab.features import SYSTEM_HEAP, require
 from processes import Child, eventually
 
@@ -17,7 +16,6 @@ import neatctl as neat
 from neatctl import MapMode
 
 PAGE = mmap.PAGESIZE
-DMA_HEAP_IOCTL_ALLOC = 0xC0184800
 BACKINGS = [
     SYSTEM_HEAP,
     pytest.param("dmabuf:cma", marks=pytest.mark.needs("dma-heaps")),
@@ -31,14 +29,6 @@ if Path("/dev/ion").exists():
 def budget(request, name):
     with neat.Segment.create(name, 8 * PAGE, request.param) as segment:
         yield segment
-
-
-def foreign_fd(flags=os.O_RDWR):
-    require("dma-heaps")
-    with open("/dev/dma_heap/system") as heap:
-        request = bytearray(struct.pack("QIIQ", 2 * PAGE, 0, flags | os.O_CLOEXEC, 0))
-        fcntl.ioctl(heap, DMA_HEAP_IOCTL_ALLOC, request)
-    return struct.unpack("QIIQ", request)[1]
 
 
 def open_fds():
@@ -113,7 +103,7 @@ def test_a_thread_waits_for_another_but_never_for_itself(budget):
 
 
 def test_a_foreign_buffer_is_used_in_place_and_released_once():
-    fd, released = foreign_fd(), []
+    fd, released = heap_buffer(2 * PAGE), []
     buffer = neat.TensorBuffer.import_dmabuf(fd, on_release=lambda: released.append(1))
     with mmap.mmap(fd, PAGE) as theirs:
         os.close(fd)
@@ -129,7 +119,7 @@ def test_a_foreign_buffer_is_used_in_place_and_released_once():
 
 def test_on_release_waits_for_a_holder_in_another_process(runtime_dir):
     ours, theirs = socket.socketpair()
-    fd, released = foreign_fd(), threading.Event()
+    fd, released = heap_buffer(2 * PAGE), threading.Event()
 
     def consumer():
         (received,) = socket.recv_fds(theirs, 1, 1)[1]
@@ -150,7 +140,7 @@ def test_on_release_waits_for_a_holder_in_another_process(runtime_dir):
 
 
 def test_a_read_only_fd_gives_a_read_only_buffer():
-    fd = foreign_fd(os.O_RDONLY)
+    fd = heap_buffer(2 * PAGE, os.O_RDONLY)
     buffer = neat.TensorBuffer.import_dmabuf(fd)
     os.close(fd)
     assert buffer.readonly

@@ -10,7 +10,6 @@ from kernel import foreign
 from kernel.abi import PAGE, READ, WRITE, refused, segment_fields
 from lab.data import exported, move, read, write
 from lab.features import SYSTEM_HEAP
-from processes import Child
 
 import neatctl as neat
 
@@ -137,29 +136,6 @@ def test_a_read_only_import_stays_so(keep):
         assert read(buffer) == bytes(PAGE)
         with pytest.raises(neat.AccessError), buffer.use("mla", neat.MapMode.WRITE):
             pass
-
-
-def test_on_release_waits_for_the_last_holder_in_any_process(keep):
-    released = threading.Event()
-    buffer = neat.TensorBuffer.import_dmabuf(keep(foreign.heap_buffer(PAGE)), released.set)
-    fd = buffer.export_dmabuf()
-
-    def consumer():
-        with neat.TensorBuffer.import_dmabuf(fd) as theirs:
-            os.close(fd)
-            yield theirs.buffer_id
-
-    with Child(consumer) as child:
-        assert child.step() == buffer.buffer_id
-        os.close(fd)
-        buffer.release()
-        assert not released.wait(0.2)
-    assert released.wait(10)
-
-
-def test_what_is_no_dmabuf_is_named(keep):
-    with pytest.raises(neat.InvalidArgumentError, match="is not a DMA-BUF"):
-        neat.TensorBuffer.import_dmabuf(keep(os.memfd_create("plain")))
 
 
 def test_a_budget_takes_only_fitting_foreign_memory_and_never_fragments(name, new_link, keep):

@@ -10,7 +10,8 @@ import subprocess
 
 import pytest
 from cameras.pictures import assert_bars, pixels, to_bars
-from lab.data import move, read
+from devices.fetch import Fetch
+from lab.data import read
 from manual.pages import examples
 from processes import Child, eventually
 
@@ -47,32 +48,10 @@ def fds_in_driver(device):
     return found
 
 
-class Engine(neat.Stage):
-    """Reads the last `length` bytes of each frame by DMA."""
-
-    def __init__(self, device, length):
-        self.device, self.length = device, length
-
-    def contract(self, context):
-        return neat.MemoryContract(
-            engine=self.device.name,
-            kind="device",
-            cpu="none",
-            reads="frame",
-            keeps=True,
-            writes=neat.TensorSpec(self.length, "uint8", name="dma"),
-        )
-
-    def process(self, sample, outputs):
-        frame = sample.frame.buffer
-        move(self.device, outputs[0].buffer, frame, self.length, 0, frame.nbytes - self.length)
-        sample.meta["read"] = frame.buffer_id
-
-
 @pytest.mark.parametrize("format", ["NV12", "YUYV", "I420"])
 @pytest.mark.parametrize("device", [0, 1], ids=["single-planar", "multi-planar"])
 def test_the_driver_fills_the_buffer_that_preprocess_and_an_engine_read(device, format, mla):
-    pipe = neat.Pipeline(camera(device, format), to_bars(), Engine(mla, 640))
+    pipe = neat.Pipeline(camera(device, format), to_bars(), Fetch(mla, 640, end=True))
     with pipe, neat.zero_copy(), neat.ConversionTraceCollector() as trace:
         frames = iter(pipe)
         for sample in next(frames), next(frames):
@@ -90,7 +69,7 @@ def test_the_driver_fills_the_buffer_that_preprocess_and_an_engine_read(device, 
 def test_an_engine_with_a_cache_never_reads_an_earlier_frame(path, cache0):
     if path == "import":
         press(FAIL_NEXT_REQBUFS)
-    pipe, seen = neat.Pipeline(camera(), Engine(cache0, 86400), queue_size=1), {}
+    pipe, seen = neat.Pipeline(camera(), Fetch(cache0, 86400, end=True), queue_size=1), {}
     with neat.zero_copy(), neat.ConversionTraceCollector() as trace:
         for sample in pipe:
             # vivid writes the frame's number into it, so no two are alike.
