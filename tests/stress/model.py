@@ -120,6 +120,9 @@ class Model:
         assert {answer[1:] for answer in answers} == {(len(buffer.data), link is None)}
         self.things.append(Thing("buffer", who, key, buffer.segment, (buffer,), link))
         self.read(self.things[-1])
+        # Or most bytes would be 0, and neither a wrong buffer nor a dirty one would show.
+        if call in ("alloc", "acquire"):
+            self.fill(self.things[-1], 0, len(buffer.data))
 
     def christen(self, buffer, ids):
         assert self.ids.isdisjoint(enumerate(ids)), "an id was given out again"
@@ -240,9 +243,12 @@ class Model:
         self.take(item.buffers, None, other, "recv")
 
     def write(self, item):
-        data, value = item.buffers[0].data, self.chance.randrange(256)
-        offset = self.chance.randrange(len(data))
-        length = self.chance.choice([1, len(data) - offset, len(data) - offset + 1])
+        nbytes = len(item.buffers[0].data)
+        offset = self.chance.randrange(nbytes)
+        self.fill(item, offset, self.chance.choice([1, nbytes - offset, nbytes - offset + 1]))
+
+    def fill(self, item, offset, length):
+        data, value = item.buffers[0].data, self.chance.randrange(1, 256)
         refusal = neat.AccessError if item.readonly or item.segment.cpu == "none" else None
         refusal = neat.InvalidArgumentError if offset + length > len(data) else refusal
         self.expect(refusal, item.who, "write", item.key, offset, length, value)
