@@ -25,6 +25,12 @@ struct hold *hold_new(struct neat_buffer *buffer, PyObject *segment)
 
 static PyObject *hold_construct(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
+	return PyErr_Format(PyExc_TypeError,
+			    "a TensorBuffer is not made directly. Use Segment.alloc or a pool");
+}
+
+static PyObject *hold_at(PyTypeObject *type, PyObject *args)
+{
 	unsigned long long address;
 	PyObject *segment;
 
@@ -121,6 +127,7 @@ static PyMethodDef hold_methods[] = {
 	METHOD("share", hold_share, METH_NOARGS,
 	       "Return a second hold on the buffer, which is released on its own."),
 	METHOD("release", hold_exit, METH_FASTCALL, "End this hold. May be repeated."),
+	METHOD("_at", hold_at, METH_VARARGS | METH_CLASS, NULL),
 	METHOD("__copy__", hold_share, METH_NOARGS, NULL),
 	METHOD("__enter__", enter, METH_NOARGS, NULL),
 	METHOD("__exit__", hold_exit, METH_FASTCALL, NULL),

@@ -21,7 +21,8 @@ class Hold:
     _meta: bytes | None
     _sequence: int
     _timestamp_ns: int
-    def __new__(cls, address: int, segment: Segment, /) -> Self: ...
+    @classmethod
+    def _at(cls, address: int, segment: Segment, /) -> Self: ...
     @property
     def buffer_id(self) -> int: ...
     @property

@@ -37,7 +37,7 @@ _pending: set[Any] = set()
 def adopt_buffer(segment: "Segment", call: Callable[..., int], *args: Any) -> "TensorBuffer":
     """Return a hold on the buffer that a call on `segment` makes."""
     handle = adopt("struct neat_buffer **", lib.neat_buffer_release, call, *args)
-    return TensorBuffer(address_of(handle), segment)
+    return TensorBuffer._at(address_of(handle), segment)
 
 
 def received_buffer(call: Callable[..., int], *args: Any) -> "TensorBuffer":
@@ -46,7 +46,7 @@ def received_buffer(call: Callable[..., int], *args: Any) -> "TensorBuffer":
 
     handle = adopt("struct neat_buffer **", lib.neat_buffer_release, call, *args)
     segment = segment_at(address_of(lib.neat_buffer_get_segment(handle)))
-    return TensorBuffer(address_of(handle), segment)
+    return TensorBuffer._at(address_of(handle), segment)
 
 
 class TensorBuffer(_frames.Hold):

@@ -12,6 +12,7 @@ from neatctl.memory._native import (
     check,
     choice,
     encode,
+    ffi,
     integer,
     lib,
     nanoseconds,
@@ -37,6 +38,8 @@ class Channel(_frames.Port):
     """
 
     def __init__(self, name: str, handle: Any) -> None:
+        if not isinstance(handle, ffi.CData):
+            raise TypeError("open a channel with Channel.publisher or Channel.subscriber")
         self._attach(handle, address_of(handle))
         self.name = name
 

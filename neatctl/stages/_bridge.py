@@ -181,7 +181,7 @@ class Bridge:
             return Tensor(Borrowed(loan, True), Geometry.of_bytes(nbytes, image), owner=True)
         where = address_of(lib.neat_buffer_get_segment(frame.buffer))
         segment = self._segments.get(where) if frame.place == self._lib.BRIDGE_POOL else None
-        buffer = TensorBuffer(address_of(frame.buffer), segment or segment_at(where))
+        buffer = TensorBuffer._at(address_of(frame.buffer), segment or segment_at(where))
         key = bytes(self._ffi.buffer(self._ffi.addressof(picture))) + b"%d" % buffer.nbytes
         if key not in self._images:
             self._images = {key: Geometry.of_bytes(buffer.nbytes, _image(picture, in_buffer=True))}

@@ -31,6 +31,13 @@ def test_numpy_is_told_that_a_buffer_is_not_an_array(segment):
         np.asarray(segment.alloc(1))
 
 
+def test_a_constructor_takes_no_number_for_an_address(segment):
+    with pytest.raises(TypeError, match=r"Segment\.alloc"):
+        neat.TensorBuffer(4096, segment)
+    with pytest.raises(TypeError, match=r"Channel\.publisher"):
+        neat.Publisher("cam0", 16)
+
+
 def test_ids_are_never_reused(segment):
     ids = [segment.alloc(1).buffer_id for _ in range(200)]
     assert len(set(ids)) == 200
