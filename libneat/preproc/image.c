@@ -9,21 +9,6 @@
 /* With these limits, no sum below overflows. */
 #define STRIDE_MAX INT32_MAX
 #define OFFSET_MAX (UINT64_C(1) << 62)
-#define STRUCT_MAX 4096
-
-int struct_check(const void *given, size_t known, const char *name)
-{
-	uint32_t size = *(const uint32_t *)given;
-
-	if (size < known || size > STRUCT_MAX)
-		return fail(EINVAL, "struct %s has size %u: set it to sizeof(struct %s)", name,
-			    size, name);
-	for (size_t i = known; i < size; i++)
-		if (((const char *)given)[i])
-			return fail(E2BIG, "struct %s sets a field that needs a newer libneat",
-				    name);
-	return 0;
-}
 
 int image_check(const struct neat_image *image)
 {

@@ -2,12 +2,7 @@
 #ifndef NEAT_PREPROC_IMAGE_H
 #define NEAT_PREPROC_IMAGE_H
 
-#include <stddef.h>
-
 #include "format.h"
-
-/* Check a size-first struct that has had one size so far: any bytes past ours must be zero. */
-int struct_check(const void *given, size_t known, const char *name);
 
 /* Check everything but the strides and offsets. Returns the number of planes. */
 int image_check(const struct neat_image *image);

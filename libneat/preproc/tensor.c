@@ -7,7 +7,6 @@
 
 #include "error.h"
 #include "half.h"
-#include "image.h"
 
 /* Sizes are estimated in doubles first, which can't overflow, and are exact up to here. */
 #define SPAN_MAX MIN(0x1p48, (double)PTRDIFF_MAX)

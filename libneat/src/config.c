@@ -96,15 +96,9 @@ static int check_values(const struct neat_segment_config *config)
 int config_check(const struct neat_segment_config *config, struct neat_segment_info *info)
 {
 	uint64_t page = getpagesize();
-	int err;
+	int err = struct_check(config, sizeof(*config), "neat_segment_config")
+			  ?: check_values(config);
 
-	if (config->size < sizeof(*config))
-		return fail(EINVAL, "set the config's size to sizeof(struct neat_segment_config)");
-	for (size_t i = sizeof(*config); i < config->size; i++)
-		if (((const char *)config)[i])
-			return fail(E2BIG, "the segment's config sets fields that are unknown to "
-					   "libneat " NEAT_VERSION ". Update it");
-	err = check_values(config);
 	if (err)
 		return err;
 

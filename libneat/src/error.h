@@ -14,6 +14,9 @@ static inline int fail_no_memory(void)
 	return -ENOMEM;
 }
 
+/* Check a size-first struct that has had one size so far: any bytes past ours must be zero. */
+int struct_check(const void *given, size_t known, const char *name);
+
 /* A size as text, for an argument of fail(). */
 #define SIZE_TEXT(bytes) neat_size_format((bytes), (char[16]){ 0 }, 16)
 

@@ -172,6 +172,14 @@ static inline uint32_t buffer_status(const struct neat_buffer *buffer)
 	return segment->backend->get_status(segment->link, &buffer->extent);
 }
 
+/* Under the segment's lock: whether a subscriber or any other link has it. */
+static inline bool buffer_is_elsewhere(const struct neat_buffer *buffer)
+{
+	/* In this order: a subscriber may pass the buffer on just before it returns it. */
+	return (!LIST_EMPTY(&buffer->loans) && loans_get_holder(buffer) >= 0) ||
+	       buffer_status(buffer) & STATUS_SHARED;
+}
+
 static inline bool access_overlaps(const struct access *a, const struct access *b)
 {
 	return a->offset < b->offset + b->length && b->offset < a->offset + a->length;

@@ -149,14 +149,6 @@ void pool_note_fork(struct neat_pool *pool, bool child)
 	pool->inherited |= child;
 }
 
-/* One that an engine is busy with may go out: its next mapping or use waits. */
-static bool is_free(const struct neat_buffer *buffer)
-{
-	/* In this order: a subscriber may pass the buffer on just before it returns it. */
-	return (LIST_EMPTY(&buffer->loans) || loans_get_holder(buffer) < 0) &&
-	       !(buffer_status(buffer) & STATUS_SHARED);
-}
-
 static struct neat_buffer *take(struct neat_pool *pool, uint32_t index)
 {
 	struct neat_buffer *buffer = pool->idle[index];
@@ -166,17 +158,18 @@ static struct neat_buffer *take(struct neat_pool *pool, uint32_t index)
 	return buffer;
 }
 
+/* One that an engine is busy with may go out: its next mapping or use waits. */
 static struct neat_buffer *pop(struct neat_pool *pool)
 {
 	uint32_t cold = pool->idle_count - MIN(pool->idle_count, WARM);
 
 	for (uint32_t i = pool->idle_count; i-- > cold;)
-		if (is_free(pool->idle[i]))
+		if (!buffer_is_elsewhere(pool->idle[i]))
 			return take(pool, i);
 	/* Subscribers are far behind. They return buffers in order, so go on from the last find. */
 	for (uint32_t left = cold; left; left--) {
 		pool->cursor = (pool->cursor && pool->cursor <= cold ? pool->cursor : cold) - 1;
-		if (is_free(pool->idle[pool->cursor]))
+		if (!buffer_is_elsewhere(pool->idle[pool->cursor]))
 			return take(pool, pool->cursor);
 	}
 	return NULL;
@@ -282,7 +275,7 @@ uint32_t neat_pool_get_available(struct neat_pool *pool)
 	segment_lock(pool->segment);
 	reap(pool);
 	for (uint32_t i = 0; i < pool->idle_count && !pool->inherited; i++)
-		available += is_free(pool->idle[i]);
+		available += !buffer_is_elsewhere(pool->idle[i]);
 	segment_unlock(pool->segment);
 	return available;
 }

@@ -3,12 +3,6 @@
 
 #include "objects.h"
 
-static bool is_elsewhere(const struct neat_buffer *buffer)
-{
-	/* In this order: a subscriber may pass the buffer on just before it returns it. */
-	return loans_get_holder(buffer) >= 0 || buffer_status(buffer) & STATUS_SHARED;
-}
-
 bool buffer_has_other_holders(struct neat_buffer *buffer)
 {
 	struct neat_segment *segment = buffer->segment;
@@ -17,11 +11,11 @@ bool buffer_has_other_holders(struct neat_buffer *buffer)
 
 	segment_lock(segment);
 	others = buffer->refs > 1;
-	if (!others && is_elsewhere(buffer)) {
+	if (!others && buffer_is_elsewhere(buffer)) {
 		/* Asking for the usage makes the backend take back what dead processes held. */
 		segment->backend->get_usage(segment->link, &usage);
 		loans_reap(buffer);
-		others = is_elsewhere(buffer);
+		others = buffer_is_elsewhere(buffer);
 	}
 	segment_unlock(segment);
 	return others;

@@ -143,6 +143,8 @@ static void fuzz_config(void)
 		spoil(&seed,
 		      below(&seed, 2) ? (void *)&given.config.nbytes : &given.config.permissions,
 		      8);
+	if (!below(&seed, 50))
+		given.config.size = UINT32_MAX;
 	WORKS(neat_size_parse(texts[1], &bytes), EINVAL);
 	if (WORKS(config_check(&given.config, &info), EINVAL, E2BIG, EOPNOTSUPP)) {
 		CHECK(given.config.size >= sizeof(given.config));
