@@ -68,6 +68,17 @@ class Tries:
             out = self.segment.tensor((1, 3, 2, 2), "uint8")
             neat.preprocess(self.segment.image(width, height, "NV12"), out)
 
+    def tensor_side(self, n):
+        """Pixels in a side of the tensor that `preprocess` fills"""
+        neat.preprocess(
+            self.segment.image(2, 2, "NV12"), self.segment.tensor((1, 3, 2, n), "uint8")
+        )
+
+    def tile_side(self, n):
+        """Pixels in a side of its tiles"""
+        out = self.segment.tensor((1, 3, 2, 2), "uint8", tile=(1, n))
+        neat.preprocess(self.segment.image(2, 2, "NV12"), out)
+
     def stride(self, n):
         """Bytes in a stride of an image"""
         assert self.segment.alloc(1).image(1, 1, "GRAY8", [n]).image.strides == (n,)
