@@ -50,10 +50,10 @@ test-cameras: build build/fake-camera.so
 	tests/lab/run --timeout 1200 -- pytest tests/cameras/guest
 
 test-guest: build
-	@$(MAKE) -s -C tests/stress fused/worker
+	@$(MAKE) -s -C tests/stress workers
 	tests/lab/run --timeout 1500 -- pytest $(addprefix tests/doctor/guest/test_,doctor.py selftest.py) \
 		$(STRESS_GUEST) tests/memory tests/kernel tests/devices tests/heaps tests/watch
-	tests/lab/run --timeout 600 --no-module -- pytest tests/heaps
+	tests/lab/run --timeout 600 --no-module -- pytest tests/heaps tests/stress/test_races.py
 	tests/lab/run --timeout 600 --no-module --append "intel_iommu=off cma=0 swiotlb=force" -- \
 		pytest tests/doctor/guest/test_broken_boot.py
 	tests/lab/matrix no-iommu
@@ -61,10 +61,11 @@ test-guest: build
 stress: export NEAT_STRESS = full
 stress: export NEAT_STRESS_SEED = $(SEED)
 stress: build
-	@$(MAKE) -s -C tests/stress fused/worker
+	@$(MAKE) -s -C tests/stress workers
 	pytest --quiet tests/stress tests/config/test_fuzz.py
 	tests/lab/run --kernel 7.x-debug --cpus 2 --timeout 3600 -- \
 		pytest --quiet $(STRESS_GUEST) tests/kernel/test_fuzz.py
+	tests/lab/run --no-module --cpus 2 --timeout 1200 -- pytest --quiet tests/stress/test_races.py
 
 matrix: build
 	tests/lab/matrix

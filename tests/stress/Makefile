@@ -28,6 +28,10 @@ $(OUT)/$1/$2: $(addprefix $(OUT)/$1/,$(LIBRARY) $(patsubst %,tests/stress/%.o,$2
 	$(CC) $($1) $($2_flags) $$^ -pthread -lm -o $$@
 endef
 
+# What the guests run.
+.PHONY: workers
+workers: asan/worker tsan/worker fused/worker
+
 $(foreach v,asan tsan fused,$(eval $(call variant,$v)) \
 	$(foreach p,$(PROGRAMS),$(eval $(call program,$v,$p))))
 -include $(shell find $(OUT) -name '*.d' 2>/dev/null)

@@ -28,12 +28,15 @@ def disturb(engine, chance):
 
 
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("build", ["fused"] if IN_GUEST else SANITIZERS)
+@pytest.mark.parametrize("build", ["fused"] * IN_GUEST + [*SANITIZERS])
 def test_a_crew_races(program, name, backing, build, record_property):
+    if backing == "auto":
+        # What a guest without the module has that the host lacks.
+        backing = "dmabuf:system" if IN_GUEST and neat.backend() == "host" else "heap"
     chance, engine, disturbed = random.Random(SEED), "cache0" * (neat.backend() == "kernel"), 0
     command = *FIXED_ADDRESSES, program(f"{build}/worker")
     each = amount(3000, 30_000, guest=(300, 1000))
-    with Crew(command, name, chance, backing.replace("auto", "heap"), engine) as crew:
+    with Crew(command, name, chance, backing, engine) as crew:
         workers = [crew.start(place, THREADS) for place in PLACES]
         for goal in range(50, each + 1, 50):
             for worker in workers:
@@ -44,8 +47,9 @@ def test_a_crew_races(program, name, backing, build, record_property):
         crew.finish()
     operations, received = (sum(worker.report[i] for worker in workers) for i in (0, 1))
     assert received
+    where = neat.backend() + f" on {backing}" * (backing != "heap")
     record_property(
-        f"Races, {neat.backend()}, {SANITIZERS.get(build, 'plain')}",
+        f"Races, {where}, {SANITIZERS.get(build, 'plain')}",
         f"{operations:,} operations by {THREADS} threads in each of {len(workers)} processes"
         + f", with {disturbed} unbinds and resets" * bool(engine),
     )
