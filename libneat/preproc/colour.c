@@ -117,6 +117,15 @@ int colour_mix(struct mix *mix, const struct neat_image *image, const struct nea
 	return 0;
 }
 
+bool colour_is_uniform(const struct mix *mix)
+{
+	for (int c = 1; c < 3; c++)
+		if (mix[c].gain[0] != mix->gain[0] || mix[c].bias != mix->bias ||
+		    mix[c].low != mix->low || mix[c].high != mix->high)
+			return false;
+	return true;
+}
+
 /*
  * Three gains, three products and the bias are each rounded. They may add this much error, in
  * levels of 255, to the 1.66 that 8-bit filter weights can cause. The promise is 2.

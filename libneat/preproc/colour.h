@@ -37,6 +37,9 @@ struct fixed_mix {
 int colour_mix(struct mix *mix, const struct neat_image *image, const struct neat_tensor *tensor,
 	       const struct neat_preprocess_options *options);
 
+/* Whether three channels have the same first gain, bias and bounds. */
+bool colour_is_uniform(const struct mix *mix);
+
 /* @mix is from YUV to three channels of @dtype, int8 or uint8. */
 struct fixed_mix colour_fix(const struct mix *mix, enum neat_dtype dtype);
 

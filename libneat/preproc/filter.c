@@ -55,3 +55,28 @@ void filter_free(struct filter *filter)
 	free(filter->first);
 	free(filter->weights);
 }
+
+struct rows *filter_rows(const struct filter *filter, ptrdiff_t stride)
+{
+	struct rows *all = calloc(filter->count, sizeof(*all));
+
+	for (uint32_t i = 0; all && i < filter->count; i++) {
+		struct rows rows = {
+			.top = (ptrdiff_t)filter->first[i] * stride,
+			.stride = stride,
+			.weights = &filter->weights[(size_t)i * filter->span],
+			.count = filter->taps,
+		};
+
+		for (; !rows.weights[0]; rows.weights++, rows.count--)
+			rows.top += stride;
+		while (!rows.weights[rows.count - 1])
+			rows.count--;
+		if (rows.count > 1)
+			rows.share = MIN(rows.weights[1] * 32768 + 0.5f, INT16_MAX);
+		all[i] = rows;
+		if (i)
+			all[i - 1].ahead = rows.top - all[i - 1].top;
+	}
+	return all;
+}

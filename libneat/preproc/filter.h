@@ -2,6 +2,8 @@
 #ifndef NEAT_FILTER_H
 #define NEAT_FILTER_H
 
+#include <stddef.h>
+
 #include "geometry.h"
 
 /* Kernels take this many pixels at a time. Tables and lines have room for whole pairs of them. */
@@ -30,5 +32,17 @@ struct filter {
 int filter_init(struct filter *filter, const struct axis *axis, struct samples samples,
 		bool antialias, uint32_t lanes);
 void filter_free(struct filter *filter);
+
+/* One output of a filter down a plane. The first and last weights are not 0. */
+struct rows {
+	ptrdiff_t top, stride;
+	ptrdiff_t ahead; /* from @top to that of the next line, to prefetch */
+	const float *weights;
+	uint32_t count;
+	int16_t share; /* the second row's weight, of 32768, or 0 */
+};
+
+/* Returns one for each output, to free(), or NULL. They point into @filter. */
+struct rows *filter_rows(const struct filter *filter, ptrdiff_t stride);
 
 #endif

@@ -50,25 +50,6 @@ static bool scratch_init(struct scratch *scratch, const struct neat_preprocessor
 	return memory;
 }
 
-static struct rows find_rows(const struct frame *frame, const struct source *source, uint32_t line)
-{
-	const struct filter *y = &source->y;
-	ptrdiff_t stride = frame->job->strides[source->component.plane], first = y->first[line];
-	struct rows rows = {
-		.top = frame->planes[source->component.plane] + first * stride,
-		.stride = stride,
-		.ahead = ((ptrdiff_t)y->first[MIN(line + 1, y->count - 1)] - first) * stride,
-		.weights = &y->weights[(size_t)line * y->span],
-		.count = y->taps,
-	};
-
-	for (; !rows.weights[0]; rows.weights++, rows.count--)
-		rows.top += stride;
-	while (!rows.weights[rows.count - 1])
-		rows.count--;
-	return rows;
-}
-
 static void resample(const struct frame *frame, const struct scratch *scratch, uint32_t line,
 		     int16_t *const *lines)
 {
@@ -76,15 +57,16 @@ static void resample(const struct frame *frame, const struct scratch *scratch, u
 
 	for (int i = 0; i < job->source_count; i++) {
 		const struct source *source = &job->sources[i];
-		struct rows rows = find_rows(frame, source, line);
+		const uint8_t *plane = frame->planes[source->component.plane];
+		const struct rows *rows = &source->rows[line];
 
 		if (job->gathers) {
-			job->kernels->gather(&source->gather, &rows, &lines[i]);
+			job->kernels->gather(&source->gather, plane, rows, &lines[i]);
 			i += source->gather.paired;
 			continue;
 		}
 		if (!i || source->component.plane != source[-1].component.plane) {
-			job->kernels->blend(job->format, &rows, source->begin, source->end,
+			job->kernels->blend(job->format, plane, rows, source->begin, source->end,
 					    scratch->blended);
 			/* Stale bytes could be a NaN, which a weight of 0 would not cancel. */
 			memset(scratch->blended + source->end, 0, BLENDED_SLACK * sizeof(float));

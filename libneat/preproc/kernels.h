@@ -20,15 +20,6 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 
-/* The source rows that make one line. The first and last weights are not 0. */
-struct rows {
-	const uint8_t *top;
-	ptrdiff_t stride;
-	ptrdiff_t ahead; /* from @top to that of the next line, to prefetch */
-	const float *weights;
-	uint32_t count;
-};
-
 enum arrangement {
 	ARRANGE_GREY,
 	ARRANGE_PLANAR,
@@ -40,6 +31,7 @@ struct encoding {
 	enum arrangement arrangement;
 	struct mix mix[3];
 	int first_chroma; /* from YUV to colour, the line that the first channel weighs; else 0 */
+	bool uniform;	  /* then: the channels differ only in what they take from U and V */
 	struct fixed_mix fixed;
 };
 
@@ -48,11 +40,12 @@ struct kernels {
 	uint32_t lanes; /* floats in a vector */
 
 	/* Resample one or two rows into @lines[0], and into @lines[1] if paired. May be NULL. */
-	void (*gather)(const struct gather *gather, const struct rows *rows, int16_t *const *lines);
+	void (*gather)(const struct gather *gather, const uint8_t *plane, const struct rows *rows,
+		       int16_t *const *lines);
 
 	/* Sum samples @begin to @end of the rows into the same elements of @out. */
-	void (*blend)(const struct format *format, const struct rows *rows, uint32_t begin,
-		      uint32_t end, float *out);
+	void (*blend)(const struct format *format, const uint8_t *plane, const struct rows *rows,
+		      uint32_t begin, uint32_t end, float *out);
 	void (*convolve)(const struct filter *filter, const float *row, int16_t *line);
 
 	/* Write exactly @count pixels, at least BLOCK. Planes are @plane bytes apart. */

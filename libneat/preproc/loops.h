@@ -16,10 +16,10 @@
 /* Enough independent sums to hide the latency of a multiply-add. */
 #define SUMS (LANES > 1 ? 8 : 32)
 
-INLINE void blend_run(const struct rows *rows, uint32_t x, float *out, uint16_t mask, float gain,
-		      bool wide)
+INLINE void blend_run(const uint8_t *top, const struct rows *rows, uint32_t x, float *out,
+		      uint16_t mask, float gain, bool wide)
 {
-	const uint8_t *row = rows->top + (wide ? 2 * x : x);
+	const uint8_t *row = top + (wide ? 2 * x : x);
 	vec sums[SUMS];
 
 	for (int i = 0; i < SUMS; i++)
@@ -36,8 +36,8 @@ INLINE void blend_run(const struct rows *rows, uint32_t x, float *out, uint16_t 
 		store_floats(out + x + i * LANES, sums[i]);
 }
 
-static void blend(const struct format *format, const struct rows *rows, uint32_t begin,
-		  uint32_t end, float *out)
+static void blend(const struct format *format, const uint8_t *plane, const struct rows *rows,
+		  uint32_t begin, uint32_t end, float *out)
 {
 	uint16_t mask = ((1 << format->depth) - 1) << format->low_bits;
 	float gain = 1 << (16 - format->depth - format->low_bits);
@@ -47,12 +47,14 @@ static void blend(const struct format *format, const struct rows *rows, uint32_t
 	/* The last run steps back over the one before it, so as not to pass the end. */
 	for (uint32_t x = begin; x < end && end >= run; x += run) {
 		if (wide)
-			blend_run(rows, MIN(x, end - run), out, mask, gain, true);
+			blend_run(plane + rows->top, rows, MIN(x, end - run), out, mask, gain,
+				  true);
 		else
-			blend_run(rows, MIN(x, end - run), out, mask, gain, false);
+			blend_run(plane + rows->top, rows, MIN(x, end - run), out, mask, gain,
+				  false);
 	}
 	for (uint32_t x = begin; x < end && end < run; x++) {
-		const uint8_t *row = rows->top;
+		const uint8_t *row = plane + rows->top;
 
 		out[x] = -SAMPLE_BIAS;
 		for (uint32_t k = 0; k < rows->count; k++, row += rows->stride)
@@ -88,7 +90,7 @@ INLINE bool weighs(int channel, int line)
 
 INLINE void emit_as(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
 		    char *out, size_t plane, enum neat_dtype dtype, enum arrangement arrangement,
-		    bool yuv)
+		    bool yuv, bool uniform)
 {
 	const int channels = arrangement == ARRANGE_GREY ? 1 : 3;
 	const int chroma = yuv ? encoding->first_chroma : 1, order[3] = { 0, chroma, 3 - chroma };
@@ -97,10 +99,14 @@ INLINE void emit_as(const struct encoding *encoding, int16_t *const *lines, uint
 	vec gain[3][3], bias[3];
 
 	for (int c = 0; c < channels; c++) {
+		/* What is read from one place, the compiler works out once and keeps in one
+		 * register. */
+		const struct mix *own = &encoding->mix[c], *common = uniform ? encoding->mix : own;
+
 		for (int k = 0; k < 3; k++)
-			gain[c][k] = splat(encoding->mix[c].gain[order[k]]);
-		bias[c] = splat(encoding->mix[c].bias);
-		bounds[c] = bounds_of(&encoding->mix[c], dtype);
+			gain[c][k] = splat((k ? own : common)->gain[order[k]]);
+		bias[c] = splat(common->bias);
+		bounds[c] = bounds_of(common, dtype);
 	}
 	for (size_t next = 0; next < count; next += BLOCK) {
 		size_t x = MIN(next, count - BLOCK);
@@ -132,14 +138,16 @@ INLINE void emit_as(const struct encoding *encoding, int16_t *const *lines, uint
 INLINE void emit_dtype(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
 		       void *out, size_t plane, enum neat_dtype dtype)
 {
-	if (encoding->arrangement == ARRANGE_PLANAR && encoding->first_chroma)
-		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PLANAR, true);
+	if (encoding->arrangement == ARRANGE_PLANAR && encoding->uniform)
+		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PLANAR, true, true);
+	else if (encoding->arrangement == ARRANGE_PLANAR && encoding->first_chroma)
+		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PLANAR, true, false);
 	else if (encoding->arrangement == ARRANGE_PLANAR)
-		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PLANAR, false);
+		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PLANAR, false, false);
 	else if (encoding->arrangement == ARRANGE_PACKED)
-		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PACKED, false);
+		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PACKED, false, false);
 	else
-		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_GREY, false);
+		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_GREY, false, false);
 }
 
 static void emit(const struct encoding *encoding, int16_t *const *lines, uint32_t count, void *out,

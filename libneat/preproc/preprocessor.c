@@ -96,6 +96,9 @@ static int build_filters(struct neat_preprocessor *self, const struct neat_image
 				self->kernels->lanes) ||
 		    filter_init(&source->y, &self->geometry.y, down, antialias, 1))
 			return -ENOMEM;
+		source->rows = filter_rows(&source->y, self->strides[component.plane]);
+		if (!source->rows)
+			return -ENOMEM;
 		if (source->x.taps > 2 || source->y.taps > 2 ||
 		    plane_row_bytes(image_plane(image, component.plane)) < WIDE)
 			self->gathers = false;
@@ -186,6 +189,8 @@ static int build(struct neat_preprocessor *self, const struct neat_image *image,
 		return err;
 	if (self->format->model == MODEL_YUV && tensor->channels == 3)
 		self->encoding.first_chroma = options->bgr ? 1 : 2;
+	self->encoding.uniform =
+		self->encoding.first_chroma && colour_is_uniform(self->encoding.mix);
 	if (self->encoding.first_chroma && dtype_is_integer(tensor->dtype))
 		self->encoding.fixed = colour_fix(self->encoding.mix, tensor->dtype);
 	self->kernels = kernels_get();
@@ -226,6 +231,7 @@ void neat_preprocessor_destroy(struct neat_preprocessor *self)
 	for (int i = 0; i < self->source_count; i++) {
 		filter_free(&self->sources[i].x);
 		filter_free(&self->sources[i].y);
+		free(self->sources[i].rows);
 		gather_free(&self->sources[i].gather);
 	}
 	free(self->padding);

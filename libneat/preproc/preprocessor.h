@@ -9,6 +9,7 @@
 struct source {
 	struct component component;
 	struct filter x, y;
+	struct rows *rows;    /* for each line */
 	struct gather gather; /* no steps if the component before is paired with this one */
 	uint32_t begin, end;  /* the samples of a row of the plane that any of its filters weighs */
 };

@@ -86,15 +86,16 @@ INLINE void gather_as(const struct gather *table, struct cursor at, ptrdiff_t ah
 	}
 }
 
-INLINE void gather_windows(const struct gather *table, const struct rows *rows,
-			   int16_t *const *lines, uint32_t windows, bool wide)
+INLINE void gather_windows(const struct gather *table, const uint8_t *plane,
+			   const struct rows *rows, int16_t *const *lines, uint32_t windows,
+			   bool wide)
 {
-	int share = rows->count > 1 ? MIN(rows->weights[1] * 32768 + 0.5f, INT16_MAX) : 0;
+	int share = rows->share;
 	struct cursor at = {
 		.windows = windows,
 		.wide = wide,
-		.upper = rows->top,
-		.lower = rows->top + (share ? rows->stride : 0),
+		.upper = plane + rows->top,
+		.lower = plane + rows->top + (share ? rows->stride : 0),
 		.upper_weight = 32768 - share,
 		.lower_weight = share,
 		.offsets = table->offsets,
@@ -111,30 +112,32 @@ INLINE void gather_windows(const struct gather *table, const struct rows *rows,
 		gather_as(table, at, rows->ahead, lines, false, false);
 }
 
-static void gather(const struct gather *table, const struct rows *rows, int16_t *const *lines)
+static void gather(const struct gather *table, const uint8_t *plane, const struct rows *rows,
+		   int16_t *const *lines)
 {
 	if (!table->wide && table->windows == 1)
-		gather_windows(table, rows, lines, 1, false);
+		gather_windows(table, plane, rows, lines, 1, false);
 	else if (!table->wide && table->windows == 2)
-		gather_windows(table, rows, lines, 2, false);
+		gather_windows(table, plane, rows, lines, 2, false);
 	else if (!table->wide && table->windows == 8)
-		gather_windows(table, rows, lines, 8, false);
+		gather_windows(table, plane, rows, lines, 8, false);
 	else if (!table->wide)
-		gather_windows(table, rows, lines, table->windows, false);
+		gather_windows(table, plane, rows, lines, table->windows, false);
 	else if (table->windows == 1)
-		gather_windows(table, rows, lines, 1, true);
+		gather_windows(table, plane, rows, lines, 1, true);
 	else if (table->windows == 2)
-		gather_windows(table, rows, lines, 2, true);
+		gather_windows(table, plane, rows, lines, 2, true);
 	else if (table->windows == 3)
-		gather_windows(table, rows, lines, 3, true);
+		gather_windows(table, plane, rows, lines, 3, true);
 	else
-		gather_windows(table, rows, lines, 4, true);
+		gather_windows(table, plane, rows, lines, 4, true);
 }
 
 #define BLOCKS (sizeof(bytes) / BLOCK)
 
+/* In the @usual mix the channels are uniform, and fill the whole range of a byte. */
 INLINE void emit_fixed(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
-		       char *out, size_t plane, bool packed, bool clamps)
+		       char *out, size_t plane, bool packed, bool usual)
 {
 	const struct fixed_mix *mix = &encoding->fixed;
 	const int chroma = encoding->first_chroma, order[3] = { 0, chroma, 3 - chroma };
@@ -145,9 +148,11 @@ INLINE void emit_fixed(const struct encoding *encoding, int16_t *const *lines, u
 	bytes low[3], high[3];
 
 	for (int c = 0; c < 3; c++) {
+		int common = usual ? 0 : c;
+
 		for (int k = 0; k < 3; k++)
-			gain[c][k] = splat_words(mix->channels[c].gain[order[k]]);
-		bias[c] = splat_words(mix->channels[c].bias);
+			gain[c][k] = splat_words(mix->channels[k ? c : common].gain[order[k]]);
+		bias[c] = splat_words(mix->channels[common].bias);
 		low[c] = splat_bytes(mix->channels[c].low);
 		high[c] = splat_bytes(mix->channels[c].high);
 	}
@@ -170,7 +175,7 @@ INLINE void emit_fixed(const struct encoding *encoding, int16_t *const *lines, u
 				sums[i] = shift_words(sums[i], shift);
 			}
 			channels[c] = pack_blocks(sums);
-			if (clamps)
+			if (!usual)
 				channels[c] = clamp_bytes(channels[c], low[c], high[c]);
 			channels[c] ^= flip;
 		}
@@ -186,14 +191,15 @@ static void emit_fastest(const struct encoding *encoding, int16_t *const *lines,
 {
 	const struct fixed_mix *mix = &encoding->fixed;
 	bool packed = encoding->arrangement == ARRANGE_PACKED;
+	bool usual = encoding->uniform && !mix->clamps;
 
 	if (!mix->shift || count < sizeof(bytes))
 		emit(encoding, lines, count, out, plane);
-	else if (packed && mix->clamps)
+	else if (packed && usual)
 		emit_fixed(encoding, lines, count, out, plane, true, true);
 	else if (packed)
 		emit_fixed(encoding, lines, count, out, plane, true, false);
-	else if (mix->clamps)
+	else if (usual)
 		emit_fixed(encoding, lines, count, out, plane, false, true);
 	else
 		emit_fixed(encoding, lines, count, out, plane, false, false);
