@@ -11,7 +11,7 @@
 #include "bench.h"
 
 #define TRIPS 1000
-#define TURNS 200
+#define TURNS 8000 /* some seconds, which outlast a busy spell of the machine */
 #define TIMEOUT_NS INT64_C(30000000000)
 
 static struct neat_pool *pool;
