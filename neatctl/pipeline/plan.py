@@ -115,9 +115,9 @@ class Plan:
         return [conversion for step in self._all for conversion in step.conversions]
 
     @property
-    def transfers(self) -> list[Conversion]:
-        """The conversions of the kind `TRANSFER`."""
-        return [c for c in self.conversions if c.kind is ConversionKind.TRANSFER]
+    def transfers(self) -> int:
+        """How many of those are of the kind `TRANSFER`."""
+        return sum(conversion.kind is ConversionKind.TRANSFER for conversion in self.conversions)
 
     @property
     def bytes_copied(self) -> int:
@@ -153,7 +153,7 @@ class Plan:
             "stages": [_step_to_dict(step) for step in self.steps],
             "segments": [asdict(s) | {"engines": list(s.engines)} for s in self.segments],
             "syncs": [list(pair) for pair in self.syncs],
-            "transfers": len(self.transfers),
+            "transfers": self.transfers,
             "bytes_copied": self.bytes_copied,
             "memory": self.memory,
         }
@@ -224,7 +224,7 @@ class Plan:
         for step in self._all:
             lines += [f"{step.stage}: {c}" for c in (*step.views, *step.contract.conversions)]
             lines += [f"{copy.reader}: {copy.conversion}" for copy in step.copies]
-        lines.append(f"Each frame: {describe_copies(len(self.transfers), self.bytes_copied)}")
+        lines.append(f"Each frame: {describe_copies(self.transfers, self.bytes_copied)}")
         return [_text.wrap(line, width, hanging="  ") for line in lines]
 
 

@@ -26,7 +26,7 @@ def test_plain_memory_is_refused_with_the_way_out(fake):
 def test_the_fallback_is_one_transfer_a_frame_into_a_pooled_buffer(fake):
     pipe = neat.Pipeline(fake("plain", allow_cpu_fallback=True))
     plan, ids = pipe.plan(), set()
-    assert (len(plan.transfers), plan.bytes_copied) == (1, FRAME_BYTES)
+    assert (plan.transfers, plan.bytes_copied) == (1, FRAME_BYTES)
     assert plan.steps[0].contract.settings["path"] == "copy"
     with neat.ConversionTraceCollector() as trace:
         for sample in pipe.run(frames=20):

@@ -146,7 +146,7 @@ def two_devices():
 @pytest.mark.parametrize(("tags", "missing"), [(["dsp"], "npu:ro"), (["npu:ro"], "dsp")])
 def test_hardware_keeps_to_the_segment_that_the_board_gives_it(tags, missing):
     with media.board("mla_input", cpu="explicit", engines=tags):
-        (transfer,) = two_devices().transfers
+        (transfer,) = two_devices().conversions
     assert f"lacks the tag {missing}" in transfer.clash[1]
     assert transfer.remedy == f"Add the tag {missing} to 'mla_input'"
     with media.board("mla_input", cpu="none", engines=[*tags, missing]):

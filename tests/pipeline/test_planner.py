@@ -108,7 +108,7 @@ def test_working_in_place_on_a_borrowed_frame_costs_one_transfer(tmp_path):
     path = media.video(tmp_path / "v.mp4", [media.quadrants(70, 50)] * 10)
     stages = [media.Custom(blank, in_place=True) for _ in range(2)]
     pipe = neat.Pipeline(neat.VideoFile(path), *stages)
-    (transfer,) = pipe.plan().transfers
+    (transfer,) = pipe.plan().conversions
     assert re.search("in place.*decoder.*read-only.*output of its own", str(transfer))
     with neat.ConversionTraceCollector() as trace:
         for sample, original in zip(pipe, neat.Pipeline(neat.VideoFile(path)), strict=True):
@@ -162,12 +162,12 @@ def test_a_device_stage_gets_tags_and_syncs(clip):
     ]
     assert "lacks the engine tag dsp:ro" in plan.segments[0].note
     assert plan.syncs == (("preproc", "dsp"), ("dsp", "npu"), ("npu", "cpu"))
-    assert plan.transfers == []
+    assert plan.transfers == 0
 
 
 def test_what_a_device_or_a_backing_can_not_reach_is_transferred(clip):
     device = media.Custom(engine="dsp", kind="device", cpu="none")
-    (transfer,) = neat.Pipeline(media.Pictures([media.solid(0)]), device).plan().transfers
+    (transfer,) = neat.Pipeline(media.Pictures([media.solid(0)]), device).plan().conversions
     assert "dsp reaches only segments" in transfer.reason
 
     readers = [
