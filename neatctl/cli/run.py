@@ -7,13 +7,14 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 import neatctl as neat
 from neatctl._text import count
-from neatctl.cli import answers, output
+from neatctl.cli import answers, output, sources
 from neatctl.cli.options import build, pipeline_options
 from neatctl.cli.progress import progress
 from neatctl.cli.signals import as_interrupts
@@ -66,6 +67,8 @@ def run(
     tally = answers.Tally()
     with contextlib.ExitStack() as stack:
         stack.enter_context(as_interrupts(signal.SIGTERM))
+        if sources.kind(options["source"]) == "file":
+            stack.enter_context(_as_batch_job())
         pipeline = stack.enter_context(build(options))
         for note in answers.notes(pipeline.plan()):
             output.note(note)
@@ -96,6 +99,20 @@ def run(
             if tally.frames:
                 with contextlib.redirect_stdout(sys.stderr if path == "-" else sys.stdout):
                     (_report_json if as_json else _report)(tally, trace, pipeline.dropped)
+
+
+@contextlib.contextmanager
+def _as_batch_job() -> Iterator[None]:
+    """Have this thread, and those that it starts, wait for a core instead of taking one.
+
+    Each of a decoder's threads needs rows from the one before, so preempting one idles the rest.
+    """
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # A sandbox may forbid it.
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def _check_outputs(paths: dict[str, str | None], inputs: list[str | None]) -> None:

@@ -121,6 +121,15 @@ def test_the_output_never_destroys_anything_for_nothing(clip, colours, tmp_path)
     assert "No space" in call("run", clip, "-m", colours, "-o", "/dev/full", status=1).stderr
 
 
+def test_a_file_is_run_as_a_batch_job_and_the_caller_is_not_left_one(clip, colours, monkeypatch):
+    policies = set()
+    monkeypatch.setattr(neat.Model, "process", lambda *_: policies.add(os.sched_getscheduler(0)))
+    before = os.sched_getscheduler(0)
+    call("run", clip, "-m", colours)
+    assert policies == {os.SCHED_BATCH if before == os.SCHED_OTHER else before}
+    assert os.sched_getscheduler(0) == before
+
+
 def test_a_truncated_video_reports_its_frames_and_fails(tmp_path, colours):
     path = media.video(tmp_path / "v.mkv", media.noise(100))
     os.truncate(path, path.stat().st_size // 2)
