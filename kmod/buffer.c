@@ -3,6 +3,7 @@
  * A buffer: a run of a segment's pages. References keep the memory from being
  * reused; holders, a subset of them, are those that mean to use it.
  */
+#include <linux/bitfield.h>
 #include <linux/cred.h>
 #include <linux/timekeeping.h>
 
@@ -20,7 +21,7 @@ void neat_buffer_init(void)
 void neat_buffer_publish_status(struct neat_buffer *buffer)
 {
 	struct neat_segment *segment = buffer->segment;
-	u32 status = 0;
+	u32 status = FIELD_PREP(NEAT_ABI_STATUS_EPOCH, READ_ONCE(segment->epoch));
 
 	lockdep_assert_held(&buffer->lock);
 	if (buffer->holders > 1)
@@ -81,6 +82,7 @@ void neat_buffers_retag(struct neat_segment *segment)
 
 	mutex_lock(&segment->lock);
 	segment->settling = false;
+	WRITE_ONCE(segment->epoch, segment->epoch + 1);
 	for (buffer = neat_buffer_from(segment, 0); buffer; buffer = neat_buffer_next(buffer)) {
 		mutex_lock(&buffer->lock);
 		neat_cache_written(buffer, neat_buffer_whole(buffer));
@@ -146,7 +148,7 @@ static void buffer_release(struct kref *ref)
 		neat_foreign_unmap(buffer, i);
 	segment->used_pages -= buffer->page_count;
 	if (buffer->id)
-		xa_erase(&segment->buffers, buffer->id);
+		rb_erase(&buffer->id_node, &segment->buffers);
 	neat_scrub_give(segment, &buffer->extent);
 	neat_extent_give(&segment->extents, &buffer->extent);
 	mutex_unlock(&segment->lock);
@@ -195,22 +197,34 @@ static int take_pages(struct neat_buffer *buffer)
 	return err;
 }
 
-static int assign_id(struct neat_buffer *buffer)
+/* An xarray would allocate a chain of nodes for numbers as large and sparse as ids. */
+static void assign_id(struct neat_buffer *buffer)
 {
 	struct neat_segment *segment = buffer->segment;
-	u64 id;
-	int err;
+	struct rb_node *last;
 
 	mutex_lock(&segment->lock);
-	/* On a 32-bit kernel an old buffer may have the same low bits. */
-	do {
-		id = atomic64_inc_return(&last_id);
-		err = xa_insert(&segment->buffers, id, buffer, GFP_KERNEL);
-	} while (err == -EBUSY);
-	if (!err)
-		buffer->id = id;
+	buffer->id = atomic64_inc_return(&last_id);
+	/* Ids only grow. */
+	last = rb_last(&segment->buffers);
+	rb_link_node(&buffer->id_node, last, last ? &last->rb_right : &segment->buffers.rb_node);
+	rb_insert_color(&buffer->id_node, &segment->buffers);
 	mutex_unlock(&segment->lock);
-	return err;
+}
+
+struct neat_buffer *neat_buffer_find(struct neat_segment *segment, u64 id)
+{
+	struct rb_node *node = segment->buffers.rb_node;
+
+	lockdep_assert_held(&segment->lock);
+	while (node) {
+		struct neat_buffer *buffer = rb_entry(node, struct neat_buffer, id_node);
+
+		if (buffer->id == id)
+			return buffer;
+		node = id < buffer->id ? node->rb_left : node->rb_right;
+	}
+	return NULL;
 }
 
 /* Returns a buffer with one reference and no holder: zeroed, or in a budget, @foreign. */
@@ -243,10 +257,6 @@ struct neat_buffer *neat_buffer_carve(struct neat_segment *segment, u64 nbytes,
 	neat_buffer_publish_status(buffer);
 	mutex_unlock(&buffer->lock);
 
-	err = assign_id(buffer);
-	if (err) {
-		neat_buffer_put(buffer);
-		return ERR_PTR(err);
-	}
+	assign_id(buffer);
 	return buffer;
 }

@@ -25,6 +25,7 @@ int neat_ioctl_engine_unbind(struct neat_call *call);
 void neat_buffer_init(void);
 struct neat_buffer *neat_buffer_carve(struct neat_segment *segment, u64 nbytes,
 				      struct dma_buf *foreign);
+struct neat_buffer *neat_buffer_find(struct neat_segment *segment, u64 id);
 struct neat_buffer *neat_buffer_from(struct neat_segment *segment, unsigned long page);
 struct neat_buffer *neat_buffer_next(struct neat_buffer *buffer);
 void neat_buffer_put(struct neat_buffer *buffer);

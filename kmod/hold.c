@@ -10,13 +10,6 @@ enum {
 	BY_ID = BIT(2),	/* it can't bring back a buffer that has no holder */
 };
 
-static struct neat_buffer *find_buffer(struct neat_segment *segment, u64 id)
-{
-	struct neat_buffer *buffer = xa_load(&segment->buffers, id);
-
-	return buffer && buffer->id == id ? buffer : NULL;
-}
-
 static struct neat_hold *find_hold(const struct neat_link *link, struct neat_buffer *buffer)
 {
 	struct neat_hold *hold;
@@ -46,7 +39,7 @@ struct neat_buffer *neat_hold_get(struct neat_link *link, u64 id, bool *writable
 	struct neat_buffer *buffer;
 
 	mutex_lock(&link->segment->lock);
-	buffer = get_held(link, find_buffer(link->segment, id), writable);
+	buffer = get_held(link, neat_buffer_find(link->segment, id), writable);
 	mutex_unlock(&link->segment->lock);
 	return buffer;
 }
@@ -162,7 +155,7 @@ int neat_ioctl_buffer_hold(struct neat_call *call)
 	if (!call->link->rights)
 		return -EACCES;
 	mutex_lock(&call->segment->lock);
-	buffer = find_buffer(call->segment, arg->id);
+	buffer = neat_buffer_find(call->segment, arg->id);
 	if (!buffer)
 		err = -ENOENT;
 	else if (!uid_eq(current_fsuid(), buffer->uid) && !capable(CAP_SYS_ADMIN))
@@ -211,7 +204,7 @@ int neat_ioctl_buffer_drop(struct neat_call *call)
 	struct neat_hold *hold;
 
 	mutex_lock(&call->segment->lock);
-	hold = find_hold(call->link, find_buffer(call->segment, arg->id));
+	hold = find_hold(call->link, neat_buffer_find(call->segment, arg->id));
 	if (!hold) {
 		mutex_unlock(&call->segment->lock);
 		return -ENOENT;

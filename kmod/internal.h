@@ -163,13 +163,14 @@ struct neat_segment {
 	unsigned int owners;
 	atomic_t links;		/* but for those that peek */
 
-	struct mutex lock;	/* the next six */
+	struct mutex lock;	/* the next seven */
 	bool destroyed;
 	bool settling;		/* from neat_buffers_distrust() to neat_buffers_retag() */
+	u32 epoch;		/* counts those retags */
 	unsigned long used_pages;
 	struct neat_extents extents;
 	struct neat_scrub scrub;
-	struct xarray buffers;	/* by the low bits of the id */
+	struct rb_root buffers;	/* by id */
 
 	struct rw_semaphore tag_lock;
 	unsigned int tag_count;
@@ -197,6 +198,7 @@ struct neat_buffer {
 	struct neat_foreign *foreign;
 	struct list_head holds;	/* under segment->lock */
 	u64 id;			/* zero until it is published */
+	struct rb_node id_node;
 	u64 nbytes;
 	u64 born_ns;
 	kuid_t uid;

@@ -15,7 +15,7 @@ static struct neat_segment *segment_alloc(u64 nbytes, bool stand_in)
 	kref_init(&segment->ref);
 	mutex_init(&segment->lock);
 	init_rwsem(&segment->tag_lock);
-	xa_init_flags(&segment->buffers, XA_FLAGS_ACCOUNT);
+	segment->buffers = RB_ROOT;
 	segment->uid = current_fsuid();
 	segment->gid = current_fsgid();
 	segment->cache_line = 1;

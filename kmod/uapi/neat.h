@@ -55,11 +55,15 @@
  *	drivers' jobs, the quarantine
  * @NEAT_ABI_STATUS_BUSY: an engine has it, or may have: call NEAT_IOC_CPU_BEGIN
  * @NEAT_ABI_STATUS_SYNC: call NEAT_IOC_CPU_BEGIN and NEAT_IOC_CPU_END
+ * @NEAT_ABI_STATUS_EPOCH: a count that changes when an engine maps or unmaps the
+ *	segment. Until it does, NEAT_IOC_BUFFER_ADDRESS gives each buffer's offset
+ *	plus the same base, but for budgets and stand-ins. Read it before that call.
  */
 enum neat_abi_status {
 	NEAT_ABI_STATUS_SHARED = 1 << 0,
 	NEAT_ABI_STATUS_BUSY = 1 << 1,
 	NEAT_ABI_STATUS_SYNC = 1 << 2,
+	NEAT_ABI_STATUS_EPOCH = 0x7fffff00,
 };
 
 enum neat_abi_mode {
@@ -108,7 +112,8 @@ struct neat_abi_tag {
 /**
  * struct neat_ioc_segment - NEAT_IOC_SEGMENT_CREATE, _OPEN and _QUERY
  * @size: sizeof(struct neat_ioc_segment)
- * @flags: enum neat_abi_segment_flags
+ * @flags: enum neat_abi_segment_flags. OPEN takes only NEAT_ABI_SEGMENT_PEEK and
+ *	QUERY none, so clear those of a reply before passing it in again.
  * @name: letters, digits, '_', and after the first also '.' and '-'. Empty for
  *	the stand-in that holds a foreign DMA-BUF.
  * @backing: a line of /sys/class/misc/neat/backings: "heap", "cma" or
@@ -248,9 +253,11 @@ struct neat_ioc_holds {
  * struct neat_ioc_fork - NEAT_IOC_LINK_FORK
  * @size: sizeof(struct neat_ioc_fork)
  * @flags: zero
- * @ids: pointer to an array of the __u64 ids of buffers that this link holds
+ * @ids: pointer to an array of the __u64 ids of buffers that this link holds,
+ *	each once
  * @count: the array's length
- * @fd: out: a new link with this one's rights, no owner, that holds @ids
+ * @fd: out: a new link with this one's rights, no owner, that holds @ids. None
+ *	of its holds is weak.
  */
 struct neat_ioc_fork {
 	__u32 size;
@@ -504,7 +511,8 @@ struct neat_ioc_engine_copy {
  * @to_fd: a writable DMA-BUF
  * @from_fd: a DMA-BUF
  * @to_offset: within @to_fd
- * @from_offset: within @from_fd; the two ranges must not overlap
+ * @from_offset: within @from_fd; the two ranges must not overlap, nor lie in the
+ *	same foreign DMA-BUF
  * @length: bytes, not zero
  * @timeout_ns: for the jobs and fences that conflict
  * @fence_fd: out: a sync_file, which signals with the copy's result

@@ -101,6 +101,19 @@ def test_memory_beyond_a_devices_mask_is_refused_by_name(name):
         neat.unbind_engine("narrow")
 
 
+def test_an_address_is_not_remembered_past_an_unbind(name, mla):
+    with neat.Segment.create(name, "1MiB", engines=["mla", "ev74"]) as segment:
+        old = segment.alloc(PAGE)
+        assert old.paddr == old.paddr_for("mla")
+        with mla.unbound():
+            for buffer in old, segment.alloc(PAGE):
+                with pytest.raises(neat.NeatError, match="mla"):
+                    buffer.paddr_for("mla")
+                assert buffer.paddr == buffer.paddr_for("ev74")
+        with old.use("mla") as paddr:
+            assert old.paddr == old.paddr_for("mla") == paddr
+
+
 def test_a_device_outside_the_tags_faults_and_changes_nothing(name, ev74, kernel_log):
     with (
         neat.Segment.create(name, "1MiB", engines=["mla"]) as segment,

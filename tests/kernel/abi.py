@@ -13,7 +13,7 @@ import pytest
 
 PAGE = os.sysconf("SC_PAGESIZE")
 READ, WRITE, READ_WRITE = 1, 2, 3
-SHARED, BUSY, SYNC = 1, 2, 4
+SHARED, BUSY, SYNC, EPOCH = 1, 2, 4, 0x7FFFFF00
 STATUS_OFFSET = 1 << 40
 HEADER = (Path(__file__).parents[2] / "kmod/uapi/neat.h").read_text()
 
@@ -111,7 +111,7 @@ class Link:
     def status(self, buffer):
         at = buffer.offset // PAGE * 4
         with mmap.mmap(self.fd, at + 4, prot=mmap.PROT_READ, offset=STATUS_OFFSET) as words:
-            return struct.unpack_from("I", words, at)[0]
+            return struct.unpack_from("I", words, at)[0] & ~EPOCH
 
     def close(self):
         if self.fd >= 0:

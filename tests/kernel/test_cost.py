@@ -1,6 +1,7 @@
 """Costs are counted, since time under emulation proves little."""
 
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,16 @@ def test_carving_is_one_ioctl_and_no_iommu_work(name):
         kept = []
         assert counted(lambda: kept.append(segment.alloc(3 << 20)))[1:] == (1, 0)
         assert counted(kept.clear)[1:] == (1, 0)
+
+
+def test_only_a_segments_first_address_costs_a_call(name):
+    with neat.Segment.create(name, "1MiB", engines=["mla", "cache0"]) as segment:
+        first, second = segment.alloc(PAGE), segment.alloc(PAGE)
+        for engine in "mla", "cache0":
+            assert counted(partial(first.paddr_for, engine))[1:] == (1, 0)
+            assert counted(partial(second.paddr_for, engine))[1:] == (0, 0)
+            with second.use(engine) as paddr:
+                assert second.paddr_for(engine) == paddr
 
 
 def test_carving_takes_logarithmic_steps_up_to_100000_buffers():

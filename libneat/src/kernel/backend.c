@@ -210,16 +210,37 @@ static int kernel_job_end(struct link *link, const struct extent *extent, const 
 	return err ? explain_call(err, "end the use") : 0;
 }
 
+/* NULL where each buffer is mapped by itself. The caller has checked that @engine is a tag. */
+static struct base *base_of(struct link *link, const char *engine)
+{
+	const struct neat_segment_info *info = &link->info;
+	uint32_t tag = engine ? 0 : NEAT_ABI_TAGS_MAX;
+
+	if (!*info->name || heap_is_backing(info->backing))
+		return NULL;
+	while (tag < info->engine_count && strcmp(info->engines[tag].name, engine))
+		tag++;
+	return &kernel_of(link)->bases[tag];
+}
+
 static int kernel_get_paddr(struct link *link, const struct extent *extent, const char *engine,
 			    uint64_t *paddr)
 {
 	struct neat_ioc_address address = { .id = extent->id };
+	uint32_t epoch = atomic_load(extent->status) & NEAT_ABI_STATUS_EPOCH;
+	struct base *base = base_of(link, engine);
 	int err;
 
+	if (base && base->known && base->epoch == epoch) {
+		*paddr = base->paddr + extent->offset;
+		return 0;
+	}
 	strcpy(address.engine, engine ?: "");
 	err = kernel_call(kernel_of(link)->fd, BUFFER_ADDRESS, &address);
 	if (err)
 		return explain_engine(err, address.engine, link->info.name);
+	if (base)
+		*base = (struct base){ true, epoch, address.paddr - extent->offset };
 	*paddr = address.paddr;
 	return 0;
 }
