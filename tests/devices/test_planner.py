@@ -107,7 +107,7 @@ def run(dsp, accelerator, tags):
         "mla_input",
         "model_output",
     }
-    assert (trace.transfers, trace.bytes_copied) == (2 * len(plan.transfers), 2 * plan.bytes_copied)
+    assert (trace.transfers, trace.bytes_copied) == (2 * plan.transfers, 2 * plan.bytes_copied)
     for pixels, result in zip(FRAMES, results, strict=True):
         stored = reference(pixels).transpose(0, 3, 1, 4, 2, 5).reshape(1, 3, 8, 8)
         assert np.array_equal(np.rint(result * 255) - 128, stored)
