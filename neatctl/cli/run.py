@@ -14,7 +14,7 @@ import click
 
 import neatctl as neat
 from neatctl._text import count
-from neatctl.cli import answers, output, sources
+from neatctl.cli import answers, output
 from neatctl.cli.options import build, pipeline_options
 from neatctl.cli.progress import progress
 from neatctl.cli.signals import as_interrupts
@@ -67,7 +67,7 @@ def run(
     tally = answers.Tally()
     with contextlib.ExitStack() as stack:
         stack.enter_context(as_interrupts(signal.SIGTERM))
-        if sources.kind(options["source"]) == "file":
+        if os.path.isfile(options["source"]):
             stack.enter_context(_as_batch_job())
         pipeline = stack.enter_context(build(options))
         for note in answers.notes(pipeline.plan()):
