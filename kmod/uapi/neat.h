@@ -56,8 +56,9 @@
  * @NEAT_ABI_STATUS_BUSY: an engine has it, or may have: call NEAT_IOC_CPU_BEGIN
  * @NEAT_ABI_STATUS_SYNC: call NEAT_IOC_CPU_BEGIN and NEAT_IOC_CPU_END
  * @NEAT_ABI_STATUS_EPOCH: a count that changes when an engine maps or unmaps the
- *	segment. Until it does, NEAT_IOC_BUFFER_ADDRESS gives each buffer's offset
- *	plus the same base, but for budgets and stand-ins. Read it before that call.
+ *	segment. Until it does, a named engine's address of any buffer is its offset
+ *	plus the same base, but in budgets and stand-ins. Read it before calling
+ *	NEAT_IOC_BUFFER_ADDRESS. Zero promises nothing.
  */
 enum neat_abi_status {
 	NEAT_ABI_STATUS_SHARED = 1 << 0,

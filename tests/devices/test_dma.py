@@ -101,6 +101,19 @@ def test_memory_beyond_a_devices_mask_is_refused_by_name(name):
         neat.unbind_engine("narrow")
 
 
+@pytest.mark.needs("x86")
+def test_a_first_engine_that_cannot_map_is_not_answered_for_by_the_second(name):
+    with neat.Segment.create(name, "1MiB", "cma", engines=["narrow", "mla"]) as segment:
+        buffer = segment.alloc(PAGE)
+        assert buffer.paddr == buffer.paddr_for("mla")
+        neat.bind_engine("narrow", dma_bits=24)
+        try:
+            with pytest.raises(neat.NeatError):
+                _ = buffer.paddr
+        finally:
+            neat.unbind_engine("narrow")
+
+
 def test_an_address_is_not_remembered_past_an_unbind(name, mla):
     with neat.Segment.create(name, "1MiB", engines=["mla", "ev74"]) as segment:
         old = segment.alloc(PAGE)

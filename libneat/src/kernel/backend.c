@@ -210,17 +210,17 @@ static int kernel_job_end(struct link *link, const struct extent *extent, const 
 	return err ? explain_call(err, "end the use") : 0;
 }
 
-/* NULL where each buffer is mapped by itself. The caller has checked that @engine is a tag. */
+/* NULL where each buffer is mapped by itself. While the first tag is mapped, it is the default. */
 static struct base *base_of(struct link *link, const char *engine)
 {
 	const struct neat_segment_info *info = &link->info;
-	uint32_t tag = engine ? 0 : NEAT_ABI_TAGS_MAX;
 
 	if (!*info->name || heap_is_backing(info->backing))
 		return NULL;
-	while (tag < info->engine_count && strcmp(info->engines[tag].name, engine))
-		tag++;
-	return &kernel_of(link)->bases[tag];
+	for (uint32_t tag = 0; tag < info->engine_count; tag++)
+		if (!engine || !strcmp(info->engines[tag].name, engine))
+			return &kernel_of(link)->bases[tag];
+	return NULL;
 }
 
 static int kernel_get_paddr(struct link *link, const struct extent *extent, const char *engine,
@@ -231,7 +231,7 @@ static int kernel_get_paddr(struct link *link, const struct extent *extent, cons
 	struct base *base = base_of(link, engine);
 	int err;
 
-	if (base && base->known && base->epoch == epoch) {
+	if (base && epoch && base->epoch == epoch) {
 		*paddr = base->paddr + extent->offset;
 		return 0;
 	}
@@ -239,8 +239,9 @@ static int kernel_get_paddr(struct link *link, const struct extent *extent, cons
 	err = kernel_call(kernel_of(link)->fd, BUFFER_ADDRESS, &address);
 	if (err)
 		return explain_engine(err, address.engine, link->info.name);
+	base = base_of(link, address.engine);
 	if (base)
-		*base = (struct base){ true, epoch, address.paddr - extent->offset };
+		*base = (struct base){ epoch, address.paddr - extent->offset };
 	*paddr = address.paddr;
 	return 0;
 }

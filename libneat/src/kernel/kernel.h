@@ -19,13 +19,11 @@ struct kernel_link {
 	int child_fd; /* from fork_prepare() to fork_finish() */
 	const _Atomic uint32_t *status;
 	size_t status_bytes;
-	/* Where each tag's engine had the segment at @epoch; the last is for no engine in
-	 * particular. */
+	/* Where each tag's engine had the segment at @epoch, unless that is 0. */
 	struct base {
-		bool known;
 		uint32_t epoch;
 		uint64_t paddr;
-	} bases[NEAT_ABI_TAGS_MAX + 1];
+	} bases[NEAT_ABI_TAGS_MAX];
 };
 
 static inline struct kernel_link *kernel_of(struct link *link)
