@@ -17,7 +17,7 @@ IMPORTER_MAP, IMPORTER_FILL, IMPORTER_READ_FENCE, IMPORTER_WRITE_FENCE = range(0
 EXPORTER_NEW = 0xEE10
 BIDIRECTIONAL, TO_DEVICE, FROM_DEVICE = 0, 1, 2
 _MAPPED_AT = r"^DMA-API: Mapped at:$|^ \w*(map_sg|map_dma_buf|dma_buf_map_attachment)\w*\+0x"
-#: Each import maps a heap's buffer again, and DMA debugging can count only eight mappings of a page.
+#: Each import maps a heap's buffer again, and DMA debugging counts only eight mappings of a page.
 #: One that leaked would still be reported, by the DMA-BUF's release.
 HEAP_OVERLAP = (
     r"(?s)(cacheline tracking EEXIST|exceeded 7 overlapping mappings).*system_heap_map_dma_buf"
