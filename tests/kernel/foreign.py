@@ -20,7 +20,7 @@ _MAPPED_AT = r"^DMA-API: Mapped at:$|^ \w*(map_sg|map_dma_buf|dma_buf_map_attach
 #: Each import maps a heap's buffer again, and DMA debugging counts only eight mappings of a page.
 #: One that leaked would still be reported, by the DMA-BUF's release.
 HEAP_OVERLAP = (
-    r"(?s)(cacheline tracking EEXIST|exceeded 7 overlapping mappings).*system_heap_map_dma_buf"
+    r"(?s)(cacheline tracking EEXIST|exceeded 7 overlapping mappings).*_heap_map_dma_buf"
     f"|{_MAPPED_AT}"
 )
 #: A heap syncs each mapping in the direction of the CPU's access, a read-only one too.
