@@ -118,7 +118,8 @@ def test_the_output_never_destroys_anything_for_nothing(clip, colours, tmp_path)
     refusal("run", "missing.mp4", "-m", colours, "-o", clip, status=1)
     assert clip.read_bytes() == before
     assert "No such file" in refusal("run", clip, "-m", colours, "-o", tmp_path / "a/b", status=1)
-    assert "No space" in call("run", clip, "-m", colours, "-o", "/dev/full", status=1).stderr
+    full = call("run", clip, "-m", colours, "-o", "/dev/full", status=1)
+    assert "/dev/full: No space" in full.stderr
 
 
 def test_a_file_is_run_as_a_batch_job_and_the_caller_is_not_left_one(clip, colours, monkeypatch):

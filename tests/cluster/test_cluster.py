@@ -113,6 +113,12 @@ def test_the_command_reports_the_good_sources_and_then_the_bad(run):
     assert "Traceback" not in result.stderr
 
 
+def test_the_command_names_an_output_that_is_full(run):
+    result = run("--output", "/dev/full")
+    assert result.returncode == 1
+    assert "error: /dev/full: No space" in result.stderr
+
+
 def test_a_death_leaves_the_commands_stdout_clean(cluster, colours, tmp_path):
     part = media.video(tmp_path / "part.h264", media.noise(50, 32, 32)).read_bytes()
     (tmp_path / "long.h264").write_bytes(part * 24)

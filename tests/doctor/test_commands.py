@@ -144,4 +144,5 @@ def test_junit_counts_what_happened_whatever_the_names(name):
 
 def test_a_report_that_cannot_be_written_is_refused_at_once(tmp_path):
     assert "No such file" in refusal("selftest", "--junit", tmp_path / "no/farm.xml", status=1)
+    assert "/dev/full: No space" in call("selftest", "--junit", "/dev/full", status=1).stderr
     assert "stdout" in refusal("selftest", "--junit", "-", "--json", status=2)

@@ -88,6 +88,8 @@ def test_plain_bytes_need_a_layout_that_fits(segment, tmp_path):
         assert not out.exists()
         flags = "--resolution", "64x48", "--format", "RGB"
         assert_quadrants(dumped(buffer.buffer_id, tmp_path, *flags))
+        (tmp_path / "full.png").symlink_to("/dev/full")
+        assert "full.png: No space" in refusal(*dump, tmp_path / "full.png", *flags, status=1)
     assert "neatctl buffers list" in refusal(*dump, out, status=1)
 
 
