@@ -116,6 +116,7 @@ DEFAULT = Target(Q35, LINUX_6_12, ("base", "lockdep", "cameras", "x86_64"))
 TARGETS: dict[str, dict[str, Target | Stock]] = {
     "x86_64": {
         "6.12": DEFAULT,
+        "6.12-plain": Target(Q35, LINUX_6_12, ("base", "x86_64", "plain")),
         "5.10": Target(Q35_5_10, LINUX_5_10, ("base", "x86_64", "5.10")),
         "7.x-debug": Target(Q35, LINUX_7, ("base", "lockdep", "sanitizers", "x86_64", "7.x")),
         "6.1-stock": Stock(Q35, "bookworm", r"6\.1\.0-\d+-amd64"),
