@@ -16,6 +16,7 @@ from benchmarks import harness
 
 FRAME = 1920 * 1080 * 3 // 2
 TRIPS = {"poll": 500, "block": 200}
+CPUS = sorted(os.sched_getaffinity(0))
 CONTEXT = multiprocessing.get_context("spawn")
 
 Calls = tuple[Callable[[], object], Callable[[], object]]
@@ -88,6 +89,9 @@ def round_trips(side: Side, trips: int) -> Iterator[Callable[[], None]]:
     send, recv = side(name + "a", name + "b")
     far.start()
     theirs.close()
+    # Left to the scheduler, some pairs share a CPU and others don't, which hides their own costs.
+    os.sched_setaffinity(0, CPUS[:1])
+    os.sched_setaffinity(far.pid or 0, CPUS[-1:])
     orders.recv()
 
     def run() -> None:
@@ -104,6 +108,7 @@ def round_trips(side: Side, trips: int) -> Iterator[Callable[[], None]]:
 def race(sides: Mapping[str, tuple[Side, int]]) -> dict[str, float]:
     """Return the seconds of one round trip for each."""
     with ExitStack() as stack:
+        stack.callback(os.sched_setaffinity, 0, CPUS)
         calls = {name: stack.enter_context(round_trips(*side)) for name, side in sides.items()}
         return {name: took / sides[name][1] for name, took in harness.race(calls).items()}
 

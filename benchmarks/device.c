@@ -13,7 +13,7 @@
 
 #include "bench.h"
 
-#define TURNS 30
+#define TURNS 150 /* some seconds, which outlast a busy spell of the machine */
 #define BURST 8
 #define FRAME_US 33333
 #define ENGINE "mla"

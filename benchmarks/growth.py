@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import re
+import statistics
 import subprocess
 import tempfile
 import time
@@ -106,7 +107,11 @@ def _cost(job: Job, count: int) -> tuple[float, float]:
 
 def _compare(cost: Callable[[int], tuple[float, float]], usual: int, rounds: int) -> list[float]:
     """Return the least time and memory at the usual size, and at ten times that."""
-    turns = [(*cost(usual), *cost(10 * usual)) for _ in range(rounds)]
+    turns = []
+    for _ in range(rounds):
+        # Ten of the usual job, or only the shorter one could slip between two busy spells.
+        times, sizes = zip(*(cost(usual) for _ in range(10)), strict=True)
+        turns.append((statistics.mean(times), statistics.median(sizes), *cost(10 * usual)))
     return [min(each) for each in zip(*turns, strict=True)]
 
 

@@ -10,13 +10,17 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from neatctl.memory.sizes import format_size
 
 ROOT = Path(__file__).resolve().parent.parent
 NEATCTL = str(Path(sys.executable).with_name("neatctl"))
 TURN_SECONDS = 0.02
+RACE_SECONDS = 8  # At least. A shorter race can lie wholly in a busy spell of the machine.
 RATE = 0.85  # A target from here up to 1 reads best as a share of the peer's rate.
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -52,14 +56,18 @@ class Row:
         return "" if self.target is None else "**missed**" if self.missed else "met"
 
 
-def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 15) -> dict[str, float]:
+def race(
+    contenders: Mapping[Key, Callable[[], object]], rounds: int = 15, seconds: float = RACE_SECONDS
+) -> dict[Key, float]:
     """Return the seconds that one call of each contender takes.
 
     They take turns, so that a busy spell of the machine hits them all. A turn is as many calls as
     fit in 20 ms, or one, and scores its median call. Noise only adds time, so the best turn counts.
     """
     best = dict.fromkeys(contenders, float("inf"))
-    for _ in range(rounds):
+    end = time.monotonic() + seconds
+    while rounds > 0 or time.monotonic() < end:
+        rounds -= 1
         for name, call in contenders.items():
             best[name] = min(best[name], _turn(call))
     return best

@@ -42,10 +42,9 @@ def c() -> Iterator[Row]:
 
 def device() -> Iterator[Row]:
     script = f"modprobe neat_importer && {harness.compile_c('device')}"
-    # The checkers would be most of the time on both sides.
-    unchecked = "--append=dma_debug=off", "--append=lockdep.prove_locking=0"
+    # Even switched off, the default kernel's checkers add to every lock and allocation.
     ready, heap_ready, whole, heap_whole = harness.numbers(
-        "tests/lab/run", "--timeout=600", *unchecked, "--", "sh", "-c", script
+        "tests/lab/run", "--timeout=600", "--kernel=6.12-plain", "--", "sh", "-c", script
     )
     peer = "dma-heap: allocate, attach, map"
     yield Row("a fresh 3 MB buffer for a device, emulated", peer, ready, heap_ready, 10)

@@ -9,7 +9,7 @@
 #include "bench.h"
 
 #define CALLS 10000
-#define TURNS 300
+#define TURNS 10000 /* some seconds, which outlast a busy spell of the machine */
 
 static struct neat_pool *pool;
 /* Or the compiler would leave the allocation out. */

@@ -42,10 +42,8 @@ def prepare(source: str, format: str, side: int, dtype: str, **options: Any) -> 
     return ours, Job(format, image.map().planes, np.asarray(out)[0], ours().content)
 
 
-def compare(
-    ours: Step, job: Job, ways: Mapping[str, Step | None], rounds: int = 15
-) -> dict[str, float]:
-    """Check that each peer makes the picture that neat does, and time them all."""
+def checked(ours: Step, job: Job, ways: Mapping[str, Step | None]) -> dict[str, Step]:
+    """Check that each peer makes the picture that neat does, and return them all."""
     present = {name: way for name, way in ways.items() if way}
     ours()
     wanted = job.out.astype(float)
@@ -55,7 +53,7 @@ def compare(
         error = abs((job.out if made is None else made) - wanted).mean()
         if error > (3 / 255 if job.out.dtype == np.float32 else 3):
             raise SystemExit(f"{name} makes another picture: the mean error is {error:.3g}")
-    return race({"neat": ours, **present}, rounds)
+    return {"neat": ours, **present}
 
 
 def memory_traffic(job: Job) -> Step:
@@ -75,7 +73,7 @@ def detector() -> Iterator[Row]:
         work = f"1080p NV12 → {side} letterboxed float32"
         ours, job = prepare("1080p", "NV12", side, "float32")
         usual = peers.usual_opencv(job, picture("1080p", "NV12"))
-        times = compare(ours, job, {"usual": usual, "tuned": peers.tuned_opencv(job)})
+        times = race(checked(ours, job, {"usual": usual, "tuned": peers.tuned_opencv(job)}))
         yield Row(work, "usual OpenCV", times["neat"], times["usual"], 6 if side == 640 else None)
         yield Row(work, "tuned OpenCV", times["neat"], times["tuned"], 2)
         lazy = peers.tuned_opencv(replace(job, pads=False))
@@ -86,7 +84,7 @@ def detector() -> Iterator[Row]:
 
 
 def grid() -> Iterator[Row]:
-    mine, best = [], []
+    cells = {}
     for cell in itertools.product(
         SOURCES, ("NV12", "I420", "YUYV"), (224, 640), ("float32", "int8")
     ):
@@ -96,11 +94,16 @@ def grid() -> Iterator[Row]:
             "libyuv": peers.libyuv(job),
             "EdgeFirst HAL": peers.edgefirst(job),
         }
-        times = compare(ours, job, ways, rounds=9)
+        cells["{} {} → {} {}".format(*cell)] = checked(ours, job, ways)
+    # One race, which spreads each cell's turns over the whole time.
+    took = race({(work, name): way for work in cells for name, way in cells[work].items()})
+    mine, best = [], []
+    for work, contenders in cells.items():
+        times = {name: took[work, name] for name in contenders}
         mine.append(times.pop("neat"))
         best.append(min(times.values()))
-        for peer, took in times.items():
-            yield Row("{} {} → {} {}".format(*cell), peer, mine[-1], took, 1, table="grid")
+        for peer, theirs in times.items():
+            yield Row(work, peer, mine[-1], theirs, 1, table="grid")
     means = statistics.geometric_mean(mine), statistics.geometric_mean(best)
     yield Row(f"the grid's {len(mine)} cells, geometric mean", "the fastest in each", *means, 2)
 
@@ -108,7 +111,7 @@ def grid() -> Iterator[Row]:
 def antialias() -> Iterator[Row]:
     ours, job = prepare("1080p", "I420", 224, "float32", antialias=True)
     ways = {"Pillow": peers.pillow(job), "OpenCV INTER_AREA": peers.tuned_opencv(job, area=True)}
-    times = compare(ours, job, ways)
+    times = race(checked(ours, job, ways))
     for name in ways:
         yield Row("1080p I420 → 224 float32, antialiased", name, times["neat"], times[name], 2)
 

@@ -56,7 +56,7 @@ def chain(*steps: Step) -> Step:
 
 
 def fastest(*ways: Step) -> Step:
-    times = race({str(index): way for index, way in enumerate(ways)}, rounds=3)
+    times = race({str(index): way for index, way in enumerate(ways)}, rounds=3, seconds=0)
     return ways[int(min(times, key=times.__getitem__))]
 
 
