@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
+from neatctl import _files
 from neatctl._text import age
-from neatctl.cli import files, output
+from neatctl.cli import output
 from neatctl.cli.sources import parse_sides
 from neatctl.memory import listing
 from neatctl.memory.sizes import format_size
@@ -54,7 +55,7 @@ def dump(
     if not path.lower().endswith(".png"):
         raise click.UsageError(f"FILE gets a PNG, so its name must end in .png, unlike {path!r}.")
     pixels, holds, still = tap(buffer_id, (*resolution, format or "") if resolution else None)
-    with files.create(path) as file:
+    with _files.create(path) as file:
         file.write(png(pixels))
     if not still:
         output.note("the buffer kept changing, so the picture may mix two frames")

@@ -15,8 +15,9 @@ from typing import IO, Any
 import click
 
 import neatctl as neat
+from neatctl import _files
 from neatctl._text import count, redact
-from neatctl.cli import answers, files, output
+from neatctl.cli import answers, output
 from neatctl.cli.options import build
 from neatctl.cli.progress import progress
 from neatctl.cli.signals import as_interrupts
@@ -86,7 +87,7 @@ def run(
             reports = stack.enter_context(results).reports
             lines: IO[str] | None = stdout if path == "-" else None
             if path and not lines:
-                lines = stack.enter_context(files.create_text(path))
+                lines = stack.enter_context(_files.create_text(path))
             update = stack.enter_context(progress(None, log=not as_json))
             start = time.perf_counter()
             for source, (line, notes, machine) in results:

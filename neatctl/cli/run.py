@@ -13,8 +13,9 @@ from typing import Any
 import click
 
 import neatctl as neat
+from neatctl import _files
 from neatctl._text import count
-from neatctl.cli import answers, files, output
+from neatctl.cli import answers, output
 from neatctl.cli.options import build, pipeline_options
 from neatctl.cli.progress import progress
 from neatctl.cli.signals import as_interrupts
@@ -72,7 +73,7 @@ def run(
         pipeline = stack.enter_context(build(options))
         for note in answers.notes(pipeline.plan()):
             output.note(note)
-        lines = stack.enter_context(files.create_text(path)) if path else None
+        lines = stack.enter_context(_files.create_text(path)) if path else None
         draw = None
         if preview is not None:
             from neatctl.cli.preview import Preview

@@ -8,8 +8,9 @@ from datetime import datetime
 
 import click
 
+from neatctl import _files
 from neatctl._text import printable, wrap
-from neatctl.cli import files, output
+from neatctl.cli import output
 from neatctl.cli.signals import as_interrupts
 from neatctl.diagnosis import junit
 from neatctl.diagnosis.selftest import Outcome, SelfTest
@@ -54,7 +55,7 @@ def selftest(
         # Dying while an engine has a buffer would quarantine it, so end as for Ctrl-C.
         stack.enter_context(as_interrupts(signal.SIGTERM, signal.SIGHUP))
         # Opened first, so that a run that hangs the board leaves no older report behind.
-        report = None if junit_path is None else stack.enter_context(files.create_text(junit_path))
+        report = None if junit_path is None else stack.enter_context(_files.create_text(junit_path))
         started, as_text = datetime.now(), not as_json and junit_path != "-"
         backend, outcomes = _run(names, segments, as_text)
         if report:

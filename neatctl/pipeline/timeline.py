@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import threading
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from neatctl import _files
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.errors import BusyError
 from neatctl.memory.mapping import MapMode, Mapping
@@ -35,7 +37,8 @@ class Timeline:
             if current is not None:
                 raise BusyError(f"a timeline is being written already, to {current.path}")
             # By lines, so that a forked child has nothing buffered to write a second time.
-            self._file = cleanup.enter_context(open(self.path, "w", 1, "ascii"))
+            file = io.TextIOWrapper(_files.create(self.path), "ascii", line_buffering=True)
+            self._file = cleanup.enter_context(file)
             self._tracks: dict[object, int] = {}
             self._error: OSError | None = None
             self._origin = time.perf_counter_ns()
@@ -54,7 +57,7 @@ class Timeline:
             if self._error:
                 with contextlib.suppress(OSError):
                     self._file.close()
-                raise OSError(self._error.errno, self._error.strerror, self.path)
+                raise self._error
             if self._pid == os.getpid():
                 self._file.write("\n]}\n")
 

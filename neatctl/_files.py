@@ -1,7 +1,8 @@
-"""Files that commands write. Python names a file when it can't open it, but not when it fills."""
+"""Files to write. Python names a file when it can't open it, but not when it fills."""
 
 import contextlib
 import io
+import os
 import sys
 from typing import Any, BinaryIO, TextIO
 
@@ -15,7 +16,7 @@ class _Named(io.FileIO):
             raise
 
 
-def create(path: str) -> BinaryIO:
+def create(path: str | os.PathLike[str]) -> BinaryIO:
     return io.BufferedWriter(_Named(path, "w"))
 
 
