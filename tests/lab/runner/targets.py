@@ -110,15 +110,17 @@ LINUX_5_10 = Source(r"linux-source-5\.10", Release("bullseye"))
 LINUX_6_12 = Source("linux-source-6.12")
 LINUX_7 = Source(r"linux-source-7\.\d+", Release("trixie-backports"))
 
-DEFAULT = Target(Q35, LINUX_6_12, ("base", "lockdep", "cameras", "x86_64"))
+DEFAULT = Target(Q35, LINUX_6_12, ("base", "checkers", "lockdep", "cameras", "x86_64"))
 
 #: By architecture, then by name. The first of each is the default.
 TARGETS: dict[str, dict[str, Target | Stock]] = {
     "x86_64": {
         "6.12": DEFAULT,
-        "6.12-plain": Target(Q35, LINUX_6_12, ("base", "x86_64", "plain")),
-        "5.10": Target(Q35_5_10, LINUX_5_10, ("base", "x86_64", "5.10")),
-        "7.x-debug": Target(Q35, LINUX_7, ("base", "lockdep", "sanitizers", "x86_64", "7.x")),
+        "6.12-plain": Target(Q35, LINUX_6_12, ("base", "x86_64")),
+        "5.10": Target(Q35_5_10, LINUX_5_10, ("base", "checkers", "x86_64", "5.10")),
+        "7.x-debug": Target(
+            Q35, LINUX_7, ("base", "checkers", "lockdep", "sanitizers", "x86_64", "7.x")
+        ),
         "6.1-stock": Stock(Q35, "bookworm", r"6\.1\.0-\d+-amd64"),
     },
     "arm64": {
