@@ -89,8 +89,6 @@ def round_trips(side: Side, trips: int) -> Iterator[Callable[[], None]]:
     send, recv = side(name + "a", name + "b")
     far.start()
     theirs.close()
-    # Left to the scheduler, some pairs share a CPU and others don't, which hides their own costs.
-    os.sched_setaffinity(0, CPUS[:1])
     os.sched_setaffinity(far.pid or 0, CPUS[-1:])
     orders.recv()
 
@@ -108,6 +106,8 @@ def round_trips(side: Side, trips: int) -> Iterator[Callable[[], None]]:
 def race(sides: Mapping[str, tuple[Side, int]]) -> dict[str, float]:
     """Return the seconds of one round trip for each."""
     with ExitStack() as stack:
+        # Left to the scheduler, only some pairs would share a CPU. The far sides get the last.
+        os.sched_setaffinity(0, CPUS[:1])
         stack.callback(os.sched_setaffinity, 0, CPUS)
         calls = {name: stack.enter_context(round_trips(*side)) for name, side in sides.items()}
         return {name: took / sides[name][1] for name, took in harness.race(calls).items()}

@@ -56,8 +56,8 @@ def chain(*steps: Step) -> Step:
 
 
 def fastest(*ways: Step) -> Step:
-    times = race({str(index): way for index, way in enumerate(ways)}, rounds=3, seconds=0)
-    return ways[int(min(times, key=times.__getitem__))]
+    times = race(dict(enumerate(ways)), rounds=3, seconds=0)
+    return ways[min(times, key=times.__getitem__)]
 
 
 def _finish(job: Job, rgb: Array, channels: Sequence[Array] | None = None) -> Step:
