@@ -147,6 +147,7 @@ def two_devices():
 def test_hardware_keeps_to_the_segment_that_the_board_gives_it(tags, missing):
     with media.board("mla_input", cpu="explicit", engines=tags):
         (transfer,) = two_devices().conversions
+    assert transfer.kind is Kind.TRANSFER
     assert f"lacks the tag {missing}" in transfer.clash[1]
     assert transfer.remedy == f"Add the tag {missing} to 'mla_input'"
     with media.board("mla_input", cpu="none", engines=[*tags, missing]):

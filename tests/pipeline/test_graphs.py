@@ -135,6 +135,7 @@ def test_what_a_stage_holds_is_not_changed_by_a_later_one():
     )
     pipe = neat.Pipeline(numbered(3), neat.Preprocess(size=8, dtype="uint8"), keep, paint)
     assert "keeps samples" in pipe.plan().conversions[0].reason
+    assert pipe.plan().conversions[0].kind is neat.ConversionKind.TRANSFER
     assert [level(sample.tensors[0]) for sample in pipe] == [9] * 3
     assert list(map(level, kept)) == [0, 1, 2]
 
@@ -152,6 +153,7 @@ def test_a_change_in_place_stays_in_its_branch():
         neat.Parallel(a=painter, b=neat.Parallel(inner=look)),
     )
     (transfer,) = pipe.plan().conversions
+    assert transfer.kind is neat.ConversionKind.TRANSFER
     assert transfer.clash == (
         "a/Paint works in place",
         "b/inner/Custom needs the same bytes unchanged",

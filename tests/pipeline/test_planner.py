@@ -109,6 +109,7 @@ def test_working_in_place_on_a_borrowed_frame_costs_one_transfer(tmp_path):
     stages = [media.Custom(blank, in_place=True) for _ in range(2)]
     pipe = neat.Pipeline(neat.VideoFile(path), *stages)
     (transfer,) = pipe.plan().conversions
+    assert transfer.kind is TRANSFER
     assert re.search("in place.*decoder.*read-only.*output of its own", str(transfer))
     with neat.ConversionTraceCollector() as trace:
         for sample, original in zip(pipe, neat.Pipeline(neat.VideoFile(path)), strict=True):
@@ -168,6 +169,7 @@ def test_a_device_stage_gets_tags_and_syncs(clip):
 def test_what_a_device_or_a_backing_can_not_reach_is_transferred(clip):
     device = media.Custom(engine="dsp", kind="device", cpu="none")
     (transfer,) = neat.Pipeline(media.Pictures([media.solid(0)]), device).plan().conversions
+    assert transfer.kind is TRANSFER
     assert "dsp reaches only segments" in transfer.reason
 
     readers = [

@@ -118,6 +118,7 @@ def test_nobody_changes_what_the_decoder_predicts_from(clip):
 
     pipe = neat.Pipeline(neat.VideoFile(clip), device(), media.Custom(scribble, in_place=True))
     assert ["in place" in t.reason for t in pipe.plan().conversions] == [True]
+    assert pipe.plan().transfers == 1
     pipe.close()
     (sample,) = neat.Pipeline(neat.VideoFile(clip), device()).run(1)
     assert not np.asarray(sample.frame).flags.writeable
