@@ -56,6 +56,7 @@ static int preprocess(struct neat_buffer *frame, struct neat_buffer *input)
 	struct neat_preprocessor *preprocessor = NULL;
 	struct neat_mapping *from = NULL, *to = NULL;
 	int err = neat_preprocessor_create(&image, &tensor, &options, &preprocessor);
+	int flush_err;
 
 	if (!err)
 		err = neat_buffer_map(frame, NEAT_READ, 0, 0, 0, -1, &from);
@@ -67,13 +68,15 @@ static int preprocess(struct neat_buffer *frame, struct neat_buffer *input)
 		float *rgb = neat_mapping_get_data(to);
 
 		err = neat_preprocessor_run(preprocessor, planes, rgb);
-		printf("buffer %" PRIu64 " starts with RGB %.1f %.1f %.1f\n",
-		       neat_buffer_get_id(input), rgb[0], rgb[SIDE * SIDE], rgb[2 * SIDE * SIDE]);
+		if (!err)
+			printf("buffer %" PRIu64 " starts with RGB %.1f %.1f %.1f\n",
+			       neat_buffer_get_id(input), rgb[0], rgb[SIDE * SIDE],
+			       rgb[2 * SIDE * SIDE]);
 	}
-	neat_mapping_close(to);
+	flush_err = neat_mapping_close(to);
 	neat_mapping_close(from);
 	neat_preprocessor_destroy(preprocessor);
-	return err;
+	return err ? err : flush_err;
 }
 
 int main(void)

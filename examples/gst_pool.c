@@ -29,6 +29,12 @@ static void on_frame(GstElement *sink, GstBuffer *frame)
 		       *(unsigned char *)pixels);
 }
 
+static int fail(const char *why)
+{
+	fprintf(stderr, "%s\n", why);
+	return EXIT_FAILURE;
+}
+
 int main(int argc, char **argv)
 {
 	struct neat_segment_config config = { .size = sizeof(config),
@@ -37,19 +43,19 @@ int main(int argc, char **argv)
 	struct neat_segment *segment;
 	GstElement *pipeline, *sink;
 	GstAllocator *allocator;
+	GError *error = NULL;
 	GstMessage *end;
-	bool failed;
 
 	gst_init(&argc, &argv);
 	pipeline = gst_parse_launch("videotestsrc pattern=white num-buffers=30 ! "
 				    "video/x-raw,format=NV12 ! "
 				    "fakesink name=sink signal-handoffs=true",
-				    NULL);
-	sink = pipeline ? gst_bin_get_by_name(GST_BIN(pipeline), "sink") : NULL;
-	if (!sink || neat_segment_create(&config, &segment)) {
-		fprintf(stderr, "%s\n", sink ? neat_last_error() : "an element is missing");
-		return EXIT_FAILURE;
-	}
+				    &error);
+	if (error)
+		return fail(error->message);
+	if (neat_segment_create(&config, &segment))
+		return fail(neat_last_error());
+	sink = gst_bin_get_by_name(GST_BIN(pipeline), "sink");
 	allocator = neat_gst_allocator_new(segment);
 	gst_pad_add_probe(sink->sinkpads->data, GST_PAD_PROBE_TYPE_QUERY_DOWNSTREAM, on_query,
 			  allocator, gst_object_unref);
@@ -58,11 +64,12 @@ int main(int argc, char **argv)
 	gst_element_set_state(pipeline, GST_STATE_PLAYING);
 	end = gst_bus_timed_pop_filtered(GST_ELEMENT_BUS(pipeline), GST_CLOCK_TIME_NONE,
 					 GST_MESSAGE_EOS | GST_MESSAGE_ERROR);
-	failed = GST_MESSAGE_TYPE(end) == GST_MESSAGE_ERROR;
+	if (GST_MESSAGE_TYPE(end) == GST_MESSAGE_ERROR)
+		gst_message_parse_error(end, &error, NULL);
 	gst_message_unref(end);
 	gst_element_set_state(pipeline, GST_STATE_NULL);
 	gst_object_unref(sink);
 	gst_object_unref(pipeline);
 	neat_segment_close(segment);
-	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+	return error ? fail(error->message) : EXIT_SUCCESS;
 }

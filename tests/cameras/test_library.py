@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 
@@ -19,14 +21,27 @@ def run(*command):
     return subprocess.check_output(command, env=os.environ | environment, text=True)
 
 
-def test_a_stock_element_fills_a_few_neat_buffers_again_and_again(tmp_path):
+@pytest.fixture
+def example(tmp_path):
     run(ROOT / "tools/need", "gstreamer1.0-plugins-base")
     flags = run("pkg-config", "--cflags", "--libs", "neat-gst").split()
     source, include = ROOT / "examples/gst_pool.c", f"-I{ROOT}/libneat/include"
     run("cc", "-Wall", "-Wextra", "-Werror", include, source, *flags, "-o", tmp_path / "pool")
-    ids = re.findall(r"buffer (\d+) has luma 235\n", run(tmp_path / "pool"))
+    return tmp_path / "pool"
+
+
+def test_a_stock_element_fills_a_few_neat_buffers_again_and_again(example):
+    ids = re.findall(r"buffer (\d+) has luma 235\n", run(example))
     assert len(ids) == 30
     assert len(set(ids)) <= 3
+
+
+def test_the_example_names_a_missing_element(example, tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("GST_PLUGIN_SYSTEM_PATH_1_0", "")
+    monkeypatch.setenv("GST_REGISTRY_1_0", str(tmp_path / "registry"))
+    with pytest.raises(subprocess.CalledProcessError, match="exit status 1"):
+        run(example)
+    assert "no element" in capfd.readouterr().err
 
 
 def test_the_library_and_the_bridge_share_a_process():
