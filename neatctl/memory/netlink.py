@@ -7,11 +7,13 @@ than the whole of `neatctl segments list`.
 import collections
 import enum
 import errno
+import math
 import os
 import select
 import socket
 import struct
 import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,6 +30,7 @@ ATTRIBUTES = (
 _STRINGS = {"SEGMENT", "ENGINE", "BACKING", "TAG", "COMMAND", "DEVICE"}
 _FAMILY, _GROUP, _VERSION = b"neat\0", b"events\0", 1
 _PERSISTENT, _UNCACHED, _PINNABLE = 1, 2, 4  # enum neat_abi_segment_flags
+_SLICE_SECONDS = 0.1  # A signal that is caught just before a wait is handled only after it.
 
 # linux/netlink.h
 _NETLINK_GENERIC, _SOL_NETLINK, _ADD_MEMBERSHIP = 16, 270, 1
@@ -165,10 +168,13 @@ class Events:
         """Return the next event, waiting for up to `timeout` seconds."""
         poller = select.poll()
         poller.register(self, select.POLLIN)
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while not self._backlog:
-            if not poller.poll(None if timeout is None else max(timeout, 0) * 1000):
-                raise NeatTimeoutError(f"no event came in {timeout} s")
-            if not self._read():
+            left = max(deadline - time.monotonic(), 0)
+            if not poller.poll(min(left, _SLICE_SECONDS) * 1000):
+                if left <= _SLICE_SECONDS:
+                    raise NeatTimeoutError(f"no event came in {timeout} s")
+            elif not self._read():
                 # The kernel reports a loss at once, and then queues nothing until the socket is
                 # empty. So the gap comes after all that is in the socket.
                 while poller.poll(0) and self._read():

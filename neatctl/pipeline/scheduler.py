@@ -15,11 +15,14 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 # How long to wait for a node that ignores its interrupt. After that it closes whenever it returns.
 _GRACE_SECONDS = 5.0
+# A signal wakes nobody if it is caught just before a wait, or on another thread. So the application
+# waits in slices, between which Python runs its handlers.
+_SLICE_SECONDS = 0.1
 # Started at once, so that a usual run takes no more memory after its first frame.
 _FIRST_WORKERS = 8
 
@@ -111,7 +114,10 @@ class Scheduler:
         """Wait for the application's next item."""
         while not self._closed:
             self._taking = True
-            self._delivered.get()
+            try:
+                self._delivered.get(timeout=_SLICE_SECONDS)
+            except Empty:
+                continue
             with self._lock:
                 self._taking = False
                 if self._sink and not self._closed:

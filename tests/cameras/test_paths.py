@@ -77,8 +77,7 @@ def test_a_silent_camera_times_out(fake):
 
 
 def test_ctrl_c_ends_the_wait_for_a_silent_camera(fake):
-    main = threading.get_ident()
-    timer = threading.Timer(0.5, signal.pthread_kill, (main, signal.SIGINT))
+    timer = threading.Timer(0.5, signal.raise_signal, (signal.SIGINT,))
     pipe = neat.Pipeline(fake("silent", timeout=None))
     with pytest.raises(KeyboardInterrupt):  # noqa: PT012
         timer.start()

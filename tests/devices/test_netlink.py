@@ -3,7 +3,9 @@
 import asyncio
 import os
 import re
+import signal
 import socket
+import threading
 from pathlib import Path
 
 import pytest
@@ -111,6 +113,15 @@ def test_events_tell_the_life_of_an_engine_and_a_segment(name, uio_edu):
             events.get(0)
     with pytest.raises(neat.ReleasedError):
         events.get(0)
+
+
+def test_a_wait_for_an_event_ends_at_its_timeout_or_at_ctrl_c_on_any_thread():
+    with netlink.Events() as events:
+        with pytest.raises(neat.NeatTimeoutError, match=r"0\.25 s"):
+            events.get(0.25)
+        timer = threading.Timer(0.2, signal.raise_signal, (signal.SIGINT,))
+        with pytest.raises(KeyboardInterrupt):
+            timer.start() or events.get()
 
 
 def test_a_listener_that_falls_behind_is_told_so_and_goes_on(name):

@@ -190,7 +190,7 @@ def test_asyncio(segment, tx, rx):
 @pytest.mark.parametrize("wait", ["block", "poll"])
 def test_a_wait_ends_at_ctrl_c_or_close(tx, error, wait):
     rx = Channel.subscriber("cam0", wait=wait)
-    interrupt = (os.kill, (os.getpid(), signal.SIGINT))
+    interrupt = (signal.raise_signal, (signal.SIGINT,))
     timer = threading.Timer(0.1, *(interrupt if error is KeyboardInterrupt else (rx.close,)))
     with rx, pytest.raises(error):
         timer.start() or rx.recv()

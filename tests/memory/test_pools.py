@@ -116,7 +116,7 @@ def test_threads_never_share_an_item(segment):
 @pytest.mark.parametrize("error", [KeyboardInterrupt, neat.ReleasedError])
 def test_a_wait_ends_at_ctrl_c_or_close(segment, error):
     pool = segment.pool(1, nbytes=1)
-    interrupt = (os.kill, (os.getpid(), signal.SIGINT))
+    interrupt = (signal.raise_signal, (signal.SIGINT,))
     timer = threading.Timer(0.2, *(interrupt if error is KeyboardInterrupt else (pool.close,)))
 
     def wait():

@@ -154,7 +154,9 @@ def test_close_from_another_thread_interrupts_a_blocked_stage():
 def test_ctrl_c_while_waiting_for_a_frame():
     def interrupt(sample, _):
         if sample.index == 2:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.2)
+            # Caught here, it wakes the main thread no more than if caught just before that slept.
+            signal.raise_signal(signal.SIGINT)
             wake.wait()
 
     wake = threading.Event()
