@@ -3,6 +3,7 @@
 import ctypes
 import multiprocessing
 import os
+import statistics
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -71,6 +72,11 @@ def queue_side(queues: Mapping[str, Any], ours: str, theirs: str) -> Calls:
     return lambda: queues[ours[-1]].put(frame), queues[theirs[-1]].get
 
 
+def semaphore_side(semaphores: Mapping[str, Any], ours: str, theirs: str) -> Calls:
+    """Only the wake-ups, which no way of blocking can do without."""
+    return semaphores[ours[-1]].release, semaphores[theirs[-1]].acquire
+
+
 def answer(side: Side, ours: str, theirs: str, orders: Any) -> None:
     """Be the far side. It sleeps between turns, or it would take a CPU from the others."""
     send, recv = side(ours, theirs)
@@ -110,11 +116,14 @@ def race(sides: Mapping[str, tuple[Side, int]]) -> dict[str, float]:
         os.sched_setaffinity(0, CPUS[:1])
         stack.callback(os.sched_setaffinity, 0, CPUS)
         calls = {name: stack.enter_context(round_trips(*side)) for name, side in sides.items()}
-        return {name: took / sides[name][1] for name, took in harness.race(calls).items()}
+        # The cores' distance and a wake-up's time stray both ways, so the best turn would be luck.
+        took = harness.race(calls, pick=statistics.median)
+        return {name: took[name] / trips for name, (_, trips) in sides.items()}
 
 
 def python(wait: str) -> Iterator[harness.Row]:
     trips, how = TRIPS[wait], {"poll": "polling", "block": "blocking"}[wait]
+    semaphores = {side: CONTEXT.Semaphore(0) for side in "ab"}
     took = race(
         {
             "neat": (partial(neat_side, FRAME, wait), trips),
@@ -122,11 +131,14 @@ def python(wait: str) -> Iterator[harness.Row]:
             "large": (partial(neat_side, 64 << 20, wait), trips),
             "iceoryx2": (partial(iceoryx2_side, FRAME, wait), trips),
             "queue": (partial(queue_side, {side: CONTEXT.Queue() for side in "ab"}), 2),
+            **({"bare": (partial(semaphore_side, semaphores), trips)} if wait == "block" else {}),
         }
     )
     work = f"Python round trip of 3 MB, {how}"
     yield harness.Row(work, f"iceoryx2, {how}", took["neat"], took["iceoryx2"], 1.5)
     yield harness.Row(work, "multiprocessing.Queue", took["neat"], took["queue"], 100)
+    if "bare" in took:
+        yield harness.Row(work, "two semaphores, and no frame", took["neat"], took["bare"])
     work = f"Python round trip of 64 MB, {how}"
     yield harness.Row(work, "itself at 4 KB", took["large"], took["small"], 1 / 1.2)
 

@@ -3,6 +3,8 @@
 import argparse
 import itertools
 import json
+import math
+import random
 import statistics
 import subprocess
 import sys
@@ -57,20 +59,24 @@ class Row:
 
 
 def race(
-    contenders: Mapping[Key, Callable[[], object]], rounds: int = 15, seconds: float = RACE_SECONDS
+    contenders: Mapping[Key, Callable[[], object]],
+    rounds: int = 15,
+    seconds: float = RACE_SECONDS,
+    pick: Callable[[list[float]], float] = min,
 ) -> dict[Key, float]:
     """Return the seconds that one call of each contender takes.
 
-    They take turns, so that a busy spell of the machine hits them all. A turn is as many calls as
-    fit in 20 ms, or one, and scores its median call. Noise only adds time, so the best turn counts.
+    They take turns, so that a busy spell of the machine hits them all, and in shuffled order, so
+    that none always follows the same one. A turn is as many calls as fit in 20 ms, or one, and
+    scores its median call. Noise mostly adds time, so the best turn is the default `pick`.
     """
-    best = dict.fromkeys(contenders, float("inf"))
+    turns: dict[Key, list[float]] = {name: [] for name in contenders}
     end = time.monotonic() + seconds
     while rounds > 0 or time.monotonic() < end:
         rounds -= 1
-        for name, call in contenders.items():
-            best[name] = min(best[name], _turn(call))
-    return best
+        for name, call in random.sample(list(contenders.items()), len(contenders)):
+            turns[name].append(_turn(call))
+    return {name: pick(scores) for name, scores in turns.items()}
 
 
 def _turn(call: Callable[[], object]) -> float:
@@ -107,8 +113,11 @@ def amount(value: float, unit: str = "s") -> str:
     return f"{value / 1e-9:.3g} ns"
 
 
-def times(ratio: float) -> str:
-    return f"{ratio:,.{0 if ratio >= 100 else 1 if ratio >= 10 else 2}f}x"
+def times(ratio: float, cost: bool = False) -> str:
+    """A speed is rounded down and a cost up, so that no miss reads as its target."""
+    digits = 0 if ratio >= 100 else 1 if ratio >= 10 else 2
+    rounded = (math.ceil if cost else math.floor)(ratio * 10**digits) / 10**digits
+    return f"{rounded:,.{digits}f}x"
 
 
 def outcome(row: Row) -> tuple[str, str]:
@@ -116,8 +125,8 @@ def outcome(row: Row) -> tuple[str, str]:
     if row.target is None or row.target >= 1:
         return f"{times(row.speed)} the speed", f"{row.target:g}x" if row.target else ""
     if row.target >= RATE:
-        return f"{row.speed:.1%} of the rate", f"{row.target:.0%}"
-    return f"{times(1 / row.speed)} the cost", f"within {1 / row.target:.3g}x"
+        return f"{math.floor(row.speed * 1000) / 10}% of the rate", f"{row.target:.0%}"
+    return f"{times(1 / row.speed, cost=True)} the cost", f"within {1 / row.target:.3g}x"
 
 
 def line(*cells: str) -> str:

@@ -79,7 +79,7 @@ def _growth(rows: Sequence[Row]) -> Iterator[str]:
     for row in rows:
         assert row.target
         costs = amount(row.peer_cost, row.unit), amount(row.cost, row.unit)
-        ratios = times(1 / row.speed), f"{1 / row.target:.3g}x"
+        ratios = times(1 / row.speed, cost=True), f"{1 / row.target:.3g}x"
         yield line(row.work, "memory" if row.unit == "B" else "time", *costs, *ratios, row.result)
 
 

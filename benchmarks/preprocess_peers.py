@@ -56,7 +56,7 @@ def chain(*steps: Step) -> Step:
 
 
 def fastest(*ways: Step) -> Step:
-    times = race(dict(enumerate(ways)), rounds=3, seconds=0)
+    times = race(dict(enumerate(ways)), rounds=10, seconds=0)
     return ways[min(times, key=times.__getitem__)]
 
 
