@@ -85,8 +85,7 @@ class Bridge:
     """Only `interrupt` and `close` may be called while another thread pulls."""
 
     def __init__(self, launch: Launch) -> None:
-        module = _gstreamer.load()
-        _gstreamer.check_not_forked()
+        module = _gstreamer.load(to_run=True)
         self._ffi, self._lib = module.ffi, module.lib
         self._out = self._ffi.new("struct bridge_frame **")
         self._images: dict[bytes, Geometry] = {}

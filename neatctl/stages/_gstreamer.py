@@ -43,23 +43,24 @@ def require() -> Any:
         raise GStreamerMissing(problem, (f"sudo apt install {_RUNTIME}",)) from None
 
 
-def load() -> Any:
-    """The same, with GStreamer started."""
-    module = require()
-    if failure := module.lib.bridge_init():
-        raise GStreamerMissing(f"GStreamer won't start: {decode(failure)}")
-    return module
+def load(*, to_run: bool = False) -> Any:
+    """The same, with GStreamer started.
 
-
-def check_not_forked() -> None:
-    """GLib keeps threads for later runs. A child lacks them, and would wait for them for ever."""
+    A run leaves threads in GLib. A forked child lacks them, so any call could wait for ever: for
+    one of them, or for a lock that one held.
+    """
     global _run_by
-    _run_by = _run_by or os.getpid()
-    if _run_by != os.getpid():
+    if _run_by not in (None, os.getpid()):
         raise UnsupportedError(
             "GStreamer can't run in a process that was forked after its parent had run it. "
             'Fork first, or use multiprocessing.get_context("spawn")'
         )
+    module = require()
+    if failure := module.lib.bridge_init():
+        raise GStreamerMissing(f"GStreamer won't start: {decode(failure)}")
+    if to_run:
+        _run_by = os.getpid()
+    return module
 
 
 def _rebuild() -> str:
@@ -83,7 +84,7 @@ def take_text(text: Any) -> str:
     try:
         return decode(text)
     finally:
-        load().lib.bridge_free_text(text)
+        require().lib.bridge_free_text(text)
 
 
 def version() -> str:

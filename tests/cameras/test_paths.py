@@ -171,10 +171,13 @@ def test_the_listing_has_each_mode_that_neat_reads(fake, neatctl):
     assert "64x48 to 320x48" in neatctl("cameras").stdout
 
 
-def test_a_child_forked_after_a_run_gets_an_error_not_a_hang(fake):
+@pytest.mark.parametrize("source", ["camera", "stream"])
+def test_a_child_forked_after_a_run_gets_an_error_not_a_hang(fake, source):
     def child():
+        # Any call could meet a lock that another thread held at the fork, so none may be made.
+        del sys.modules["_neat_gst"].lib
         with pytest.raises(neat.UnsupportedError, match="spawn"):
-            neat.Pipeline(fake("plain", allow_cpu_fallback=True)).plan()
+            neat.Pipeline(fake("plain") if source == "camera" else neat.GstSource("fakesrc")).plan()
         yield
 
     list(neat.Pipeline(fake("plain", allow_cpu_fallback=True)).run(frames=1))
