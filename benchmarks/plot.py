@@ -48,7 +48,7 @@ def _grid(axes: Any, rows: Sequence[Row]) -> None:
     axes.pcolormesh(speeds, cmap="Blues", vmin=0.5, vmax=6, edgecolors="white", linewidth=2)
     for (y, x), speed in np.ndenumerate(speeds):
         colour = MISSED if speed < 1 else "white" if speed > 4 else INK
-        axes.text(x + 0.5, y + 0.5, f"{speed:.1f}x", ha="center", va="center", color=colour)
+        axes.text(x + 0.5, y + 0.5, harness.times(speed), ha="center", va="center", color=colour)
     axes.set_xticks(np.arange(len(sources)) + 0.5, [name.replace(" ", "\n") for name in sources])
     axes.set_yticks(np.arange(len(outputs)) + 0.5, [f"→ {name}" for name in outputs])
     axes.invert_yaxis()
