@@ -161,7 +161,7 @@ static int kernel_cpu_begin(struct link *link, const struct extent *extent,
 			    " has too many ranges mapped for writing. Close some, "
 			    "or map one range that covers them",
 			    extent->id);
-	return err ? explain_wait(err, extent->id, timeout_ns) : 0;
+	return err ? explain_wait(err, extent->id) : 0;
 }
 
 static int kernel_cpu_end(struct link *link, const struct extent *extent,
@@ -192,7 +192,7 @@ static int kernel_job_begin(struct link *link, const struct extent *extent, stru
 	job->paddr = request.paddr;
 	job->cookie = request.job;
 	if (err == -ETIMEDOUT || err == -EINTR || err == -EIO || err == -EBUSY)
-		return explain_wait(err, extent->id, timeout_ns);
+		return explain_wait(err, extent->id);
 	return err ? explain_engine(err, request.engine, link->info.name) : 0;
 }
 

@@ -177,7 +177,7 @@ static int explain_start(int err, const struct neat_ioc_buffer_copy *copy, struc
 	case EINTR:
 	case EIO:
 	case EBUSY:
-		return explain_wait(err, to->extent.id, copy->timeout_ns);
+		return explain_wait(err, to->extent.id);
 	default:
 		return explain_engine(err, copy->engine, segment_name(to->segment));
 	}
@@ -192,7 +192,7 @@ static int await_copy(const struct neat_ioc_buffer_copy *copy, uint64_t buffer_i
 	int ready = ppoll(&fence, 1, copy->timeout_ns < 0 ? NULL : &timeout, NULL);
 
 	if (ready <= 0)
-		return explain_wait(ready ? -errno : -ETIMEDOUT, buffer_id, copy->timeout_ns);
+		return explain_wait(ready ? -errno : -ETIMEDOUT, buffer_id);
 	if (ioctl(copy->fence_fd, SYNC_IOC_FILE_INFO, &info))
 		return explain_call(-errno, "read the copy's result");
 	return info.status < 0 ? explain_copy(info.status, copy->engine) : 0;

@@ -201,15 +201,14 @@ int explain_create(int err, const struct neat_segment_info *info, int bad_tag)
 	return explain_call(err, "create the segment");
 }
 
-int explain_wait(int err, uint64_t buffer_id, int64_t timeout_ns)
+int explain_wait(int err, uint64_t buffer_id)
 {
 	switch (-err) {
 	case ETIMEDOUT:
 		return fail(ETIMEDOUT,
 			    "an engine still has buffer %" PRIu64
-			    " after %.3g s. Wait longer, or see "
-			    "who has it: neatctl buffers list",
-			    buffer_id, timeout_ns / 1e9);
+			    ". Wait longer, or see who has it: neatctl buffers list",
+			    buffer_id);
 	case EINTR:
 		return fail(EINTR, "a signal ended the wait for buffer %" PRIu64 ". Call again",
 			    buffer_id);

@@ -54,6 +54,6 @@ int explain_call(int err, const char *action);
 int explain_quota(uint64_t nbytes);
 int explain_create(int err, const struct neat_segment_info *info, int bad_tag);
 int explain_engine(int err, const char *engine, const char *segment);
-int explain_wait(int err, uint64_t buffer_id, int64_t timeout_ns);
+int explain_wait(int err, uint64_t buffer_id);
 
 #endif
