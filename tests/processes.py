@@ -1,9 +1,14 @@
 """Forked children for tests. A fresh interpreter takes too long in an emulated guest."""
 
+import contextlib
 import multiprocessing
 import os
+import signal
+import threading
 import time
 import traceback
+
+import pytest
 
 
 class Child:
@@ -58,6 +63,17 @@ def _serve(body, pipe):
                 pipe.send((traceback.format_exc(), None))
     finally:
         os._exit(0)
+
+
+@contextlib.contextmanager
+def ends_at_ctrl_c():
+    """The signal is caught on another thread, so it does not wake the wait in the block."""
+    timer = threading.Timer(0.5, signal.raise_signal, (signal.SIGINT,))
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield timer.start()
+    finally:
+        timer.cancel()
 
 
 def rounds(count):

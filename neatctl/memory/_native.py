@@ -39,6 +39,10 @@ _ERRORS: dict[int, type[errors.NeatError]] = {
     errno.EOPNOTSUPP: errors.UnsupportedError,
 }
 _LONGEST_WAIT_S = 1e9
+# A signal wakes nobody if it is caught just before a wait, or on another thread. So a long wait is
+# made in slices, between which Python runs its handlers.
+SLICE_SECONDS = 0.1
+_SLICE_NS = int(SLICE_SECONDS * 1e9)
 
 
 def check(result: int) -> int:
@@ -83,14 +87,17 @@ def nanoseconds(timeout: float | None) -> int:
     return int(min(float(timeout), _LONGEST_WAIT_S) * 1e9)
 
 
-def restarting(call: Callable[..., int], *args: Any) -> int:
-    """Make a call that ends in (timeout_ns, out) again after each signal that Python survives."""
-    start = time.monotonic_ns() if args[-2] > 0 else 0
-    result = call(*args)
-    while result == -errno.EINTR:
-        left = max(0, args[-2] - (time.monotonic_ns() - start)) if start else args[-2]
-        result = call(*args[:-2], left, args[-1])
-    return result
+def wait_for(attempt: Callable[[int], int], timeout: float | None) -> int:
+    """Check the result of `attempt(timeout_ns)`, which is made once for each slice of `timeout`."""
+    limit, start = nanoseconds(timeout), time.monotonic_ns()
+    left = limit
+    while True:
+        last = 0 <= left <= _SLICE_NS
+        result = attempt(left if last else _SLICE_NS)
+        if result != -errno.EINTR and (result != -errno.ETIMEDOUT or last):
+            return check(result)
+        if limit > 0:
+            left = max(0, limit - (time.monotonic_ns() - start))
 
 
 def encode(text: str) -> bytes:

@@ -17,8 +17,7 @@ from neatctl.memory._native import (
     ffi,
     integer,
     lib,
-    nanoseconds,
-    restarting,
+    wait_for,
 )
 from neatctl.memory.errors import InvalidArgumentError, ReleasedError
 from neatctl.memory.geometry import Geometry
@@ -138,7 +137,7 @@ class TensorBuffer(_frames.Hold):
     ) -> Iterator[int]:
         """Hand a range to a device engine for a `with` block, which gets the range's paddr."""
         arguments = encode(engine), check_mode(mode), *self._range(offset, length)
-        with self._using(lib.neat_buffer_use, *arguments, nanoseconds(timeout)) as use:
+        with self._using(timeout, lib.neat_buffer_use, *arguments) as use:
             yield lib.neat_use_get_paddr(use)
 
     @contextmanager
@@ -149,7 +148,7 @@ class TensorBuffer(_frames.Hold):
 
         The fd is the same each time, so runtimes can cache it. Do not close it.
         """
-        with self._using(lib.neat_buffer_use_fd, check_mode(mode), nanoseconds(timeout)) as use:
+        with self._using(timeout, lib.neat_buffer_use_fd, check_mode(mode)) as use:
             yield lib.neat_use_get_fd(use)
 
     def export_dmabuf(self, mode: MapMode | None = None) -> int:
@@ -237,10 +236,10 @@ class TensorBuffer(_frames.Hold):
             )
 
     @contextmanager
-    def _using(self, call: Callable[..., int], *args: Any) -> Iterator[Any]:
+    def _using(self, timeout: float | None, call: Callable[..., int], *args: Any) -> Iterator[Any]:
         out = ffi.new("struct neat_use **")
         try:
-            check(restarting(call, self._live(), *args, out))
+            wait_for(lambda ns: call(self._live(), *args, ns, out), timeout)
             yield out[0]
         finally:
             check(lib.neat_use_end(out[0]))

@@ -1,6 +1,5 @@
 """Tensors and buffers from one process to others, without a copy."""
 
-import errno
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -16,6 +15,7 @@ from neatctl.memory._native import (
     integer,
     lib,
     nanoseconds,
+    wait_for,
 )
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.errors import InvalidArgumentError, ReleasedError
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
-_SLICE_NS = 100_000_000
 _NAP_S = 0.5  # A scribble on the queue could keep its fd from ever becoming readable.
 
 
@@ -92,13 +91,7 @@ class Publisher(Channel, _frames.Sender):
     def wait_for_subscribers(self, count: int = 1, timeout: float | None = None) -> None:
         """Return once there are at least `count`, or raise `TimeoutError`."""
         count = integer(count, "count", 0, lib.NEAT_SUBSCRIBERS_MAX)
-        limit, start = nanoseconds(timeout), time.monotonic_ns()
-        while True:
-            left = _SLICE_NS if limit < 0 else max(0, limit - (time.monotonic_ns() - start))
-            result = lib.neat_publisher_wait(self._live(), count, min(left, _SLICE_NS))
-            if not left or result not in (-errno.ETIMEDOUT, -errno.EINTR):
-                check(result)
-                return
+        wait_for(lambda ns: lib.neat_publisher_wait(self._live(), count, ns), timeout)
 
     async def send_async(
         self,

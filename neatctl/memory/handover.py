@@ -7,11 +7,12 @@ so would lose the last results of a worker that exits.
 import contextlib
 import multiprocessing
 import os
+import select
 import socket
 import threading
 import time
 
-from neatctl.memory._native import lib
+from neatctl.memory._native import SLICE_SECONDS, lib
 from neatctl.memory.buffer import TensorBuffer, received_buffer
 from neatctl.memory.errors import ReleasedError
 
@@ -84,6 +85,14 @@ def deposit(buffer: TensorBuffer) -> tuple[bytes, bytes]:
         return _counter.listener.getsockname(), key
 
 
+def _peek(sender: socket.socket) -> bytes:
+    poller = select.poll()
+    poller.register(sender, select.POLLIN)
+    while not poller.poll(SLICE_SECONDS * 1000):
+        pass
+    return sender.recv(1, socket.MSG_PEEK)
+
+
 def collect(address: bytes, key: bytes) -> TensorBuffer:
     """Take over the hold of a `deposit`."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as sender:
@@ -91,9 +100,9 @@ def collect(address: bytes, key: bytes) -> TensorBuffer:
         with contextlib.suppress(ConnectionError):
             sender.connect(address)
             sender.send(key)
-            if sender.recv(1, socket.MSG_PEEK):
+            if _peek(sender):
                 buffer = received_buffer(lib.neat_buffer_recv, sender.fileno())
-                sender.recv(1)  # It hangs up once it has let go.
+                _peek(sender)  # It hangs up once it has let go.
                 return buffer
     raise ReleasedError(
         "this tensor's sender no longer has it: it was killed, ended over "

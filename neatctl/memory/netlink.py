@@ -17,6 +17,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from neatctl.memory._native import SLICE_SECONDS
 from neatctl.memory.errors import BackendError, NeatTimeoutError, ReleasedError
 from neatctl.memory.status import CPU_LEVELS, BufferStatus, Event, Holder, SegmentStatus, Syncs
 
@@ -30,7 +31,6 @@ ATTRIBUTES = (
 _STRINGS = {"SEGMENT", "ENGINE", "BACKING", "TAG", "COMMAND", "DEVICE"}
 _FAMILY, _GROUP, _VERSION = b"neat\0", b"events\0", 1
 _PERSISTENT, _UNCACHED, _PINNABLE = 1, 2, 4  # enum neat_abi_segment_flags
-_SLICE_SECONDS = 0.1  # A signal that is caught just before a wait is handled only after it.
 
 # linux/netlink.h
 _NETLINK_GENERIC, _SOL_NETLINK, _ADD_MEMBERSHIP = 16, 270, 1
@@ -171,8 +171,10 @@ class Events:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while not self._backlog:
             left = max(deadline - time.monotonic(), 0)
-            if not poller.poll(min(left, _SLICE_SECONDS) * 1000):
-                if left <= _SLICE_SECONDS:
+            ready = poller.poll(min(left, SLICE_SECONDS) * 1000)
+            self.fileno()  # Another thread may have closed it meanwhile.
+            if not ready:
+                if left <= SLICE_SECONDS:
                     raise NeatTimeoutError(f"no event came in {timeout} s")
             elif not self._read():
                 # The kernel reports a loss at once, and then queues nothing until the socket is

@@ -18,11 +18,10 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from neatctl.memory._native import SLICE_SECONDS
+
 # How long to wait for a node that ignores its interrupt. After that it closes whenever it returns.
 _GRACE_SECONDS = 5.0
-# A signal wakes nobody if it is caught just before a wait, or on another thread. So the application
-# waits in slices, between which Python runs its handlers.
-_SLICE_SECONDS = 0.1
 # Started at once, so that a usual run takes no more memory after its first frame.
 _FIRST_WORKERS = 8
 
@@ -115,7 +114,7 @@ class Scheduler:
         while not self._closed:
             self._taking = True
             try:
-                self._delivered.get(timeout=_SLICE_SECONDS)
+                self._delivered.get(timeout=SLICE_SECONDS)
             except Empty:
                 continue
             with self._lock:

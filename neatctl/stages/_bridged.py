@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from neatctl._text import printable, redact
-from neatctl.memory._native import nanoseconds
+from neatctl.memory._native import SLICE_SECONDS, nanoseconds
 from neatctl.memory.errors import NeatError
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline import forms
@@ -27,8 +27,6 @@ from neatctl.stages._bridge import Bridge, BridgeFailure, Frame, Hunger, Idle, L
 from neatctl.stages._larder import Larder
 from neatctl.stages._support import picture_settings
 
-# Python hears Ctrl-C only between two calls into C.
-_SLICE_S = 0.1
 _WHY = {
     "pool": "it writes into neat's buffers",
     "import": "it brings DMA-BUFs of its own, which are read in place",
@@ -181,7 +179,7 @@ class BridgedSource(Source):
     def _wait(self, bridge: Bridge) -> Frame | Hunger | Idle:
         since = time.monotonic()
         while not self._interrupted:
-            if (event := bridge.pull(_SLICE_S)) is not Idle.QUIET:
+            if (event := bridge.pull(SLICE_SECONDS)) is not Idle.QUIET:
                 return event
             status, is_starved = bridge.status(), self._is_starved
             # It may lack buffers before all are held, since many drivers keep one or two back.

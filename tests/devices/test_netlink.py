@@ -3,14 +3,13 @@
 import asyncio
 import os
 import re
-import signal
 import socket
 import threading
 from pathlib import Path
 
 import pytest
 from lab.users import as_user
-from processes import Child
+from processes import Child, ends_at_ctrl_c
 
 import neatctl as neat
 from neatctl.memory import netlink
@@ -119,9 +118,13 @@ def test_a_wait_for_an_event_ends_at_its_timeout_or_at_ctrl_c_on_any_thread():
     with netlink.Events() as events:
         with pytest.raises(neat.NeatTimeoutError, match=r"0\.25 s"):
             events.get(0.25)
-        timer = threading.Timer(0.2, signal.raise_signal, (signal.SIGINT,))
-        with pytest.raises(KeyboardInterrupt):
-            timer.start() or events.get()
+        with ends_at_ctrl_c():
+            events.get()
+
+
+def test_a_wait_for_an_event_ends_when_another_thread_closes_the_stream():
+    with netlink.Events() as events, pytest.raises(neat.ReleasedError, match="closed"):
+        threading.Timer(0.2, events.close).start() or events.get()
 
 
 def test_a_listener_that_falls_behind_is_told_so_and_goes_on(name):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from kernel.foreign import heap_buffer
 from lab.features import SYSTEM_HEAP, require
-from processes import Child, eventually
+from processes import Child, ends_at_ctrl_c, eventually
 
 import neatctl as neat
 from neatctl import MapMode
@@ -87,6 +87,21 @@ def test_the_cpu_waits_for_an_external_engine_until_it_ends_or_dies(budget):
             pass
         buffer.map(MapMode.READ, wait=False).close()
     buffer.map(MapMode.WRITE, timeout=30).close()
+
+
+@pytest.mark.parametrize("take", ["map", "use_fd"])
+def test_a_wait_for_an_engine_ends_at_ctrl_c_on_any_thread(budget, take):
+    def runtime():
+        with buffer.use_fd(MapMode.WRITE):
+            yield
+
+    buffer = budget.alloc(1)
+    with Child(runtime) as child:
+        child.step()
+        with pytest.raises(TimeoutError, match=r"buffer \d+\. Wait longer"):
+            getattr(buffer, take)(timeout=0.25).__enter__()
+        with ends_at_ctrl_c():
+            getattr(buffer, take)().__enter__()
 
 
 def test_a_thread_waits_for_another_but_never_for_itself(budget):

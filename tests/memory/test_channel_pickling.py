@@ -1,12 +1,14 @@
 """Tensors through multiprocessing, and through plain pickle."""
 
 import multiprocessing
+import os
 import pickle
+import signal
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-from processes import Child
+from processes import Child, ends_at_ctrl_c
 
 import neatctl as neat
 from neatctl.memory import pickling
@@ -83,6 +85,18 @@ def test_a_lost_hold_is_an_error_for_the_receiver(segment):
     queue.put(released)
     with pytest.raises(neat.ReleasedError, match=r"item\.share\(\)"):
         queue.get(timeout=30)
+
+
+def test_a_wait_for_a_stopped_sender_ends_at_ctrl_c_on_any_thread(segment):
+    def sender():
+        yield bytes(ForkingPickler.dumps(segment.alloc(1)))
+
+    with Child(sender) as child:
+        data = child.step()
+        os.kill(child.pid, signal.SIGSTOP)
+        os.waitpid(child.pid, os.WUNTRACED)
+        with ends_at_ctrl_c():
+            pickle.loads(data)
 
 
 def test_plain_pickle_carries_the_bytes_out_of_band_and_says_so(segment, monkeypatch):
