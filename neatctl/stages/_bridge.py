@@ -86,6 +86,7 @@ class Bridge:
 
     def __init__(self, launch: Launch) -> None:
         module = _gstreamer.load(to_run=True)
+        self._pid = os.getpid()
         self._ffi, self._lib = module.ffi, module.lib
         self._out = self._ffi.new("struct bridge_frame **")
         self._images: dict[bytes, Geometry] = {}
@@ -153,12 +154,16 @@ class Bridge:
         self._segments[address_of(segment._live())] = segment
 
     def interrupt(self) -> None:
+        if self._pid != os.getpid():
+            return
         with self._waking:
             if self._handle:
                 self._lib.bridge_interrupt(self._handle)
 
     def close(self) -> None:
-        """Frames stay valid. May be repeated."""
+        """Frames stay valid. May be repeated. In a forked child, the run stays the parent's."""
+        if self._pid != os.getpid():
+            return
         self.interrupt()
         with self._calling:
             with self._waking:

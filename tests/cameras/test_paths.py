@@ -1,16 +1,15 @@
 """Cameras that have no DMA-BUFs, or that misbehave. These need no kernel driver."""
 
+import itertools
 import json
-import signal
 import subprocess
 import sys
-import threading
 import time
 import types
 
 import pytest
 from cameras.pictures import assert_painted
-from processes import Child, eventually
+from processes import Child, ends_at_ctrl_c, eventually
 
 import neatctl as neat
 from neatctl.stages._bridge import Idle
@@ -77,10 +76,8 @@ def test_a_silent_camera_times_out(fake):
 
 
 def test_ctrl_c_ends_the_wait_for_a_silent_camera(fake):
-    timer = threading.Timer(0.5, signal.raise_signal, (signal.SIGINT,))
     pipe = neat.Pipeline(fake("silent", timeout=None))
-    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        timer.start()
+    with ends_at_ctrl_c():
         pipe.plan()
 
 
@@ -183,6 +180,28 @@ def test_a_child_forked_after_a_run_gets_an_error_not_a_hang(fake, source):
     list(neat.Pipeline(fake("plain", allow_cpu_fallback=True)).run(frames=1))
     with Child(child) as forked:
         forked.step()
+
+
+@pytest.mark.parametrize("kind", ["camera", "stream"])
+def test_a_child_that_reuses_a_running_source_leaves_the_run_to_the_parent(fake, kind):
+    def child():
+        source._bridge._lib = None
+        with pytest.raises(neat.UnsupportedError, match="spawn"):
+            neat.Pipeline(source).plan()
+        yield source.close()
+
+    if kind == "camera":
+        source = fake("plain", allow_cpu_fallback=True)
+    else:
+        source = neat.GstSource("videotestsrc is-live=true", allow_cpu_fallback=True)
+    with neat.Pipeline(source) as pipe:
+        samples = iter(pipe)
+        next(samples)
+        before = [segment.name for segment in neat.segments()]
+        with Child(child) as forked:
+            forked.step()
+        assert [segment.name for segment in neat.segments()] == before != []
+        assert sum(1 for _ in itertools.islice(samples, 20)) == 20
 
 
 def test_without_the_bridge_a_camera_says_what_to_install(monkeypatch, neatctl):
