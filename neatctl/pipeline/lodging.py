@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -107,10 +108,11 @@ class Lodging:
     private: bool
     note: str = ""
     """Why it is not the board's segment, if the board has one."""
+    _pid: int = field(default_factory=os.getpid, init=False)
 
     def close(self) -> None:
-        """Frames that are still held stay valid. May be repeated."""
-        if self.private:
+        """Frames that are still held stay valid. May be repeated. A forked child only lets go."""
+        if self.private and self._pid == os.getpid():
             with contextlib.suppress(NeatError):  # Someone else may have destroyed it.
                 self.segment.destroy(force=True)
         self.segment.close()

@@ -56,6 +56,7 @@ class VideoFile(Source):
         return self._length
 
     def open(self) -> None:
+        self._pid = os.getpid()
         self._decoder = Decoder(self._av, self.path, self._threads)
         self._length = self._decoder.length
         self._reformatter = self._av.video.reformatter.VideoReformatter()
@@ -64,6 +65,8 @@ class VideoFile(Source):
         self._refusal = ""
 
     def close(self) -> None:
+        if self._pid != os.getpid():  # A forked child would wait for threads that it lacks.
+            return
         self._decoder.close()
         del self._decoder, self._reformatter
 

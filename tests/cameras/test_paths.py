@@ -182,12 +182,15 @@ def test_a_child_forked_after_a_run_gets_an_error_not_a_hang(fake, source):
         forked.step()
 
 
+@pytest.mark.parametrize("reuses", [False, True])
 @pytest.mark.parametrize("kind", ["camera", "stream"])
-def test_a_child_that_reuses_a_running_source_leaves_the_run_to_the_parent(fake, kind):
+def test_a_child_that_closes_a_running_source_leaves_the_run_to_the_parent(fake, kind, reuses):
     def child():
         source._bridge._lib = None
-        with pytest.raises(neat.UnsupportedError, match="spawn"):
-            neat.Pipeline(source).plan()
+        if reuses:
+            with pytest.raises(neat.UnsupportedError, match="spawn"):
+                neat.Pipeline(source).plan()
+        source.interrupt()
         yield source.close()
 
     if kind == "camera":

@@ -7,6 +7,7 @@ import av
 import numpy as np
 import pytest
 from pipeline import media
+from processes import Child
 
 import neatctl as neat
 from neatctl.stages import _ffmpeg
@@ -157,3 +158,18 @@ def test_a_boards_segment_that_does_not_suit_is_left_alone(clip):
     ):
         assert "it needs the tags dsp:ro" in pipe.plan().steps[0].contract.settings["why"]
         assert next(iter(pipe)).frame.image.strides == (512, 256, 256)
+
+
+def test_a_child_that_closes_a_running_file_leaves_the_run_to_the_parent(tmp_path):
+    def child():
+        source._decoder.direct._allocator._lib = None  # A call hangs if a thread was at work.
+        yield source.close()
+
+    source = neat.VideoFile(media.video(tmp_path / "v.mkv", moving(60)), threads=4)
+    with neat.Pipeline(source, device()) as pipe:
+        samples = iter(pipe)
+        name = next(samples).frame.segment.name
+        with Child(child) as forked:
+            forked.step()
+        assert name in [segment.name for segment in neat.segments()]
+        assert sum(1 for _ in samples) == 59
