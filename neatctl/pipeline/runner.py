@@ -28,9 +28,8 @@ from neatctl.pipeline.task import Task
 
 _SEGMENT_MAX = 256 << 30
 
-# The stages that are open, by id, each with the pid that opened it. They keep a run's state.
-_open: dict[int, int] = {}
-_open_lock = threading.Lock()
+# The stages that are open, by pid and id. They keep a run's state.
+_open: dict[tuple[int, int], object] = {}
 
 
 class Run:
@@ -271,11 +270,11 @@ class Run:
 
 
 def _claim(stage: Stage, closer: contextlib.ExitStack) -> None:
-    with _open_lock:
-        if _open.get(id(stage)) == os.getpid():
-            raise BusyError(
-                f"this {stage.name} is in another pipeline that is planned or running. Give each "
-                "pipeline stages of its own, or close() that one first"
-            )
-        _open[id(stage)] = os.getpid()
-    closer.callback(_open.pop, id(stage))
+    # In one step, with no lock: a forked child could inherit that locked.
+    key, claim = (os.getpid(), id(stage)), object()
+    if _open.setdefault(key, claim) is not claim:
+        raise BusyError(
+            f"this {stage.name} is in another pipeline that is planned or running. Give each "
+            "pipeline stages of its own, or close() that one first"
+        )
+    closer.callback(_open.pop, key)
