@@ -104,6 +104,19 @@ def test_a_wait_for_an_engine_ends_at_ctrl_c_on_any_thread(budget, take):
             getattr(buffer, take)().__enter__()
 
 
+def test_a_wait_for_an_engine_ends_when_another_thread_releases_the_buffer(budget):
+    def runtime():
+        with buffer.use_fd(MapMode.WRITE):
+            yield
+
+    buffer = budget.alloc(1)
+    with Child(runtime) as child:
+        child.step()
+        threading.Timer(0.2, buffer.release).start()
+        with pytest.raises(neat.ReleasedError), buffer.use_fd(timeout=60):
+            pass
+
+
 def test_a_thread_waits_for_another_but_never_for_itself(budget):
     buffer, order = budget.alloc(1), []
     reader = threading.Thread(target=lambda: order.append(buffer.map(MapMode.READ)))
