@@ -59,7 +59,6 @@ class VideoFile(Source):
         self._pid = os.getpid()
         self._decoder = Decoder(self._av, self.path, self._threads)
         self._length = self._decoder.length
-        self._reformatter = self._av.video.reformatter.VideoReformatter()
         self._conversion: Conversion | None = None
         self._placed = self._started = False
         self._refusal = ""
@@ -68,14 +67,16 @@ class VideoFile(Source):
         if self._pid != os.getpid():  # A forked child would wait for threads that it lacks.
             return
         self._decoder.close()
-        del self._decoder, self._reformatter
+        del self._decoder
 
     def samples(self) -> Iterator[Sample]:
+        # It has threads, so the run holds it: a forked child that reopens the stage would free it.
+        reformatter = self._av.video.reformatter.VideoReformatter()
         decoder = None
         while decoder is not self._decoder:
             decoder = self._decoder
             for frame in decoder.frames():
-                picture = self._borrow(frame)
+                picture = self._borrow(frame, reformatter)
                 if decoder.direct:
                     picture = decoder.direct.adopt(picture)
                 self._borrowed, refusal = picture.borrowed, self._refusal
@@ -132,7 +133,7 @@ class VideoFile(Source):
             assumed=[name for name in image.assumed if name in settings],
         )
 
-    def _borrow(self, frame: Any) -> Tensor:
+    def _borrow(self, frame: Any, reformatter: Any) -> Tensor:
         self._conversion = None
         try:
             return Tensor.borrow(frame, **self._overrides)
@@ -158,7 +159,7 @@ class VideoFile(Source):
         )
         try:
             with self.copying(self._conversion):
-                frame = self._reformatter.reformat(frame, format=new)
+                frame = reformatter.reformat(frame, format=new)
         except self._av.FFmpegError as error:
             raise SourceError(f"can't convert {old.name} frames: {error.strerror}") from None
         return Tensor.borrow(frame, **self._overrides)

@@ -1,10 +1,12 @@
 import os
+import signal
 import threading
 
 import av
 import numpy as np
 import pytest
 from pipeline import media
+from processes import Child
 
 import neatctl as neat
 
@@ -246,3 +248,20 @@ def test_what_is_no_video_gets_one_message(tmp_path, name, make, message):
 def test_bad_options_are_refused_at_once(clip, option):
     with pytest.raises(neat.InvalidArgumentError, match=next(iter(option))):
         neat.VideoFile(clip, **option)
+
+
+@pytest.mark.parametrize("pix_fmt", ["yuv420p", "yuv410p"])
+def test_a_child_can_read_a_file_that_its_parent_is_reading(tmp_path, pix_fmt):
+    def child():
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(30)
+        yield sum(1 for _ in neat.Pipeline(source))
+
+    path = media.video(tmp_path / "v.mkv", media.noise(40, 64, 48), "ffv1", pix_fmt)
+    source = neat.VideoFile(path, threads=4)
+    with neat.Pipeline(source) as pipe:
+        samples = iter(pipe)
+        next(samples)
+        with Child(child) as forked:
+            assert forked.step() == 40
+        assert sum(1 for _ in samples) == 39
