@@ -76,7 +76,7 @@ def test_a_mapping_waits_for_another_processs_use(pair, name):
     with Child(driver) as child:
         child.step()
         start = time.monotonic()
-        with pytest.raises(TimeoutError, match=r"after 0\.05 s"):
+        with pytest.raises(TimeoutError, match=f"still has buffer {target.buffer_id}. Wait"):
             target.map(timeout=0.05)
         assert time.monotonic() - start >= 0.05
         child.resume()
