@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /* A GstAllocator whose every memory is a neat buffer. */
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -33,6 +34,7 @@ static GstMemory *allocate(GstAllocator *base, gsize size, GstAllocationParams *
 	struct neat_buffer *buffer;
 	GstMemory *memory;
 	gsize end, nbytes;
+	int err;
 
 	if (params->align >= (gsize)getpagesize()) {
 		GST_ERROR_OBJECT(self, "buffers are aligned to a page, and no further");
@@ -41,7 +43,11 @@ static GstMemory *allocate(GstAllocator *base, gsize size, GstAllocationParams *
 	if (!g_size_checked_add(&end, params->prefix, size) ||
 	    !g_size_checked_add(&nbytes, end, params->padding))
 		return NULL;
-	if (self->carve(self->context, nbytes, &buffer) || !(memory = lease_wrap(buffer))) {
+	err = self->carve(self->context, nbytes, &buffer);
+	/* gst-libav 1.22 follows a NULL pointer if it is refused a buffer while it drains. */
+	if (err == -ECANCELED)
+		return gst_allocator_alloc(NULL, size, params);
+	if (err || !(memory = lease_wrap(buffer))) {
 		GST_WARNING_OBJECT(self, "%s", neat_last_error());
 		return NULL;
 	}

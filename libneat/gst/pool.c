@@ -28,8 +28,12 @@ static GstFlowReturn acquire_buffer(GstBufferPool *base, GstBuffer **frame,
 {
 	GstBufferPoolClass *parent = GST_BUFFER_POOL_CLASS(pool_parent_class);
 	GstFlowReturn flow = parent->acquire_buffer(base, frame, params);
+	struct lease *lease;
 
-	if (flow != GST_FLOW_OK || !lease_begin(lease_find(gst_buffer_peek_memory(*frame, 0))))
+	if (flow != GST_FLOW_OK)
+		return flow;
+	lease = lease_find(gst_buffer_peek_memory(*frame, 0));
+	if (!lease || !lease_begin(lease))
 		return flow;
 	GST_ERROR_OBJECT(base, "%s", neat_last_error());
 	parent->release_buffer(base, g_steal_pointer(frame));

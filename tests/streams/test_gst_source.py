@@ -1,5 +1,6 @@
 """GstSource on files and test patterns. Above all: no copy of gst-libav's passes for none."""
 
+import contextlib
 import gc
 import os
 import signal
@@ -221,3 +222,21 @@ def test_the_pool_grows_for_kept_frames_up_to_its_bound(tmp_path):
     assert len(list(neat.Pipeline(source(path)))) == 100
     with pytest.raises(neat.SegmentFullError, match=r"held by samples.*max_held from 0"):
         list(neat.Pipeline(source(path), max_held=0))
+
+
+@pytest.mark.parametrize("tail", ["max-threads=1", "max-threads=4", "max-threads=4 ! queue"])
+def test_the_pool_may_run_out_at_a_files_last_picture(tmp_path, tail):
+    """The run then ends while gst-libav drains, which it does not survive without a buffer."""
+    kept = []
+
+    def fits(count):
+        kept.clear()
+        path = film(tmp_path / "v.mp4", count=count)
+        copying = source(path, f"{H264} direct-rendering=false {tail}")
+        with contextlib.suppress(neat.SegmentFullError), neat.Pipeline(copying, max_held=0) as pipe:
+            for sample in pipe:
+                kept.append(sample)
+        return len(kept) == count
+
+    assert not fits(200)
+    assert not all(fits(count) for count in range(len(kept), 200))
