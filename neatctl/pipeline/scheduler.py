@@ -243,8 +243,8 @@ class Scheduler:
                 result = max(ends, key=lambda end: end.error is not None)
             elif (result := node.work(*items)).__class__ is list:
                 return result
-        except Closed:
-            return []
+        except Closed:  # The run may know that before the scheduler does.
+            result = End()
         except BaseException as error:
             result = _failure(node, error)
         node.ended = True

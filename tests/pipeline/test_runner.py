@@ -13,6 +13,7 @@ import pytest
 from pipeline import media
 
 import neatctl as neat
+from neatctl.pipeline.scheduler import Scheduler
 
 
 def numbered(count=None):
@@ -261,3 +262,27 @@ first = next(run)
     command = [sys.executable, "-Wignore", "-c", script, clip, colours]
     done = subprocess.run(command, capture_output=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_close_that_meets_a_replan_closes_the_source(monkeypatch):
+    closing, closed, close = threading.Event(), threading.Event(), Scheduler.close
+
+    class Resizing(neat.Source):
+        def samples(self):
+            yield neat.Sample(neat.Tensor.borrow(media.solid(0, 8, 8), "RGB"))
+            closing.wait(20)
+            yield neat.Sample(neat.Tensor.borrow(media.solid(0, 16, 16), "RGB"))
+
+        def close(self):
+            closed.set()
+
+    def preempted(scheduler, wake):
+        closing.set()
+        closed.wait(20)
+        close(scheduler, wake)
+
+    monkeypatch.setattr(Scheduler, "close", preempted)
+    with neat.Pipeline(Resizing()) as pipe:
+        samples = iter(pipe)
+        next(samples)
+    assert closed.is_set()
