@@ -126,11 +126,20 @@ static PyObject *provide(PyObject *module, PyObject *args, PyObject *keywords)
 	Py_RETURN_NONE;
 }
 
+static PyObject *untrack(PyObject *module, PyObject *object)
+{
+	if (PyObject_GC_IsTracked(object))
+		PyObject_GC_UnTrack(object);
+	return Py_NewRef(object);
+}
+
 PyMODINIT_FUNC PyInit__neat_frames(void)
 {
 	static PyMethodDef functions[] = {
 		METHOD("provide", provide, METH_VARARGS | METH_KEYWORDS,
 		       "Hand over classes and functions of the Python layer, by name."),
+		METHOD("untrack", untrack, METH_O,
+		       "Hide a cffi handle from the cycle collector, and return it."),
 		METHOD("preprocess", stage_preprocess, METH_FASTCALL,
 		       "Run a preprocessor from its planes into a tensor, all given by address."),
 		METHOD("rank", stage_rank, METH_FASTCALL,

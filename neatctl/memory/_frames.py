@@ -5,9 +5,6 @@ from importlib.util import module_from_spec
 
 import _neat
 
-from neatctl.memory._native import check, nanoseconds
-
 _loader = ExtensionFileLoader("_neat_frames", _neat.__file__)
 _module = module_from_spec(ModuleSpec(_loader.name, _loader, origin=_loader.path))
-_module.provide(check=check, nanoseconds=nanoseconds)
 globals().update((name, value) for name, value in vars(_module).items() if name[0] != "_")

@@ -15,7 +15,7 @@ from typing import Any, SupportsIndex
 
 import _neat
 
-from neatctl.memory import errors
+from neatctl.memory import _frames, errors
 
 ffi: Any = _neat.ffi
 lib: Any = _neat.lib
@@ -68,7 +68,8 @@ def adopt(kind: str, close: Callable[[Any], object], call: Callable[..., int], *
     except BaseException:
         close(out[0])  # A KeyboardInterrupt can arrive as the call succeeds.
         raise
-    return ffi.gc(out[0], close)
+    # The cycle collector would close it while a finalizer in the same cycle could still use it.
+    return _frames.untrack(ffi.gc(out[0], close))
 
 
 def address_of(handle: Any) -> int:
@@ -133,3 +134,6 @@ def choice(value: str, what: str, options: tuple[str, ...]) -> str:
         if isinstance(value, str) and value.lower() == option.lower():
             return option
     raise errors.InvalidArgumentError(f"{what} is {value!r}. Choose from: {', '.join(options)}")
+
+
+_frames.provide(check=check, nanoseconds=nanoseconds)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from neatctl._text import printable, redact
-from neatctl.memory import layouts
+from neatctl.memory import _frames, layouts
 from neatctl.memory._native import address_of, check, decode, encode, lib
 from neatctl.memory.borrow import Borrowed, _Loan
 from neatctl.memory.buffer import TensorBuffer
@@ -138,7 +138,7 @@ class Bridge:
                     self._ffi.NULL,
                 )
             if event == c.BRIDGE_FRAME:
-                return self._frame(frame)
+                return self._frame(_frames.untrack(frame))
             if event == c.BRIDGE_FAILED:
                 raise _failure(self.status())
         if event == c.BRIDGE_HUNGRY:

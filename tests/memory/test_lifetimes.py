@@ -1,5 +1,6 @@
 """Forks and long runs."""
 
+import gc
 import mmap
 import os
 from pathlib import Path
@@ -121,3 +122,24 @@ def test_ten_thousand_frames_leave_everything_flat(segment):
     before, after = footprint(200), footprint(rounds(10_000))
     assert after[:2] == before[:2]
     assert after[2] - before[2] < 512 << 10
+
+
+def test_a_finalizer_in_a_cycle_can_use_its_handles(name):
+    seen = []
+
+    class Owner:
+        def __init__(self, segment):
+            self.segment, self.cycle = segment, self
+
+        def __del__(self):
+            seen.append(name in [status.name for status in neat.segments()])
+            if seen[0]:  # Else the call would use freed memory.
+                seen.append(self.segment.alloc(7).nbytes)
+
+    segment = neat.Segment.create(name, 4 * PAGE)
+    gc.collect()  # The collector finalizes the oldest objects first, and now that is the handle.
+    Owner(segment)
+    del segment
+    gc.collect()
+    assert seen == [True, 7]
+    assert name not in [status.name for status in neat.segments()]
