@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
 /* A GstAllocator whose every memory is a neat buffer. */
-#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -44,8 +43,7 @@ static GstMemory *allocate(GstAllocator *base, gsize size, GstAllocationParams *
 	    !g_size_checked_add(&nbytes, end, params->padding))
 		return NULL;
 	err = self->carve(self->context, nbytes, &buffer);
-	/* gst-libav 1.22 follows a NULL pointer if it is refused a buffer while it drains. */
-	if (err == -ECANCELED)
+	if (err == CARVE_PLAIN)
 		return gst_allocator_alloc(NULL, size, params);
 	if (err || !(memory = lease_wrap(buffer))) {
 		GST_WARNING_OBJECT(self, "%s", neat_last_error());

@@ -30,10 +30,10 @@ enum lease_writer lease_get_writer(struct lease *lease);
 /* Tell the caches of a write that a device has made without notice. */
 int note_device_write(struct neat_buffer *buffer);
 
-/*
- * allocator.c: one whose buffers come from @carve. It lays no claim to @context.
- * -ECANCELED from @carve says that nobody will read the frame: it gets plain memory, and no lease.
- */
+/* From a carve_function: nobody will read this frame, so it gets plain memory, and no lease. */
+#define CARVE_PLAIN 1
+
+/* allocator.c: one whose buffers come from @carve. It lays no claim to @context. */
 typedef int carve_function(void *context, gsize nbytes, struct neat_buffer **buffer);
 GstAllocator *allocator_new(carve_function *carve, void *context);
 bool allocator_is_ours(GstAllocator *allocator);

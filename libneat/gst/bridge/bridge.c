@@ -139,7 +139,11 @@ static void meet(struct bridge *bridge, GstElement *element)
 	const char *kind = factory ? GST_OBJECT_NAME(factory) : "";
 
 	settings_apply(bridge, element);
-	decoders_watch(element);
+	if (decoders_watch(element)) {
+		g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
+
+		bridge->has_libav = true;
+	}
 	if (!strcmp(kind, "rtpjitterbuffer"))
 		watch_rtp(bridge, element);
 	if (!strcmp(kind, "libcamerasrc"))

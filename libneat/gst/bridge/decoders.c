@@ -61,7 +61,7 @@ static GstPadProbeReturn on_packet(GstPad *pad, GstPadProbeInfo *info, void *con
 	return GST_PAD_PROBE_REMOVE;
 }
 
-void decoders_watch(GstElement *element)
+bool decoders_watch(GstElement *element)
 {
 	GstElementFactory *factory = gst_element_get_factory(element);
 	g_autoptr(GstPad) sink = NULL;
@@ -70,11 +70,12 @@ void decoders_watch(GstElement *element)
 
 	if (!GST_IS_VIDEO_DECODER(element) || !factory ||
 	    !g_str_has_prefix(GST_OBJECT_NAME(factory), "avdec_"))
-		return;
+		return false;
 	watch = g_new0(struct watch, 1);
 	g_object_set_data_full(G_OBJECT(element), "neat-watch", watch, g_free);
 	sink = gst_element_get_static_pad(element, "sink");
 	source = gst_element_get_static_pad(element, "src");
 	gst_pad_add_probe(sink, GST_PAD_PROBE_TYPE_BUFFER, on_packet, watch, NULL);
 	gst_pad_add_probe(source, GST_PAD_PROBE_TYPE_BUFFER, on_picture, watch, NULL);
+	return true;
 }

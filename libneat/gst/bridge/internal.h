@@ -27,6 +27,7 @@ struct bridge {
 	struct bridge_status status;
 	char *warning; /* the latest, which often says more than the error after it */
 	bool hung_up;  /* it said that the server has gone */
+	bool has_libav;
 	bool ended, interrupted, flushing, closing;
 };
 
@@ -37,8 +38,8 @@ void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const 
 void settings_check(struct bridge *bridge);
 void settings_apply(struct bridge *bridge, GstElement *element);
 
-/* decoders.c. Does nothing to an element that is no decoder of gst-libav's. */
-void decoders_watch(GstElement *element);
+/* decoders.c. False, and nothing is done, for an element that is no decoder of gst-libav's. */
+bool decoders_watch(GstElement *element);
 
 /* supply.c */
 int supply_carve(void *bridge, gsize nbytes, struct neat_buffer **buffer);
