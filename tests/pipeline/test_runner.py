@@ -267,14 +267,10 @@ first = next(run)
 def test_a_close_that_meets_a_replan_closes_the_source(monkeypatch):
     closing, closed, close = threading.Event(), threading.Event(), Scheduler.close
 
-    class Resizing(neat.Source):
-        def samples(self):
-            yield neat.Sample(neat.Tensor.borrow(media.solid(0, 8, 8), "RGB"))
-            closing.wait(20)
-            yield neat.Sample(neat.Tensor.borrow(media.solid(0, 16, 16), "RGB"))
-
-        def close(self):
-            closed.set()
+    def pictures():
+        yield media.solid(0, 8, 8)
+        closing.wait(20)
+        yield media.solid(0, 16, 16)
 
     def preempted(scheduler, wake):
         closing.set()
@@ -282,7 +278,9 @@ def test_a_close_that_meets_a_replan_closes_the_source(monkeypatch):
         close(scheduler, wake)
 
     monkeypatch.setattr(Scheduler, "close", preempted)
-    with neat.Pipeline(Resizing()) as pipe:
+    source = media.Pictures(pictures())
+    source.close = closed.set
+    with neat.Pipeline(source) as pipe:
         samples = iter(pipe)
         next(samples)
     assert closed.is_set()

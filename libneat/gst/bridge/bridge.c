@@ -133,17 +133,22 @@ struct bridge *bridge_create(const char *description, const char *caps, bool off
 	return bridge;
 }
 
+static void raise_flag(struct bridge *bridge, bool *flag)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
+
+	*flag = true;
+	g_cond_broadcast(&bridge->changed);
+}
+
 static void meet(struct bridge *bridge, GstElement *element)
 {
 	GstElementFactory *factory = gst_element_get_factory(element);
 	const char *kind = factory ? GST_OBJECT_NAME(factory) : "";
 
 	settings_apply(bridge, element);
-	if (decoders_watch(element)) {
-		g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
-
-		bridge->has_libav = true;
-	}
+	if (decoders_watch(element))
+		raise_flag(bridge, &bridge->has_libav);
 	if (!strcmp(kind, "rtpjitterbuffer"))
 		watch_rtp(bridge, element);
 	if (!strcmp(kind, "libcamerasrc"))
@@ -230,14 +235,6 @@ void bridge_get_status(struct bridge *bridge, struct bridge_status *status)
 	*status = bridge->status;
 	g_mutex_unlock(&bridge->lock);
 	status->imports = loans_count_imports(bridge->loans);
-}
-
-static void raise_flag(struct bridge *bridge, bool *flag)
-{
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
-
-	*flag = true;
-	g_cond_broadcast(&bridge->changed);
 }
 
 void bridge_interrupt(struct bridge *bridge)
