@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 SEED = 1
 STRESS_GUEST = $(addprefix tests/stress/test_,model.py kills.py races.py soak.py)
-C_SOURCES = $(shell find bindings libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*' -not -path 'tests/kernel/*')
+C_SOURCES = $(shell find bindings libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*' -not -path 'tests/kmod/*')
 
 .PHONY: build demo bench test test-host test-guest test-cameras stress matrix compile-checks lint api format clean
 .PHONY: deb install uninstall
@@ -51,20 +51,21 @@ test-cameras: build build/fake-camera.so
 
 test-guest: build
 	@$(MAKE) -s -C tests/stress workers
-	tests/lab/run --timeout 1500 -- pytest $(addprefix tests/doctor/guest/test_,doctor.py selftest.py) \
-		$(STRESS_GUEST) tests/memory tests/kernel tests/devices tests/heaps tests/watch
-	tests/lab/run --timeout 600 --no-module -- pytest tests/heaps tests/stress/test_races.py
+	tests/lab/run --timeout 1500 -- pytest $(addprefix tests/diagnosis/guest/test_,doctor.py selftest.py) \
+		$(STRESS_GUEST) tests/memory tests/ipc tests/admin/test_apply.py tests/kmod tests/devices tests/heaps \
+		tests/watch
+	tests/lab/run --timeout 600 --no-module -- pytest tests/heaps/guest tests/stress/test_races.py
 	tests/lab/run --timeout 600 --no-module --append "intel_iommu=off cma=0 swiotlb=force" -- \
-		pytest tests/doctor/guest/test_broken_boot.py
+		pytest tests/diagnosis/guest/test_broken_boot.py
 	tests/lab/matrix no-iommu
 
 stress: export NEAT_STRESS = full
 stress: export NEAT_STRESS_SEED = $(SEED)
 stress: build
 	@$(MAKE) -s -C tests/stress workers
-	pytest --quiet tests/stress tests/config/test_fuzz.py
+	pytest --quiet tests/stress tests/admin/test_fuzz.py
 	tests/lab/run --kernel 7.x-debug --cpus 2 --timeout 3600 -- \
-		pytest --quiet $(STRESS_GUEST) tests/kernel/test_fuzz.py
+		pytest --quiet $(STRESS_GUEST) tests/kmod/guest/test_fuzz.py
 	tests/lab/run --no-module --cpus 2 --timeout 1200 -- pytest --quiet tests/stress/test_races.py
 
 matrix: build

@@ -19,7 +19,7 @@
 #define ENGINE "mla"
 #define DEVICE "0000:00:10.0"
 
-/* As in tests/kernel/drivers/neat_importer.c. */
+/* As in tests/kmod/drivers/neat_importer.c. */
 #define IMPORTER_MAP _IO(0xEE, 0)
 
 struct request {

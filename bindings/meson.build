@@ -52,13 +52,8 @@ install_subdir(
   '../neatctl',
   install_dir: python.get_install_dir(),
   install_tag: 'python-runtime',
-  exclude_directories: [
-    '__pycache__',
-    'cli/__pycache__',
-    'cluster/__pycache__',
-    'diagnosis/__pycache__',
-    'memory/__pycache__',
-    'pipeline/__pycache__',
-    'stages/__pycache__',
-  ],
+  exclude_directories: run_command(
+    'find', '../neatctl', '-name', '__pycache__', '-printf', '%P\n',
+    check: true,
+  ).stdout().split(),
 )

@@ -6,13 +6,13 @@ from importlib import import_module
 # same list in __init__.pyi.
 _EXPORTS = {
     "cluster.connection": ["ClusterError"],
-    "cluster.crew": ["SourceReport"],
+    "cluster.dispatcher": ["SourceReport"],
     "cluster.run": ["ClusterRun", "run_on_ray"],
-    "memory.affine": ["Affine"],
+    "imaging.affine": ["Affine"],
     "memory.buffer": ["TensorBuffer"],
-    "memory.engines": ["EngineStatus", "bind_engine", "engines", "reset_engine", "unbind_engine"],
-    "memory.channel": ["Channel", "Publisher", "Subscriber"],
-    "memory.errors": [
+    "admin.engines": ["EngineStatus", "bind_engine", "engines", "reset_engine", "unbind_engine"],
+    "ipc.channel": ["Channel", "Publisher", "Subscriber"],
+    "errors": [
         "AccessError",
         "BackendError",
         "BusyError",
@@ -27,10 +27,10 @@ _EXPORTS = {
     ],
     "memory.geometry": ["Quant"],
     "memory.image": ["ImageFormat"],
-    "memory.listing": ["backend", "buffers", "segments"],
+    "admin.listing": ["backend", "buffers", "segments"],
     "memory.mapping": ["MapMode", "Mapping"],
     "memory.pool": ["Pool"],
-    "memory.preprocess": ["detessellate", "preprocess", "simd"],
+    "imaging.preprocess": ["detessellate", "preprocess", "simd"],
     "memory.segment": ["Segment"],
     "memory.sizes": ["format_size", "parse_size"],
     "memory.status": ["BufferStatus", "Holder", "SegmentStatus"],
@@ -40,12 +40,12 @@ _EXPORTS = {
     "pipeline.graph": ["Parallel"],
     "pipeline.input": ["InputContract"],
     "pipeline.pipeline": ["Pipeline"],
-    "pipeline.plan": ["Copy", "Placement", "Plan", "PlannedSegment", "Step"],
+    "pipeline.planner.plan": ["Copy", "Placement", "Plan", "PlannedSegment", "Step"],
     "pipeline.sample": ["Detection", "Prediction", "Sample"],
     "pipeline.spec": ["TensorSpec"],
     "pipeline.stage": ["Source", "Stage"],
-    "pipeline.timeline": ["Timeline"],
-    "pipeline.trace": [
+    "pipeline.tracing.timeline": ["Timeline"],
+    "pipeline.tracing.collector": [
         "Conversion",
         "ConversionKind",
         "ConversionPolicy",
@@ -53,13 +53,13 @@ _EXPORTS = {
         "ConversionTraceCollector",
         "zero_copy",
     ],
-    "stages.camera": ["CameraInput"],
-    "stages.engines": ["PreprocessEngine", "PreprocessJob", "register_engine"],
-    "stages.gstreamer": ["GstSource"],
+    "stages.gst.camera": ["CameraInput"],
+    "stages.engines.registry": ["PreprocessEngine", "PreprocessJob", "register_engine"],
+    "stages.gst.source": ["GstSource"],
     "stages.model": ["Model"],
-    "stages.postprocess": ["Postprocess", "postprocess"],
+    "stages.results.postprocess": ["Postprocess", "postprocess"],
     "stages.preprocess": ["Preprocess"],
-    "stages.video": ["VideoFile"],
+    "stages.video.file": ["VideoFile"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULES)

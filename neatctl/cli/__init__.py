@@ -77,7 +77,7 @@ class _Commands(click.Group):
             output.note("interrupted", "neatctl")
             ctx.exit(_INTERRUPTED)
         except Exception as error:
-            from neatctl.memory.errors import InvalidArgumentError, NeatError
+            from neatctl.errors import InvalidArgumentError, NeatError
 
             if isinstance(error, NeatError):
                 output.note(str(error), "error")
@@ -91,7 +91,7 @@ class _Commands(click.Group):
 
 
 def version() -> str:
-    from neatctl.memory._native import decode, lib
+    from neatctl._native import decode, lib
 
     return decode(lib.neat_version())
 

@@ -8,7 +8,7 @@ from neatctl.cli import output
 from neatctl.memory.sizes import format_size
 
 if TYPE_CHECKING:
-    from neatctl.memory.apply import Change
+    from neatctl.admin.apply import Change
 
 _DONE = {"create": "Created", "replace": "Replaced", "keep": "Kept"}
 
@@ -23,8 +23,8 @@ def apply(file: IO[bytes], dry_run: bool, as_json: bool) -> None:
     FILE is /etc/neat/segments.toml by default, and - is stdin. A segment that is in use is never
     replaced, and those that FILE does not name are left alone.
     """
-    from neatctl.memory import apply as segments
-    from neatctl.memory import config
+    from neatctl.admin import apply as segments
+    from neatctl.admin import config
 
     source = str(getattr(file, "name", "<stdin>"))
     configs = config.parse_config(file.read(config.FILE_BYTES_MAX + 1), source)
@@ -47,8 +47,8 @@ def _to_dict(change: "Change") -> dict[str, object]:
 
 def _note_near_misses(changes: "list[Change]") -> None:
     """A tag may name an engine that comes later, so a slip in one can't be an error."""
-    from neatctl.memory.config import nearest
-    from neatctl.memory.engines import engines
+    from neatctl.admin.config import nearest
+    from neatctl.admin.engines import engines
 
     bound = {engine.name for engine in engines()}
     for change in changes:

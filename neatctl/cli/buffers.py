@@ -7,9 +7,9 @@ import click
 
 from neatctl import _files
 from neatctl._text import age
+from neatctl.admin import listing
 from neatctl.cli import output
 from neatctl.cli.sources import parse_sides
-from neatctl.memory import listing
 from neatctl.memory.sizes import format_size
 from neatctl.memory.status import BufferStatus, Holder
 

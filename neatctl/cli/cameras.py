@@ -3,8 +3,8 @@
 import click
 
 from neatctl.cli import output
-from neatctl.stages import _modes
-from neatctl.stages.cameras import GET_LIBCAMERA, Camera, survey
+from neatctl.stages.gst import modes as _modes
+from neatctl.stages.gst.cameras import GET_LIBCAMERA, Camera, survey
 
 
 @click.command()

@@ -136,7 +136,7 @@ def _report_json(
 
 
 def _report(tally: answers.Tally, reports: Sequence[neat.SourceReport]) -> None:
-    from neatctl.pipeline.plan import describe_copies
+    from neatctl.pipeline.planner.plan import describe_copies
 
     tally.print()
     click.echo()

@@ -63,7 +63,7 @@ def _offer(parameter: click.Parameter, items: Callable[[str], list[CompletionIte
 
 def _offer_names(parameter: click.Parameter, names: Callable[[], Iterable[str]]) -> None:
     def items(typed: str) -> list[CompletionItem]:
-        from neatctl.memory.errors import NeatError
+        from neatctl.errors import NeatError
 
         # A message would land in the middle of the line that is being typed.
         warnings.simplefilter("ignore")
@@ -76,14 +76,14 @@ def _offer_names(parameter: click.Parameter, names: Callable[[], Iterable[str]])
 
 
 def _segments() -> Iterable[str]:
-    from neatctl.memory import listing
+    from neatctl.admin import listing
 
     return (status.name for status in listing.segments())
 
 
 def _engines() -> Iterable[str]:
     """Those that are bound, and those that only a segment's tags name so far."""
-    from neatctl.memory import engines, listing
+    from neatctl.admin import engines, listing
 
     tags = {tag.partition(":")[0] for status in listing.segments() for tag in status.engines}
     return sorted(tags | {status.name for status in engines.engines()})

@@ -5,9 +5,9 @@ from importlib.util import find_spec
 import click
 
 from neatctl._text import count
+from neatctl.admin import engines as devices
+from neatctl.admin.engines import SOFTWARE, EngineStatus
 from neatctl.cli import output
-from neatctl.memory import engines as devices
-from neatctl.memory.engines import SOFTWARE, EngineStatus
 
 
 @click.group()

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import click
 
 from neatctl._text import printable
+from neatctl.admin import listing
 from neatctl.cli import occupancy, output, snapshot
 from neatctl.cli.snapshot import Row
-from neatctl.memory import listing
 from neatctl.memory.status import BufferStatus
 
 # For each kind of thing: its labels, and its metrics with the field behind each.

@@ -5,8 +5,8 @@ import time
 import click
 
 from neatctl._text import printable
+from neatctl.admin import events, listing
 from neatctl.cli import output
-from neatctl.memory import events, listing
 from neatctl.memory.status import Event
 
 _LOST = "events were missed here. See: neatctl segments list"

@@ -142,7 +142,7 @@ def _report_json(tally: answers.Tally, trace: neat.ConversionTraceCollector, dro
 
 
 def _report(tally: answers.Tally, trace: neat.ConversionTraceCollector, dropped: int) -> None:
-    from neatctl.pipeline.plan import describe_copies
+    from neatctl.pipeline.planner.plan import describe_copies
 
     tally.print()
     click.echo()

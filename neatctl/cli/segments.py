@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from neatctl._text import count
+from neatctl.admin import listing
 from neatctl.cli import apply, output
-from neatctl.memory import listing
 from neatctl.memory.sizes import format_size, parse_size
 from neatctl.memory.status import CPU_LEVELS, SegmentStatus, buffer_statuses, segment_status
 

@@ -10,12 +10,12 @@ import click
 
 from neatctl import _files
 from neatctl._text import printable, wrap
+from neatctl.admin import listing
 from neatctl.cli import output
 from neatctl.cli.signals import as_interrupts
 from neatctl.diagnosis import junit
 from neatctl.diagnosis.selftest import Outcome, SelfTest
-from neatctl.memory import listing
-from neatctl.memory.errors import NeatError
+from neatctl.errors import NeatError
 from neatctl.memory.sizes import format_size
 
 _NAME = 22

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from neatctl.memory import engines, listing, netlink
-from neatctl.pipeline import meter
+from neatctl.admin import engines, listing, netlink
+from neatctl.pipeline.tracing import meter
 
 Row = dict[str, Any]
 

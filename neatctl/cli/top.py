@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import click
 
 from neatctl._text import wrap
+from neatctl.admin import listing
 from neatctl.cli import output, screen, snapshot
 from neatctl.cli.snapshot import Row
-from neatctl.memory import listing
 from neatctl.memory.sizes import format_size
 
 Report = dict[str, list[Row]]

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from neatctl.memory.errors import InvalidArgumentError, NeatError
+from neatctl.errors import InvalidArgumentError, NeatError
 from neatctl.stages._support import quoted, require
 
 _REACH_SECONDS = 5

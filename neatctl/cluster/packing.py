@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from neatctl.pipeline import trace
+from neatctl.pipeline.tracing import collector
 
 _STAGE = "Ray"
 
@@ -18,8 +18,8 @@ def pack(value: object, src: str, dst: str) -> bytes:
     from ray import cloudpickle
 
     with contextlib.ExitStack() as copies:
-        token = trace.route.set((copies, _STAGE, src, dst))
+        token = collector.route.set((copies, _STAGE, src, dst))
         try:
             return bytes(cloudpickle.dumps(value, protocol=5))
         finally:
-            trace.route.reset(token)
+            collector.route.reset(token)

@@ -9,13 +9,13 @@ import os
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
+from neatctl._native import integer
 from neatctl._text import count, printable, redact
 from neatctl.cluster.connection import ClusterError, capacity, connect, node_name
-from neatctl.cluster.crew import Crew, SourceReport, spell
+from neatctl.cluster.dispatcher import Crew, SourceReport, spell
 from neatctl.cluster.packing import pack
 from neatctl.cluster.worker import Assignment
-from neatctl.memory._native import integer
-from neatctl.memory.errors import InvalidArgumentError, NeatError
+from neatctl.errors import InvalidArgumentError, NeatError
 from neatctl.pipeline.pipeline import Pipeline
 from neatctl.pipeline.sample import Sample
 

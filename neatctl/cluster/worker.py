@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 from neatctl.cluster.connection import ClusterError, node_name
 from neatctl.cluster.packing import pack
-from neatctl.memory.errors import InvalidArgumentError, NeatError
-from neatctl.pipeline import trace
+from neatctl.errors import InvalidArgumentError, NeatError
 from neatctl.pipeline.pipeline import Pipeline
+from neatctl.pipeline.tracing import collector
 
 # How far a worker runs ahead of the application.
 _AHEAD_RESULTS = 256
@@ -37,7 +37,7 @@ class Batch:
     """What happened since the last fetch."""
 
     results: list[bytes] = field(default_factory=list)
-    records: list[trace.ConversionRecord] = field(default_factory=list)
+    records: list[collector.ConversionRecord] = field(default_factory=list)
     nbytes: int = 0
     done: bool = False
     error: NeatError | None = None
@@ -53,7 +53,7 @@ class Worker:
         self._stopping = False
         self._pipeline: Pipeline | None = None
         self._thread: threading.Thread | None = None
-        self._ledger = trace.ConversionTraceCollector(max_records=None).__enter__()
+        self._ledger = collector.ConversionTraceCollector(max_records=None).__enter__()
 
     def node(self) -> str:
         return self._node
@@ -102,7 +102,7 @@ class Worker:
                 f"build must return a Pipeline, not {type(pipeline).__name__}"
             )
         self._pipeline = pipeline
-        trace.policy.set(pipeline.policy)
+        collector.policy.set(pipeline.policy)
         # A recording is run again from its start, which also rebuilds what its stages remember.
         first = assignment.delivered if assignment.live else 0
         with pipeline:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from neatctl.diagnosis.access import cma_heap
 from neatctl.diagnosis.finding import Finding, Result
 from neatctl.diagnosis.machine import MIB, Machine, scratch
-from neatctl.memory.errors import NeatError
+from neatctl.errors import NeatError
 from neatctl.memory.sizes import format_size
 
 #: Ten 1080p frames. The probe takes no more, since drivers allocate from the area meanwhile.

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from neatctl._text import count
+from neatctl.admin.apply import plan
+from neatctl.admin.config import read_config
 from neatctl.diagnosis.finding import Finding, as_root
 from neatctl.diagnosis.machine import CONFIG, Machine
-from neatctl.memory.apply import plan
-from neatctl.memory.config import read_config
-from neatctl.memory.errors import InvalidArgumentError
+from neatctl.errors import InvalidArgumentError
 
 
 def check_config(machine: Machine) -> Iterator[Finding]:

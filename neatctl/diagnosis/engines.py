@@ -7,12 +7,12 @@ import shlex
 from collections.abc import Iterator
 
 from neatctl._text import count
+from neatctl.admin.engines import SOFTWARE, EngineStatus
 from neatctl.diagnosis import cma
 from neatctl.diagnosis.addressing import is_bouncing_forced
 from neatctl.diagnosis.finding import Finding, as_root, from_error
 from neatctl.diagnosis.machine import TREE, Machine, exists, is_enabled, read, scratch, tagged
-from neatctl.memory.engines import SOFTWARE, EngineStatus
-from neatctl.memory.errors import NeatError
+from neatctl.errors import NeatError
 from neatctl.memory.segment import Segment
 from neatctl.memory.status import SegmentStatus
 

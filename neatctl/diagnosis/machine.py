@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from neatctl.memory import config, engines, listing
+from neatctl.admin import config, engines, listing
+from neatctl.admin.engines import EngineStatus
+from neatctl.errors import NeatError
 from neatctl.memory.creation import is_scratch, scratch_name
-from neatctl.memory.engines import EngineStatus
-from neatctl.memory.errors import NeatError
 from neatctl.memory.segment import Segment
 from neatctl.memory.status import SegmentStatus
 

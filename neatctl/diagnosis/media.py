@@ -4,9 +4,9 @@ import contextlib
 import importlib
 from collections.abc import Iterator
 
+from neatctl._native import decode
 from neatctl.diagnosis.finding import Finding, Result, as_root
 from neatctl.diagnosis.machine import Machine
-from neatctl.memory._native import decode
 
 _NO_CAMERA = Finding(
     "cameras", "note", "none", "If one is attached, load its driver or apply its overlay."
@@ -21,7 +21,7 @@ def check_media(machine: Machine) -> Iterator[Finding]:
         yield _NO_CAMERA
         return
 
-    from neatctl.stages.cameras import survey
+    from neatctl.stages.gst.cameras import survey
 
     found = survey()
     # A laptop's webcam is seldom meant for neat. The camera of a board with the module is.

@@ -8,11 +8,11 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 
+from neatctl._native import decode, lib
+from neatctl.admin import engines
 from neatctl.diagnosis.finding import Finding, Result, as_root, from_error
 from neatctl.diagnosis.machine import CONFIG, DEVICE, Machine, scratch
-from neatctl.memory import engines
-from neatctl.memory._native import decode, lib
-from neatctl.memory.errors import NeatError
+from neatctl.errors import NeatError
 from neatctl.memory.mapping import MapMode
 
 #: NEAT_IOC_* of kmod/uapi/neat.h

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from neatctl.memory import engines
+from neatctl.admin import engines
+from neatctl.errors import NeatError
 from neatctl.memory.buffer import TensorBuffer
-from neatctl.memory.errors import NeatError
 from neatctl.memory.mapping import MapMode
 
 # Both ends of the range lie inside a cache line. Many DMA controllers want 16-byte alignment.

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
+from neatctl import errors
+from neatctl.admin import engines, listing
 from neatctl.diagnosis import cost, proof
 from neatctl.diagnosis.cost import Cost
 from neatctl.diagnosis.machine import MIB, scratch, tagged
 from neatctl.diagnosis.proof import Hop
-from neatctl.memory import engines, errors, listing
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.creation import is_scratch
 from neatctl.memory.mapping import MapMode

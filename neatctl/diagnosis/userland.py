@@ -7,11 +7,11 @@ import shlex
 import sys
 from collections.abc import Iterator
 
+from neatctl.admin.listing import runtime_folder
 from neatctl.diagnosis.finding import Finding, Result, as_root, from_error
 from neatctl.diagnosis.machine import MIB, Machine, scratch
-from neatctl.memory.errors import NeatError
-from neatctl.memory.listing import runtime_folder
-from neatctl.memory.preprocess import simd
+from neatctl.errors import NeatError
+from neatctl.imaging.preprocess import simd
 from neatctl.memory.sizes import format_size
 
 #: A container's default of 64 MiB holds one 1080p pipeline, and little else.

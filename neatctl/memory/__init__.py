@@ -1,1 +1,1 @@
-"""Segments, buffers, tensors and the fused preprocessing pass."""
+"""Segments, buffers, tensors, images and pools."""

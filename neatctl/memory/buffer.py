@@ -8,22 +8,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy.typing import DTypeLike
 
-from neatctl.memory import _frames, layouts
-from neatctl.memory._native import (
-    address_of,
-    adopt,
-    check,
-    encode,
-    ffi,
-    integer,
-    lib,
-    wait_for,
-)
-from neatctl.memory.errors import InvalidArgumentError, ReleasedError
+from neatctl._native import _frames, address_of, adopt, check, encode, ffi, integer, lib, wait_for
+from neatctl.errors import InvalidArgumentError, ReleasedError
+from neatctl.ipc.message import decode_meta
+from neatctl.memory import layouts
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import lay_out
 from neatctl.memory.mapping import MapMode, check_mode
-from neatctl.memory.message import decode_meta
 from neatctl.memory.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -252,7 +243,7 @@ def _on_release(context: Any) -> None:
 
 
 def _reduce_to_hold(item: Tensor | TensorBuffer) -> Any:
-    from neatctl.memory.pickling import reduce_to_hold
+    from neatctl.ipc.pickling import reduce_to_hold
 
     return reduce_to_hold(item)
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from neatctl.memory._native import adopt, choice, encode, ffi, integer, lib
+from neatctl._native import adopt, choice, encode, ffi, integer, lib
 from neatctl.memory.sizes import parse_size
 from neatctl.memory.status import CPU_LEVELS, SegmentStatus
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from neatctl.memory._native import choice, integer
-from neatctl.memory.errors import InvalidArgumentError
+from neatctl._native import choice, integer
+from neatctl.errors import InvalidArgumentError
 from neatctl.memory.image import ImageFormat, as_sequence
 
 DIMENSIONS_MAX = 32

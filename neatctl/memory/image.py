@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neatctl.memory._native import check, choice, decode, encode, ffi, integer, lib
-from neatctl.memory.errors import InvalidArgumentError
+from neatctl._native import check, choice, decode, encode, ffi, integer, lib
+from neatctl.errors import InvalidArgumentError
 
 # In the order of libneat's enums.
 MATRICES = ("bt601", "bt709", "bt2020")

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neatctl.memory import _frames
-from neatctl.memory._native import encode
-from neatctl.memory.errors import InvalidArgumentError, ReleasedError
+from neatctl._native import _frames, encode
+from neatctl.errors import InvalidArgumentError, ReleasedError
 from neatctl.memory.geometry import BYTES
 from neatctl.memory.image import ImageFormat
 

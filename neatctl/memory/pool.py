@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from neatctl.memory import _frames, layouts
-from neatctl.memory._native import address_of, lib
+from neatctl._native import _frames, address_of, lib
+from neatctl.errors import ReleasedError
+from neatctl.memory import layouts
 from neatctl.memory.buffer import TensorBuffer
-from neatctl.memory.errors import ReleasedError
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.tensor import Tensor
 

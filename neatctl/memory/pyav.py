@@ -8,7 +8,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from neatctl.memory.errors import InvalidArgumentError, UnsupportedError
+from neatctl.errors import InvalidArgumentError, UnsupportedError
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import describe, pixel_format, plane_shapes, usual_matrix
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 from numpy.typing import DTypeLike
 
+from neatctl._native import adopt, check, ffi, integer, lib
+from neatctl.admin.listing import open_segment
+from neatctl.errors import InvalidArgumentError, ReleasedError
 from neatctl.memory import layouts
-from neatctl.memory._native import adopt, check, ffi, integer, lib
 from neatctl.memory.buffer import TensorBuffer, adopt_buffer
 from neatctl.memory.creation import create_segment
-from neatctl.memory.errors import InvalidArgumentError, ReleasedError
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import lay_out
-from neatctl.memory.listing import open_segment
 from neatctl.memory.pool import Pool
 from neatctl.memory.sizes import parse_size
 from neatctl.memory.status import SegmentStatus, describe_segment, segment_status

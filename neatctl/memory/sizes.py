@@ -3,7 +3,7 @@
 import os
 from typing import SupportsIndex
 
-from neatctl.memory._native import check, decode, encode, ffi, integer, lib
+from neatctl._native import check, decode, encode, ffi, integer, lib
 
 _PAGE = os.sysconf("SC_PAGESIZE")
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from neatctl.memory._native import check, decode, ffi, lib
+from neatctl._native import check, decode, ffi, lib
 
 # In the order of libneat's enum. Each allows all that those after it do.
 CPU_LEVELS = ("direct", "explicit", "none")

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from neatctl.memory import _frames
+from neatctl._native import _frames
+from neatctl.errors import AccessError, InvalidArgumentError, UnsupportedError
 from neatctl.memory.borrow import Borrowed, borrow
-from neatctl.memory.errors import AccessError, InvalidArgumentError, UnsupportedError
 from neatctl.memory.geometry import Geometry, Quant
 from neatctl.memory.image import ImageFormat
 from neatctl.memory.mapping import MapMode, Mapping
@@ -164,7 +164,7 @@ class Tensor(_frames.View):
     __copy__ = share
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from neatctl.memory.pickling import reduce_to_bytes
+        from neatctl.ipc.pickling import reduce_to_bytes
 
         return reduce_to_bytes(self)
 

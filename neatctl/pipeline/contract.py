@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from neatctl.memory._native import choice, integer
-from neatctl.memory.errors import InvalidArgumentError
+from neatctl._native import choice, integer
+from neatctl.errors import InvalidArgumentError
 from neatctl.memory.geometry import LAYOUTS
 from neatctl.memory.image import pixel_format
 from neatctl.memory.status import CPU_LEVELS
 from neatctl.pipeline.spec import TensorSpec
-from neatctl.pipeline.trace import Conversion
+from neatctl.pipeline.tracing.collector import Conversion
 
 if TYPE_CHECKING:
     from neatctl.pipeline.input import InputContract

@@ -1,6 +1,6 @@
 """What can go wrong in a pipeline, beyond the errors of memory."""
 
-from neatctl.memory.errors import NeatError, SegmentFullError
+from neatctl.errors import NeatError, SegmentFullError
 
 
 class PlanError(NeatError):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from neatctl.memory.errors import InvalidArgumentError
+from neatctl.errors import InvalidArgumentError
 from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.input import InputContract
 from neatctl.pipeline.stage import Source, Stage

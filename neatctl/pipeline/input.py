@@ -8,10 +8,10 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
-from neatctl.memory._native import choice
-from neatctl.memory.errors import InvalidArgumentError
+from neatctl._native import choice
+from neatctl.errors import InvalidArgumentError
+from neatctl.imaging.preprocess import DTYPES, FITS
 from neatctl.memory.geometry import LAYOUTS, Quant, check_dtype
-from neatctl.memory.preprocess import DTYPES, FITS
 from neatctl.pipeline.spec import TensorSpec
 
 _SIDE_MAX = 16384

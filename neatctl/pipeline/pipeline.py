@@ -7,15 +7,15 @@ import os
 import weakref
 from collections.abc import Generator
 
-from neatctl.memory._native import integer
-from neatctl.memory.errors import BusyError, InvalidArgumentError
+from neatctl._native import integer
+from neatctl.errors import BusyError, InvalidArgumentError
 from neatctl.pipeline.contract import MemoryContract
 from neatctl.pipeline.graph import Graph, Parallel
-from neatctl.pipeline.plan import Plan
-from neatctl.pipeline.runner import Run
+from neatctl.pipeline.planner.plan import Plan
+from neatctl.pipeline.runtime.runner import Run
 from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.stage import Stage
-from neatctl.pipeline.trace import ConversionPolicy
+from neatctl.pipeline.tracing.collector import ConversionPolicy
 
 _QUEUE_MAX = 64
 

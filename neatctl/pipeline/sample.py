@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, SupportsIndex, cast
 
 if TYPE_CHECKING:
-    from neatctl.memory.affine import Affine
+    from neatctl.imaging.affine import Affine
     from neatctl.memory.tensor import Tensor
 
 # A place in a sample: a tensor's name, or the path of branches to a frame, which is () for its own.

@@ -8,7 +8,7 @@ import mmap
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from neatctl.memory.errors import InvalidArgumentError
+from neatctl.errors import InvalidArgumentError
 from neatctl.memory.geometry import Geometry, Quant, check_dtype, is_packed
 from neatctl.memory.image import ImageFormat, as_sequence, lay_out
 from neatctl.memory.sizes import whole_pages

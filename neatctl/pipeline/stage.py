@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from neatctl.pipeline import trace
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.input import InputContract
 from neatctl.pipeline.sample import Sample
+from neatctl.pipeline.tracing import collector
 
 if TYPE_CHECKING:
-    from neatctl.pipeline.lodging import Needs
+    from neatctl.pipeline.planner.source_segments import Needs
 
 
 class Stage(abc.ABC):
@@ -67,9 +67,9 @@ class Stage(abc.ABC):
         """Give back what `open` took. Called once for each `open` that returned."""
         return
 
-    def copying(self, conversion: trace.Conversion) -> AbstractContextManager[None]:
+    def copying(self, conversion: collector.Conversion) -> AbstractContextManager[None]:
         """Wrap a copy that the stage makes itself, so that the policy and collectors see it."""
-        return trace.recording(self.name, conversion)
+        return collector.recording(self.name, conversion)
 
 
 class Source(Stage):

@@ -5,9 +5,9 @@ import os
 import stat
 from typing import Any
 
+from neatctl._native import integer, lib
 from neatctl._text import printable
-from neatctl.memory._native import integer, lib
-from neatctl.memory.errors import NeatError, UnsupportedError
+from neatctl.errors import NeatError, UnsupportedError
 from neatctl.memory.image import ImageFormat
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from neatctl.memory.errors import InvalidArgumentError
+from neatctl.errors import InvalidArgumentError
 from neatctl.memory.mapping import MapMode
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract, StageContext

@@ -6,16 +6,16 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from neatctl.memory._native import choice
-from neatctl.memory.errors import InvalidArgumentError
-from neatctl.memory.preprocess import Preprocessor, prepare, simd
+from neatctl._native import choice
+from neatctl.errors import InvalidArgumentError
+from neatctl.imaging.preprocess import Preprocessor, prepare, simd
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.input import InputContract, spell
 from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.stage import Stage
 from neatctl.stages._support import check_threads
-from neatctl.stages.engines import PreprocessEngine, find_engine, submit
+from neatctl.stages.engines.registry import PreprocessEngine, find_engine, submit
 from neatctl.stages.model import Model
 
 # The size counts only where the model leaves it open.

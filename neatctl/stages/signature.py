@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neatctl.memory._native import choice
-from neatctl.memory.errors import InvalidArgumentError
+from neatctl._native import choice
+from neatctl.errors import InvalidArgumentError
+from neatctl.imaging.preprocess import DTYPES
 from neatctl.memory.geometry import LAYOUTS
-from neatctl.memory.preprocess import DTYPES
 from neatctl.pipeline.errors import ModelError
 from neatctl.pipeline.input import InputContract, check_sides
 from neatctl.pipeline.spec import TensorSpec
-from neatctl.stages.labels import from_metadata, literal
+from neatctl.stages.results.labels import from_metadata, literal
 
 _VERSION = 1
 _USUAL_SIDE = 224

@@ -15,8 +15,10 @@ Every public name of `import neatctl as neat`, with the first paragraph of its d
 that are not here are private. `make api` writes this page from the source.
 """
 SECTIONS = {
-    "memory": "Memory\n\nThe guides are [Memory](memory.md), [Channels](channel.md) and "
-    "[Preprocessing](preprocess.md).",
+    "memory": "Memory\n\nThe guide is [Memory](memory.md).",
+    "imaging": "Preprocessing\n\nThe guide is [Preprocessing](preprocess.md).",
+    "ipc": "Channels\n\nThe guide is [Channels](channel.md).",
+    "admin": "Listings and engines\n\nThe guide is [Engines](engines.md).",
     "pipeline": "Pipelines\n\nThe guides are [Pipelines](pipeline.md) and "
     "[The planner](planner.md).",
     "stages": "Stages",

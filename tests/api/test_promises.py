@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 from api import c_surface, python_surface, reference
-from cli.commands import call, call_json, spawn
-from pipeline import detectors, media
-from watch.console import Console
+from support import detectors, media
+from support.commands import call, call_json, spawn
+from support.console import Console
 
 import neatctl as neat
 from neatctl.cli import neatctl

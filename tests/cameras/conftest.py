@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from processes import eventually
+from support.processes import eventually
 
 import neatctl as neat
 from neatctl.cli import neatctl as command
-from neatctl.stages import _gstreamer
+from neatctl.stages.gst import loader
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[2]
 @pytest.fixture(scope="session")
 def fake_library():
     subprocess.run(["make", "-sC", ROOT, "build/fake-camera.so"], check=True)
-    _gstreamer.load()
+    loader.load()
     return ctypes.CDLL(ROOT / "build/fake-camera.so")
 
 

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import pytest
 
-from neatctl.stages._modes import Mode, Wish, choose
+from neatctl.stages.gst.modes import Mode, Wish, choose
 
 
 def mode(format, width, height, *rates, native=None, **more):

@@ -9,10 +9,10 @@ import types
 
 import pytest
 from cameras.pictures import assert_painted
-from processes import Child, ends_at_ctrl_c, eventually
+from support.processes import Child, ends_at_ctrl_c, eventually
 
 import neatctl as neat
-from neatctl.stages._bridge import Idle
+from neatctl.stages.gst.bridge import Idle
 
 FRAME_BYTES = 64 * 48 * 3 // 2
 

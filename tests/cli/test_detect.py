@@ -2,8 +2,8 @@ import json
 import re
 
 import pytest
-from cli.commands import call, refusal
-from pipeline import detectors, media
+from support import detectors, media
+from support.commands import call, refusal
 
 BOX = (16, 8, 56, 32)
 

@@ -7,8 +7,8 @@ import signal
 import subprocess
 
 import pytest
-from cli.commands import call, call_json, command, refusal, spawn
-from pipeline import media
+from support import media
+from support.commands import call, call_json, command, refusal, spawn
 
 import neatctl as neat
 

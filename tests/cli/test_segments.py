@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 import pytest
-from cli.commands import call, call_json, refusal, spawn
-from watch.console import Console
+from support.commands import call, call_json, refusal, spawn
+from support.console import Console
 
 import neatctl as neat
 from neatctl import _text

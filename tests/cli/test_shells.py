@@ -6,7 +6,7 @@ import subprocess
 
 import click
 import pytest
-from cli.commands import call
+from support.commands import call
 
 import neatctl as neat
 from neatctl.cli import neatctl

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 from cluster import nodes
-from pipeline.fixtures import clip, colours  # noqa: F401
+from support.fixtures import clip, colours  # noqa: F401
 
 
 @dataclass

@@ -11,8 +11,8 @@ from unittest import mock
 import numpy as np
 import pytest
 from cluster import nodes
-from pipeline import media
-from processes import eventually
+from support import media
+from support.processes import eventually
 
 import neatctl as neat
 
@@ -163,7 +163,7 @@ def never_starting(address):
         def node(self):
             return "unreached"
 
-    with mock.patch("neatctl.cluster.crew.Worker", Broken):
+    with mock.patch("neatctl.cluster.dispatcher.Worker", Broken):
         run = neat.run_on_ray(counting, ["a"], address, workers=1, retries=0)
     with pytest.raises(
         neat.ClusterError, match="no worker starts: ImportError: libneat is missing"

@@ -6,10 +6,10 @@ import shutil
 import subprocess
 
 import pytest
-from cli.commands import command, spawn
 from cluster import scenarios
 from cluster.scenarios import FRAME_BYTES, FRAMES
-from pipeline import media
+from support import media
+from support.commands import command, spawn
 
 import neatctl as neat
 

@@ -3,7 +3,7 @@
 import socket
 
 import pytest
-from cli.commands import refusal, spawn
+from support.commands import refusal, spawn
 
 import neatctl as neat
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from lab.runner import log, systemd
 from lab.runner.disk import USER
-from manual.pages import examples
+from support.pages import examples
 
 ROOT = Path(__file__).resolve().parents[2]
 CONFIG = "/etc/neat/segments.toml"

@@ -48,6 +48,6 @@ def test_the_command_runs_on_debians_own_python(root):
     command = root / "usr/bin/neatctl", "segments", "apply", root / "usr/share/neat/example.toml"
     said = run(*command, PYTHONPATH=root / "usr/lib/python3/dist-packages", NEAT_BACKEND="host")
     assert said.count("Created") == 3
-    bridge = "from neatctl.stages._gstreamer import load; load()"
+    bridge = "from neatctl.stages.gst.loader import load; load()"
     run("/usr/bin/python3", "-Pc", bridge, PYTHONPATH=root / "usr/lib/python3/dist-packages")
     assert "apply" in run("zcat", root / "usr/share/man/man1/neatctl.1.gz")

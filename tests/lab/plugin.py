@@ -13,10 +13,8 @@ from .kernel_log import KernelLog
 
 IN_GUEST = os.environ.get("NEAT_LAB") == "1"
 TESTS = Path(__file__).resolve().parent.parent
-GUEST_ONLY = (TESTS / "kernel", TESTS / "devices", TESTS / "heaps", TESTS / "boards")
-GUEST_ONLY += (TESTS / "doctor/guest",)
-GUEST_ONLY += (TESTS / "cameras/guest",)
 HOST_ONLY = (TESTS / "lab",)
+GUEST_ONLY = tuple(TESTS.glob("*/guest"))
 
 
 def _misplaced(path: Path) -> bool:

@@ -64,8 +64,10 @@ def test_the_schema_takes_the_example_and_refuses_faulty_nodes(findings):
 
 def test_the_tests_that_a_command_names_are_rewritten_before_the_boot(monkeypatch):
     monkeypatch.chdir(ROOT)
-    cache = ROOT / "tests/boards/__pycache__"
+    cache = ROOT / "tests/boards/guest/__pycache__"
     for stale in cache.glob("test_sanitizers.*"):
         stale.unlink()
-    compile_tests(["sh", "-c", "pytest tests/absent tests/boards/test_sanitizers.py::test_a; true"])
+    compile_tests(
+        ["sh", "-c", "pytest tests/absent tests/boards/guest/test_sanitizers.py::test_a; true"]
+    )
     assert list(cache.glob("test_sanitizers.*pytest*.pyc"))

@@ -94,7 +94,7 @@ def test_at_a_terminal_the_command_has_one():
 
 
 def test_a_guests_test_says_how_to_run_it():
-    done = subprocess.run(["pytest", RUN.parents[1] / "devices"], capture_output=True, text=True)
+    done = subprocess.run(["pytest", RUN.parents[1] / "kmod/guest"], capture_output=True, text=True)
     assert done.returncode == pytest.ExitCode.USAGE_ERROR
     assert "tests/lab/run -- pytest" in done.stderr
 

@@ -1,1 +1,1 @@
-from pipeline.fixtures import clip, colours  # noqa: F401
+from support.fixtures import clip, colours  # noqa: F401

@@ -5,9 +5,9 @@ import subprocess
 
 import numpy
 import pytest
-from manual.pages import PAGES, ROOT, examples
-from pipeline import detectors, media
-from processes import Child
+from support import detectors, media
+from support.pages import PAGES, ROOT, examples
+from support.processes import Child
 
 import neatctl as neat
 

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from manual.pages import PAGES, README
+from support.pages import PAGES, README
 
 
 def prose(page):

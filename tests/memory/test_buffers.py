@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from processes import Child
+from support.processes import Child
 
 import neatctl as neat
 from neatctl import MapMode

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import Child, rounds
+from support.processes import Child, rounds
 
 import neatctl as neat
 

@@ -1,11 +1,11 @@
 """Looking at a segment changes nothing for its users, on either backend."""
 
 import pytest
-from cli.commands import call
+from support.commands import call
 
 import neatctl as neat
-from neatctl.memory import listing
-from neatctl.memory._native import check, ffi, lib
+from neatctl._native import check, ffi, lib
+from neatctl.admin import listing
 
 
 def handles(handle):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from processes import Child
+from support.processes import Child
 
 import neatctl as neat
 

@@ -5,7 +5,7 @@ import os
 import pickle
 
 import pytest
-from processes import Child
+from support.processes import Child
 
 import neatctl as neat
 

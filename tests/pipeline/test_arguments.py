@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from pipeline import media
+from support import media
 
 import neatctl as neat
 

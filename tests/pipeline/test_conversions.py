@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from pipeline import media
+from support import media
 
 import neatctl as neat
 

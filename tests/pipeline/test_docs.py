@@ -3,10 +3,10 @@ import re
 
 import numpy as np
 import pytest
-from pipeline import media
+from support import media
 
 import neatctl as neat
-from neatctl.stages import engines
+from neatctl.stages.engines import registry
 
 
 def test_the_manuals_examples_run(clip, colours, monkeypatch, capsys):
@@ -29,7 +29,7 @@ def test_the_planners_examples_run(clip, colours, monkeypatch, capsys):
         os.link(colours if name.endswith("onnx") else clip, name)
     port = "float32", (1, 3, 8, 8)
     media.model("stereo.onnx", [("Sub", "a b", "y")], {"a": port, "b": port}, {"y": port})
-    monkeypatch.setattr(engines, "_registered", {})
+    monkeypatch.setattr(registry, "_registered", {})
     names = {"numpy": np}
     manual = (media.ROOT / "docs/planner.md").read_text()
     for block in re.findall(r"```python\n(.*?)```", manual, re.S):

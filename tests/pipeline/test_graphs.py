@@ -3,7 +3,7 @@ import threading
 
 import numpy as np
 import pytest
-from pipeline import media
+from support import media
 
 import neatctl as neat
 

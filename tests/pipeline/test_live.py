@@ -5,10 +5,10 @@ import json
 import threading
 
 import pytest
-from pipeline import media
+from support import media
 
 import neatctl as neat
-from neatctl.pipeline import board, lodging
+from neatctl.pipeline.planner import board, source_segments
 
 DEVICE = {"engine": "dsp", "kind": "device", "cpu": "none", "reads": "frame"}
 
@@ -62,7 +62,7 @@ class Lodger(neat.Source):
     dropped = 2
 
     def samples(self):
-        yield neat.Sample(lodging.stand_in(16, 8, "NV12"))
+        yield neat.Sample(source_segments.stand_in(16, 8, "NV12"))
         home = self.needs.open(4096 * self.needs.count)
         try:
             for _ in range(3):

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
-from pipeline import media
+from support import media
 
 import neatctl as neat
 

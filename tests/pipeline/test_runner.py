@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pipeline import media
+from support import media
 
 import neatctl as neat
-from neatctl.pipeline.scheduler import Scheduler
+from neatctl.pipeline.runtime.scheduler import Scheduler
 
 
 def numbered(count=None):

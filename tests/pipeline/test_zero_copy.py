@@ -7,10 +7,10 @@ from pathlib import Path
 
 import av
 import numpy as np
-from pipeline import media
+from support import media
 
 import neatctl as neat
-from neatctl.memory import _frames
+from neatctl._native import _frames
 
 
 def test_each_engine_is_given_the_address_that_the_one_before_wrote(clip, colours, monkeypatch):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import av
 import pytest
-from pipeline import media
-from pipeline.fixtures import clip, colours, nothing_leaks  # noqa: F401
+from support import media
+from support.fixtures import clip, colours, nothing_leaks  # noqa: F401
 
 
 class Server:

@@ -6,11 +6,11 @@ import threading
 import av
 import numpy as np
 import pytest
-from pipeline import media
-from processes import Child
+from support import media
+from support.processes import Child
 
 import neatctl as neat
-from neatctl.stages import _ffmpeg
+from neatctl.stages.video import ffmpeg
 
 STRICT = neat.ConversionPolicy.STRICT
 
@@ -147,7 +147,7 @@ def test_each_fallback_is_a_transfer_with_its_reason(clip, tmp_path, monkeypatch
     falls_back(pipe, "a pipe can't be read again", 5)
     writer.join()
 
-    monkeypatch.setattr(_ffmpeg, "_peek", lambda *_: [])
+    monkeypatch.setattr(ffmpeg, "_peek", lambda *_: [])
     falls_back(clip, f"PyAV {av.__version__} can't be given memory", 12)
 
 

@@ -4,10 +4,10 @@ import os
 
 import numpy as np
 import pytest
-from cli.commands import call, call_json, refusal
 from PIL import Image
-from pipeline import media
-from processes import Child
+from support import media
+from support.commands import call, call_json, refusal
+from support.processes import Child
 
 import neatctl as neat
 from neatctl.memory import layouts

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cli.commands import refusal
-from manual.pages import examples
-from pipeline import media
-from processes import Child
+from support import media
+from support.commands import refusal
+from support.pages import examples
+from support.processes import Child
 
 import neatctl as neat
 

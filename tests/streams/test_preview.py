@@ -5,8 +5,8 @@ import os
 import av
 import numpy as np
 import pytest
-from cli.commands import call, refusal
-from pipeline import detectors, media
+from support import detectors, media
+from support.commands import call, refusal
 
 GREY = (90, 90, 90)
 

@@ -8,8 +8,8 @@ import threading
 import urllib.parse
 
 import pytest
-from cli.commands import call, refusal, spawn
-from pipeline import media
+from support import media
+from support.commands import call, refusal, spawn
 
 import neatctl as neat
 from neatctl.cli import cluster

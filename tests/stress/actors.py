@@ -4,7 +4,7 @@ import multiprocessing.connection
 import sys
 
 import numpy as np
-from processes import Child
+from support.processes import Child
 
 import neatctl as neat
 

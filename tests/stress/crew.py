@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from typing import NamedTuple
 
-from processes import eventually
+from support.processes import eventually
 
 import neatctl as neat
 

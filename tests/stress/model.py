@@ -7,7 +7,7 @@ import itertools
 import mmap
 from dataclasses import dataclass, field
 
-from processes import eventually
+from support.processes import eventually
 
 import neatctl as neat
 

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 import pytest
-from processes import eventually
 from stress.crew import PLACES, Crew
 from stress.effort import IN_GUEST, SEED, amount
+from support.processes import eventually
 
 import neatctl as neat
 

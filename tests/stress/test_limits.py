@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pipeline import media
+from support import media
 
 import neatctl as neat
-from neatctl.memory.config import parse_config
-from neatctl.stages.labels import read_labels
+from neatctl.admin.config import parse_config
+from neatctl.stages.results.labels import read_labels
 
 PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text()
 ROWS = re.findall(r"^\| (.+) \| ([\d,]+) \| `(\w+Error)` \|$", PAGE, re.M)

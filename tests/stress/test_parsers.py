@@ -13,9 +13,9 @@ from stress.crew import FIXED_ADDRESSES
 from stress.effort import SEED, amount, examples
 
 import neatctl as neat
-from neatctl.memory import message
-from neatctl.memory._native import ffi, lib
-from neatctl.stages.labels import read_labels
+from neatctl._native import ffi, lib
+from neatctl.ipc import message
+from neatctl.stages.results.labels import read_labels
 from neatctl.stages.signature import Signature
 
 COUNT = amount(150, 2000)

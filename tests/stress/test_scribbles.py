@@ -15,7 +15,7 @@ from stress.crew import FIXED_ADDRESSES
 from stress.effort import SEED, amount
 
 import neatctl as neat
-from neatctl.memory._native import ffi, lib
+from neatctl._native import ffi, lib
 
 WANT_MESSAGE = 128  # its offset in struct ring
 

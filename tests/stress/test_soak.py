@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 import pytest
-from processes import Child, eventually
 from stress.effort import amount
+from support.processes import Child, eventually
 
 import neatctl as neat
 

@@ -3,13 +3,13 @@
 import re
 
 import pytest
-from cli.commands import call, call_json
 from prometheus_client.parser import text_string_to_metric_families
-from watch.console import Console
-from watch.workloads import Ticks, holding, running
+from support.commands import call, call_json
+from support.console import Console
+from support.workloads import Ticks, holding, running
 
 import neatctl as neat
-from neatctl.pipeline import meter
+from neatctl.pipeline.tracing import meter
 
 
 def scrape(text=None, **labels):

@@ -8,8 +8,8 @@ import threading
 from pathlib import Path
 
 import pytest
-from processes import Child
-from watch.console import Console
+from support.console import Console
+from support.processes import Child
 
 import neatctl as neat
 

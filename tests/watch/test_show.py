@@ -6,9 +6,9 @@ import os
 import re
 
 import pytest
-from cli.commands import call, call_json
-from watch.console import Console
-from watch.workloads import holding
+from support.commands import call, call_json
+from support.console import Console
+from support.workloads import holding
 
 import neatctl as neat
 

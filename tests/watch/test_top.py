@@ -7,13 +7,13 @@ import signal
 import termios
 
 import pytest
-from cli.commands import call, refusal
-from processes import Child, eventually
-from watch.console import Console
-from watch.workloads import Ticks, running
+from support.commands import call, refusal
+from support.console import Console
+from support.processes import Child, eventually
+from support.workloads import Ticks, running
 
 import neatctl as neat
-from neatctl.pipeline import meter
+from neatctl.pipeline.tracing import meter
 
 
 def runs_of(pid):

@@ -1,10 +1,10 @@
 """GStreamer's decoder and a real V4L2 driver, on the kernel backend."""
 
 import av
-from cli.commands import call_json
-from devices.test_decode import Fetch, decoded_planes, fetched_planes
+from devices.guest.test_decode import Fetch, decoded_planes, fetched_planes
 from lab.engines import cpu_cache
-from pipeline import media
+from support import media
+from support.commands import call_json
 
 import neatctl as neat
 

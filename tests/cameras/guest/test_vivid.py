@@ -10,10 +10,10 @@ import subprocess
 
 import pytest
 from cameras.pictures import assert_bars, pixels, to_bars
-from devices.fetch import Fetch
+from devices.guest.fetch import Fetch
 from lab.data import read
-from manual.pages import examples
-from processes import Child, eventually
+from support.pages import examples
+from support.processes import Child, eventually
 
 import neatctl as neat
 

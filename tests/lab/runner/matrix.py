@@ -13,8 +13,8 @@ from .host import LAB, ROOT, LabError, say
 LOGS = ROOT / "build/matrix"
 TIMEOUT_S = 7200
 
-SUITE = "tests/kernel tests/devices tests/heaps tests/memory"
-#: See rounds() in tests/processes.py.
+SUITE = "tests/kmod tests/devices tests/heaps tests/memory tests/ipc tests/admin/test_apply.py"
+#: See rounds() in tests/support/processes.py.
 BRIEF = "NEAT_TEST_BRIEF=1"
 REGIONS = "--overlay tests/lab/boards/regions.dtso"
 #: The last overlay has faulty nodes, of which the module complains as it loads. Its dma-ranges
@@ -36,7 +36,7 @@ def pytest(paths: str, *settings: str) -> str:
 
 def on(*backings: str) -> tuple[str, ...]:
     # The segments of a segments.toml have the backing that it names.
-    paths = "tests/memory --ignore=tests/memory/test_apply.py"
+    paths = "tests/memory tests/ipc"
     return tuple(pytest(paths, f"NEAT_TEST_BACKING={name}", BRIEF) for name in backings)
 
 
@@ -52,14 +52,16 @@ class Row:
 
 
 HEAPS = ("dmabuf:system", "dmabuf:cma", "dmabuf:udmabuf")
-WITH_TREE = " ".join(f"tests/boards/test_{n}.py" for n in ("arm_caches", "devicetree", "reserved"))
+WITH_TREE = " ".join(
+    f"tests/boards/guest/test_{n}.py" for n in ("arm_caches", "devicetree", "reserved")
+)
 BOARD = (pytest(WITH_TREE), SELFTEST)
-BARE = (pytest("tests/boards/test_no_iommu.py tests/doctor/guest/test_no_iommu.py"),)
-CHECKERS = (pytest("tests/boards/test_sanitizers.py"),)
-DEVICES = (pytest("tests/devices/test_dma.py tests/devices/test_uio.py"),)
+BARE = (pytest("tests/boards/guest/test_no_iommu.py tests/diagnosis/guest/test_no_iommu.py"),)
+CHECKERS = (pytest("tests/boards/guest/test_sanitizers.py"),)
+DEVICES = (pytest("tests/devices/guest/test_dma.py tests/devices/guest/test_uio.py"),)
 PACKAGES = (pytest("-s tests/install/on_debian.py"),)
 CROSS = (pytest("tests/install/for_arm64.py"),)
-NEON = pytest("tests/preprocess/test_python.py")
+NEON = pytest("tests/imaging/test_python.py")
 
 ROWS = (
     Row("6.12", "x86_64", "6.12", "the suite", (pytest(SUITE),)),
@@ -70,7 +72,7 @@ ROWS = (
         "x86_64",
         "6.12",
         "three dmabuf: heaps, no module",
-        (pytest("tests/heaps"), *on(*HEAPS)),
+        (pytest("tests/heaps/guest"), *on(*HEAPS)),
         "--no-module",
     ),
     Row("5.10", "x86_64", "5.10", "the suite", (pytest(SUITE, BRIEF),)),
@@ -80,7 +82,7 @@ ROWS = (
         "x86_64",
         "5.10",
         "ion:system, no module",
-        (pytest("tests/heaps"), *on("ion:system")),
+        (pytest("tests/heaps/guest"), *on("ion:system")),
         "--no-module",
     ),
     Row("stock", "x86_64", "6.1-stock", "device engines", DEVICES),

@@ -11,7 +11,7 @@ from .kernel import Kernel
 FOLDERS = {
     "kmod": ROOT / "kmod",
     "drivers": LAB / "drivers",
-    "probes": ROOT / "tests/kernel/drivers",
+    "probes": ROOT / "tests/kmod/drivers",
 }
 
 

@@ -101,7 +101,7 @@ def cross_build(machine: Machine) -> Path:
             )
             _tool("meson", "setup", "-Dwerror=true", f"--cross-file={description}", folder, ROOT)
         _tool("ninja", "-C", folder)
-        source = ROOT / "tests/boards/selftest.c"
+        source = ROOT / "tests/boards/guest/selftest.c"
         # By default an armhf program is laid out for 4K pages only.
         flags = "-static", "-Wl,-z,max-page-size=65536", "-Wall", "-Wextra", "-Werror"
         _compile(machine, folder / "selftest", [source], *flags)

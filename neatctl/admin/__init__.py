@@ -1,0 +1,1 @@
+"""The machine's segments and engines: configuration, listings and events."""

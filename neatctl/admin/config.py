@@ -1,0 +1,262 @@
+"""The reader of segments.toml. It needs no backend. docs/config.md describes the format."""
+
+import codecs
+import difflib
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+from neatctl._native import lib
+from neatctl._text import printable
+from neatctl.admin.statements import Mistake, Setting, settings
+from neatctl.errors import InvalidArgumentError
+from neatctl.memory.sizes import format_size, parse_size
+from neatctl.memory.status import CPU_LEVELS
+
+DEFAULT_PATH = "/etc/neat/segments.toml"
+VERSION = 1
+FILE_BYTES_MAX = 64 << 10
+
+_SIZE_MAX = 256 << 30
+_LINE_MAX = 2000
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}")
+_BACKINGS = ("auto", "heap", "cma", "reserved", "dmabuf", "ion")
+_HEAPS = ("system", "cma", "udmabuf")
+_TRUTHS = {"true": True, "false": False, "yes": True, "no": False}
+#: What people mean, where no spelling is near.
+_MEANT = {"mode": "permissions", "nbytes": "size", "tags": "engines", "access": "cpu"}
+
+
+class SegmentConfig(NamedTuple):
+    """One [segments.NAME] table."""
+
+    name: str
+    size: int
+    backing: str = "auto"
+    cpu: str = "direct"
+    engines: tuple[str, ...] = ()
+    uncached: bool = False
+    pinnable: bool = False
+    permissions: int = 0o660
+    group: str | None = None
+    places: Mapping[str, str] = {}
+    """The file and the line of each key that was given, and under "" those of the table."""
+
+    def where(self, key: str = "") -> str:
+        return self.places.get(key) or self.places[""]
+
+
+def read_config(path: str | os.PathLike[str]) -> list[SegmentConfig]:
+    """Return the segments of a file, in its order. A mistake is an `InvalidArgumentError`."""
+    with open(path, "rb") as file:
+        return parse_config(file.read(FILE_BYTES_MAX + 1), os.fspath(path))
+
+
+def parse_config(data: bytes, source: str = "segments.toml") -> list[SegmentConfig]:
+    """As `read_config`, for the bytes of a file that messages call `source`."""
+    source = printable(source)
+    if len(data) > FILE_BYTES_MAX:
+        raise InvalidArgumentError(
+            f"{source} is larger than {format_size(FILE_BYTES_MAX)}. Give a segments.toml"
+        )
+    try:
+        return _segments(_text(data), source)
+    except Mistake as mistake:
+        raise InvalidArgumentError(f"{source}: line {mistake.line}: {printable(mistake)}") from None
+
+
+def _text(data: bytes) -> str:
+    # Everything that counts is ASCII, so a comment may be in any encoding.
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
+    for number, line in enumerate(text.split("\n"), 1):
+        if "\0" in line:
+            raise Mistake(number, "this is not text. Save the file as UTF-8")
+        if len(line) > _LINE_MAX:
+            raise Mistake(number, f"it is longer than {_LINE_MAX} characters. Break it")
+    return text
+
+
+def _segments(text: str, source: str) -> list[SegmentConfig]:
+    found = list(settings(text))
+    # First, because a later format may have keys that this release would call mistakes.
+    for setting in found:
+        if [word.lower() for word in setting.path] == ["version"]:
+            _check_version(setting)
+
+    tables: dict[str, dict[str, Any]] = {}
+    lines: dict[str, dict[str, int]] = {}
+    seen: dict[tuple[str, ...], int] = {}
+    for setting in found:
+        path = _spell(setting)
+        if path in seen:
+            raise Mistake(setting.line, f"'{path[-1]}' is on line {seen[path]} already. Keep one")
+        seen[path] = setting.line
+        if len(path) > 1:
+            lines.setdefault(path[1], {"": setting.line})
+            table = tables.setdefault(path[1], {})
+            if len(path) > 2:
+                table[path[2]] = _value(setting, path[2])
+                lines[path[1]][path[2]] = setting.line
+
+    for name, table in tables.items():
+        if "size" not in table:
+            raise Mistake(lines[name][""], f"segment '{name}' has no size. Add one: size = \"16M\"")
+        table["places"] = {key: f"{source}: line {line}" for key, line in lines[name].items()}
+    return [SegmentConfig(name, **table) for name, table in tables.items()]
+
+
+def _check_version(setting: Setting) -> None:
+    text = setting.value if isinstance(setting.value, str) else ""
+    number = re.fullmatch(r"0*([1-9][0-9]{0,8})(\.0)?", text)
+    if not number:
+        raise Mistake(setting.line, f"version: this is no format's number. Write {VERSION}")
+    if int(number[1]) > VERSION:
+        raise Mistake(
+            setting.line,
+            f"version: the file has format {number[1]}, and this release reads up to {VERSION}. "
+            "Update neat",
+        )
+
+
+def _spell(setting: Setting) -> tuple[str, ...]:
+    """Return its path with the keywords in lower case, if the format has such a path."""
+    line, (top, *rest), value = setting
+    if top.lower() == "version" and not rest:
+        return ("version",)
+    if top.lower() in _KEYS and not rest:
+        raise Mistake(line, f"'{top}' belongs to a segment. Put it under [segments.NAME]")
+    if top.lower() != "segments":
+        what = "table" if rest or value is None else "key"
+        hint = nearest(top, ["segments"] if what == "table" else ["version", "segments"])
+        raise Mistake(line, f"unknown {what} '{top[:70]}'. {hint or 'Write [segments.NAME]'}")
+    if len(rest) < 2 and value is not None:
+        raise Mistake(line, f"'{setting.path[-1]}' is outside any segment. Write [segments.NAME]")
+    if not rest:
+        return ("segments",)
+
+    name, *keys = rest
+    try:
+        _name(name, "segment")
+    except ValueError as error:
+        raise Mistake(line, str(error)) from None
+    if not keys:
+        return "segments", name
+    key = keys[0].lower()
+    if key not in _KEYS and (value is None or keys[1:]):
+        dotted = f"{name}.{keys[0][:70]}"
+        raise Mistake(line, f'a name with a dot needs quotes: [segments."{dotted}"]')
+    if key == "version":
+        raise Mistake(line, "'version' belongs above the first table. Move it there")
+    if key not in _KEYS:
+        hint = nearest(key, _KEYS, _MEANT) or f"The keys are: {', '.join(_KEYS)}"
+        raise Mistake(line, f"unknown key '{keys[0][:70]}' in segment '{name}'. {hint}")
+    if value is None or keys[1:]:
+        raise Mistake(line, f"{key}: this is a table. Give a value")
+    return "segments", name, key
+
+
+def _value(setting: Setting, key: str) -> Any:
+    value = setting.value
+    try:
+        if key != "engines" and not isinstance(value, str):
+            raise ValueError("this is a list. Give one value")
+        return _KEYS[key](value.strip() if isinstance(value, str) else value)
+    except ValueError as error:
+        raise Mistake(setting.line, f"{key}: {error}") from None
+
+
+def nearest(word: str, words: Collection[str], meant: Mapping[str, str] | None = None) -> str:
+    """Return "Did you mean ...?", or nothing if none of `words` is near."""
+    by_spelling = {each.lower(): each for each in words} | dict(meant or {})
+    close = difflib.get_close_matches(word.lower()[:70], by_spelling, n=1)
+    return f"Did you mean '{by_spelling[close[0]]}'?" if close else ""
+
+
+def _one_of(text: str, words: Collection[str]) -> str:
+    if text.lower() not in words:
+        hint = nearest(text, words) or f"Choose from: {', '.join(words)}"
+        raise ValueError(f"unknown value '{text[:70]}'. {hint}")
+    return text.lower()
+
+
+def _name(text: str, kind: str) -> str:
+    if not _NAME.fullmatch(text):
+        raise ValueError(
+            f"'{text[:70]}' is not a valid {kind} name. Use up to {lib.NEAT_NAME_MAX} ASCII "
+            "letters, digits and '_', and after the first also '.' and '-'"
+        )
+    return text
+
+
+def _size(text: str) -> int:
+    nbytes = parse_size(text)
+    if not 0 < nbytes <= _SIZE_MAX:
+        raise ValueError(f"'{text[:70]}' is out of range. Give 1 byte to {format_size(_SIZE_MAX)}")
+    return nbytes
+
+
+def _backing(text: str) -> str:
+    kind, colon, source = (part.strip() for part in text.partition(":"))
+    kind = _one_of(kind, _BACKINGS)
+    if kind in ("dmabuf", "ion"):
+        if not source:
+            raise ValueError(f"'{text}' names no heap. Did you mean '{kind}:system'?")
+        source = source.lower() if source.lower() in _HEAPS else source
+    elif colon and not (kind == "reserved" and source):
+        raise ValueError(f"unknown value '{text[:70]}'. Did you mean '{kind}'?")
+    backing = kind + colon + source
+    if not re.fullmatch(f"[!-~]{{1,{lib.NEAT_NAME_MAX}}}", backing):
+        raise ValueError(f"'{text[:70]}' is no backing's name. Give one such as 'dmabuf:system'")
+    return backing
+
+
+def _engines(value: str | list[Any]) -> tuple[str, ...]:
+    texts = [each for each in value.split(",") if each] if isinstance(value, str) else value
+    if len(texts) > lib.NEAT_ENGINES_MAX:
+        raise ValueError(f"a segment can name at most {lib.NEAT_ENGINES_MAX}. Remove some")
+    tags: dict[str, str] = {}
+    for text in texts:
+        if not isinstance(text, str):
+            raise ValueError('give a list of names, such as ["preproc", "mla:ro"]')
+        name, colon, right = (part.strip() for part in text.partition(":"))
+        if _name(name, "engine") in tags:
+            raise ValueError(f"'{name}' is named twice. Name it once")
+        if colon and right.lower() != "ro":
+            meant = name if right.lower() == "rw" else f"{name}:ro"
+            raise ValueError(f"'{text[:70]}' is no engine tag. Did you mean '{meant}'?")
+        tags[name] = name + colon + right.lower()
+    return tuple(tags.values())
+
+
+def _truth(text: str) -> bool:
+    return _TRUTHS[_one_of(text, _TRUTHS)]
+
+
+def _permissions(text: str) -> int:
+    digits = re.fullmatch(r"(?:0o?)?([0-7]{3})", text.lower())
+    bits = int(digits[1], 8) if digits else 0
+    if not bits or bits & ~0o666:
+        hint = f"Did you mean '{bits & 0o666:04o}'?" if bits & 0o666 else "Give such as '0660'"
+        raise ValueError(f"'{text[:70]}' is not read and write bits in octal. {hint}")
+    return bits
+
+
+def _group(text: str) -> str:
+    if not text or not text.isprintable():
+        raise ValueError("give a group's name or number, or leave the key out")
+    return text
+
+
+_KEYS: dict[str, Callable[[Any], object]] = {
+    "size": _size,
+    "backing": _backing,
+    "cpu": lambda text: _one_of(text, CPU_LEVELS),
+    "engines": _engines,
+    "uncached": _truth,
+    "pinnable": _truth,
+    "permissions": _permissions,
+    "group": _group,
+}

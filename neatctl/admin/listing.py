@@ -1,0 +1,76 @@
+"""What exists on this machine. Nothing here imports numpy, so that listing starts quickly."""
+
+import errno
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from neatctl._native import adopt, check, decode, encode, ffi, lib
+from neatctl.errors import NeatError
+from neatctl.memory.status import (
+    BufferStatus,
+    SegmentStatus,
+    Syncs,
+    buffer_statuses,
+    segment_activity,
+    segment_names,
+)
+
+
+def backend() -> str:
+    """Return "kernel" if the process uses /dev/neat, else "host"."""
+    name = ffi.new("const char **")
+    check(lib.neat_backend_name(name))
+    return decode(name[0])
+
+
+def runtime_folder() -> str:
+    """Return where the host backend keeps its files. Any listing makes it, and checks its owner."""
+    return os.environ.get("NEAT_RUNTIME_DIR") or f"/dev/shm/neat-{os.geteuid()}"
+
+
+def segments() -> list[SegmentStatus]:
+    """Return every segment, by name."""
+    return [status for status, _ in activity()]
+
+
+def activity() -> list[tuple[SegmentStatus, Syncs]]:
+    """Return every segment with its counters, by name."""
+    if backend() == "kernel":
+        from neatctl.admin import netlink
+
+        return netlink.segments()
+    return [segment_activity(segment) for segment in _peek_each()]
+
+
+def buffers(segment: str | None = None) -> list[BufferStatus]:
+    """Return the buffers of the segment of that name, or of every segment."""
+    if segment is None and backend() == "kernel":
+        from neatctl.admin import netlink
+
+        return netlink.buffers()
+    opened = _peek_each() if segment is None else [peek_segment(segment)]
+    return [status for each in opened for status in buffer_statuses(each)]
+
+
+def open_segment(name: str) -> Any:
+    """Return a handle on the `struct neat_segment` of that name."""
+    kind = "struct neat_segment **"
+    return adopt(kind, lib.neat_segment_close, lib.neat_segment_open, encode(name))
+
+
+def peek_segment(name: str) -> Any:
+    """As `open_segment`, but only to look: the handle keeps no name alive, and is no use of it."""
+    kind = "struct neat_segment **"
+    return adopt(kind, lib.neat_segment_close, lib.neat_segment_peek, encode(name))
+
+
+def _peek_each() -> Iterator[Any]:
+    for name in segment_names():
+        try:
+            yield peek_segment(name)
+        except NeatError as error:
+            # One may go between the listing and the opening; a bad one must not hide the rest.
+            if error.errno != errno.ENOENT:
+                warnings.warn(str(error), RuntimeWarning, stacklevel=3)

@@ -1,0 +1,1 @@
+"""Buffers and tensors between processes: channels and pickling."""

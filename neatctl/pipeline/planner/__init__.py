@@ -1,0 +1,1 @@
+"""Chooses the segment of each buffer, and explains each copy."""

@@ -1,0 +1,268 @@
+"""Follows each tensor through the graph: who writes it, who reads it, and for how long.
+
+Time is counted in samples. Each level of the graph holds `depth` of them, so a buffer that is
+written at one level and still in its sample at another needs a pool of the difference, and one.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from neatctl.memory.tensor import Tensor
+from neatctl.pipeline.contract import MemoryContract, StageContext
+from neatctl.pipeline.errors import PlanError
+from neatctl.pipeline.graph import Graph, Vertex
+from neatctl.pipeline.planner import convert
+from neatctl.pipeline.planner.board import Board, is_tagged
+from neatctl.pipeline.sample import Sample, Slot, named_tensors
+from neatctl.pipeline.spec import TensorSpec
+from neatctl.pipeline.stage import Source
+
+
+@dataclass(eq=False)
+class Use:
+    """One stage's writing or reading of one value."""
+
+    vertex: Vertex
+    contract: MemoryContract
+    value: Value = field(repr=False)
+    slots: list[Slot]
+    writes: bool
+    backings: tuple[str, ...] | None
+    named: str | None
+    """The board's segment that its contract asks for."""
+    pinned: bool
+    """The board has that segment, and has given it to this engine: no other will do."""
+    until: int
+    """Its buffer is held to this point."""
+    want: TensorSpec | None = None
+    changed: Value | None = None
+    """What it makes of the value, if it works in place."""
+
+
+@dataclass(eq=False)
+class Value:
+    """Some bytes, from the stage that writes them to the one that changes or drops them."""
+
+    spec: TensorSpec
+    born: int
+    lender: str | None = None
+    lent: Tensor | None = None
+    """A source's first such tensor, if that lies in a segment or a DMA-BUF."""
+    original: bool = True
+    """False for what a stage made of another value in place."""
+    writer: Use = field(init=False)
+    readers: list[Use] = field(default_factory=list)
+
+
+@dataclass
+class Visit:
+    """What happens at one vertex."""
+
+    contract: MemoryContract | None = None
+    reads: list[Use] = field(default_factory=list)
+    writes: list[Value] = field(default_factory=list)
+    made: list[list[Slot]] = field(default_factory=list)
+    """At a join: the slots that each branch filled."""
+
+
+# Each slot of a sample, with the last use that put a buffer there.
+_State = dict[Slot, Use]
+
+
+class Flows:
+    def __init__(
+        self,
+        graph: Graph,
+        firsts: Mapping[int, Sample],
+        application: MemoryContract,
+        depth: int,
+        board: Board,
+    ) -> None:
+        """`firsts` has a sample of each source, by its vertex."""
+        self._graph = graph
+        self._depth = depth
+        self._board = board
+        self.values: list[Value] = []
+        self.visits: list[Visit] = []
+        states: list[_State] = []
+        for vertex in graph.vertices:
+            self.visits.append(visit := Visit())
+            before = [states[other.index] for other in vertex.inputs]
+            for state in before:
+                self._hold(state, vertex, 0)
+            state = dict(before[0]) if before else {}
+            if vertex.branches:
+                state = _join(vertex, before, visit)
+            elif vertex.stage:
+                if vertex.starts_branch:
+                    state = _of_branch(state)
+                state = self._pass(vertex, visit, state, firsts.get(vertex.index))
+            elif vertex is graph.vertices[-1]:
+                visit.contract = application
+                self._read(vertex, visit, state)
+            elif vertex.starts_branch:
+                state = _of_branch(state)
+            states.append(state)
+        for value in self.values:
+            _outlast(value)
+
+    def _pass(self, vertex: Vertex, visit: Visit, state: _State, first: Sample | None) -> _State:
+        assert vertex.stage is not None
+        lent: dict[Slot, Tensor] = {}
+        if first is None:
+            specs = {slot: use.value.spec for slot, use in state.items()}
+        else:
+            lent |= {(): first.frame} if first.frame else {}
+            lent |= named_tensors(first).items()
+            specs = {
+                slot: TensorSpec.of(tensor, slot if isinstance(slot, str) else "")
+                for slot, tensor in lent.items()
+            }
+        wanted = functools.partial(self._graph.wanted_after, vertex)
+        context = dataclasses.replace(_context(specs), _wanted=wanted, _stage=vertex.name)
+        contract = vertex.stage.contract(context)
+        if not isinstance(contract, MemoryContract):
+            raise PlanError(f"{vertex.name}.contract must return a MemoryContract")
+        visit.contract = contract
+        self._read(vertex, visit, state)
+
+        kept = {slot: use for slot, use in state.items() if isinstance(slot, str)}
+        written: _State = {}
+        live = isinstance(vertex.stage, Source) and vertex.stage.live
+        for spec in contract.writes:
+            lender = contract.allocator or (None if spec.nbytes else contract.engine)
+            if spec.image is None and not spec.name:
+                taken = len(kept) * contract.keeps + sum(isinstance(s, str) for s in written)
+                spec = dataclasses.replace(spec, name=str(taken))
+            slot: Slot = spec.name if spec.image is None else ()
+            if slot in written:
+                raise PlanError(f"{vertex.name} writes two tensors called {spec.name!r}")
+            if not (lender or spec.dense):
+                spec = dataclasses.replace(spec, dense=True)
+            # A live source fills a buffer even when its queue is full.
+            value = Value(spec, self._depth * vertex.level - live, lender)
+            if lender and slot in lent and not lent[slot].borrowed:
+                value.lent = lent[slot]
+            value.writer = written[slot] = self._use(vertex, contract, value, slot, writer=True)
+            self.values.append(value)
+            visit.writes.append(value)
+        if not contract.keeps and any(isinstance(slot, str) for slot in written):
+            state = {slot: use for slot, use in state.items() if slot not in kept}
+        return state | written
+
+    def _read(self, vertex: Vertex, visit: Visit, state: _State) -> None:
+        contract = visit.contract
+        assert contract is not None
+        names = [slot for slot in state if isinstance(slot, str)]
+        if len(contract.expects) > len(names):
+            raise PlanError(
+                f"{vertex.name} expects {len(contract.expects)} tensors, but {len(names)} reach it"
+            )
+        expected = dict(zip(names, contract.expects, strict=False))
+        uses: dict[tuple[Value, TensorSpec | None], Use] = {}
+        for slot, last in state.items():
+            value, part = last.value, "branches" if slot else "frame"
+            if ("tensors" if isinstance(slot, str) else part) not in contract.reads:
+                continue
+            if isinstance(slot, str):
+                wishes = expected.get(slot), contract.layout, vertex.name
+                want = convert.wanted_tensor(value.spec, *wishes)
+            else:
+                want = convert.wanted_picture(value.spec, contract.formats, vertex.name)
+            if want and contract.in_place:
+                raise PlanError(
+                    f"{vertex.name} works in place, so it must take {value.spec} as it is, not as "
+                    f"{want}. Let it write an output of its own"
+                )
+            if use := uses.get((value, want)):
+                use.slots.append(slot)
+            else:
+                use = uses[value, want] = self._use(vertex, contract, value, slot, writer=False)
+                use.want = want
+                value.readers.append(use)
+                visit.reads.append(use)
+                if contract.in_place:
+                    use.changed = Value(value.spec, self._depth * vertex.level, original=False)
+                    use.changed.writer = dataclasses.replace(use, value=use.changed, changed=None)
+                    self.values.append(use.changed)
+            # Another form is the stage's alone: after it, the sample is as it was.
+            if want is None:
+                state[slot] = use.changed.writer if use.changed else use
+        self._hold(state, vertex, contract.holds)
+
+    def _use(
+        self, vertex: Vertex, contract: MemoryContract, value: Value, slot: Slot, writer: bool
+    ) -> Use:
+        board, writes = self._board, writer or contract.in_place
+        backings = board.backings_for(contract)
+        if backings == ():
+            raise PlanError(
+                f"none of the backings of {vertex.name} ({', '.join(contract.backings)}) is "
+                f"{'contiguous' if board.needs_contiguous(contract) else 'a DMA-BUF heap'}, as "
+                f"{contract.engine} needs here"
+            )
+        named = contract.segment if writer else contract.input_segment
+        segment = None if contract.kind == "software" else board.segment(named)
+        pinned = (
+            segment is not None
+            and is_tagged(segment, contract.engine, writes)
+            and not board.objection(contract, writes, segment)
+        )
+        until = self._depth * vertex.level + contract.holds
+        return Use(vertex, contract, value, [slot], writes, backings, named, pinned, until)
+
+    def _hold(self, state: _State, vertex: Vertex, holds: int) -> None:
+        until = self._depth * vertex.level + holds
+        for use in state.values():
+            use.until = max(use.until, until)
+
+
+def _of_branch(state: _State) -> _State:
+    """A branch's sample has the frame and the tensors, but no branches yet."""
+    return {slot: use for slot, use in state.items() if isinstance(slot, str) or not slot}
+
+
+def _join(vertex: Vertex, before: list[_State], visit: Visit) -> _State:
+    forked = before[-1] if len(before) > len(vertex.branches) else {}
+    frames = {
+        slot: use
+        for slot, use in forked.items()
+        if not isinstance(slot, str) and not (slot and slot[0] in vertex.branches)
+    }
+    tensors: _State = {}
+    for name, state in zip(vertex.branches, before, strict=False):
+        made = [s for s, use in state.items() if s not in forked or forked[s].value != use.value]
+        visit.made.append(made)
+        for slot in made:
+            if isinstance(slot, str):
+                tensors[f"{name}.{slot}"] = state[slot]
+            else:
+                frames[(name, *slot)] = state[slot]
+        if () in made:
+            frames.setdefault((), state[()])
+    return frames | (tensors or {s: use for s, use in forked.items() if isinstance(s, str)})
+
+
+def _context(specs: Mapping[Slot, TensorSpec]) -> StageContext:
+    inner: dict[str, dict[Slot, TensorSpec]] = {}
+    tensors = []
+    for slot, spec in specs.items():
+        if isinstance(slot, str):
+            tensors.append(spec if spec.name == slot else dataclasses.replace(spec, name=slot))
+        elif slot:
+            inner.setdefault(slot[0], {})[slot[1:]] = spec
+    branches = {name: _context(frames) for name, frames in inner.items()}
+    return StageContext(frame=specs.get(()), tensors=tuple(tensors), branches=branches)
+
+
+def _outlast(value: Value) -> None:
+    """A buffer that is changed in place is held at least as long as by those who had it before."""
+    for use in value.readers:
+        if use.changed:
+            earlier = [u for u in value.readers if use.vertex.ancestors >> u.vertex.index & 1]
+            use.until = max(other.until for other in (use, value.writer, *earlier))
+            use.changed.writer.until = max(use.changed.writer.until, use.until)

@@ -1,0 +1,207 @@
+"""From a graph and the first sample of each source to a plan, and the jobs that carry it out."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from dataclasses import dataclass, field
+
+from neatctl.pipeline.contract import HOLDS_MAX, MemoryContract
+from neatctl.pipeline.graph import Graph, Vertex
+from neatctl.pipeline.planner import convert
+from neatctl.pipeline.planner import explain as clashes
+from neatctl.pipeline.planner.board import Board
+from neatctl.pipeline.planner.dataflow import Flows, Use, Value, Visit
+from neatctl.pipeline.planner.plan import Copy, Placement, Plan, Step
+from neatctl.pipeline.planner.search import Buffer, NoWayError, search
+from neatctl.pipeline.planner.segments import Homes
+from neatctl.pipeline.planner.source_segments import Needs
+from neatctl.pipeline.runtime.sources import Feed
+from neatctl.pipeline.sample import Slot
+from neatctl.pipeline.spec import TensorSpec
+from neatctl.pipeline.stage import Source
+from neatctl.pipeline.tracing.collector import Conversion, ConversionPolicy, check_allowed
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A reader that does not simply take what is in its slots."""
+
+    slots: list[Slot]
+    key: int | None
+    """Under which its buffer travels with the sample, if the value has several."""
+    want: TensorSpec | None
+    view: Conversion | None
+
+
+@dataclass(frozen=True)
+class Handout:
+    """A value that has copies, and the keys of the readers of each of its buffers."""
+
+    slot: Slot
+    spec: TensorSpec
+    in_place: bool
+    keys: list[int]
+    copies: list[tuple[Copy, TensorSpec, list[int]]]
+
+
+@dataclass
+class Job:
+    """What to do with each sample at one vertex."""
+
+    step: Step | None = None
+    bindings: list[Binding] = field(default_factory=list)
+    handouts: list[Handout] = field(default_factory=list)
+    made: list[list[Slot]] = field(default_factory=list)
+
+
+class Planner:
+    """Plans one run, again for each new format. What a new format leaves alone keeps its home."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        policy: ConversionPolicy,
+        depth: int,
+        application: MemoryContract,
+        max_held: int = 0,
+    ) -> None:
+        self._max_held = max_held
+        self._graph = graph
+        self._policy = policy
+        self._depth = depth
+        # A `for` loop still holds one sample while it is handed the next.
+        holds = min(application.holds + 1, HOLDS_MAX)  # At the limit, the pools grow for it.
+        self._application = dataclasses.replace(application, holds=holds)
+        self.homes = Homes()
+
+    def plan(self, feed: Feed) -> tuple[Plan, list[Job]]:
+        """Plan for sources that yield samples like those of the feed's round."""
+        while True:
+            board = Board()
+            flows = Flows(self._graph, feed.round, self._application, self._depth, board)
+            if not (moving := self._place(flows, board)):
+                break
+            for value in flows.values:
+                value.lent = None
+            for key in moving:
+                feed.replace(key)
+        try:
+            buffers = search(flows.values, board)
+        except NoWayError as error:
+            raise clashes.refusal(error, board) from None
+        finally:
+            for value in flows.values:
+                value.lent = None  # Values are tied in cycles, which must hold no buffer.
+        layout = _Layout(buffers, self.homes, board)
+        jobs: list[Job] = []
+        steps: list[Step] = []
+        after: list[tuple[int, ...]] = []  # For each vertex: the steps that its sample last left.
+        for vertex, visit in zip(self._graph.vertices, flows.visits, strict=True):
+            inputs = vertex.inputs[: len(vertex.branches) or None]
+            before = tuple(step for other in inputs for step in after[other.index])
+            jobs.append(job := layout.job(vertex, visit, before))
+            after.append((len(steps),) if job.step else before)
+            steps += [job.step] if job.step else []
+        for step in steps:
+            for copy in step.copies:
+                check_allowed(copy.reader, copy.conversion, self._policy)
+            for conversion in step.contract.conversions:
+                check_allowed(step.stage, conversion, self._policy)
+        return Plan(steps=tuple(steps[:-1]), _application=steps[-1], syncs=_syncs(buffers)), jobs
+
+    def _place(self, flows: Flows, board: Board) -> list[int]:
+        """Tell each source who reads its frames. Return those that will put them elsewhere."""
+        return [
+            vertex.index
+            for vertex, visit in zip(self._graph.vertices, flows.visits, strict=True)
+            for value in visit.writes
+            if isinstance(vertex.stage, Source)
+            and value.spec.image
+            and vertex.stage._place(Needs.of(value, board, self._max_held))
+        ]
+
+
+class _Layout:
+    """The buffers that the search chose, given homes and sorted by who needs to know of them."""
+
+    def __init__(self, buffers: list[Buffer], homes: Homes, board: Board) -> None:
+        self._board = board
+        segments = homes.choose(buffers, board)
+        self._placements = {
+            buffer: Placement(
+                spec=buffer.option.form,
+                segment=segments.get(buffer),
+                lender=buffer.option.lender,
+                count=buffer.count,
+                stride=buffer.option.stride,
+                readers=tuple(u.vertex.name for u in buffer.uses if u is not u.value.writer),
+                lent_in=buffer.option.segment if buffer.option.lender else None,
+            )
+            for buffer in buffers
+        }
+        self._buffers = {use: buffer for buffer in buffers for use in buffer.uses}
+        self._keys = {use: key for key, use in enumerate(self._buffers)}
+        self._copies: dict[Value, list[Buffer]] = {}
+        for buffer in (buffer for buffer in buffers if buffer.source):
+            self._copies.setdefault(buffer.value, []).append(buffer)
+
+    def job(self, vertex: Vertex, visit: Visit, after: tuple[int, ...]) -> Job:
+        if visit.contract is None:
+            return Job(made=visit.made)
+        bindings = [self._bind(u) for u in visit.reads if u.want or u.value in self._copies]
+        values = [*(use.changed for use in visit.reads if use.changed), *visit.writes]
+        handouts = [self._hand_out(value) for value in values if value in self._copies]
+        step = Step(
+            stage=vertex.name,
+            contract=visit.contract,
+            after=after,
+            lane=vertex.lane,
+            views=tuple(binding.view for binding in bindings if binding.view),
+            outputs=tuple(self._placements[self._buffers[v.writer]] for v in visit.writes),
+            copies=tuple(copy for handout in handouts for copy, _, _ in handout.copies),
+        )
+        return Job(step, bindings, handouts)
+
+    def _bind(self, use: Use) -> Binding:
+        have, view = use.value.spec, None
+        if use.want and self._buffers[use].option.form is have:
+            kind = convert.view_kind(have, use.want)
+            assert kind is not None
+            view = Conversion(kind=kind, src=str(have), dst=str(use.want), bytes_copied=0)
+        key = self._keys[use] if use.value in self._copies else None
+        return Binding(use.slots, key, use.want, view)
+
+    def _hand_out(self, value: Value) -> Handout:
+        def keys(buffer: Buffer) -> list[int]:
+            return [self._keys[use] for use in value.readers if self._buffers[use] is buffer]
+
+        own, copies = self._buffers[value.writer], []
+        source = self._placements[own]
+        for buffer in self._copies[value]:
+            target = self._placements[buffer]
+            src = source.home or source.lender or source.where
+            reader, conversion = clashes.explain(buffer, src, target.where, self._board)
+            copy = Copy(
+                reader=reader, engine=buffer.copier or "", conversion=conversion, placement=target
+            )
+            copies.append((copy, buffer.option.form, keys(buffer)))
+        return Handout(value.writer.slots[0], value.spec, not value.original, keys(own), copies)
+
+
+def _syncs(buffers: list[Buffer]) -> tuple[tuple[str, str], ...]:
+    """The hand-overs from each buffer's writers to its readers, where one is not the CPU."""
+    pairs = []
+    for buffer in buffers:
+        copier = (buffer.copier or "", buffer.copier == "cpu")
+        writer = [copier] if buffer.source else []
+        if buffer.source:
+            pairs.append((_party(buffer.value.writer), copier))
+        for use in buffer.uses:
+            pairs += itertools.product(writer, [_party(use)])
+            writer = [_party(use)] if use.writes else writer
+    return tuple({(a, b): None for (a, x), (b, y) in pairs if a != b and not (x and y)})
+
+
+def _party(use: Use) -> tuple[str, bool]:
+    return use.contract.engine, use.contract.kind == "software"

@@ -1,0 +1,280 @@
+"""One run of a pipeline: its stages, their plan and pools, and the nodes that carry it out."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import os
+import threading
+from typing import Any
+
+from neatctl.errors import BusyError, ExistsError, NeatError, SegmentFullError
+from neatctl.memory.sizes import format_size
+from neatctl.pipeline.contract import MemoryContract
+from neatctl.pipeline.errors import NoRoomError
+from neatctl.pipeline.graph import Graph, Vertex
+from neatctl.pipeline.planner.board import gist
+from neatctl.pipeline.planner.explain import unhoused
+from neatctl.pipeline.planner.plan import PlannedSegment
+from neatctl.pipeline.planner.planner import Planner
+from neatctl.pipeline.runtime.pools import Home
+from neatctl.pipeline.runtime.scheduler import Closed, End, Node, Queue, Scheduler
+from neatctl.pipeline.runtime.sources import Feed
+from neatctl.pipeline.runtime.task import Task
+from neatctl.pipeline.sample import Sample, fork, join
+from neatctl.pipeline.stage import Source, Stage
+from neatctl.pipeline.tracing import collector, meter, timeline
+
+_SEGMENT_MAX = 256 << 30
+
+# The stages that are open, by pid and id. They keep a run's state.
+_open: dict[tuple[int, int], object] = {}
+
+
+class Run:
+    """Opens the stages and plans from the first samples. Nothing is allocated before `start`."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        policy: collector.ConversionPolicy,
+        depth: int,
+        max_held: int,
+        application: MemoryContract,
+    ) -> None:
+        self._graph = graph
+        self._policy = policy
+        self._depth = depth
+        self._max_held = max_held
+        self._planner = Planner(graph, policy, depth, application, max_held)
+        self._feed: Feed | None = None
+        self._scheduler: Scheduler | None = None
+        self._homes: dict[PlannedSegment, Home] = {}
+        self._tasks: list[Task] = []
+        self._closers = [contextlib.ExitStack() for _ in graph.vertices]
+        self._postponed: list[collector.ConversionRecord] = []
+        self._meter = meter.Meter()
+        self._may_drop = False
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self.started = self.closed = False
+        try:
+            contextvars.copy_context().run(self._prepare)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def dropped(self) -> int:
+        own = sum(source.dropped for source in self._graph.sources)
+        return own + (self._scheduler.dropped if self._scheduler else 0)
+
+    def _prepare(self) -> None:
+        collector.policy.set(self._policy)
+        collector.postponed.set(self._postponed)
+        meter.current.set(self._meter)
+        streams = {}
+        for vertex, closer in zip(self._graph.vertices, self._closers, strict=True):
+            if stage := vertex.stage:
+                _claim(stage, closer)
+                stage.open()
+                closer.callback(stage.close)
+            if isinstance(stage, Source):
+                streams[vertex.index] = stream = iter(stage.samples())
+                if hasattr(stream, "close"):
+                    closer.callback(stream.close)
+        self._feed = Feed(streams, self._graph.vertices)
+        self._plan()
+
+    def start(self, frames: int | None) -> None:
+        self._check_owner()
+        self.started = True
+        with self._lock:
+            if self.closed:
+                return
+            self._allocate()
+            self._scheduler = scheduler = self._wire()
+            self._meter.publish(self._graph.sources[0].name)
+            self._may_drop = any(source.live for source in self._graph.sources)
+        assert self._feed is not None
+        self._feed.start(
+            lambda count: frames is not None and count - scheduler.dropped >= frames, self._replan
+        )
+        for record in self._postponed:
+            collector.publish(record)
+        context = contextvars.copy_context()
+        context.run(collector.policy.set, self._policy)
+        context.run(meter.current.set, self._meter)
+        context.run(scheduler.start)
+
+    def next(self) -> Sample | None:
+        """The next finished sample, or None after the last."""
+        self._check_owner()
+        try:
+            item = self._scheduler.take() if self._scheduler else End()
+        except Closed:
+            return None
+        if isinstance(item, Sample):
+            self._meter.counts[meter.FRAMES] += 1
+            return item
+        if item.error is None:
+            return None
+        try:
+            raise item.error
+        finally:
+            item.error = None  # A cycle through the traceback would keep its samples held.
+
+    def close(self) -> None:
+        # A forked child has none of the threads, and the segments are its parent's.
+        if os.getpid() != self._pid:
+            return
+        with self._lock:
+            if self.closed:
+                return
+            self.closed = True
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._release)
+            if self._scheduler:
+                self._scheduler.close(self._feed.close if self._feed else None)
+            else:
+                for closer in self._closers:
+                    cleanup.push(closer)
+
+    def _check_owner(self) -> None:
+        if os.getpid() != self._pid:
+            raise BusyError("this run belongs to the parent process. Build a pipeline in the child")
+
+    def _release(self) -> None:
+        with self._lock:
+            self._meter.close()
+            if self._feed:
+                self._feed.close()
+            while self._homes:
+                self._homes.popitem()[1].close()
+
+    def _wire(self) -> Scheduler:
+        *vertices, application = self._graph.vertices
+        lossy = any(source.live for source in self._graph.sources)
+        nodes = [
+            Node(
+                vertex.name,
+                functools.partial(self._work, vertex),
+                self._closers[vertex.index],
+                vertex.stage.interrupt if vertex.stage else None,
+                lossy and not vertex.inputs,
+            )
+            for vertex in vertices
+        ]
+        for vertex in vertices:
+            for before in vertex.inputs:
+                # A short way round a long branch has as much room, or it would hold that one back.
+                room = self._depth * (vertex.level - before.level)
+                Queue(nodes[before.index], nodes[vertex.index], room)
+                if before.stage:
+                    before.stage._precede(vertex.stage)
+        if last := application.inputs[0].stage:
+            last._precede(None)
+        self._widths = [len(node.outputs) for node in nodes]
+        scheduler = Scheduler(nodes, Queue(nodes[application.inputs[0].index], None, self._depth))
+        for source in self._graph.sources:
+            source._watch(scheduler.is_starved)
+        if lossy and len(self._graph.sources) > 1 and self._feed:
+            queues = [node.outputs[0] for node in nodes if not node.inputs]
+            self._feed.make_room = functools.partial(scheduler.make_room, queues)
+        return scheduler
+
+    def _work(self, vertex: Vertex, *samples: Any) -> list[Sample] | End:
+        index = vertex.index
+        if vertex.stage:
+            assert self._feed is not None
+            sample = samples[0] if samples else self._pull(vertex, self._feed)
+            if isinstance(sample, End):
+                return sample
+            try:
+                self._tasks[index].run(sample)
+            except BaseException:
+                if not samples:
+                    self._feed.abandon()
+                raise
+        elif vertex.branches:
+            sample = join(vertex.branches, samples, self._jobs[index].made)
+        else:
+            return fork(samples[0], self._widths[index] - 1)
+        if not self._widths[index]:
+            # Not when the application takes it: by then another plan may be in force.
+            self._tasks[-1].deliver(sample)
+        return [sample]
+
+    def _pull(self, vertex: Vertex, feed: Feed) -> Sample | End:
+        if self._may_drop:
+            self._meter.set_dropped(self.dropped)
+        if timeline.current is None:
+            return feed.pull(vertex.index)
+        with timeline.track(vertex, vertex.name) as args:
+            sample = feed.pull(vertex.index)
+            args |= {"frame": sample.index} if isinstance(sample, Sample) else {}
+            return sample
+
+    def _plan(self) -> None:
+        assert self._feed is not None
+        self.plan, self._jobs = self._planner.plan(self._feed)
+
+    def _replan(self) -> None:
+        assert self._scheduler is not None
+        self._scheduler.drain()
+        with self._lock:
+            if self.closed:
+                raise Closed
+            self._plan()
+            self._allocate()
+
+    def _allocate(self) -> None:
+        """Make the plan's pools. If another program took its segment meanwhile, plan again."""
+        while not self._open_homes():
+            self._plan()
+        supplies = {
+            id(placement): supply
+            for segment, home in self._homes.items()
+            for placement, supply in zip(self.plan._housed[segment], home.supplies, strict=True)
+        }
+        self._tasks = [
+            Task(vertex, job, lambda placement: supplies[id(placement)])
+            for vertex, job in zip(self._graph.vertices, self._jobs, strict=True)
+        ]
+        for step in self.plan.steps:
+            collector.publish_path(step.stage, step.contract.settings)
+
+    def _open_homes(self) -> bool:
+        wanted = self.plan.segments
+        for segment in self._homes.keys() - wanted:
+            self._homes.pop(segment).close()
+        for segment in (segment for segment in wanted if segment not in self._homes):
+            housed = self.plan._housed[segment]
+            try:
+                self._homes[segment] = Home(segment, housed, self._max_held)
+            except NeatError as error:
+                # Two containers can share both a pid and a runtime folder.
+                if segment.existing or isinstance(error, ExistsError):
+                    self._planner.homes.refuse(segment, gist(error))
+                    return False
+                if not isinstance(error, SegmentFullError) and segment.size <= _SEGMENT_MAX:
+                    raise unhoused(self.plan, segment, error) from None
+                pools = ", ".join(f"{p.count} buffers of {p.spec}" for p in housed)
+                raise NoRoomError(
+                    f"the plan takes {format_size(self.plan.memory)}, and there is no room for "
+                    f"{format_size(segment.size)} of that: {pools}. A lower queue_size takes "
+                    f"less.\n{error}"
+                ) from None
+        return True
+
+
+def _claim(stage: Stage, closer: contextlib.ExitStack) -> None:
+    # In one step, with no lock: a forked child could inherit that locked.
+    key, claim = (os.getpid(), id(stage)), object()
+    if _open.setdefault(key, claim) is not claim:
+        raise BusyError(
+            f"this {stage.name} is in another pipeline that is planned or running. Give each "
+            "pipeline stages of its own, or close() that one first"
+        )
+    closer.callback(_open.pop, key)

@@ -1,0 +1,177 @@
+"""The sources of a run. They advance together, so that all can be replanned at one sample."""
+
+from __future__ import annotations
+
+import functools
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from neatctl.memory.tensor import Tensor
+from neatctl.pipeline.errors import SourceError
+from neatctl.pipeline.graph import Vertex
+from neatctl.pipeline.runtime.scheduler import Closed, End
+from neatctl.pipeline.sample import Sample
+from neatctl.pipeline.stage import Source
+
+# The private segments that a source adds as its pool grows are all alike to a plan.
+_SERIAL = re.compile(r"(?<=\.)\d+-\d+$")
+
+
+class Feed:
+    """Sources, and their samples, are known by the index of their vertex."""
+
+    def __init__(self, streams: Mapping[int, Iterator[Sample]], vertices: Sequence[Vertex]) -> None:
+        self._streams = streams
+        self._vertices = vertices
+        self._reading: set[int] = set()
+        self.round: dict[int, Sample] = {}
+        """The samples that were read, and that their sources' nodes have yet to take."""
+        self._planned: dict[int, object] = {}
+        self._usual: dict[int, object] = {}  # The layout of a source's last frame, if only lent.
+        self._index = -1
+        for key in streams:
+            self.replace(key)
+        self._live = [k for k in streams if isinstance(s := vertices[k].stage, Source) and s.live]
+        self._over = self._changed = self._skipped = False
+        self.make_room: Callable[[bool], bool] | None = None
+        """For several sources, some live: `Scheduler.make_room` for their nodes."""
+        self._is_enough: Callable[[int], bool] | None = None
+        self._replan: Callable[[], None] | None = None
+        self._barrier = threading.Barrier(len(streams)) if len(streams) > 1 else None
+
+    def replace(self, key: int) -> None:
+        """Read the sample that a source is to be planned by, in place of any that it gave."""
+        self.round.pop(key, None)
+        self._usual.pop(key, None)
+        if (sample := next(self._streams[key], None)) is None:
+            raise SourceError(f"{self._vertices[key].name} has no frames")
+        self._planned[key] = _signature(sample)
+        self.round[key] = sample
+
+    def start(self, is_enough: Callable[[int], bool], replan: Callable[[], None]) -> None:
+        self._is_enough, self._replan = is_enough, replan
+
+    def pull(self, key: int) -> Sample | End:
+        """The source's next sample, once every source has one and the plan suits them all."""
+        try:
+            while (item := self._pull(key)) is None:
+                pass
+            return item
+        except threading.BrokenBarrierError:
+            return End()
+
+    def _pull(self, key: int) -> Sample | End | None:
+        """None if the round was dropped."""
+        is_enough, replan = self._is_enough, self._replan
+        if not (is_enough and replan):
+            raise Closed
+        try:
+            self._read(key, is_enough(self._index + 1))
+        except BaseException:
+            if not self._over:  # Else it was interrupted, because another had ended.
+                self._end()
+                self._meet()
+                raise
+        leads = self._meet()
+        if self._over:  # Nobody sets this again before the second meeting.
+            self.round.pop(key, None)
+            return End()
+        try:
+            if leads:
+                self._index += 1
+                self._skipped = False
+                self._number()
+                if self._changed:
+                    self._changed = False
+                    replan()
+                    self._number()
+                # A recording loses no frame: its sample waits for the live ones' next.
+                all_live = len(self._live) == len(self._streams)
+                self._skipped = bool(self.make_room and not self.make_room(all_live))
+                for live in self._live if self._skipped else ():
+                    del self.round[live]
+        except BaseException:
+            self.round.clear()
+            raise
+        finally:
+            self._meet()
+        return None if self._skipped else self.round.pop(key, None) or End()
+
+    def _number(self) -> None:
+        spares: dict[int, Tensor] = {}
+        for sample in self.round.values():
+            sample.index, sample._spares = self._index, spares
+
+    def abandon(self) -> None:
+        """For a source that fails on its sample: free the others, which then end."""
+        if self._barrier:
+            self._barrier.abort()
+
+    def close(self) -> None:
+        self._is_enough = self._replan = self.make_room = None
+        self.round = {}
+        self.abandon()
+
+    def _read(self, key: int, enough: bool) -> None:
+        self._reading.add(key)
+        try:
+            over = enough or self._over
+            sample = None if over else self.round.get(key) or next(self._streams[key], None)
+        finally:
+            self._reading.discard(key)
+        if sample is None:
+            self._end()
+            return
+        self.round[key] = sample
+        frame = sample.frame if isinstance(sample, Sample) and not sample.tensors else None
+        layout = frame._geometry if isinstance(frame, Tensor) and frame.borrowed else None
+        if layout is None or layout is not self._usual.get(key):
+            self._usual[key] = layout
+            if (signature := _signature(sample)) != self._planned[key]:
+                self._planned[key], self._changed = signature, True
+
+    def _end(self) -> None:
+        """The round can't be completed, so no source need wait for its own sample."""
+        self._over = True
+        for key in self._reading.copy():
+            if stage := self._vertices[key].stage:
+                stage.interrupt()
+
+    def _meet(self) -> bool:
+        """Wait for the other sources. True for one of them."""
+        return self._barrier is None or self._barrier.wait() == 0
+
+
+@functools.lru_cache(maxsize=64)
+def _kind(name: str) -> str:
+    return _SERIAL.sub("", name)
+
+
+def _signature(sample: Sample) -> object:
+    """All that a plan depends on, in a form that is quick to compare for each frame."""
+    if not isinstance(sample, Sample):
+        raise SourceError(f"a source must yield Sample objects, not {type(sample).__name__}")
+    frame = sample.frame
+    parts: list[object] = []
+    for tensor in sample.tensors if frame is None else (frame, *sample.tensors):
+        if not isinstance(tensor, Tensor):
+            raise SourceError(
+                f"a sample holds Tensor objects, not {type(tensor).__name__}. "
+                "Tensor.borrow makes one from an array."
+            )
+        if (tensor.image is not None) != (not parts and frame is not None):
+            raise SourceError(
+                "a sample's frame must be a picture, and its tensors must not be. "
+                'Tensor.borrow(array, format="RGB") makes a picture.'
+            )
+        i = tensor.image
+        parts.append(
+            (i.format, i.width, i.height, i.matrix, i.range, i.siting, i.rotation, i.mirror)
+            if i is not None
+            else (tensor.shape, tensor.dtype, tensor.strides, tensor.quant, tensor.tile)
+        )
+        if (segment := tensor.segment) is not None:  # Engines were planned onto it as it lies.
+            where = (i.strides, i.offsets) if i is not None else tensor.offset
+            parts.append((_kind(segment.name), segment.engines, tensor.readonly, where))
+    return parts, getattr(sample.tensors, "names", None)

@@ -1,0 +1,180 @@
+"""Carrying out one step of a plan on one sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from neatctl.admin import engines
+from neatctl.memory.tensor import Tensor
+from neatctl.pipeline.errors import PlanError
+from neatctl.pipeline.graph import Vertex
+from neatctl.pipeline.planner import convert
+from neatctl.pipeline.planner.plan import Placement
+from neatctl.pipeline.planner.planner import Handout, Job
+from neatctl.pipeline.runtime.pools import Supply
+from neatctl.pipeline.sample import Sample, Slot, Tensors, named_tensors, set_tensors, swap
+from neatctl.pipeline.spec import TensorSpec, is_dense, row_strides
+from neatctl.pipeline.stage import Source
+from neatctl.pipeline.tracing import collector, timeline
+
+
+class Task:
+    """A stage, or the application, tied to the pools that the plan gave it."""
+
+    def __init__(self, vertex: Vertex, job: Job, supply: Callable[[Placement], Supply]) -> None:
+        self._vertex = vertex
+        self._name = vertex.name
+        self._job = job
+        if (step := job.step) is None:
+            return
+        self._step = step
+        self._targets = {id(copy): supply(copy.placement) for copy in step.copies}
+        self._supplies = [supply(p) if p.segment else None for p in step.outputs]
+        self._promises = max(step.contract.alignment, step.contract.stride) > 1
+        # A source that only lends its frame, which the feed has just checked against the plan.
+        self._idle = (
+            getattr(vertex.stage and vertex.stage.process, "__func__", None) is Source.process
+            and [(p.segment, bool(p.spec.image)) for p in step.outputs] == [(None, True)]
+            and not self._promises
+        )
+        self._slots: list[Slot] = [
+            p.spec.name if p.spec.image is None else () for p in step.outputs
+        ]
+        # The usual stage: it reads the sample as it is, and its pooled tensors replace the others.
+        self._names = tuple(slot for slot in self._slots if isinstance(slot, str))
+        self._plain = (
+            not (job.bindings or job.handouts or (step.contract.keeps and step.outputs))
+            and len(self._names) == len(self._slots)
+            and all(self._supplies)
+        )
+
+    def run(self, sample: Sample) -> None:
+        if self._idle and not self._job.handouts:
+            return
+        if timeline.current is not None:
+            with timeline.track(self._vertex, self._name) as args:
+                args |= {"frame": sample.index, "engine": self._step.contract.engine}
+                self._run(sample)
+        elif not self._plain or sample.branches:
+            self._run(sample)
+        elif outputs := self._process(sample):
+            sample.tensors = Tensors(outputs, self._names)
+
+    def deliver(self, sample: Sample) -> None:
+        """Make a finished sample the application's."""
+        if self._job.bindings:
+            self._bind(sample)
+        sample._spares = None
+
+    def _run(self, sample: Sample) -> None:
+        job = self._job
+        displaced = self._bind(sample) if job.bindings else ()
+        outputs = [] if self._idle else self._process(sample)
+        written: dict[Any, Tensor] = dict(zip(self._slots, outputs, strict=False))
+        for slot, tensor in displaced:
+            swap(sample, slot, tensor)
+        # What was changed in place is copied before an output can take its slot.
+        changed = [handout for handout in job.handouts if handout.in_place]
+        for handout in changed:
+            self._hand_out(sample, handout)
+        if written:
+            sample.frame = written.pop((), sample.frame)
+        if written:
+            set_tensors(
+                sample, named_tensors(sample) | written if self._step.contract.keeps else written
+            )
+        for handout in job.handouts[len(changed) :]:
+            self._hand_out(sample, handout)
+
+    def _bind(self, sample: Sample) -> list[tuple[Slot, Tensor]]:
+        """Put the reader's own buffers and views in the sample. Return what must go back."""
+        displaced = []
+        for binding in self._job.bindings:
+            assert sample._spares is not None
+            key = binding.key
+            tensor = swap(sample, binding.slots[0]) if key is None else sample._spares.pop(key)
+            if binding.view and binding.want:
+                with collector.recording(self._name, binding.view):
+                    tensor = convert.view(tensor, binding.want, binding.view.kind)
+            old = [(slot, swap(sample, slot, tensor)) for slot in binding.slots]
+            displaced += old if binding.want else []
+        return displaced
+
+    def _process(self, sample: Sample) -> list[Any]:
+        """Run the stage, and return its outputs."""
+        assert self._vertex.stage is not None
+        given = []
+        for supply in self._supplies:
+            given.append(supply and supply.acquire())
+        outputs: list[Any] = given.copy()
+        self._vertex.stage.process(sample, outputs)
+        if not given:
+            return []
+        if len(outputs) != len(given):
+            raise PlanError(f"{self._name} has {len(given)} outputs, not {len(outputs)}")
+        for index, tensor in enumerate(outputs):
+            if given[index] is None:
+                self._check_lent(self._step.outputs[index].spec, tensor)
+                if self._promises:
+                    self._check_promises(tensor)
+            elif tensor is not given[index]:
+                raise PlanError(
+                    f"{self._name} replaced an output instead of filling it. To bring its "
+                    "own tensors, its contract must name an allocator."
+                )
+        return outputs
+
+    def _hand_out(self, sample: Sample, handout: Handout) -> None:
+        source, spares = swap(sample, handout.slot), sample._spares
+        assert spares is not None
+        spares |= dict.fromkeys(handout.keys, source)
+        for copy, form, keys in handout.copies:
+            target = self._targets[id(copy)].acquire()
+            with collector.recording(copy.reader, copy.conversion):
+                if copy.engine == "cpu":
+                    convert.fill(target, source, handout.spec, form)
+                else:
+                    assert target.buffer is not None
+                    assert source.buffer is not None
+                    length = min(target.buffer.nbytes, source.buffer.nbytes)
+                    engines.copy(copy.engine, target.buffer, source.buffer, 0, length)
+            spares |= dict.fromkeys(keys, target)
+
+    def _check_promises(self, tensor: Tensor) -> None:
+        contract, start = self._step.contract, tensor.offset
+        if tensor.borrowed:
+            start = tensor.map().address
+        if start % contract.alignment or any(row % contract.stride for row in row_strides(tensor)):
+            raise PlanError(
+                f"{self._name} gave {tensor!r}, which lacks the alignment ({contract.alignment}) "
+                f"or the stride ({contract.stride}) of its contract"
+            )
+
+    def _check_lent(self, spec: TensorSpec, tensor: object) -> None:
+        """Later stages were planned on the contract's word, and may read by raw address."""
+        if not isinstance(tensor, Tensor):
+            raise PlanError(
+                f"{self._name} must put a Tensor in outputs for its {spec}, not "
+                f"{type(tensor).__name__}. Tensor.borrow makes one from an array."
+            )
+        if spec.image is not None and tensor.image is not None:
+            if _picture(spec) == _picture(tensor):
+                return
+        elif (
+            spec.image is tensor.image
+            and tensor.dtype == spec.dtype
+            and len(tensor.shape) == len(spec.shape)
+            and all(a in (None, b) for a, b in zip(spec.shape, tensor.shape, strict=True))
+            and (not spec.dense or is_dense(tensor))
+        ):
+            return
+        found = TensorSpec.of(tensor)
+        raise PlanError(
+            f"{self._name} gave {'' if found.dense else 'a strided '}{found}, but its "
+            f"contract says {'a dense ' if spec.dense else ''}{spec}"
+        )
+
+
+def _picture(thing: Any) -> tuple[str, int, int]:
+    return thing.image.format, thing.image.width, thing.image.height

@@ -1,0 +1,1 @@
+"""Records of a run: its copies, its timeline and its counters."""

@@ -1,0 +1,1 @@
+"""Devices that do the work of Preprocess."""

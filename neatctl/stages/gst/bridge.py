@@ -1,0 +1,244 @@
+"""One run of a GStreamer source, through libneat/gst/bridge."""
+
+from __future__ import annotations
+
+import enum
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from neatctl._native import _frames, address_of, check, decode, encode, lib
+from neatctl._text import printable, redact
+from neatctl.memory import layouts
+from neatctl.memory.borrow import Borrowed, _Loan
+from neatctl.memory.buffer import TensorBuffer
+from neatctl.memory.geometry import Geometry
+from neatctl.memory.image import MATRICES, RANGES, SITINGS, ImageFormat, describe, usual_matrix
+from neatctl.memory.segment import Segment, segment_at
+from neatctl.memory.tensor import Tensor
+from neatctl.pipeline.errors import SourceError
+from neatctl.stages.gst import loader
+
+# In the order of the enums in C.
+_PLACES = ("pool", "import", "separate", "plain")
+_WRITERS = ("device", "decoder", "cpu")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One way to start a source."""
+
+    description: str = field(repr=False)
+    """As for gst-launch. Never put a name or a URL in it."""
+    properties: Mapping[str, Mapping[str, object]] = field(default_factory=dict, repr=False)
+    """By the name of an element, or of its factory."""
+    caps: str | None = None
+    pool: bool = True
+
+
+class Frame(NamedTuple):
+    tensor: Tensor
+    place: str
+    """"pool" or "import"; else it is borrowed, from "separate" DMA-BUFs or "plain" memory."""
+    writer: str
+    """In the pool: "device", a software "decoder", or "cpu", which may have copied it there."""
+    sequence: int
+    pts: float | None
+
+
+class Hunger(NamedTuple):
+    """The source waits for buffers of `nbytes`, for such pictures."""
+
+    nbytes: int
+    width: int
+    height: int
+    format: str
+
+
+class Idle(enum.Enum):
+    QUIET = enum.auto()
+    END = enum.auto()
+    INTERRUPTED = enum.auto()
+
+
+class BridgeFailure(SourceError):
+    """What an element, or the bridge, said went wrong. No text in it has a password."""
+
+    def __init__(
+        self,
+        message: str,
+        domain: str = "",
+        code: int = 0,
+        element: str = "",
+        factory: str = "",
+        debug: str = "",
+    ) -> None:
+        self.message = printable(redact(message))
+        self.domain, self.code, self.element, self.factory = domain, code, element, factory
+        self.debug = "\n".join(printable(redact(line)) for line in debug.splitlines())
+        super().__init__(self.message)
+
+
+class Bridge:
+    """Only `interrupt` and `close` may be called while another thread pulls."""
+
+    def __init__(self, launch: Launch) -> None:
+        module = loader.load(to_run=True)
+        self._pid = os.getpid()
+        self._ffi, self._lib = module.ffi, module.lib
+        self._out = self._ffi.new("struct bridge_frame **")
+        self._images: dict[bytes, Geometry] = {}
+        self._segments: dict[int, Segment] = {}
+        self._calling, self._waking = threading.RLock(), threading.RLock()
+        settings = [
+            (encode(element), encode(name), _value(value))
+            for element, properties in launch.properties.items()
+            for name, value in properties.items()
+        ]
+        caps = self._ffi.NULL if launch.caps is None else encode(launch.caps)
+        self._handle = self._lib.bridge_create(encode(launch.description), caps, launch.pool)
+        for setting in settings:
+            self._lib.bridge_set(self._handle, *setting)
+
+    def start(self) -> None:
+        with self._calling:
+            if self._handle:
+                self._lib.bridge_start(self._handle)
+
+    def status(self) -> Any:
+        """A `struct bridge_status`: `live`, `lent` and `imports`."""
+        status = self._ffi.new("struct bridge_status *")
+        with self._calling:
+            if self._handle:
+                self._lib.bridge_get_status(self._handle, status)
+        return status
+
+    def elements(self) -> list[tuple[str, str]]:
+        """The factory and the class of each element, such as "Codec/Decoder/Video"."""
+        with self._calling:
+            if not self._handle:
+                return []
+            text = loader.take_text(self._lib.bridge_list_elements(self._handle))
+        return [(line.partition("\t")[0], line.partition("\t")[2]) for line in text.splitlines()]
+
+    def pull(self, timeout: float) -> Frame | Hunger | Idle:
+        """Wait for what the source does next. Raises `BridgeFailure` after its last frame."""
+        c = self._lib
+        with self._calling:
+            if not self._handle:
+                return Idle.INTERRUPTED
+            try:
+                event = c.bridge_pull(self._handle, int(timeout * 1e9), self._out)
+            finally:
+                # Owned at once, even if a KeyboardInterrupt arrives as the call returns.
+                frame, self._out[0] = (
+                    self._ffi.gc(self._out[0], c.bridge_frame_free),
+                    self._ffi.NULL,
+                )
+            if event == c.BRIDGE_FRAME:
+                return self._frame(_frames.untrack(frame))
+            if event == c.BRIDGE_FAILED:
+                raise _failure(self.status())
+        if event == c.BRIDGE_HUNGRY:
+            status = self.status()
+            offered = status.offered
+            return Hunger(status.wanted, offered.width, offered.height, _format(offered))
+        return {c.BRIDGE_QUIET: Idle.QUIET, c.BRIDGE_END: Idle.END}.get(event, Idle.INTERRUPTED)
+
+    def supply(self, segment: Segment, count: int, nbytes: int) -> None:
+        with self._calling:
+            if self._handle:
+                check(self._lib.bridge_supply(self._handle, segment._live(), count, nbytes))
+        self._segments[address_of(segment._live())] = segment
+
+    def interrupt(self) -> None:
+        if self._pid != os.getpid():
+            return
+        with self._waking:
+            if self._handle:
+                self._lib.bridge_interrupt(self._handle)
+
+    def close(self) -> None:
+        """Frames stay valid. May be repeated. In a forked child, the run stays the parent's."""
+        if self._pid != os.getpid():
+            return
+        self.interrupt()
+        with self._calling:
+            with self._waking:
+                handle, self._handle = self._handle, None
+            if handle:
+                self._lib.bridge_close(handle)
+
+    def _frame(self, frame: Any) -> Frame:
+        pts = None if frame.pts_ns < 0 else frame.pts_ns / 1e9
+        place, writer = _PLACES[frame.place], _WRITERS[frame.writer]
+        return Frame(self._tensor(frame), place, writer, frame.sequence, pts)
+
+    def _tensor(self, frame: Any) -> Tensor:
+        picture = frame.picture
+        if not frame.buffer:
+            image = _image(picture, in_buffer=False)
+            nbytes = sum(s * p.shape[0] for s, p in zip(image.strides, image.planes, strict=True))
+            loan = _Loan(frame, None, tuple(picture.offsets[0 : len(image.strides)]))
+            return Tensor(Borrowed(loan, True), Geometry.of_bytes(nbytes, image), owner=True)
+        where = address_of(lib.neat_buffer_get_segment(frame.buffer))
+        segment = self._segments.get(where) if frame.place == self._lib.BRIDGE_POOL else None
+        buffer = TensorBuffer._at(address_of(frame.buffer), segment or segment_at(where))
+        key = bytes(self._ffi.buffer(self._ffi.addressof(picture))) + b"%d" % buffer.nbytes
+        if key not in self._images:
+            self._images = {key: Geometry.of_bytes(buffer.nbytes, _image(picture, in_buffer=True))}
+        if segment:
+            layouts.note_picture(buffer.buffer_id, self._images[key])
+        return Tensor(buffer, self._images[key], owner=True)
+
+
+def _value(value: object) -> bytes:
+    """Not `encode`, whose error would repeat a password. A file's name may be any bytes."""
+    if not isinstance(value, bytes | os.PathLike):
+        value = str(value).lower() if isinstance(value, bool) else str(value)
+    raw = os.fsencode(value)
+    if b"\0" in raw:
+        raise BridgeFailure("a name or a URL can't have a NUL in it", "parse")
+    return raw
+
+
+def _failure(status: Any) -> BridgeFailure:
+    said = status.failure
+    domain = decode(said.domain).removeprefix("gst").removesuffix("-error-quark")
+    texts = map(decode, (said.element, said.factory, said.debug))
+    return BridgeFailure(
+        decode(said.message), domain.removesuffix("_error").strip("-_"), said.code, *texts
+    )
+
+
+def _format(picture: Any) -> str:
+    return decode(lib.neat_format_name(picture.format))
+
+
+def _image(picture: Any, in_buffer: bool) -> ImageFormat:
+    name, count = _format(picture), lib.neat_format_planes(picture.format)
+    matrix, range, siting = (
+        None if number < 0 else names[number]
+        for number, names in (
+            (picture.matrix, MATRICES),
+            (picture.range, RANGES),
+            (picture.siting, SITINGS),
+        )
+    )
+    is_rgb = "R" in name and name != "GRAY8"
+    untagged = {"matrix": not (matrix or is_rgb or name == "GRAY8"), "range": not (range or is_rgb)}
+    return describe(
+        name,
+        picture.width,
+        picture.height,
+        tuple(picture.strides[0:count]),
+        tuple(picture.offsets[0:count]) if in_buffer else (0,) * count,
+        matrix or usual_matrix(picture.width, picture.height),
+        range,
+        siting,
+        picture.rotation,
+        picture.mirror,
+        tuple(field for field, missing in untagged.items() if missing),
+    )

@@ -1,0 +1,199 @@
+"""Frames from any GStreamer source: a stream, a hardware decoder, a pipeline of the user's own."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+import time
+import urllib.parse
+from collections.abc import Iterator, Mapping, Sequence
+
+from neatctl._text import SECRET_NAME, printable, redact
+from neatctl.errors import InvalidArgumentError, NeatError, UnsupportedError
+from neatctl.memory.tensor import Tensor
+from neatctl.pipeline.errors import SourceError
+from neatctl.pipeline.sample import Sample
+from neatctl.stages.gst import loader
+from neatctl.stages.gst.bridge import BridgeFailure, Frame, Launch
+from neatctl.stages.gst.bridged import BridgedSource
+from neatctl.stages.video.reference_frame import ReferenceFrame
+
+_URL = re.compile(r"([A-Za-z][\w+.-]*)://(?:(.*)@)?(.*)", re.S)
+_RTSP = "rtspsrc name=url ! application/x-rtp,media=video ! decodebin"
+_ANY_URL = "uridecodebin name=url"
+_DECODER = {"Decoder", "Video"}
+_JITTER_MS = 200
+_RETRY_SECONDS = 0.5
+_LABEL_MAX = 200
+_SECRET = rf"(?:[\w-]*[\d_-])?{SECRET_NAME}"
+_ASSIGNMENT = re.compile(rf"""(?i)\b({_SECRET}\s*=\s*)("(?:\\.|[^"])*"|'[^']*'|\S+)""")
+# By GstResourceError.
+_NOT_FOUND, _NOT_AUTHORIZED = 3, 15
+_INSTALL = (
+    "On Debian: apt-get install gstreamer1.0-plugins-good gstreamer1.0-plugins-bad "
+    "gstreamer1.0-libav"
+)
+
+
+class GstSource(BridgedSource):
+    """Frames from a URL, or from a description as for gst-launch, without its sink.
+
+    `properties` are set by the name of an element or of its factory, as in
+    `{"filesrc": {"location": path}}`: give names and passwords there, where they need no quoting.
+    A source that neither takes neat's pool nor brings DMA-BUFs needs `allow_cpu_fallback`.
+    After `timeout` seconds without a frame it fails. A live one that has given frames is started
+    again instead, for up to `reconnect` seconds each time that it is lost.
+    """
+
+    _spare = 10 + min(os.cpu_count() or 1, 16)  # A decoder's references, and one for each thread.
+    _dmabuf = False
+
+    def __init__(
+        self,
+        description: str,
+        *,
+        properties: Mapping[str, Mapping[str, object]] | None = None,
+        allow_cpu_fallback: bool = False,
+        timeout: float | None = 10.0,
+        reconnect: float = 0,
+    ) -> None:
+        super().__init__(allow_cpu_fallback=allow_cpu_fallback, timeout=timeout)
+        if not isinstance(description, str) or not description.strip() or "\0" in description:
+            raise InvalidArgumentError('give a URL, or a description such as "videotestsrc"')
+        if (
+            isinstance(reconnect, bool)
+            or not isinstance(reconnect, int | float)
+            or not reconnect >= 0
+        ):
+            raise InvalidArgumentError(f"reconnect must be 0 or more seconds, not {reconnect!r}")
+        properties = {} if properties is None else properties
+        if not isinstance(properties, Mapping) or not all(
+            isinstance(each, Mapping) for each in properties.values()
+        ):
+            raise InvalidArgumentError('properties are by element: {"filesrc": {"location": path}}')
+        if any(value is None for each in properties.values() for value in each.values()):
+            raise InvalidArgumentError("a property is None. To keep its default, leave it out")
+        self._reconnect = reconnect
+        self._launch = _launch(description.strip(), properties)
+        self._secrets = _secrets(description, self._launch)
+        label = _ASSIGNMENT.sub(r"\1***", self._hide(description.strip()))
+        self._label = label[:_LABEL_MAX] + "..." * (len(label) > _LABEL_MAX)
+        loader.load()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._label!r})"
+
+    def open(self) -> None:
+        """Start afresh. Nothing is connected to before the first frame is asked for."""
+        super().open()
+        self._woken = threading.Event()
+        self._decoder: str | None = None
+
+    def interrupt(self) -> None:
+        """End a wait for a frame, or for the server to come back."""
+        super().interrupt()
+        self._woken.set()
+
+    def samples(self) -> Iterator[Sample]:
+        """Yield the frames. After a reconnection, `pts` and `sequence` start again."""
+        lost: float | None = None
+        was_live = False
+        while True:
+            self._decoder = None
+            try:
+                yield from super().samples()
+                return
+            except SourceError as error:
+                if self._delivered:
+                    lost, was_live = time.monotonic(), self.live
+                if lost is None or not (was_live and self._reconnect):
+                    raise
+                if time.monotonic() - lost >= self._reconnect:
+                    message = f"{error}\nIt did not come back within {self._reconnect:g} s."
+                    raise SourceError(message) from None
+            if self._woken.wait(_RETRY_SECONDS):
+                return
+
+    def _launches(self) -> Sequence[Launch]:
+        return [self._launch]
+
+    def _settings(self) -> dict[str, str]:
+        return {"source": self._shown} | ({"decoder": self._decoder} if self._decoder else {})
+
+    def _find_decoder(self) -> str:
+        if self._decoder is None and self._bridge:
+            found = (n for n, kind in self._bridge.elements() if {*kind.split("/")} >= _DECODER)
+            self._decoder = next(found, "")
+        return self._decoder or ""
+
+    def _may_copy(self, frame: Frame) -> bool:
+        # Nothing that the user could set keeps a decoder from copying frames of some sizes.
+        return (frame.place == "pool" and bool(self._find_decoder())) or super()._may_copy(frame)
+
+    def _tensor(self, frame: Frame) -> Tensor:
+        if self._find_decoder() and not frame.tensor.borrowed:
+            return ReferenceFrame.of(frame.tensor)
+        return frame.tensor
+
+    def _explain(self, failure: BridgeFailure) -> NeatError:
+        # A debug text starts with the place in GStreamer's source, and then says what happened.
+        detail = " ".join(failure.debug.splitlines()[1:2])
+        said = self._hide(f"{failure.message.rstrip('.')}{f' ({detail})' if detail else ''}")
+        who, way = f"{failure.factory}: " * bool(failure.factory), ""
+        if re.search(r"no element|missing a plug-in|No URI handler", failure.message):
+            return UnsupportedError(f"{self._shown}: {who}{said}. {_INSTALL}")
+        if failure.domain == "parse":
+            return InvalidArgumentError(f"{self._shown}: {who}{said}. See: gst-inspect-1.0")
+        if failure.factory == "rtspsrc" or "rtspsrc" in self._launch.description:
+            resource = failure.code if failure.domain == "resource" else None
+            if resource == _NOT_AUTHORIZED:
+                way = "Check the user and the password, as in rtsp://USER:PASSWORD@HOST/PATH"
+            elif self._delivered:
+                way = "" if self._reconnect else "To wait for it, set reconnect (--reconnect)"
+            elif resource == _NOT_FOUND:
+                way = "Check the URL's path"
+            else:
+                way = "Check the host and the port, and that the server has a video stream there"
+        elif "not-negotiated" in detail:
+            way = "It must end in raw video of a format that neat reads, such as NV12 or I420"
+        lost = " was lost" * (self._delivered and self.live)
+        return SourceError(". ".join(filter(None, (f"{self._shown}{lost}: {who}{said}", way))))
+
+    def _hide(self, text: str) -> str:
+        """An element may repeat a password anywhere, and a parser any part of its description."""
+        text = redact(text)
+        for secret in self._secrets:
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+        return text
+
+
+def _launch(description: str, given: Mapping[str, Mapping[str, object]]) -> Launch:
+    own: dict[str, object] = {}
+    if url := _URL.fullmatch(description):
+        scheme, login, rest = url.groups()
+        if scheme.lower().startswith("rtsp"):
+            # Apart from the location, which GStreamer repeats in its errors and its log.
+            own = {"location": f"{scheme.lower()}://{rest}", "latency": _JITTER_MS}
+            if login is not None:
+                user, _, password = map(urllib.parse.unquote, login.partition(":"))
+                own |= {"user-id": user, "user-pw": password}
+            description = _RTSP
+        else:
+            own, description = {"uri": description}, _ANY_URL
+    properties = {element: dict(values) for element, values in given.items()}
+    if own:  # First, so that the user's stand.
+        properties = {"url": own | properties.pop("url", {})} | properties
+    return Launch(description, properties)
+
+
+def _secrets(description: str, launch: Launch) -> list[str]:
+    """Longest first, since one may hold another."""
+    found = {value.strip("\"'") for _, value in _ASSIGNMENT.findall(description)}
+    texts = [description]
+    for values in launch.properties.values():
+        found |= {str(v) for name, v in values.items() if re.fullmatch(_SECRET, str(name), re.I)}
+        texts += map(str, values.values())
+    for text in texts:
+        found.update(re.findall(r"://[^:/\s]*:([^\"]*?)@[^@\s]*(?:\s|$)", text))
+    return sorted({*found, *map(printable, found)} - {""}, key=len, reverse=True)

@@ -1,0 +1,137 @@
+"""Direct rendering: FFmpeg decodes into neat buffers, which a device then reads where they lie."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import os
+import weakref
+from typing import Any
+
+from neatctl.errors import InvalidArgumentError, NeatError, SegmentFullError
+from neatctl.memory import layouts
+from neatctl.memory.buffer import TensorBuffer
+from neatctl.memory.geometry import Geometry
+from neatctl.memory.image import plane_shapes
+from neatctl.memory.mapping import MapMode
+from neatctl.memory.pool import Pool
+from neatctl.memory.sizes import whole_pages
+from neatctl.memory.tensor import Tensor
+from neatctl.pipeline.planner.board import gist
+from neatctl.pipeline.planner.source_segments import Lodging, Needs
+from neatctl.pipeline.runtime.pools import grow
+from neatctl.stages.video.ffmpeg import Allocator, Grant, Request
+from neatctl.stages.video.reference_frame import ReferenceFrame
+
+# The pictures that a decoder keeps to predict from and to reorder, with the one that it writes.
+_USUAL_REFERENCES = 6
+_MOST_REFERENCES = 34
+_MOST_THREADS = 16  # Of FFmpeg's own choosing.
+_OVERREAD_BYTES = 128
+
+
+class _Picture:
+    """A buffer that the decoder has."""
+
+    def __init__(self, buffer: TensorBuffer) -> None:
+        self.buffer = buffer
+        self.mapping = buffer.map(MapMode.READ_WRITE)
+        self.address = self.mapping.address
+        self._view = self.mapping.array  # Keeps the address valid once the mapping is closed.
+
+
+class DirectRendering:
+    """Raises UnsupportedError for a decoder that takes no memory from outside."""
+
+    def __init__(self, av: Any, decoder: Any, needs: Needs) -> None:
+        self._needs = needs
+        self._threads = decoder.thread_count or min((os.cpu_count() or 1) + 1, _MOST_THREADS)
+        self._pictures = weakref.WeakValueDictionary[int, _Picture]()
+        self._pools: list[Pool[TensorBuffer]] = []
+        self._homes: list[Lodging] = []
+        self._request: Request | None = None
+        self._strides: list[int] = []
+        self.refusal = ""
+        """Why the latest pictures are in FFmpeg's own memory."""
+        self.note = ""
+        self._allocator = Allocator(av, decoder, self._allocate)
+        self.collect = self._allocator.collect
+
+    def adopt(self, borrowed: Tensor) -> Tensor:
+        """Return a finished frame as the neat buffer that it lies in, if it lies in one."""
+        image = borrowed.image
+        assert image is not None
+        addresses = borrowed.map().plane_addresses
+        for reference in self._pictures.valuerefs():
+            if (picture := reference()) is None:
+                continue
+            buffer, offsets = picture.buffer, tuple(a - picture.address for a in addresses)
+            if min(image.strides) > 0 and all(0 <= at < buffer.nbytes for at in offsets):
+                picture.mapping.close()  # Flushes it. From here on the decoder only reads.
+                image = dataclasses.replace(image, offsets=offsets)
+                geometry = Geometry.of_bytes(buffer.nbytes, image)
+                layouts.note_picture(buffer.buffer_id, geometry)
+                return ReferenceFrame(buffer.share(), geometry, owner=True)
+        return borrowed
+
+    def close(self) -> None:
+        self._allocator.close()
+        self._leave()
+
+    def _leave(self) -> None:
+        while self._pools:
+            self._pools.pop().close()
+        while self._homes:
+            self._homes.pop().close()
+
+    def _allocate(self, request: Request) -> Grant | None:
+        if request != self._request:
+            self._leave()
+            self._request, self.refusal = request, ""
+            try:
+                self._lay_out(request)
+                self._add(self._needs.count + _USUAL_REFERENCES + self._threads, private=False)
+                self.note = self._homes[0].note
+            except NeatError as error:
+                self.refusal = gist(error)
+        if self.refusal:
+            return None
+        pool = next((pool for pool in self._pools if pool.available), None) or self._grow()
+        picture = _Picture(pool.acquire())
+        self._pictures[picture.address] = picture
+        return Grant([picture.address + at for at in self._offsets], self._strides, picture)
+
+    def _lay_out(self, request: Request) -> None:
+        alignment = max(request.alignment, self._needs.stride)
+        # Some decoders take the chroma's stride to be the luma's, subsampled. So widen them alike.
+        for step in (1 << n for n in itertools.count()):
+            width = -(-request.width // step) * step
+            try:
+                planes = plane_shapes(request.format, width, request.height)
+            except InvalidArgumentError:
+                raise NeatError(f"neat does not read {request.format} in place") from None
+            if not any(plane.row_bytes % alignment for plane in planes):
+                break
+        self._strides = [plane.row_bytes for plane in planes]
+        *self._offsets, end = itertools.accumulate(
+            (plane.row_bytes * plane.shape[0] for plane in planes), initial=0
+        )
+        self._nbytes = whole_pages(end + _OVERREAD_BYTES)
+
+    def _add(self, count: int, private: bool) -> Pool[TensorBuffer]:
+        self._homes.append(home := self._needs.open(count * self._nbytes, private=private))
+        self._pools.append(home.segment.pool(count, self._nbytes))
+        return self._pools[-1]
+
+    def _grow(self) -> Pool[TensorBuffer]:
+        needs, total = self._needs, sum(pool.count for pool in self._pools)
+        own = needs.count + _MOST_REFERENCES + self._threads
+        # The board's segment serves what a decoder can need, but not an application's hoard.
+        if total < own and not self._homes[-1].private:
+            with contextlib.suppress(SegmentFullError):
+                self._pools.append(self._homes[0].segment.pool(1, self._nbytes))
+                return self._pools[-1]
+        add = functools.partial(self._add, private=True)
+        return grow(add, "the decoder", total, own, needs.max_held)

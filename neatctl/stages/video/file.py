@@ -1,0 +1,165 @@
+"""Frames from a video file: borrowed from the decoder, or decoded where a device can read them."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from neatctl.errors import UnsupportedError
+from neatctl.memory.image import describe
+from neatctl.memory.tensor import Tensor
+from neatctl.pipeline.contract import MemoryContract, StageContext
+from neatctl.pipeline.errors import SourceError
+from neatctl.pipeline.planner.requirements import is_fussy
+from neatctl.pipeline.planner.source_segments import Needs
+from neatctl.pipeline.sample import Sample
+from neatctl.pipeline.stage import Source
+from neatctl.pipeline.tracing.collector import Conversion, ConversionKind
+from neatctl.stages._support import check_file, check_threads, picture_settings, require
+from neatctl.stages.video.decoder import Decoder
+
+
+class VideoFile(Source):
+    """Decode a video or a still picture with FFmpeg.
+
+    `matrix`, `range`, `rotation` and `mirror` override what the file says, as in `Tensor.borrow`.
+    `threads` is for the decoder, which by default uses every core. If a device or an external
+    engine reads the frames, they are decoded straight into `nv12_decode`.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        threads: int | None = None,
+        matrix: str | None = None,
+        range: str | None = None,
+        rotation: int | None = None,
+        mirror: bool | None = None,
+    ) -> None:
+        self.path = check_file(path, "video", SourceError)
+        self._threads = check_threads(threads)
+        self._overrides: dict[str, Any] = {
+            "matrix": matrix,
+            "range": range,
+            "rotation": rotation,
+            "mirror": mirror,
+        }
+        describe("I420", 2, 2, (), (), **self._overrides)  # To refuse a bad one now.
+        self._av = require("av", "reading video")
+        self._length: int | None = None
+
+    @property
+    def length(self) -> int | None:
+        return self._length
+
+    def open(self) -> None:
+        self._pid = os.getpid()
+        self._decoder = Decoder(self._av, self.path, self._threads)
+        self._length = self._decoder.length
+        self._conversion: Conversion | None = None
+        self._placed = self._started = False
+        self._refusal = ""
+
+    def close(self) -> None:
+        if self._pid != os.getpid():  # A forked child would wait for threads that it lacks.
+            return
+        self._decoder.close()
+        del self._decoder
+
+    def samples(self) -> Iterator[Sample]:
+        # It has threads, so the run holds it: a forked child that reopens the stage would free it.
+        reformatter = self._av.video.reformatter.VideoReformatter()
+        decoder = None
+        while decoder is not self._decoder:
+            decoder = self._decoder
+            for frame in decoder.frames():
+                picture = self._borrow(frame, reformatter)
+                if decoder.direct:
+                    picture = decoder.direct.adopt(picture)
+                self._borrowed, refusal = picture.borrowed, self._refusal
+                yield Sample(picture, pts=frame.time)
+                if decoder is not self._decoder:
+                    break
+                if refusal != self._refusal:  # It is planned again, now with the reason.
+                    yield Sample(picture, pts=frame.time)
+                self._started = True
+
+    def _place(self, needs: Needs) -> bool:
+        if self._placed or not needs.hardware:
+            return False
+        self._placed, self._refusal = True, self._restart(needs)
+        return True
+
+    def _restart(self, needs: Needs) -> str:
+        """Decode from the start into memory that the readers reach, or return why not."""
+        fussy = filter(is_fussy, needs.readers)
+        if all(contract.in_place or contract.dense for contract in fussy):
+            return "its readers need a copy anyway, to change it or to have it dense"
+        if self._decoder.is_stream:
+            return "a pipe can't be read again from its first frame"
+        if self._started:
+            return "no hardware read the first frames"
+        decoder = Decoder(self._av, self.path, self._threads)
+        try:
+            decoder.render_directly(needs)
+            decoder, self._decoder = self._decoder, decoder
+        except UnsupportedError as error:
+            return str(error)
+        finally:
+            decoder.close()
+        return ""
+
+    def contract(self, context: StageContext) -> MemoryContract:
+        assert context.frame is not None
+        assert context.frame.image is not None
+        image = context.frame.image
+        settings = {"codec": self._decoder.codec} | picture_settings(image)
+        direct = self._decoder.direct
+        if direct and not self._borrowed:
+            why = f"FFmpeg decodes straight into neat buffers. {direct.note}".rstrip(". ")
+            settings |= {"path": "pool", "why": why}
+        elif direct or self._refusal:
+            why = (direct.refusal if direct else self._refusal) or "FFmpeg moved or converted it"
+            settings |= {"path": "copy", "why": f"the frame is not decoded in place, since {why}"}
+        return dataclasses.replace(
+            super().contract(context),
+            engine="ffmpeg",
+            allocator="the decoder",
+            conversions=[self._conversion] if self._conversion else [],
+            settings=settings,
+            assumed=[name for name in image.assumed if name in settings],
+        )
+
+    def _borrow(self, frame: Any, reformatter: Any) -> Tensor:
+        self._conversion = None
+        try:
+            return Tensor.borrow(frame, **self._overrides)
+        except UnsupportedError:
+            pass
+        # YUV stays YUV, so that the matrix and the range are applied as for any other frame.
+        old = frame.format
+        if old.is_rgb or old.has_palette or old.name.startswith("xyz"):
+            new, pixel_bytes = "rgb24", 3
+        elif len(old.components) <= 2:
+            new, pixel_bytes = "gray", 1
+        elif old.components[0].bits > 8:
+            new, pixel_bytes = "yuv444p10le", 6
+        else:
+            new, pixel_bytes = "yuvj444p" if old.name.startswith("yuvj") else "yuv444p", 3
+        self._conversion = Conversion(
+            kind=ConversionKind.CONVERT,
+            src=old.name,
+            dst=new,
+            bytes_copied=frame.width * frame.height * pixel_bytes,
+            reason=f"Preprocessing does not read {old.name} in place",
+            remedy="Encode the video as yuv420p",
+        )
+        try:
+            with self.copying(self._conversion):
+                frame = reformatter.reformat(frame, format=new)
+        except self._av.FFmpegError as error:
+            raise SourceError(f"can't convert {old.name} frames: {error.strerror}") from None
+        return Tensor.borrow(frame, **self._overrides)

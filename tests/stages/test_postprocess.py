@@ -1,0 +1,146 @@
+import json
+
+import numpy as np
+import pytest
+from support import media
+
+import neatctl as neat
+
+LOGITS = np.float32([1, 3, -2, 2])
+SOFTMAX = np.exp(LOGITS) / np.exp(LOGITS).sum()
+
+
+@pytest.mark.parametrize("shape", [(4,), (1, 4), (1, 1, 4), (1, 4, 1, 1), (1, 1, 1, 4)])
+@pytest.mark.parametrize("scores", [LOGITS, LOGITS + 1000, SOFTMAX, SOFTMAX.astype(np.float16)])
+def test_softmax_is_applied_once(shape, scores):
+    top = neat.postprocess([scores.reshape(shape)], None, top=3).top
+    assert [(p.index, p.label) for p in top] == [(1, "1"), (3, "3"), (0, "0")]
+    assert [p.score for p in top] == pytest.approx(SOFTMAX[[1, 3, 0]], abs=1e-3)
+
+
+@pytest.mark.parametrize("top", [1, 2, 7, 499, 500, 2**62])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("order", [np.s_[:500], np.s_[::2], np.s_[::-2]])
+def test_ranking_agrees_with_numpy_and_ties_go_to_the_first(top, dtype, order):
+    scores = np.random.default_rng(0).integers(-40, 40, 1000).astype(dtype)[order]
+    shares = np.exp(scores, dtype=float) / np.exp(scores, dtype=float).sum()
+    best = np.argsort(-scores, kind="stable")[:top]
+    found = neat.postprocess(scores, top=top).top
+    assert [p.index for p in found] == list(best)
+    assert [p.score for p in found] == pytest.approx(shares[best])
+
+
+def test_quantised_scores(segment):
+    tensor = segment.tensor((1, 4), "int8", quant=(0.5, 10))
+    np.asarray(tensor)[:] = LOGITS * 2 + 10
+    result = neat.postprocess(tensor, labels=list("abcd"))
+    assert np.array_equal(result.tensors[0], [LOGITS])
+    assert (result.top[0].label, result.top[0].score) == ("b", pytest.approx(SOFTMAX[1]))
+    assert neat.postprocess(np.uint8([[64, 192]])).top[0] == neat.Prediction(1, "1", 0.75)
+    segment.destroy()
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_scores_that_are_no_numbers_give_no_answer(bad):
+    assert neat.postprocess(np.float32([1, bad])).top == []
+    assert neat.postprocess(np.float32([bad, *range(99)]), top=1).top == []
+
+
+@pytest.mark.parametrize("shape", [(1, 84, 8400), (1, 1, 6), (1, 1), (2, 5), (1, 3, 8, 8), ()])
+def test_other_outputs_pass_through(shape):
+    array = np.ones(shape, np.float32)
+    result = neat.postprocess([array])
+    assert result.top is None
+    assert np.shares_memory(np.asarray(result.tensors[0]), array)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "rot\ngrün\nblau",
+        "\ufeffrot\r\ngrün \r\nblau\r\n\r\n",
+        json.dumps(["rot", "grün", "blau"]),
+        json.dumps({"id2label": {"2": "blau", "0": "rot", "1": "grün"}}),
+        json.dumps({"blau": 2, "rot": 0, "grün": 1}),
+        json.dumps({"0": ["n01", "rot"], "1": ["n02", "grün"], "2": ["n03", "blau"]}),
+        json.dumps({"arch": "x", "labels": ["rot", "grün", "blau"]}),
+        "{0: 'rot',\n 1: 'grün',\n 2: 'blau'}",
+        "rot\r\ngrün\r\nblau".encode("utf-16"),
+    ],
+)
+def test_label_files(tmp_path, clip, colours, content):
+    (tmp_path / "labels").write_bytes(content.encode() if isinstance(content, str) else content)
+    pipe = media.standard(clip, colours, labels=tmp_path / "labels")
+    assert [sample.top[0].label for sample in pipe][::4] == ["rot", "grün", "blau"]
+
+
+@pytest.mark.parametrize(
+    ("names", "label"),
+    [
+        ("{0: 'a', 1: \"b's\", 2: 'c'}", "b's"),
+        ("['a', 'b']", "1"),
+        ("{1: 'a', 2: 'b', 3: 'c'}", "1"),
+        ("__import__('os')", "1"),
+    ],
+)
+def test_names_in_the_metadata(tmp_path, names, label):
+    path = media.classifier(tmp_path / "m.onnx", names=names)
+    (sample,) = media.standard(media.Pictures([media.solid(media.GREEN)]), path)
+    assert sample.top[0].label == label
+
+
+@pytest.mark.parametrize(
+    ("content", "why"),
+    [
+        (b'{"1": "a", "2": "b", "3": "c"}', "not numbered from 0 to 2"),
+        (b'{"a": 0, "b": 0, "c": 2}', "not numbered"),
+        (b'{"arch": "x", "n": 3, "k": 1}', "not numbered"),
+        (b'["a",\n"b",\n"c"', "not valid"),
+        (b'```json\n["a", "b", "c"]\n```', "not valid"),
+        (b'// exported\r\n{"0": "a", "1": "b"}', "not valid"),
+        (b"path: coco\nnames:\n  0: person\n", "YAML"),
+        (b'[{"id": 0, "name": "a"}]', "entry 0 is not a name"),
+        ("a\nb\nc".encode("utf-16le"), "not UTF-8"),
+        (b"\n\n", "empty"),
+    ],
+)
+def test_unclear_label_files_are_refused(tmp_path, content, why):
+    (tmp_path / "labels").write_bytes(content)
+    with pytest.raises(neat.InvalidArgumentError, match=why):
+        neat.Postprocess(labels=tmp_path / "labels")
+
+
+@pytest.mark.parametrize("labels", [{"a", "b", "c"}, b"abc"])
+def test_labels_that_would_name_the_wrong_classes_are_refused(labels):
+    with pytest.raises(neat.InvalidArgumentError, match="list"):
+        neat.Postprocess(labels=labels)
+
+
+@pytest.mark.parametrize(
+    ("text", "first"), [("\nb\nc\n", "0"), ("[PAD]\nb\nc", "[PAD]"), ("#\nb\nc", "#")]
+)
+def test_every_line_keeps_its_place(tmp_path, text, first):
+    (tmp_path / "labels").write_text(text)
+    top = neat.postprocess(np.float32([3, 2, 1]), labels=tmp_path / "labels").top
+    assert [p.label for p in top] == [first, "b", "c"]
+
+
+def test_independent_probabilities_are_left_alone():
+    assert [p.score for p in neat.postprocess(np.float32([0.75, 1, 0.5])).top] == [1, 0.75, 0.5]
+
+
+def test_scores_after_the_index_of_the_best(tmp_path):
+    nodes = [("ArgMax", "x", "best", {"axis": 1}), ("Identity", "x", "y")]
+    row = "float32", (1, 4)
+    path = media.model(
+        tmp_path / "m.onnx", nodes, {"x": row}, {"best": ("int64", (1, 1)), "y": row}
+    )
+    (sample,) = neat.Pipeline(media.Arrays([LOGITS[None]]), neat.Model(path), neat.Postprocess())
+    assert sample.top == neat.postprocess(sample.tensors).top == neat.postprocess(LOGITS).top
+
+
+def test_labels_that_do_not_fit(clip, colours):
+    with pytest.raises(neat.InvalidArgumentError, match=r"2 labels.*3 classes.*background"):
+        media.standard(clip, colours, labels=["a", "b"]).plan()
+    with pytest.raises(neat.InvalidArgumentError, match="holds no labels"):
+        neat.Postprocess(labels=clip)
