@@ -84,6 +84,11 @@ class Model(Stage):
         _sessions.add(self._session)
         self._pid = os.getpid()
 
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Every file that the model was read from, its own first."""
+        return (self.path,)
+
     def open(self) -> None:
         if self._pid != os.getpid():
             self._load()

@@ -144,6 +144,13 @@ class Preprocess(Stage):
                 f"mean and std do not apply: a {wish.dtype} input with no scale takes plain "
                 "pixels. Leave them out, or declare its scale and zero point in the model"
             )
+        if wanted is not None and wish.normalised and {"mean", "std"} <= wish.assumed:
+            raise PlanError(
+                f"{self.name} can't tell how the model's input is normalised, and a wrong guess "
+                "gives wrong answers. Give a preset (--preset imagenet, or --preset yolo for "
+                "RGB / 255), or mean and std (--mean, --std), or put the model's "
+                "preprocessor_config.json or timm config.json beside it"
+            )
         return wish
 
 

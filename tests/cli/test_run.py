@@ -27,7 +27,7 @@ def test_a_run_reports_answers_speed_and_copies(clip, colours):
     assert re.search(r"^12 frames in .* fps", result.stdout, re.M)
     assert result.stdout.endswith("\n0 transfers, 0 bytes copied\n")
     assert "assuming matrix bt601, range limited" in result.stderr
-    assert "mean 0, std 1; see --preset" in result.stderr
+    assert "assuming fit stretch, bgr no" in result.stderr
 
 
 def test_nothing_is_assumed_once_it_is_given(clip, colours):

@@ -70,12 +70,20 @@ def test_only_guesses_are_shown_as_assumed(path):
     def assumed(**options):
         return set(pipeline(path, **options).plan().steps[1].contract.assumed)
 
-    media.identity(path, ("n", 3, "h", "w"))
-    assert assumed() == {"size", "mean", "std", "bgr", "fit"}
+    media.identity(path, ("n", 3, "h", "w"), bare=True)
+    assert assumed(mean=0, std=1) == {"size", "bgr", "fit"}
     assert assumed(mean=0.5, size=8) == {"std", "bgr", "fit"}
     assert assumed(preset="yolo") == set()
-    media.identity(path, neat={"input": {"mean": [0.5] * 3, "fit": "crop"}})
+    media.identity(path, bare=True, neat={"input": {"mean": [0.5] * 3, "fit": "crop"}})
     assert assumed() == {"std", "bgr"}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("options", [{}, {"size": 8, "fit": "crop", "bgr": True}])
+def test_a_normalisation_that_nothing_states_is_refused(path, dtype, options):
+    media.identity(path, dtype=dtype, bare=True, names=["a", "b"])
+    with pytest.raises(neat.PlanError, match=r"--preset imagenet.*yolo.*--mean.*config.json"):
+        pipeline(path, **options).plan()
 
 
 @pytest.mark.parametrize(

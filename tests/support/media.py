@@ -60,8 +60,15 @@ def audio(path):
     return path
 
 
-def model(path, nodes, inputs, outputs, constants=None, **metadata):
-    """`nodes` are (op, inputs, output[, attributes]); a port is name: (dtype, shape)."""
+def model(path, nodes, inputs, outputs, constants=None, *, bare=False, **metadata):
+    """`nodes` are (op, inputs, output[, attributes]); a port is name: (dtype, shape).
+
+    Unless it is `bare`, the model's metadata says that it takes RGB / 255.
+    """
+    declared = metadata.get("neat", {})
+    if not bare and isinstance(declared, dict):
+        plain = {"mean": 0, "std": 1}
+        metadata["neat"] = declared | {"input": plain | declared.get("input", {})}
 
     def ports(described):
         return [
