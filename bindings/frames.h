@@ -22,6 +22,8 @@ struct hold {
 	PyObject *meta; /* bytes, or NULL */
 	unsigned long long id, nbytes;
 	long long timestamp_ns, sequence; /* -1: it did not come through a channel */
+	bool read_only;			  /* for good, though other holds on the buffer may write */
+	bool protected;			  /* read-only for now: the stages of a pipeline share it */
 };
 
 struct view {
@@ -82,6 +84,7 @@ int wait_for(int (*attempt)(void *context, int64_t timeout_ns), void *context, i
 
 /* hold.c. Both take over their first argument, even if they fail. */
 struct hold *hold_new(struct neat_buffer *buffer, PyObject *segment);
+bool hold_is_read_only(const struct hold *hold);
 PyObject *item_new(struct hold *hold, PyObject *geometry);
 
 /* stages.c */

@@ -78,15 +78,39 @@ static PyObject *hold_copy(struct hold *hold, struct neat_buffer *buffer)
 		copy->meta = Py_XNewRef(hold->meta);
 		copy->timestamp_ns = hold->timestamp_ns;
 		copy->sequence = hold->sequence;
+		copy->read_only = hold->read_only || hold->protected;
 	}
 	return (PyObject *)copy;
 }
 
-static PyObject *hold_share(struct hold *hold, PyObject *unused)
+static PyObject *hold_share(struct hold *hold, PyObject *const *args, Py_ssize_t count,
+			    PyObject *keywords)
+{
+	static const struct signature signature = { "share", 0, 0, { "readonly" } };
+	PyObject *given = Py_False, *copy;
+	int read_only;
+
+	if (unpack(&signature, args, count, keywords, &given) ||
+	    (read_only = PyObject_IsTrue(given)) < 0)
+		return NULL;
+	if (!hold->buffer)
+		return raise_from((PyObject *)hold, "_raise_released");
+	copy = hold_copy(hold, neat_buffer_ref(hold->buffer));
+	if (copy && read_only)
+		((struct hold *)copy)->read_only = true;
+	return copy;
+}
+
+bool hold_is_read_only(const struct hold *hold)
+{
+	return hold->read_only || hold->protected || neat_buffer_is_read_only(hold->buffer);
+}
+
+static PyObject *hold_get_readonly(struct hold *hold, void *unused)
 {
 	if (!hold->buffer)
 		return raise_from((PyObject *)hold, "_raise_released");
-	return hold_copy(hold, neat_buffer_ref(hold->buffer));
+	return PyBool_FromLong(hold_is_read_only(hold));
 }
 
 static PyObject *hold_map(struct hold *hold, PyObject *const *args, Py_ssize_t count,
@@ -124,11 +148,13 @@ static PyMethodDef hold_methods[] = {
 	       "Give the CPU a range, once the engines are done with it and the caches are in "
 	       "step.\n\nThe default mode is READ_WRITE, or READ if the buffer is read-only. "
 	       "With `wait=False`,\ndo not wait for engines: to read behind a cyclic DMA."),
-	METHOD("share", hold_share, METH_NOARGS,
-	       "Return a second hold on the buffer, which is released on its own."),
+	METHOD("share", hold_share, KEYWORDS,
+	       "share($self, *, readonly=False)\n--\n\n"
+	       "Return a second hold on the buffer, which is released on its own.\n\n"
+	       "With `readonly`, or if this hold is read-only, nothing can be written through it."),
 	METHOD("release", hold_exit, METH_FASTCALL, "End this hold. May be repeated."),
 	METHOD("_at", hold_at, METH_VARARGS | METH_CLASS, NULL),
-	METHOD("__copy__", hold_share, METH_NOARGS, NULL),
+	METHOD("__copy__", hold_share, KEYWORDS, NULL),
 	METHOD("__enter__", enter, METH_NOARGS, NULL),
 	METHOD("__exit__", hold_exit, METH_FASTCALL, NULL),
 	{ 0 },
@@ -141,6 +167,7 @@ static PyMemberDef hold_members[] = {
 	  "The size that was asked for." },
 	{ "segment", T_OBJECT, offsetof(struct hold, segment), READONLY,
 	  "The segment that the buffer was carved from." },
+	{ "_protected", T_BOOL, offsetof(struct hold, protected) },
 	{ "_meta", T_OBJECT, offsetof(struct hold, meta) },
 	{ "_timestamp_ns", T_LONGLONG, offsetof(struct hold, timestamp_ns) },
 	{ "_sequence", T_LONGLONG, offsetof(struct hold, sequence) },
@@ -148,6 +175,8 @@ static PyMemberDef hold_members[] = {
 };
 
 static PyGetSetDef hold_getset[] = {
+	{ "readonly", (getter)hold_get_readonly, NULL,
+	  "Whether this hold may only read the buffer." },
 	{ "_address", (getter)hold_get_address },
 	{ 0 },
 };

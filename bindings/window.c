@@ -112,11 +112,13 @@ static struct span *span_open(struct hold *hold, struct request *request, int64_
 	Py_DECREF(labels);
 	if (!hold->buffer)
 		return (struct span *)raise_from((PyObject *)hold, "_raise_released");
+	if (request->mode & NEAT_WRITE && (hold->read_only || hold->protected))
+		return (struct span *)raise_from((PyObject *)hold, "_raise_readonly");
 	/* Another thread may release the hold during the wait. */
 	request->buffer = neat_buffer_ref(hold->buffer);
 	writable = !neat_buffer_is_read_only(request->buffer);
 	if (!request->mode)
-		request->mode = writable ? NEAT_READ_WRITE : NEAT_READ;
+		request->mode = hold_is_read_only(hold) ? NEAT_READ : NEAT_READ_WRITE;
 	result = wait_for(attempt_map, request, timeout_ns, !slow, NULL);
 	span = result ? (struct span *)raise_result(result) : PyObject_New(struct span, &span_type);
 	neat_buffer_release(request->buffer);

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from neatctl._native import check, encode, ffi, integer, lib, nanoseconds
 from neatctl.admin.listing import backend
 from neatctl.errors import InvalidArgumentError
+from neatctl.memory.mapping import MapMode
 
 if TYPE_CHECKING:
     from neatctl.memory.buffer import TensorBuffer
@@ -92,5 +93,6 @@ def reset_engine(name: str) -> None:
 
 def copy(engine: str, to: "TensorBuffer", source: "TensorBuffer", offset: int, length: int) -> None:
     """Have an engine that `can_copy` move a range of one buffer to the same place in another."""
+    to._check_mode(MapMode.WRITE)
     ranges = to._live(), offset, source._live(), offset, length
     check(lib.neat_engine_copy_buffer(encode(engine), *ranges, nanoseconds(30)))

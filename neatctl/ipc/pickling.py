@@ -54,13 +54,17 @@ def reduce_to_hold(item: Tensor | TensorBuffer) -> Recipe:
         if threading.current_thread().name != "QueueFeederThread":
             raise
         return _raise_released, (buffer.buffer_id,)
-    return _collect, (receipt, geometry, (buffer._meta, buffer._timestamp_ns, buffer._sequence))
+    extras = buffer._meta, buffer._timestamp_ns, buffer._sequence
+    return _collect, (receipt, geometry, extras, buffer.readonly)
 
 
 def _collect(
-    receipt: tuple[bytes, bytes], geometry: Geometry | None, extras: tuple[bytes | None, int, int]
+    receipt: tuple[bytes, bytes],
+    geometry: Geometry | None,
+    extras: tuple[bytes | None, int, int],
+    readonly: bool,
 ) -> Tensor | TensorBuffer:
-    buffer = handover.collect(*receipt)
+    buffer = handover.collect(*receipt).share(readonly=readonly)
     buffer._meta, buffer._timestamp_ns, buffer._sequence = extras
     return buffer if geometry is None else Tensor(buffer, geometry, owner=True)
 

@@ -73,14 +73,19 @@ class _BorrowedMapping(Mapping):
 class Borrowed:
     """Stands where a tensor's buffer would."""
 
-    __slots__ = ("_loan", "readonly")
+    __slots__ = ("_loan", "_protected", "_readonly")
 
     def __init__(self, loan: _Loan | None, readonly: bool) -> None:
         self._loan = loan
-        self.readonly = readonly
+        self._readonly = readonly
+        self._protected = False  # Read-only for now: the stages of a pipeline share it.
 
-    def share(self) -> "Borrowed":
-        return Borrowed(self._live(), self.readonly)
+    @property
+    def readonly(self) -> bool:
+        return self._readonly or self._protected
+
+    def share(self, *, readonly: bool = False) -> "Borrowed":
+        return Borrowed(self._live(), bool(readonly) or self.readonly)
 
     def release(self) -> None:
         self._loan = None
@@ -96,10 +101,11 @@ class Borrowed:
             mode = _READ if self.readonly else MapMode.READ_WRITE
         elif mode is not _READ:
             mode = check_mode(mode)
-        if self.readonly and mode is not _READ:
+        if mode is not _READ and self.readonly:
             raise AccessError(
                 "this tensor is borrowed read-only (a decoder may still predict from its frames). "
-                "Map it with MapMode.READ, and write to a tensor of your own"
+                "Map it with MapMode.READ, and write to a tensor of your own. A stage that "
+                "changes its input must say in_place=True in its contract"
             )
         return _BorrowedMapping(self._loan or self._live(), geometry, mode)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from numpy.typing import DTypeLike
 
 from neatctl._native import _frames, address_of, adopt, check, encode, ffi, integer, lib, wait_for
-from neatctl.errors import InvalidArgumentError, ReleasedError
+from neatctl.errors import AccessError, InvalidArgumentError, ReleasedError
 from neatctl.ipc.message import decode_meta
 from neatctl.memory import layouts
 from neatctl.memory.geometry import Geometry
@@ -84,11 +84,6 @@ class TensorBuffer(_frames.Hold):
         return None if self._sequence < 0 else self._sequence
 
     @property
-    def readonly(self) -> bool:
-        """Whether this process may only read the buffer."""
-        return bool(lib.neat_buffer_is_read_only(self._live()))
-
-    @property
     def paddr(self) -> int | None:
         """The address for the segment's first device engine, or None if it has none."""
         paddr = ffi.new("uint64_t *")
@@ -127,7 +122,7 @@ class TensorBuffer(_frames.Hold):
         timeout: float | None = None,
     ) -> Iterator[int]:
         """Hand a range to a device engine for a `with` block, which gets the range's paddr."""
-        arguments = encode(engine), check_mode(mode), *self._range(offset, length)
+        arguments = encode(engine), self._check_mode(mode), *self._range(offset, length)
         with self._using(timeout, lib.neat_buffer_use, *arguments) as use:
             yield lib.neat_use_get_paddr(use)
 
@@ -139,7 +134,7 @@ class TensorBuffer(_frames.Hold):
 
         The fd is the same each time, so runtimes can cache it. Do not close it.
         """
-        with self._using(timeout, lib.neat_buffer_use_fd, check_mode(mode)) as use:
+        with self._using(timeout, lib.neat_buffer_use_fd, self._check_mode(mode)) as use:
             yield lib.neat_use_get_fd(use)
 
     def export_dmabuf(self, mode: MapMode | None = None) -> int:
@@ -150,7 +145,7 @@ class TensorBuffer(_frames.Hold):
         if mode is None:
             mode = MapMode.READ if self.readonly else MapMode.READ_WRITE
         fd = ffi.new("int *")
-        check(lib.neat_buffer_export(self._live(), check_mode(mode), fd))
+        check(lib.neat_buffer_export(self._live(), self._check_mode(mode), fd))
         return int(fd[0])
 
     def tensor(
@@ -211,6 +206,21 @@ class TensorBuffer(_frames.Hold):
         raise ReleasedError(
             f"buffer {self.buffer_id} was released. Keep it, or share() it, until done"
         )
+
+    def _raise_readonly(self) -> NoReturn:
+        raise AccessError(
+            f"buffer {self.buffer_id} is read-only here, since others read it too. Use "
+            "MapMode.READ, and write to a tensor of your own. A stage that changes its input "
+            "must say in_place=True in its contract"
+        )
+
+    def _check_mode(self, mode: MapMode) -> MapMode:
+        mode = check_mode(mode)
+        # libneat itself refuses, with its own reason, what the whole process may only read.
+        refused = mode is not MapMode.READ and self.readonly
+        if refused and not lib.neat_buffer_is_read_only(self._live()):
+            self._raise_readonly()
+        return mode
 
     def _range(self, offset: int, length: int | None) -> tuple[int, int]:
         offset = integer(offset, "offset", 0, self.nbytes - 1)

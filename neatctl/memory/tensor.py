@@ -157,9 +157,12 @@ class Tensor(_frames.View):
             except (OverflowError, TypeError, ValueError) as error:
                 raise InvalidArgumentError(f"can't store {value!r} as {self.dtype}") from error
 
-    def share(self) -> "Tensor":
-        """Return a second hold on the tensor, which is released on its own."""
-        return Tensor(self._memory.share(), self._geometry, owner=True)
+    def share(self, *, readonly: bool = False) -> "Tensor":
+        """Return a second hold on the tensor, which is released on its own.
+
+        With `readonly`, or if this hold is read-only, nothing can be written through it.
+        """
+        return Tensor(self._memory.share(readonly=readonly), self._geometry, owner=True)
 
     __copy__ = share
 

@@ -34,7 +34,7 @@ class ReferenceFrame(Tensor):
     def poke(self, index: Any, value: Any) -> None:
         self.map(MapMode.WRITE)
 
-    def share(self) -> Tensor:
+    def share(self, *, readonly: bool = False) -> Tensor:
         return self.of(self)
 
     __copy__ = share
