@@ -41,6 +41,8 @@ from neatctl.memory.status import BufferStatus as BufferStatus
 from neatctl.memory.status import Holder as Holder
 from neatctl.memory.status import SegmentStatus as SegmentStatus
 from neatctl.memory.tensor import Tensor as Tensor
+from neatctl.pipeline.answers import Detection as Detection
+from neatctl.pipeline.answers import Prediction as Prediction
 from neatctl.pipeline.contract import MemoryContract as MemoryContract
 from neatctl.pipeline.contract import StageContext as StageContext
 from neatctl.pipeline.errors import CopyError as CopyError
@@ -55,8 +57,6 @@ from neatctl.pipeline.planner.plan import Placement as Placement
 from neatctl.pipeline.planner.plan import Plan as Plan
 from neatctl.pipeline.planner.plan import PlannedSegment as PlannedSegment
 from neatctl.pipeline.planner.plan import Step as Step
-from neatctl.pipeline.sample import Detection as Detection
-from neatctl.pipeline.sample import Prediction as Prediction
 from neatctl.pipeline.sample import Sample as Sample
 from neatctl.pipeline.spec import TensorSpec as TensorSpec
 from neatctl.pipeline.stage import Source as Source

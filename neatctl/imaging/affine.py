@@ -23,6 +23,8 @@ class Affine:
     """The left, top, width and height of the part of the tensor that is not padding."""
     source_size: tuple[int, int]
     """The width and height of the source."""
+    tensor_size: tuple[int, int] | None = None
+    """The width and height of the tensor. None: `content` is at its centre."""
 
     def to_source(self, points: ArrayLike) -> NDArray[np.float64]:
         """Map points of shape (..., 2) to the source. Those in the padding land outside it."""

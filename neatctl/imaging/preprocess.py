@@ -248,5 +248,6 @@ def _plan(
     check(lib.neat_preprocessor_affine(handle, placed))
     a, b, c, d, e, f = placed.matrix
     content = placed.left, placed.top, placed.width, placed.height
-    affine = Affine(((a, b, c), (d, e, f)), content, (image.width, image.height))
+    sizes = (image.width, image.height), (tensor.width, tensor.height)
+    affine = Affine(((a, b, c), (d, e, f)), content, *sizes)
     return Preprocessor(handle, address_of(handle), affine)

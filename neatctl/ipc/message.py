@@ -92,6 +92,8 @@ def _tensor_geometry(view: Any) -> Geometry:
 def _plain(value: object) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if hasattr(type(value), "__json__"):  # Such as a Detection, whose mask is compressed.
+        return value.__json__()  # type: ignore[attr-defined]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     raise TypeError(f"it holds a {type(value).__name__}")

@@ -7,29 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, SupportsIndex, cast
 
+from neatctl.pipeline.answers import Detection, Prediction, answers_of
+
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
     from neatctl.imaging.affine import Affine
     from neatctl.memory.tensor import Tensor
 
 # A place in a sample: a tensor's name, or the path of branches to a frame, which is () for its own.
 Slot = str | tuple[str, ...]
-
-
-@dataclass(slots=True)
-class Prediction:
-    """One answer of a classifier. Without class names, `label` is the index in digits."""
-
-    index: int
-    label: str
-    score: float
-
-
-@dataclass(slots=True)
-class Detection(Prediction):
-    """One object that a detector found."""
-
-    box: tuple[float, float, float, float]
-    """Left, top, right and bottom, in pixels of the frame as it is stored."""
 
 
 class Tensors(tuple["Tensor", ...]):
@@ -70,12 +58,18 @@ class Sample:
     """A classifier's best answers, best first."""
     detections: list[Detection] | None = field(default=None, kw_only=True)
     """A detector's objects, best first."""
+    embedding: NDArray[np.float32] | None = field(default=None, kw_only=True)
+    """An embedding model's vector, as the model gave it: it is not normalised."""
     meta: dict[str, Any] = field(default_factory=dict, kw_only=True)
     """For users' own stages."""
     branches: dict[str, Sample] = field(default_factory=dict, kw_only=True)
     """What each branch of a `Parallel` made. Its frame is None unless it made one."""
     # Copies on their way to the stages that they were made for.
     _spares: dict[int, Tensor] | None = field(default=None, init=False, repr=False)
+
+    def answers(self) -> dict[str, Any]:
+        """Its answers as lists and dicts, in the form that `neatctl run --output` writes."""
+        return answers_of(self)
 
 
 def named_tensors(sample: Sample) -> dict[str, Tensor]:
@@ -129,7 +123,7 @@ def join(names: Sequence[str], samples: Sequence[Sample], made: Sequence[list[Sl
         tensors |= {f"{name}.{k}": v for k, v in named_tensors(branch).items() if k in slots}
         branch.frame, branch._spares = branch.frame if () in slots else None, None
         whole.frame = whole.frame or branch.frame
-        for result in ("affine", "top", "detections"):
+        for result in ("affine", "top", "detections", "embedding"):
             if getattr(branch, result) is not getattr(whole, result):
                 results.setdefault(result, getattr(branch, result))
         new = {k: v for k, v in branch.meta.items() if whole.meta.get(k, meta) is not v}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import mmap
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -37,6 +38,8 @@ class TensorSpec:
     """False if it may be strided, or have padded rows."""
     labels: tuple[str, ...] = field(default=(), repr=False)
     """The names of the classes that it scores."""
+    metadata: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """The metadata of the model that writes it, which tells a decoder how to read it."""
     storage_shape: tuple[int | None, ...] = field(init=False, repr=False)
     """Its shape as it lies in memory, which differs from `shape` if it is tiled."""
     nbytes: int | None = field(init=False, repr=False)

@@ -73,6 +73,7 @@ class Signature:
                 "between them"
             )
         metadata = session.get_modelmeta().custom_metadata_map
+        self._metadata = metadata
         self.labels = from_metadata(metadata.get("names", ""))
         self._trained_size = literal(metadata.get("imgsz", ""))
         try:
@@ -118,7 +119,13 @@ class Signature:
             if declared and not isinstance(logical, (list, tuple)):
                 raise InvalidArgumentError(f"the shape of {port.name!r} is not a list")
             spec = TensorSpec(
-                logical, port.type, name=port.name, quant=quant, labels=self.labels, **declared
+                logical,
+                port.type,
+                name=port.name,
+                quant=quant,
+                labels=self.labels,
+                metadata=self._metadata,
+                **declared,
             )
         except (InvalidArgumentError, TypeError) as error:
             raise self._bad_metadata(error) from None

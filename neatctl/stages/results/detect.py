@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from neatctl._native import choice
 from neatctl.errors import InvalidArgumentError
 from neatctl.imaging.affine import Affine
-from neatctl.pipeline.sample import Detection
+from neatctl.pipeline.answers import Detection
 
 DETECTORS = ("auto", "yolov8", "yolov5", "end2end", "none")
 DETECTIONS_MAX = 300

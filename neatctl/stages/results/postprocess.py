@@ -14,9 +14,10 @@ from neatctl.imaging.affine import Affine
 from neatctl.imaging.preprocess import detessellate
 from neatctl.memory.mapping import MapMode
 from neatctl.memory.tensor import Tensor
+from neatctl.pipeline.answers import Prediction
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import PlanError
-from neatctl.pipeline.sample import Prediction, Sample, Tensors
+from neatctl.pipeline.sample import Sample, Tensors
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Stage
 from neatctl.stages.results.detect import Detector, Layout
