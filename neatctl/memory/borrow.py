@@ -87,6 +87,9 @@ class Borrowed:
     def share(self, *, readonly: bool = False) -> "Borrowed":
         return Borrowed(self._live(), bool(readonly) or self.readonly)
 
+    def freeze(self) -> "Borrowed":
+        return Borrowed(self._live(), True)
+
     def release(self) -> None:
         self._loan = None
 

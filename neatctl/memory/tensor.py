@@ -1,5 +1,6 @@
 """A tensor: a typed view of a buffer, or of memory that something else owns."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from neatctl._native import _frames
-from neatctl.errors import AccessError, InvalidArgumentError, UnsupportedError
+from neatctl.errors import AccessError, InvalidArgumentError, NeatError, UnsupportedError
 from neatctl.memory.borrow import Borrowed, borrow
 from neatctl.memory.geometry import Geometry, Quant
 from neatctl.memory.image import ImageFormat
@@ -21,8 +22,15 @@ if TYPE_CHECKING:
 _DLPACK_CPU = 1
 
 
-class _ExportError(UnsupportedError, BufferError):
-    """DLPack's consumers expect a BufferError."""
+@functools.cache
+def _as_buffer_error(kind: type[NeatError]) -> type[NeatError]:
+    """Return a subclass that is also the BufferError with which DLPack refuses an export."""
+
+    def reduce(error: NeatError) -> tuple[Any, ...]:  # Pickle can't import this class.
+        return kind, error.args, error.__dict__
+
+    members = {"__module__": kind.__module__, "__reduce__": reduce}
+    return type(kind.__name__, (kind, BufferError), members)
 
 
 class Tensor(_frames.View):
@@ -182,10 +190,17 @@ class Tensor(_frames.View):
         return array.astype(dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        if min(self.strides, default=0) < 0 and not options.get("copy"):
-            # Some consumers abort the process on them.
-            raise _ExportError("negative strides can't go through DLPack. Use numpy.asarray")
-        return self.__array__().__dlpack__(**options)
+        try:
+            if min(self.strides, default=0) < 0 and not options.get("copy"):
+                # Some consumers abort the process on them.
+                raise UnsupportedError(
+                    "negative strides can't go through DLPack. Use numpy.asarray"
+                )
+            return self.__array__().__dlpack__(**options)
+        except NeatError as error:
+            refusal = _as_buffer_error(type(error))(*error.args)
+            refusal.errno = error.errno
+            raise refusal from None
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU, 0

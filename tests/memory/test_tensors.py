@@ -147,3 +147,15 @@ def test_odd_sizes_round_chroma_up(segment, format, dtype, shapes):
 def test_a_bad_image_is_refused(segment, arguments, words):
     with pytest.raises(neat.InvalidArgumentError, match=words):
         segment.alloc(4096).image(**{"width": 64, "height": 32, "format": "NV12", **arguments})
+
+
+def test_dlpack_refuses_with_a_buffer_error_that_is_also_neats():
+    with neat.Segment.create("closed", "1M", cpu="explicit") as segment:
+        with pytest.raises(BufferError, match="CPU level") as refusal:
+            np.from_dlpack(segment.tensor(4, "uint8"))
+        assert isinstance(refusal.value, neat.AccessError)
+    released = neat.Tensor.borrow(np.zeros(4))
+    released.release()
+    with pytest.raises(BufferError) as refusal:
+        released.__dlpack__()
+    assert isinstance(refusal.value, neat.ReleasedError)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from multiprocessing.reduction import ForkingPickler
 
 import av
 import numpy as np
@@ -13,6 +14,7 @@ import neatctl as neat
 from neatctl.stages.video import ffmpeg
 
 STRICT = neat.ConversionPolicy.STRICT
+WRITE = neat.MapMode.WRITE
 
 
 def device(**fields):
@@ -123,8 +125,28 @@ def test_nobody_changes_what_the_decoder_predicts_from(clip):
     pipe.close()
     (sample,) = neat.Pipeline(neat.VideoFile(clip), device()).run(1)
     assert not np.asarray(sample.frame).flags.writeable
-    with pytest.raises(neat.AccessError, match="may still predict"):
+    with pytest.raises(neat.AccessError, match="read-only"):
         sample.frame.share().map(neat.MapMode.WRITE)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda frame: frame.poke(0, 0),
+        lambda frame: frame.buffer.map(WRITE),
+        lambda frame: frame.buffer.share().tensor(4, "uint8").map(WRITE),
+        lambda frame: frame.buffer.export_dmabuf(WRITE),
+        lambda frame: frame.buffer.use_fd(WRITE).__enter__(),
+        lambda frame: ForkingPickler.loads(ForkingPickler.dumps(frame)).map(WRITE),
+    ],
+)
+def test_a_reference_frame_is_read_only_by_every_road(clip, write):
+    with neat.Pipeline(neat.VideoFile(clip), device()) as pipe:
+        frame = next(iter(pipe)).frame
+        assert frame.buffer.readonly
+        assert not frame.buffer.map().array.flags.writeable
+        with pytest.raises(neat.AccessError):
+            write(frame)
 
 
 def falls_back(path, why, frames, **fields):
@@ -147,7 +169,7 @@ def test_each_fallback_is_a_transfer_with_its_reason(clip, tmp_path, monkeypatch
     falls_back(pipe, "a pipe can't be read again", 5)
     writer.join()
 
-    monkeypatch.setattr(ffmpeg, "_peek", lambda *_: [])
+    monkeypatch.setattr(ffmpeg, "_WORDS_SEARCHED", 1)
     falls_back(clip, f"PyAV {av.__version__} can't be given memory", 12)
 
 

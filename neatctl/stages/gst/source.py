@@ -17,7 +17,6 @@ from neatctl.pipeline.sample import Sample
 from neatctl.stages.gst import loader
 from neatctl.stages.gst.bridge import BridgeFailure, Frame, Launch
 from neatctl.stages.gst.bridged import BridgedSource
-from neatctl.stages.video.reference_frame import ReferenceFrame
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*)://(?:(.*)@)?(.*)", re.S)
 _RTSP = "rtspsrc name=url ! application/x-rtp,media=video ! decodebin"
@@ -133,7 +132,7 @@ class GstSource(BridgedSource):
 
     def _tensor(self, frame: Frame) -> Tensor:
         if self._find_decoder() and not frame.tensor.borrowed:
-            return ReferenceFrame.of(frame.tensor)
+            return frame.tensor.share(readonly=True)
         return frame.tensor
 
     def _explain(self, failure: BridgeFailure) -> NeatError:

@@ -23,7 +23,6 @@ from neatctl.pipeline.planner.board import gist
 from neatctl.pipeline.planner.source_segments import Lodging, Needs
 from neatctl.pipeline.runtime.pools import grow
 from neatctl.stages.video.ffmpeg import Allocator, Grant, Request
-from neatctl.stages.video.reference_frame import ReferenceFrame
 
 # The pictures that a decoder keeps to predict from and to reorder, with the one that it writes.
 _USUAL_REFERENCES = 6
@@ -73,7 +72,7 @@ class DirectRendering:
                 image = dataclasses.replace(image, offsets=offsets)
                 geometry = Geometry.of_bytes(buffer.nbytes, image)
                 layouts.note_picture(buffer.buffer_id, geometry)
-                return ReferenceFrame(buffer.share(), geometry, owner=True)
+                return Tensor(buffer.share(readonly=True), geometry, owner=True)
         return borrowed
 
     def close(self) -> None:
