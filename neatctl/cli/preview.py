@@ -30,7 +30,7 @@ class Preview:
     """The video has the size of the first frame, upright. Later sizes are fitted into it."""
 
     def __init__(self, path: str) -> None:
-        self._av = require("av", "--preview")
+        self._av = require("av", "--preview", oldest=(14, 1))
         self._pil = [require(f"PIL.{m}", "--preview") for m in ("Image", "ImageDraw", "ImageFont")]
         self._path = path
         self._stream: Any = None

@@ -87,9 +87,6 @@ class Borrowed:
     def share(self, *, readonly: bool = False) -> "Borrowed":
         return Borrowed(self._live(), bool(readonly) or self.readonly)
 
-    def freeze(self) -> "Borrowed":
-        return Borrowed(self._live(), True)
-
     def release(self) -> None:
         self._loan = None
 
@@ -136,6 +133,27 @@ def borrow(source: Any, format: str | None, *colour: Any) -> tuple[Borrowed, Geo
     if whole is None:
         return memory, Geometry.of_bytes(sum(plane.nbytes for plane in planes), image)
     return memory, replace(_geometry(whole), image=image)
+
+
+def crop_image(
+    mapping: Mapping, top: int, bottom: int, left: int, right: int
+) -> tuple[Borrowed, Geometry]:
+    """Borrow a mapped image without these margins. Margins that leave nothing are ignored."""
+    image = mapping._image()
+    if image.format in ("YUYV", "UYVY", "YVYU"):  # A row starts with a whole pair of pixels.
+        left += left % 2
+    width, height = image.width - left - right, image.height - top - bottom
+    if width < 1 or height < 1:
+        top, left, width, height = 0, 0, image.width, image.height
+    planes = []
+    shapes = plane_shapes(image.format, width, height)
+    for plane, whole, part in zip(mapping.planes, image.planes, shapes, strict=True):
+        row = top if whole.shape[0] >= image.height else top // 2
+        column = left if whole.shape[1] >= image.width else left // 2
+        planes.append(plane[row : row + part.shape[0], column : column + part.shape[1]])
+    memory = Borrowed(_Loan(planes, None, tuple(plane.ctypes.data for plane in planes)), True)
+    image = replace(image, width=width, height=height)
+    return memory, Geometry.of_bytes(sum(plane.nbytes for plane in planes), image)
 
 
 def _as_array(source: Any) -> NDArray[Any]:

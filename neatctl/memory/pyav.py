@@ -5,9 +5,9 @@ import math
 import operator
 import struct
 import sys
-from importlib import import_module
 from typing import Any
 
+from neatctl._native import libav
 from neatctl.errors import InvalidArgumentError, UnsupportedError
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import describe, pixel_format, plane_shapes, usual_matrix
@@ -15,6 +15,7 @@ from neatctl.memory.image import describe, pixel_format, plane_shapes, usual_mat
 # By FFmpeg's AVColorSpace and AVColorRange. FCC and SMPTE 240M get their near neighbours.
 _MATRICES = {1: "bt709", 4: "bt601", 5: "bt601", 6: "bt601", 7: "bt709", 9: "bt2020", 10: "bt2020"}
 _RANGES = {1: "limited", 2: "full"}
+_SITINGS = {1: "left", 2: "center", 3: "topleft"}  # By AVChromaLocation.
 _STRIDE, _ADDRESS = operator.attrgetter("line_size"), operator.attrgetter("buffer_ptr")
 
 
@@ -27,25 +28,10 @@ def is_video_frame(source: object) -> bool:
 def read(frame: Any, *overrides: Any) -> tuple[Geometry, tuple[int, ...]]:
     """Return a frame's layout, and its planes' addresses. `overrides` are as for `borrow`."""
     planes = frame.planes
-    # `frame.side_data` would tie the frame into a cycle, and so keep it until a collection.
-    side_data = _side_data_type()(frame)
-    display = side_data.get("DISPLAYMATRIX") if side_data else None
-    geometry, count = _describe(
-        frame.format.name,
-        frame.width,
-        frame.height,
-        tuple(map(_STRIDE, planes)),
-        frame.colorspace,
-        frame.color_range,
-        None if display is None else bytes(display),
-        *overrides,
-    )
+    strides, tags = tuple(map(_STRIDE, planes)), libav.frame_tags(frame)
+    size = frame.width, frame.height
+    geometry, count = _describe(frame.format.name, *size, strides, tags, *overrides)
     return geometry, tuple(map(_ADDRESS, planes[:count]))
-
-
-@functools.cache
-def _side_data_type() -> Any:
-    return import_module("av.sidedata.sidedata").SideDataContainer
 
 
 @functools.lru_cache(maxsize=64)
@@ -54,9 +40,7 @@ def _describe(
     width: int,
     height: int,
     strides: tuple[int, ...],
-    colorspace: int,
-    color_range: int,
-    display: bytes | None,
+    tags: libav.FrameTags,
     format: str | None,
     matrix: str | None,
     range: str | None,
@@ -74,7 +58,8 @@ def _describe(
     planes = plane_shapes(name, width, height)
     if any(abs(stride) < p.row_bytes for stride, p in zip(strides, planes, strict=False)):
         raise UnsupportedError(f"the rows of this {width}x{height} {name} frame are cut short")
-    matrix, range = matrix or _MATRICES.get(colorspace), range or _RANGES.get(color_range)
+    matrix = matrix or _MATRICES.get(tags.colorspace)
+    range = range or _RANGES.get(tags.color_range)
     is_rgb = sys.modules["av"].VideoFormat(name).is_rgb
     is_jpeg, is_gray = name.startswith("yuvj"), name.startswith("gray")
     untagged = {
@@ -83,7 +68,7 @@ def _describe(
     }
     matrix = matrix or usual_matrix(width, height)
     assumed = tuple(field for field, missing in untagged.items() if missing)
-    turn, flipped = _orientation(display)
+    turn, flipped = _orientation(tags.display_matrix)
     image = describe(
         name,
         width,
@@ -92,7 +77,7 @@ def _describe(
         (0,) * count,
         matrix,
         range,
-        siting,
+        siting or _SITINGS.get(tags.chroma_location),
         turn if rotation is None else rotation,
         flipped if mirror is None else mirror,
         assumed,
@@ -105,7 +90,7 @@ def _describe(
 
 def _orientation(display: bytes | None) -> tuple[int, bool]:
     """Read the display matrix, since PyAV's `rotation` reports a mirror as half a turn."""
-    if display is None:
+    if display is None or len(display) < 36:
         return 0, False
     a, b, _, c, d = struct.unpack_from("=5i", display)
     mirror = a * d - b * c < 0

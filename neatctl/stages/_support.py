@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import stat
 from typing import Any
 
@@ -11,16 +12,20 @@ from neatctl.errors import NeatError, UnsupportedError
 from neatctl.memory.image import ImageFormat
 
 
-def require(module: str, purpose: str, extra: str = "video") -> Any:
-    """Import a library that comes with an extra."""
+def require(module: str, purpose: str, extra: str = "video", oldest: tuple[int, ...] = ()) -> Any:
+    """Import a library that comes with an extra, in the version `oldest` or a later one."""
     try:
-        return importlib.import_module(module)
+        library = importlib.import_module(module)
     except ImportError as error:
         state = "is not installed" if error.name == module else f"can't be loaded ({error})"
-        raise UnsupportedError(
-            f"{purpose} needs the package {module}, which {state}. "
-            f'In the source of neat, run: pip install ".[{extra}]"'
-        ) from None
+    else:
+        if not oldest or tuple(map(int, re.findall(r"\d+", library.__version__))) >= oldest:
+            return library
+        state = f"is too old ({library.__version__}, not {'.'.join(map(str, oldest))} or later)"
+    raise UnsupportedError(
+        f"{purpose} needs the package {module}, which {state}. "
+        f'In the source of neat, run: pip install ".[{extra}]"'
+    )
 
 
 def check_threads(threads: int | None) -> int | None:

@@ -2,49 +2,82 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
+import itertools
 import os
-import stat
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
+from neatctl._native import libav
 from neatctl._text import count
 from neatctl.pipeline.errors import SourceError
 from neatctl.pipeline.planner.source_segments import Needs
 from neatctl.stages._support import check_file, quoted
 from neatctl.stages.video.direct import DirectRendering
+from neatctl.stages.video.timestamps import Timestamps
 
-# A playlist must not reach the network, and "%d" in a name is not a pattern.
-_OPTIONS = {"protocol_whitelist": "file", "pattern_type": "none"}
-# These state their duration up front, and their demuxers take an early end for a normal one.
-_TIMED_FORMATS = ("matroska,webm", "avi", "flv")
-_SLACK_SECONDS = 0.25
+_OPTIONS = {
+    "protocol_whitelist": "file",  # A playlist must not reach the network.
+    "pattern_type": "none",  # "%d" in a name is not a pattern.
+    "flv_full_metadata": "1",  # It has the size of the file.
+}
+_UNALIGNED = 1  # AV_CODEC_FLAG_UNALIGNED. Without it, FFmpeg rounds a left crop down.
+_HEAD_BYTES = 128
+_TAIL_BYTES = 1024
+
+
+class _Pipe(io.FileIO):
+    """Remembers what can't be read again from a pipe: its first bytes, and how many came."""
+
+    head = b""
+    size = 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(size)
+        self.head += data[: _HEAD_BYTES - len(self.head)]
+        self.size += len(data)
+        return data
 
 
 class Decoder:
+    """The best video stream of a file or a pipe."""
+
     def __init__(self, av: Any, path: str, threads: int | None) -> None:
-        self._av = av
+        self._av, self._path = av, path
         self._name = quoted(check_file(path, "video", SourceError))
-        status = os.stat(path)
-        self._size = status.st_size if stat.S_ISREG(status.st_mode) else None
-        try:
-            # The prefix keeps "12:30.mp4" from being read as a protocol.
-            self._container = av.open(
-                f"file:{path}", container_options=_OPTIONS, metadata_errors="replace"
-            )
-        except (av.FFmpegError, UnicodeError) as error:
-            raise SourceError(
-                f"{self._name} is not a video that FFmpeg can read, or it is damaged or cut short "
-                f"({getattr(error, 'strerror', error)})"
-            ) from None
-        try:
-            self._stream = self._choose_stream()
-        except BaseException:
-            self._container.close()
-            raise
         self.direct: DirectRendering | None = None
-        self._stream.thread_type = "AUTO"
-        self._stream.codec_context.thread_count = threads or 0
-        self.codec: str = self._stream.codec_context.name
+        with contextlib.ExitStack() as cleanup:
+            try:
+                self._pipe = None if os.path.isfile(path) else cleanup.enter_context(_Pipe(path))
+                # The prefix keeps "12:30.mp4" from being read as a protocol.
+                self._container = av.open(
+                    self._pipe or f"file:{path}",
+                    container_options=_OPTIONS,
+                    metadata_errors="replace",
+                )
+            except (av.FFmpegError, OSError, UnicodeError) as error:
+                raise SourceError(
+                    f"{self._name} is not a video that FFmpeg can read, or it is damaged or cut "
+                    f"short ({getattr(error, 'strerror', error)})"
+                ) from None
+            cleanup.callback(self._container.close)
+            self._stream = self._choose_stream()
+            context = self._stream.codec_context
+            self.crop = libav.container_crop(context)
+            """The pixels to hide at the top, bottom, left and right of each decoded frame."""
+            self._cleanup = cleanup.pop_all()
+        context.thread_type, context.thread_count = "AUTO", threads or 0
+        context.flags |= _UNALIGNED
+        if self._container.format.name == "jpeg_pipe":  # Or half a picture passes as whole.
+            context.options = {"err_detect": "explode"}
+        self.codec: str = context.name
+        stated = self._stream.sample_aspect_ratio
+        self.pixel_aspect: Fraction | None = (
+            None if stated == context.sample_aspect_ratio else stated
+        )
+        """The container's sample aspect ratio, if that overrides the one in the frames."""
 
     @property
     def length(self) -> int | None:
@@ -52,9 +85,16 @@ class Decoder:
         return int(self._stream.frames or round(seconds * (self._stream.average_rate or 0))) or None
 
     @property
-    def is_stream(self) -> bool:
-        """What has been read can't be read again."""
-        return self._size is None
+    def is_pipe(self) -> bool:
+        return self._pipe is not None
+
+    def is_picture_stream(self) -> bool:
+        """Whether the file is pictures end to end, as raw MJPEG is. This uses the decoder up."""
+        name = self._container.format.name
+        if name != "mjpeg" and not name.endswith("_pipe"):
+            return False
+        packets = filter(None, itertools.islice(self._packets(), 2))
+        return [bytes(packet)[:2] for packet in packets] == [self._read(0, 2)] * 2
 
     def render_directly(self, needs: Needs) -> None:
         """Decode into neat buffers, or raise UnsupportedError. Before the first frame only."""
@@ -64,13 +104,16 @@ class Decoder:
         if self.direct:
             self.direct.close()
             self.direct = None
-        self._container.close()
+        self._cleanup.close()
 
-    def frames(self) -> Iterator[Any]:
-        """Yield every frame that can be decoded. Then raise, if some could not."""
+    def frames(self) -> Iterator[tuple[Any, float | None]]:
+        """Yield every frame that can be decoded, and its time. Then raise, if some could not."""
         decoded = damaged = 0
         self._problem = ""
+        times = Timestamps(self._stream)
         for packet in self._packets():
+            if packet is not None:
+                times.note(packet)
             try:
                 frames = self._stream.codec_context.decode(packet)
             except self._av.FFmpegError:
@@ -81,14 +124,14 @@ class Decoder:
                     self.direct.collect()
             while frames:
                 frame = frames.pop(0)
-                if packet is None:  # The others take this from their packet.
-                    frame.time_base = self._stream.time_base
                 damaged += frame.is_corrupt
                 decoded += 1
-                yield frame
-        problem = self._problem or (f"is damaged in {count(damaged, 'place')}" if damaged else "")
+                yield frame, times.seconds(frame)
         if not decoded:
             raise SourceError(f"{self._name} has no frame that can be decoded as {self.codec}")
+        problem = "is cut short" if self._is_cut_short(decoded) else self._problem
+        if damaged and not problem:
+            problem = f"is damaged in {count(damaged, 'place')}"
         if problem:
             raise SourceError(f"{self._name} {problem}; {count(decoded, 'frame')} could be read")
 
@@ -96,12 +139,15 @@ class Decoder:
         cover = self._av.stream.Disposition.attached_pic
         streams = self._container.streams
         videos = [stream for stream in streams.video if not stream.disposition & cover]
-        # FFmpeg would gladly render a text file as a film of a terminal.
+        # FFmpeg would render a text file as a film of a terminal.
         if self._container.format.name == "tty":
             raise SourceError(f"{self._name} is text, not a video")
         if not videos:
+            content = "only audio, and no video" if streams.audio else "no video"
+            raise SourceError(f"{self._name} has {content}")
+        if self._pipe and self._container.metadata.get("major_brand") in ("heic", "mif1", "avif"):
             raise SourceError(
-                f"{self._name} has {'only audio, and ' * bool(streams.audio)}no video"
+                f"{self._name} is a pipe. Save a HEIC or AVIF picture to a file first"
             )
         best = streams.best("video")
         stream = best if best in videos else videos[0]
@@ -111,36 +157,68 @@ class Decoder:
 
     def _packets(self) -> Iterator[Any]:
         """Yield the video's packets, then None to flush. Note any sign of a missing end."""
-        timed = self._container.format.name in _TIMED_FORMATS
-        reached, gap = 0.0, 0.0
         try:
-            # The stated duration is that of the longest stream, so look at them all.
-            for packet in self._container.demux(*([] if timed else [self._stream])):
-                if not packet.size:
-                    continue
-                if timed and (stamp := packet.dts if packet.pts is None else packet.pts):
-                    end = float((stamp + (packet.duration or 0)) * packet.time_base)
-                    reached, gap = max(reached, end), max(gap, end - reached)
-                if packet.stream is not self._stream:
-                    continue
+            for packet in self._container.demux(self._stream):
                 # Half a packet would fail the flush, and lose the good frames that wait in it.
-                if packet.is_corrupt and (packet.pos or 0) + packet.size == self._size:
+                if packet.is_corrupt and (packet.pos or 0) + packet.size == self._size():
                     self._problem = "is cut short"
-                else:
+                elif packet.size:
                     yield packet
         except self._av.FFmpegError as error:
             self._problem = f"can't be read to its end ({error.strerror})"
-        if self._ends_early(reached + gap + _SLACK_SECONDS if timed else None):
-            self._problem = "is cut short"
         yield None
 
-    def _ends_early(self, reached: float | None) -> bool:
-        if reached is not None:
-            stream = self._stream
-            # FFmpeg scales an AVI's duration down to the bytes that are left, but not this count.
-            counted = stream.frames * stream.time_base
-            return bool(
-                reached < max((self._container.duration or 0) / self._av.time_base, counted)
-            )
+    def _is_cut_short(self, decoded: int) -> bool:
+        """Most demuxers take an early end for a normal one, so compare sizes in bytes.
+
+        A stated duration is no evidence: sound or subtitles may outlast the video.
+        """
+        size = self._size()
+        if self._stated_size() > size:
+            return True
+        # An interrupted download leaves zeros where it had reserved room.
+        tail = self._read(max(size - _TAIL_BYTES, 0), _TAIL_BYTES)
+        return tail == bytes(_TAIL_BYTES) and self._is_framed and decoded < (self.length or 0)
+
+    @property
+    def _is_framed(self) -> bool:
+        return self._container.format.name in ("matroska,webm", "avi", "flv")
+
+    def _stated_size(self) -> int:
+        """Return the least size that the file's header or index implies, or 0."""
+        name = self._container.format.name
+        if name == "matroska,webm":
+            return _matroska_size(self._read(0, _HEAD_BYTES))
+        if name == "flv":
+            stated = self._container.metadata.get("filesize", "")
+            return int(stated) if stated.isdecimal() else 0
+        if name == "avi":  # One RIFF chunk for each GiB. A live recording leaves its size open.
+            end = 0
+            while (header := self._read(end, 8))[:4] == b"RIFF" and header[4:] != b"\xff" * 4:
+                end += 8 + int.from_bytes(header[4:], "little")
+            return end
         index: Any = getattr(self._stream, "index_entries", ())
-        return bool(self._size and len(index) and index[-1].pos + index[-1].size > self._size)
+        return int(index[-1].pos + index[-1].size) if len(index) else 0
+
+    def _size(self) -> int:
+        return self._pipe.size if self._pipe else int(self._container.size)
+
+    def _read(self, offset: int, size: int) -> bytes:
+        if self._pipe:
+            return self._pipe.head[offset : offset + size]
+        with contextlib.suppress(FileNotFoundError), open(self._path, "rb") as file:
+            file.seek(offset)
+            return file.read(size)
+        return b""  # The file was deleted while FFmpeg had it open.
+
+
+def _matroska_size(head: bytes) -> int:
+    """Return where the Segment element ends, or 0 if a live recording left that open."""
+    _, found, rest = head.partition(b"\x18\x53\x80\x67")
+    if not found or len(rest) < 8:
+        return 0
+    # An EBML size starts with one 0 bit for each further byte, and a 1. All ones is "unknown".
+    width = 9 - rest[0].bit_length()
+    unknown = (1 << 7 * width) - 1
+    size = int.from_bytes(rest[:width], "big") & unknown
+    return 0 if size == unknown else len(head) - len(rest) + width + size

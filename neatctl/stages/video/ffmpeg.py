@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import errno
 import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from neatctl._native import libav
 from neatctl.errors import UnsupportedError
 
 _DIRECT_RENDERING = 1 << 1  # AV_CODEC_CAP_DR1
@@ -24,7 +24,6 @@ typedef struct {
     void *extended_data;
     int width, height, nb_samples, format;
 } AVFrame;
-uintptr_t avcodec_get_class(void);
 int avcodec_default_get_buffer2(void *context, AVFrame *frame, int flags);
 void avcodec_align_dimensions2(void *context, int *width, int *height, int alignments[8]);
 void avcodec_flush_buffers(void *context);
@@ -84,13 +83,16 @@ class Allocator:
         self._context[self._word] = int(self._ffi.cast("uintptr_t", self._callback))
 
     def collect(self) -> None:
-        """Let go of what the decoder is done with."""
+        """Release the pictures that the decoder is done with, and raise what `allocate` raised."""
         self._sweep()
         if self._errors:
             raise self._errors.pop()
 
     def close(self) -> None:
-        """Stop the decoder's threads from calling, which an old PyAV would wait for in vain."""
+        """Let the decoder's threads finish, and restore FFmpeg's allocator.
+
+        An old PyAV joins those threads with the GIL held, so a callback would deadlock it.
+        """
         if self._decoder.is_open:
             self._lib.avcodec_flush_buffers(self._context)
         self._context[self._word] = self._default
@@ -100,14 +102,13 @@ class Allocator:
         self._allocate = self._callback = None
 
     def _find_callback(self) -> tuple[Any, int]:
-        ffi, lib = self._ffi, self._lib
-        size = type(self._decoder).__basicsize__ // ffi.sizeof("uintptr_t")
-        for address in ffi.cast("uintptr_t *", id(self._decoder))[0:size]:
-            if _peek(ffi, address, 1) == [lib.avcodec_get_class()]:
-                default = int(ffi.cast("uintptr_t", lib.avcodec_default_get_buffer2))
-                if default in (words := _peek(ffi, address, _WORDS_SEARCHED)):
-                    return ffi.cast("uintptr_t *", address), words.index(default)
-        raise LookupError("its AVCodecContext was not found")
+        """Return the AVCodecContext as an array of words, and the index of `get_buffer2`."""
+        address = libav.codec_context(self._decoder)
+        default = int(self._ffi.cast("uintptr_t", self._lib.avcodec_default_get_buffer2))
+        words = libav.peek_words(address, _WORDS_SEARCHED)
+        if default not in words:
+            raise LookupError("its get_buffer2 was not found")
+        return self._ffi.cast("uintptr_t *", address), words.index(default)
 
     def _get_buffer(self, context: Any, frame: Any, flags: int) -> int:
         ffi, lib = self._ffi, self._lib
@@ -118,8 +119,8 @@ class Allocator:
         grant = self._allocate and self._allocate(Request(name, size[0], size[1], max(alignments)))
         if grant is None:
             return int(lib.avcodec_default_get_buffer2(context, frame, flags))
-        # A token whose references are counted. Polling it needs no callback at a frame's end,
-        # which could come on any thread, and even after the interpreter's.
+        # FFmpeg counts the frame's references on this one-byte AVBuffer. The count is polled,
+        # since a callback at the last release could come after the interpreter has exited.
         if not (token := lib.av_buffer_alloc(1)):
             raise MemoryError
         if not (theirs := lib.av_buffer_ref(token)):
@@ -169,19 +170,3 @@ def _library(extension: str) -> tuple[Any, Any, int]:
         raise LookupError("its AVFrame has no buffers")
     finally:
         lib.av_frame_free(ffi.new("AVFrame **", frame))
-
-
-def _peek(ffi: Any, address: int, count: int) -> list[int]:
-    """Read words through the kernel, for which a bad address is an error and not a crash."""
-    reader, writer = os.pipe()
-    try:
-        size = count * ffi.sizeof("uintptr_t")
-        if address:
-            os.write(writer, ffi.buffer(ffi.cast("char *", address), size))
-            return list(ffi.from_buffer("uintptr_t[]", os.read(reader, size)))
-    except OSError:
-        pass
-    finally:
-        os.close(reader)
-        os.close(writer)
-    return []

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator
 from typing import Any
 
 from neatctl.errors import UnsupportedError
+from neatctl.memory.borrow import crop_image
 from neatctl.memory.image import describe
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract, StageContext
@@ -19,10 +21,13 @@ from neatctl.pipeline.stage import Source
 from neatctl.pipeline.tracing.collector import Conversion, ConversionKind
 from neatctl.stages._support import check_file, check_threads, picture_settings, require
 from neatctl.stages.video.decoder import Decoder
+from neatctl.stages.video.still import Still, open_still
+
+_PHOTOS = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".tif", ".tiff", ".heic", ".avif")
 
 
 class VideoFile(Source):
-    """Decode a video or a still picture with FFmpeg.
+    """Decode a video with FFmpeg, or a picture or an animation with Pillow.
 
     `matrix`, `range`, `rotation` and `mirror` override what the file says, as in `Tensor.borrow`.
     `threads` is for the decoder, which by default uses every core. If a device or an external
@@ -48,7 +53,7 @@ class VideoFile(Source):
             "mirror": mirror,
         }
         describe("I420", 2, 2, (), (), **self._overrides)  # To refuse a bad one now.
-        self._av = require("av", "reading video")
+        self._av = require("av", "reading video", oldest=(14, 1))
         self._length: int | None = None
 
     @property
@@ -57,11 +62,25 @@ class VideoFile(Source):
 
     def open(self) -> None:
         self._pid = os.getpid()
-        self._decoder = Decoder(self._av, self.path, self._threads)
+        self._decoder: Decoder | Still = self._open_still() or self._open_video()
         self._length = self._decoder.length
         self._conversion: Conversion | None = None
         self._placed = self._started = False
         self._refusal = ""
+
+    def _open_video(self) -> Decoder:
+        return Decoder(self._av, self.path, self._threads)
+
+    def _open_still(self) -> Still | None:
+        """Return None for a video, which may also be pictures end to end, as raw MJPEG is."""
+        still = open_still(self.path) if os.path.isfile(self.path) else None
+        if still is None or still.is_multi_picture_jpeg or self.path.lower().endswith(_PHOTOS):
+            return still
+        with contextlib.suppress(SourceError), contextlib.closing(self._open_video()) as video:
+            if video.is_picture_stream():
+                still.close()
+                return None
+        return still
 
     def close(self) -> None:
         if self._pid != os.getpid():  # A forked child would wait for threads that it lacks.
@@ -70,22 +89,29 @@ class VideoFile(Source):
         del self._decoder
 
     def samples(self) -> Iterator[Sample]:
-        # It has threads, so the run holds it: a forked child that reopens the stage would free it.
-        reformatter = self._av.video.reformatter.VideoReformatter()
         decoder = None
-        while decoder is not self._decoder:
+        while decoder is not self._decoder:  # `_place` may replace it, to start again.
             decoder = self._decoder
-            for frame in decoder.frames():
-                picture = self._borrow(frame, reformatter)
-                if decoder.direct:
-                    picture = decoder.direct.adopt(picture)
+            for picture, pts in self._pictures(decoder):
                 self._borrowed, refusal = picture.borrowed, self._refusal
-                yield Sample(picture, pts=frame.time)
+                yield Sample(picture, pts=pts)
                 if decoder is not self._decoder:
                     break
-                if refusal != self._refusal:  # It is planned again, now with the reason.
-                    yield Sample(picture, pts=frame.time)
+                if refusal != self._refusal:  # The planner asks again, to show the reason.
+                    yield Sample(picture, pts=pts)
                 self._started = True
+
+    def _pictures(self, decoder: Decoder | Still) -> Iterator[tuple[Tensor, float | None]]:
+        if isinstance(decoder, Still):
+            yield from decoder.pictures(**self._overrides)
+            return
+        # Not kept in `self`: it has threads, which a forked child that freed it would wait for.
+        reformatter = self._av.video.reformatter.VideoReformatter()
+        for frame, pts in decoder.frames():
+            picture = self._borrow(frame, reformatter)
+            if any(decoder.crop):
+                picture = Tensor(*crop_image(picture.map(), *decoder.crop), owner=True)
+            yield decoder.direct.adopt(picture) if decoder.direct else picture, pts
 
     def _place(self, needs: Needs) -> bool:
         if self._placed or not needs.hardware:
@@ -98,11 +124,13 @@ class VideoFile(Source):
         fussy = filter(is_fussy, needs.readers)
         if all(contract.in_place or contract.dense for contract in fussy):
             return "its readers need a copy anyway, to change it or to have it dense"
-        if self._decoder.is_stream:
+        if isinstance(self._decoder, Still):
+            return "Pillow decodes only into its own memory"
+        if self._decoder.is_pipe:
             return "a pipe can't be read again from its first frame"
         if self._started:
             return "no hardware read the first frames"
-        decoder = Decoder(self._av, self.path, self._threads)
+        decoder = self._open_video()
         try:
             decoder.render_directly(needs)
             decoder, self._decoder = self._decoder, decoder
@@ -117,7 +145,7 @@ class VideoFile(Source):
         assert context.frame.image is not None
         image = context.frame.image
         settings = {"codec": self._decoder.codec} | picture_settings(image)
-        direct = self._decoder.direct
+        direct = self._decoder.direct if isinstance(self._decoder, Decoder) else None
         if direct and not self._borrowed:
             why = f"FFmpeg decodes straight into neat buffers. {direct.note}".rstrip(". ")
             settings |= {"path": "pool", "why": why}
@@ -126,7 +154,7 @@ class VideoFile(Source):
             settings |= {"path": "copy", "why": f"the frame is not decoded in place, since {why}"}
         return dataclasses.replace(
             super().contract(context),
-            engine="ffmpeg",
+            engine="ffmpeg" if isinstance(self._decoder, Decoder) else "pillow",
             allocator="the decoder",
             conversions=[self._conversion] if self._conversion else [],
             settings=settings,

@@ -1,0 +1,142 @@
+"""The fields of FFmpeg's structures that PyAV does not expose, or can't read safely.
+
+No header says which FFmpeg a wheel carries. So each field is found once, by a value that it is
+known to hold, and a search that fails raises UnsupportedError.
+"""
+
+import ctypes
+import functools
+import os
+import struct
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from neatctl.errors import UnsupportedError
+
+_WORD = struct.calcsize("P")
+_DISPLAY_MATRIX = 6  # AV_FRAME_DATA_DISPLAYMATRIX
+# AVFrame starts with data[8], linesize[8], extended_data, width, height, nb_samples and format.
+_FRAME_HEAD_BYTES = struct.calcsize("8P8iP4i")
+_FRAME_BYTES_SEARCHED = 384
+
+
+class FrameTags(NamedTuple):
+    """Fields of an AVFrame, with FFmpeg's values."""
+
+    aspect_numerator: int
+    aspect_denominator: int
+    color_range: int
+    color_primaries: int
+    color_trc: int
+    colorspace: int
+    chroma_location: int
+    display_matrix: bytes | None
+
+
+def frame_tags(frame: Any) -> FrameTags:
+    """Read the tags of an `av.VideoFrame`.
+
+    PyAV's own `side_data` frees each entry's metadata twice, which crashes on an ICC profile.
+    """
+    pointer_offset, fields = _frame_layout()
+    address = ctypes.c_size_t.from_address(id(frame) + pointer_offset).value
+    matrix = None
+    if entry := _library().av_frame_get_side_data(address, _DISPLAY_MATRIX):
+        _, data, size = _read("iPN", entry)  # AVFrameSideData: type, data, size
+        matrix = ctypes.string_at(data, size)
+    return FrameTags._make((*fields.unpack(ctypes.string_at(address, fields.size)), matrix))
+
+
+def codec_context(decoder: Any) -> int:
+    """Return the address of the AVCodecContext of an `av.CodecContext`."""
+    av_class = _library().avcodec_get_class()
+    return _find_pointer(decoder, lambda address: peek_words(address, 1) == [av_class])[1]
+
+
+def container_crop(decoder: Any) -> tuple[int, ...]:
+    """Return the pixels that the container hides at the top, bottom, left and right."""
+    library = _library()
+    if library.avcodec_version() >> 16 < 61:  # Before FFmpeg 7, no demuxer reports a crop.
+        return 0, 0, 0, 0
+    context = codec_context(decoder)
+    parameters = ctypes.c_void_p(library.avcodec_parameters_alloc())
+    try:
+        if not parameters.value or library.avcodec_parameters_from_context(parameters, context):
+            raise MemoryError
+        # AVCodecParameters: type, id, tag, extradata and its size, side data and its count.
+        *_, entries, count = _read("3iPiPi", parameters.value)
+        for index in range(count):
+            data, size, kind = _read("PNi", entries + index * 3 * _WORD)  # AVPacketSideData
+            if library.av_packet_side_data_name(kind) == b"Frame Cropping" and size >= 16:
+                return struct.unpack("<4I", ctypes.string_at(data, 16))
+        return 0, 0, 0, 0
+    finally:
+        library.avcodec_parameters_free(ctypes.byref(parameters))
+
+
+def peek_words(address: int, count: int) -> list[int]:
+    """Read words through the kernel, for which a bad address is an error and not a crash."""
+    reader, writer = os.pipe()
+    try:
+        size = os.write(writer, (ctypes.c_size_t * count).from_address(address))
+        return [word for (word,) in struct.iter_unpack("P", os.read(reader, size))]
+    except OSError:
+        return []
+    finally:
+        os.close(reader)
+        os.close(writer)
+
+
+def _read(fields: str, address: int) -> tuple[Any, ...]:
+    return struct.unpack(fields, ctypes.string_at(address, struct.calcsize(fields)))
+
+
+def _not_found(what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{what} of PyAV {import_module('av').__version__} is not laid out as neat expects. "
+        "Install a version from 14.1 to 18.1"
+    )
+
+
+def _find_pointer(instance: Any, is_wanted: Callable[[int], bool]) -> tuple[int, int]:
+    """Return the offset and the value of a pointer that one of PyAV's objects holds."""
+    for index, address in enumerate(
+        _read(f"{type(instance).__basicsize__ // _WORD}P", id(instance))
+    ):
+        if address and is_wanted(address):
+            return index * _WORD, address
+    raise _not_found(f"the {type(instance).__name__}")
+
+
+@functools.cache
+def _frame_layout() -> tuple[int, struct.Struct]:
+    """Return where a VideoFrame has its AVFrame, and where that has the fields of FrameTags."""
+    frame = import_module("av").VideoFrame(16, 16, "gray")
+    pixels = [frame.planes[0].buffer_ptr]
+    offset, address = _find_pointer(frame, lambda address: peek_words(address, 1) == pixels)
+    frame.pict_type, frame.color_range, frame.colorspace = 3, 1, 9
+    content = ctypes.string_at(address, _FRAME_BYTES_SEARCHED)
+    # The aspect ratio, 0/1 in a new frame, follows pict_type. Unspecified colour tags are 2.
+    pict_type = content.find(struct.pack("3i", 3, 0, 1), _FRAME_HEAD_BYTES)
+    colour = content.find(struct.pack("5i", 1, 2, 2, 9, 0), _FRAME_HEAD_BYTES)
+    if not 0 < pict_type < colour:
+        raise _not_found("the AVFrame")
+    return offset, struct.Struct(f"{pict_type + 4}x2i{colour - pict_type - 12}x5i")
+
+
+@functools.cache
+def _library() -> Any:
+    """The FFmpeg that PyAV is linked to. Its calls here are short, so they keep the GIL."""
+    library = ctypes.PyDLL(import_module("av.codec.context").__file__)
+    pointer, integer = ctypes.c_void_p, ctypes.c_int
+    for name, result, *arguments in (
+        ("av_frame_get_side_data", pointer, pointer, integer),
+        ("av_packet_side_data_name", ctypes.c_char_p, integer),
+        ("avcodec_get_class", pointer),
+        ("avcodec_parameters_alloc", pointer),
+        ("avcodec_parameters_from_context", integer, pointer, pointer),
+    ):
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library
