@@ -21,6 +21,10 @@ typedef __m256i bytes;
 #define madd _mm256_fmadd_ps
 #define load_floats _mm256_loadu_ps
 #define store_floats _mm256_storeu_ps
+#define lesser _mm256_min_ps
+#define greater _mm256_max_ps
+#define fourth_root(value) _mm256_rsqrt_ps(_mm256_rsqrt_ps(value))
+#define pick(table, x) _mm256_permutevar8x32_ps(load_floats(table), _mm256_cvttps_epi32(x))
 #define load_128(from) _mm_loadu_si128((const __m128i *)(from))
 #define load_256(from) _mm256_loadu_si256((const __m256i *)(from))
 #define store_128(to, value) _mm_storeu_si128((__m128i *)(to), value)
@@ -50,6 +54,14 @@ INLINE vec load_words(const uint16_t *from, uint16_t mask)
 INLINE vec load_samples(const int16_t *from)
 {
 	return _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(load_128(from)));
+}
+
+INLINE void store_samples(int16_t *to, const vec *block)
+{
+	__m256i packed =
+		_mm256_packs_epi32(_mm256_cvtps_epi32(block[0]), _mm256_cvtps_epi32(block[1]));
+
+	store_256(to, _mm256_permute4x64_epi64(packed, 0xd8));
 }
 
 /* As hadd, which is microcoded on AMD's cores. */
@@ -232,5 +244,7 @@ INLINE void store_pair(int16_t *first, int16_t *second, words a, words b)
 #pragma clang attribute pop
 #endif
 
-const struct kernels avx2_kernels = { "avx2", LANES, gather, blend, convolve, emit_fastest };
+const struct kernels avx2_kernels = {
+	"avx2", LANES, gather, blend, convolve, tone_map, emit_fastest
+};
 #endif

@@ -117,6 +117,17 @@ int colour_mix(struct mix *mix, const struct neat_image *image, const struct nea
 	return 0;
 }
 
+void colour_signal(struct mix mix[3], const struct neat_image *image, double scale)
+{
+	for (int colour = RED; colour <= BLUE; colour++) {
+		struct linear linear = decode(image, colour);
+
+		for (int i = 0; i < 3; i++)
+			mix[colour].gain[i] = linear.gain[i] * scale / 255;
+		mix[colour].bias = linear.bias * scale / 255;
+	}
+}
+
 bool colour_is_uniform(const struct mix *mix)
 {
 	for (int c = 1; c < 3; c++)

@@ -37,6 +37,9 @@ struct fixed_mix {
 int colour_mix(struct mix *mix, const struct neat_image *image, const struct neat_tensor *tensor,
 	       const struct neat_preprocess_options *options);
 
+/* Fill in the mixes to R', G' and B', where the full signal is @scale. They have no bounds. */
+void colour_signal(struct mix mix[3], const struct neat_image *image, double scale);
+
 /* Whether three channels have the same first gain, bias and bounds. */
 bool colour_is_uniform(const struct mix *mix);
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Triangle filters. Bilinear sampling is the one of radius 1. */
+/* The weights of the resampling filters: a triangle for bilinear, and Keys's cubic for bicubic. */
 #include "filter.h"
 
 #include <errno.h>
@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-/* A tap this close to the foot of the triangle is rounding noise, and would cost a row. */
+/* A tap this close to the end of the filter is rounding noise, and would cost a row. */
 #define EPSILON 1e-9
 
 static double centre_of(const struct axis *axis, struct samples samples, uint32_t index)
@@ -17,10 +17,27 @@ static double centre_of(const struct axis *axis, struct samples samples, uint32_
 	return samples.shift ? (pixel - (samples.centred ? 0.5 : 0)) / 2 : pixel;
 }
 
-int filter_init(struct filter *filter, const struct axis *axis, struct samples samples,
-		bool antialias, uint32_t lanes)
+static double triangle(double distance)
 {
-	double radius = antialias ? fmax(1, fabs(axis->step) / (1 << samples.shift)) : 1;
+	return 1 - distance;
+}
+
+/* With a = -0.5, which makes it the Catmull-Rom spline. */
+static double cubic(double distance)
+{
+	if (distance < 1)
+		return (1.5 * distance - 2.5) * distance * distance + 1;
+	return ((-0.5 * distance + 2.5) * distance - 4) * distance + 2;
+}
+
+int filter_init(struct filter *filter, const struct axis *axis, struct samples samples,
+		const struct neat_preprocess_options *options, uint32_t lanes)
+{
+	bool bicubic = options->interpolation == NEAT_INTERPOLATION_BICUBIC;
+	double (*shape)(double) = bicubic ? cubic : triangle;
+	double shrink = fmax(1, fabs(axis->step) / (1 << samples.shift));
+	double scale = bicubic || options->antialias ? shrink : 1;
+	double radius = bicubic ? 2 * scale : scale;
 	uint32_t outputs = roundup(axis->count, 2 * BLOCK);
 	int last = samples.count - 1;
 
@@ -39,12 +56,19 @@ int filter_init(struct filter *filter, const struct axis *axis, struct samples s
 		int first = MIN(MAX(low, 0), (int)(samples.count - filter->taps));
 		float *weights = &filter->weights[(size_t)i * filter->span];
 
+		/*
+		 * Bicubic drops the taps past an edge, as Pillow does. Bilinear adds them to the
+		 * sample at the edge, as OpenCV does.
+		 */
+		if (bicubic) {
+			low = MAX(low, 0);
+			high = MIN(high, last);
+		}
 		for (int at = low; at <= high; at++)
-			total += radius - fabs(at - centre);
-		/* Taps past an edge add to the sample at the edge. */
+			total += shape(fabs(at - centre) / scale);
 		for (int at = low; at <= high; at++)
 			weights[(MIN(MAX(at, 0), last) - first) * samples.step] +=
-				(radius - fabs(at - centre)) / total;
+				shape(fabs(at - centre) / scale) / total;
 		filter->first[i] = first * samples.step;
 	}
 	return 0;

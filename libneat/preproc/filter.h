@@ -30,7 +30,7 @@ struct filter {
 
 /* The span becomes a multiple of @lanes. Call filter_free() even if this fails. */
 int filter_init(struct filter *filter, const struct axis *axis, struct samples samples,
-		bool antialias, uint32_t lanes);
+		const struct neat_preprocess_options *options, uint32_t lanes);
 void filter_free(struct filter *filter);
 
 /* One output of a filter down a plane. The first and last weights are not 0. */

@@ -74,6 +74,8 @@ static void resample(const struct frame *frame, const struct scratch *scratch, u
 		job->kernels->convolve(&source->x, scratch->blended + source->component.first,
 				       lines[i]);
 	}
+	if (job->hdr)
+		job->kernels->tone_map(&job->tone_map, lines, job->geometry.x.count);
 }
 
 /* Tiles make many short copies, for which a call costs more than the bytes do. */
@@ -127,7 +129,7 @@ static void point_lines(const struct neat_preprocessor *job, int16_t *lines[3], 
 			size_t apart)
 {
 	for (int i = 0; i < 3; i++)
-		lines[i] = first + i % job->source_count * apart;
+		lines[i] = first + i % job->line_count * apart;
 }
 
 static void make_rows(const struct frame *frame, const struct scratch *scratch, uint32_t first,
@@ -158,7 +160,7 @@ static void make_columns(const struct frame *frame, const struct scratch *scratc
 		resample(frame, scratch, first + i, lines);
 	}
 	for (uint32_t x = 0; x < geometry->x.count; x += 8) {
-		for (int c = 0; c < job->source_count; c++)
+		for (int c = 0; c < job->line_count; c++)
 			for (uint32_t i = 0; i < count; i += 8)
 				transpose(scratch->lines + (c * STRIP + i) * pitch + x, pitch,
 					  &turned[c][0][i], STRIP);

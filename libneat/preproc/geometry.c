@@ -1,46 +1,82 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Where the image lands in the tensor. Turning and mirroring only swap and reverse the axes. */
+/* Where the image lands in the tensor. Rotation and mirror only swap and reverse the axes. */
 #include "geometry.h"
 
 #include <math.h>
 
-/* Centre @source pixels, resized to @resized, in @room. An odd pixel goes to the far side. */
-static struct axis centre(uint32_t source, double resized, uint32_t room, bool flipped)
+/* Keeps a quotient that should be whole, such as 64 / (64 / 80.0), from being rounded down. */
+#define EPSILON 1e-7
+
+struct size {
+	double width, height;
+};
+
+/* The size to which a picture of the shape @shown is resized, before it is padded or cropped. */
+static struct size resized_size(struct size shown, struct size target,
+				const struct neat_preprocess_options *options)
 {
-	double margin = trunc((room - resized) / 2), step = source / resized;
+	bool covers = options->fit == NEAT_FIT_CROP || options->crop_pct;
+	/* Hugging Face and torchvision round the longer side down; so does timm, for a square. */
+	bool rounds_down = options->crop_pct && target.width == target.height;
+	double *side, exact;
+
+	if (options->crop_pct) {
+		target.width = floor(target.width / options->crop_pct + EPSILON);
+		target.height = floor(target.height / options->crop_pct + EPSILON);
+	}
+	if (options->fit == NEAT_FIT_STRETCH)
+		return target;
+	if ((shown.width * target.height > shown.height * target.width) == covers) {
+		side = &target.width;
+		exact = shown.width * target.height / shown.height;
+	} else {
+		side = &target.height;
+		exact = shown.height * target.width / shown.width;
+	}
+	*side = fmax(1, rounds_down ? floor(exact + EPSILON) : nearbyint(exact));
+	return target;
+}
+
+/*
+ * Resize the image's pixels from @low to @high to a length of @resized, and centre them in @room.
+ * An odd pixel of padding or of cropping goes to the far side.
+ */
+static struct axis centre(double low, double high, double resized, uint32_t room, bool flipped)
+{
+	double margin = trunc((room - resized) / 2), step = (high - low) / resized;
 	double skipped = fmax(-margin, 0) * step;
 
 	return (struct axis){
 		.start = fmax(margin, 0),
 		.count = fmin(resized, room),
-		.origin = flipped ? source - skipped : skipped,
+		.origin = flipped ? high - skipped : low + skipped,
 		.step = flipped ? -step : step,
 	};
 }
 
-struct geometry geometry_fit(const struct neat_image *image, const struct neat_tensor *tensor,
-			     enum neat_fit fit)
+struct geometry geometry_fit(const struct neat_image *image, struct neat_box box,
+			     const struct neat_tensor *tensor,
+			     const struct neat_preprocess_options *options)
 {
 	bool transposed = image->rotation % 180;
 	bool leftwards = (image->rotation == 90 || image->rotation == 180) != image->mirror;
 	bool upwards = image->rotation >= 180;
-	double width = transposed ? image->height : image->width;
-	double height = transposed ? image->width : image->height;
-	double new_width = tensor->width, new_height = tensor->height;
-	struct axis across, down;
+	double width = (box.x1 - box.x0) * neat_image_get_pixel_aspect(image);
+	double height = box.y1 - box.y0;
+	struct size shown = { transposed ? height : width, transposed ? width : height };
+	struct size size =
+		resized_size(shown, (struct size){ tensor->width, tensor->height }, options);
 
-	if (fit != NEAT_FIT_STRETCH) {
-		bool wider = width * new_height > height * new_width;
-
-		if (wider == (fit == NEAT_FIT_LETTERBOX))
-			new_height = fmax(1, nearbyint(height * new_width / width));
-		else
-			new_width = fmax(1, nearbyint(width * new_height / height));
-	}
-	across = centre(width, new_width, tensor->width, leftwards);
-	down = centre(height, new_height, tensor->height, upwards);
-	return transposed ? (struct geometry){ down, across, true }
-			  : (struct geometry){ across, down, false };
+	if (transposed)
+		return (struct geometry){
+			.x = centre(box.x0, box.x1, size.height, tensor->height, upwards),
+			.y = centre(box.y0, box.y1, size.width, tensor->width, leftwards),
+			.transposed = true,
+		};
+	return (struct geometry){
+		.x = centre(box.x0, box.x1, size.width, tensor->width, leftwards),
+		.y = centre(box.y0, box.y1, size.height, tensor->height, upwards),
+	};
 }
 
 struct neat_affine geometry_affine(const struct geometry *geometry)

@@ -17,8 +17,10 @@ struct geometry {
 	bool transposed;  /* the image's rows become the tensor's columns */
 };
 
-struct geometry geometry_fit(const struct neat_image *image, const struct neat_tensor *tensor,
-			     enum neat_fit fit);
+/* Fit the part of @image in @box, which is not empty, into @tensor. */
+struct geometry geometry_fit(const struct neat_image *image, struct neat_box box,
+			     const struct neat_tensor *tensor,
+			     const struct neat_preprocess_options *options);
 
 struct neat_affine geometry_affine(const struct geometry *geometry);
 

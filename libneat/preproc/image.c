@@ -26,9 +26,9 @@ int image_check(const struct neat_image *image)
 			    image->matrix, image->range, image->siting);
 	if (image->rotation % 90 || image->rotation > 270)
 		return fail(EINVAL, "rotation must be 0, 90, 180 or 270, not %u", image->rotation);
-	if (image->mirror > 1 || image->reserved)
-		return fail(EINVAL, "an image's mirror must be 0 or 1, and its reserved field 0");
-	return neat_format_planes(image->format);
+	if (image->mirror > 1)
+		return fail(EINVAL, "an image's mirror must be 0 or 1");
+	return image_check_display(image) ?: neat_format_planes(image->format);
 }
 
 struct neat_plane image_plane(const struct neat_image *image, int index)

@@ -7,6 +7,9 @@
 /* Check everything but the strides and offsets. Returns the number of planes. */
 int image_check(const struct neat_image *image);
 
+/* The part of image_check() that checks the display field. Returns 0 or -EINVAL. */
+int image_check_display(const struct neat_image *image);
+
 /* The rest take an image that passed image_check(). */
 struct neat_plane image_plane(const struct neat_image *image, int index);
 

@@ -16,6 +16,7 @@
 #include "colour.h"
 #include "format.h"
 #include "gather.h"
+#include "tonemap.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
@@ -47,6 +48,9 @@ struct kernels {
 	void (*blend)(const struct format *format, const uint8_t *plane, const struct rows *rows,
 		      uint32_t begin, uint32_t end, float *out);
 	void (*convolve)(const struct filter *filter, const float *row, int16_t *line);
+
+	/* Replace three lines of HDR samples with SDR R, G and B, in whole blocks. */
+	void (*tone_map)(const struct tone_map *map, int16_t *const *lines, uint32_t count);
 
 	/* Write exactly @count pixels, at least BLOCK. Planes are @plane bytes apart. */
 	void (*emit)(const struct encoding *encoding, int16_t *const *lines, uint32_t count,

@@ -5,6 +5,9 @@
  *
  *   splat, madd, load_floats, store_floats     the obvious
  *   load_bytes, load_words, load_samples       widen LANES integers
+ *   lesser, greater, fourth_root               of each lane; the root may be good to only 10 bits
+ *   pick                                       from a table of 8, by each lane's whole part
+ *   store_samples                              round, saturate and store a block as samples
  *   store_sums                                 add up each of LANES vectors, and store as samples
  *   store_plane, store_pixels                  clamp, round and store a block of one channel, or
  *                                              of three interleaved
@@ -79,6 +82,71 @@ static void convolve(const struct filter *filter, const float *row, int16_t *lin
 				sums[i] = madd(load_floats(row + first[i] + k),
 					       load_floats(weights + i * span + k), sums[i]);
 		store_sums(line + x, sums);
+	}
+}
+
+INLINE vec evaluate(const struct curve *curve, vec x)
+{
+	vec sum = pick(curve->coefficients[3], x);
+
+	for (int i = 2; i >= 0; i--)
+		sum = madd(sum, x, pick(curve->coefficients[i], x));
+	return sum;
+}
+
+INLINE vec dot(const float weights[3], const vec values[3], vec sum)
+{
+	for (int i = 0; i < 3; i++)
+		sum = madd(values[i], splat(weights[i]), sum);
+	return sum;
+}
+
+/* Each step is a loop of its own over the block, so that the CPU can overlap its long chains. */
+static void tone_map(const struct tone_map *restrict map, int16_t *const *lines, uint32_t count)
+{
+	for (size_t x = 0; x < count; x += BLOCK) {
+		vec light[VECS][3], gain[VECS], block[3][VECS];
+
+		for (int i = 0; i < VECS; i++) {
+			vec samples[3];
+
+			for (int k = 0; k < 3; k++)
+				samples[k] = load_samples(lines[k] + x + i * LANES);
+			UNROLL
+			for (int c = 0; c < 3; c++) {
+				const struct mix *mix = &map->signal[c];
+				vec signal = dot(mix->gain, samples, splat(mix->bias)), root;
+
+				signal = lesser(greater(signal, splat(0)), splat(CURVE_END));
+				root = evaluate(&map->root_of_light, signal);
+				light[i][c] = root * root;
+			}
+		}
+		for (int i = 0; i < VECS && map->hlg; i++) {
+			vec luminance = dot(map->luminance, light[i], splat(0));
+			vec ootf = evaluate(&map->ootf, fourth_root(luminance));
+
+			for (int c = 0; c < 3; c++)
+				light[i][c] *= ootf;
+		}
+		for (int i = 0; i < VECS; i++) {
+			vec largest = greater(greater(light[i][0], light[i][1]), light[i][2]);
+
+			gain[i] = evaluate(&map->eetf, fourth_root(largest));
+		}
+		UNROLL
+		for (int c = 0; c < 3; c++) {
+			for (int i = 0; i < VECS; i++) {
+				vec sdr = greater(dot(map->gamut[c], light[i], splat(0)), splat(0));
+				vec root = fourth_root(madd(sdr, gain[i], splat(map->black)));
+
+				block[c][i] = splat(map->encode[3]);
+				for (int k = 2; k >= 0; k--)
+					block[c][i] =
+						madd(block[c][i], root, splat(map->encode[k]));
+			}
+			store_samples(lines[c] + x, block[c]);
+		}
 	}
 }
 

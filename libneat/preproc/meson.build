@@ -1,4 +1,4 @@
-neat_sources += files('format.c', 'image.c')
+neat_sources += files('display.c', 'format.c', 'image.c')
 
 # The kernels count on the unrolling of -O3, which a distribution's -O2 would not give them.
 neat_parts += static_library(
@@ -14,8 +14,9 @@ neat_parts += static_library(
   'plain.c',
   'preprocessor.c',
   'tensor.c',
+  'tonemap.c',
   'workers.c',
-  c_args: ['-O3', '-fno-semantic-interposition', '-fno-trapping-math'],
+  c_args: ['-O3', '-fno-math-errno', '-fno-semantic-interposition', '-fno-trapping-math'],
   include_directories: neat_private_include,
   dependencies: neat_dependencies,
   pic: true,

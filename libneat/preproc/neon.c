@@ -13,6 +13,17 @@ typedef float32x4_t vec;
 #define madd(a, b, c) vfmaq_f32(c, a, b)
 #define load_floats vld1q_f32
 #define store_floats vst1q_f32
+#define lesser vminq_f32
+#define greater vmaxq_f32
+#define fourth_root(value) vsqrtq_f32(vsqrtq_f32(value))
+
+/* A table look-up works on bytes, so index i becomes the bytes 4i to 4i + 3. */
+INLINE vec pick(const float *table, vec x)
+{
+	uint32x4_t indices = vmlaq_n_u32(vdupq_n_u32(0x03020100), vcvtq_u32_f32(x), 0x04040404);
+
+	return (vec)vqtbl2q_u8(vld1q_u8_x2((const uint8_t *)table), (uint8x16_t)indices);
+}
 
 INLINE vec load_bytes(const uint8_t *from)
 {
@@ -49,6 +60,12 @@ struct bounds {
 INLINE int16x8_t round_pair(vec a, vec b)
 {
 	return vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(a)), vcvtnq_s32_f32(b));
+}
+
+INLINE void store_samples(int16_t *to, const vec *block)
+{
+	vst1q_s16(to, round_pair(block[0], block[1]));
+	vst1q_s16(to + 8, round_pair(block[2], block[3]));
 }
 
 INLINE struct bounds bounds_of(const struct mix *mix, enum neat_dtype dtype)
@@ -198,5 +215,7 @@ INLINE void store_pair(int16_t *first, int16_t *second, words a, words b)
 #include "loops.h"
 #include "word_loops.h"
 
-const struct kernels neon_kernels = { "neon", LANES, gather, blend, convolve, emit_fastest };
+const struct kernels neon_kernels = {
+	"neon", LANES, gather, blend, convolve, tone_map, emit_fastest
+};
 #endif

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The kernels in plain C: vectors of one lane. */
+#include <math.h>
+
 #include "half.h"
 #include "kernels.h"
 #include "tensor.h"
@@ -14,6 +16,10 @@ typedef float vec;
 #define load_words(from, mask) (*(from) & (mask))
 #define load_samples(from) (*(from))
 #define store_floats(to, value) (*(to) = (value))
+#define lesser(a, b) MIN(a, b)
+#define greater(a, b) MAX(a, b)
+#define fourth_root(value) sqrtf(sqrtf(value))
+#define pick(table, x) ((table)[(int)(x)])
 
 struct bounds {
 	float low, high;
@@ -36,6 +42,12 @@ INLINE int32_t nearest(float value)
 INLINE void store_sums(int16_t *to, const vec *sums)
 {
 	*to = nearest(clamp(*sums, (struct bounds){ INT16_MIN, INT16_MAX }));
+}
+
+INLINE void store_samples(int16_t *to, const vec *block)
+{
+	for (int i = 0; i < BLOCK; i++)
+		store_sums(to + i, block + i);
 }
 
 INLINE void store(void *to, int index, float value, enum neat_dtype dtype)
@@ -64,4 +76,4 @@ INLINE void store_pixels(void *to, vec block[3][BLOCK], const struct bounds *bou
 
 #include "loops.h"
 
-const struct kernels plain_kernels = { "off", LANES, NULL, blend, convolve, emit };
+const struct kernels plain_kernels = { "off", LANES, NULL, blend, convolve, tone_map, emit };

@@ -16,12 +16,32 @@
 /* More threads than this only wait for memory. */
 #define DEFAULT_THREADS_MAX 4
 
-static int check_options(const struct neat_preprocess_options *options)
+/* The size of struct neat_preprocess_options in libneat 0.1. */
+#define OPTIONS_SIZE_0_1 offsetof(struct neat_preprocess_options, interpolation)
+#define CROP_PCT_MIN 0.01
+
+/* What the encoder reads in place of the image: tone-mapped pixels, and the padding colour. */
+static const struct neat_image rgb_image = { .format = NEAT_FORMAT_RGB };
+
+/* Check @given, and copy it to @options. The fields that an older caller lacks become 0. */
+static int read_options(struct neat_preprocess_options *options,
+			const struct neat_preprocess_options *given)
 {
-	int err = struct_check(options, sizeof(*options), "neat_preprocess_options");
+	size_t size = given->size == OPTIONS_SIZE_0_1 ? OPTIONS_SIZE_0_1 : sizeof(*given);
+	int err = struct_check(given, size, "neat_preprocess_options");
 
 	if (err)
 		return err;
+	memset(options, 0, sizeof(*options));
+	memcpy(options, given, size);
+	if (options->reserved)
+		return fail(EINVAL, "the options' reserved field must be 0");
+	if (options->interpolation > NEAT_INTERPOLATION_BICUBIC)
+		return fail(EINVAL, "unknown interpolation number %u", options->interpolation);
+	if (options->crop_pct && !(options->crop_pct >= CROP_PCT_MIN && options->crop_pct <= 1))
+		return fail(EINVAL,
+			    "crop_pct must be a fraction from %g to 1, such as 0.875, not %g",
+			    CROP_PCT_MIN, options->crop_pct);
 	if (options->fit > NEAT_FIT_CROP)
 		return fail(EINVAL, "unknown fit number %u", options->fit);
 	if (options->antialias > 1 || options->bgr > 1)
@@ -78,9 +98,11 @@ static int describe_tensor(struct neat_preprocessor *self, const struct neat_ten
 }
 
 static int build_filters(struct neat_preprocessor *self, const struct neat_image *image,
-			 bool antialias)
+			 const struct neat_preprocess_options *options)
 {
-	self->gathers = self->kernels->gather && self->format->depth == 8;
+	/* Tone mapping would magnify the error of the gather kernel's 8-bit weights. */
+	self->gathers = self->kernels->gather && self->format->depth == 8 && !self->hdr &&
+			options->interpolation == NEAT_INTERPOLATION_BILINEAR;
 	for (int i = 0; i < self->source_count; i++) {
 		struct source *source = &self->sources[i];
 		struct component component = self->format->components[i];
@@ -92,9 +114,9 @@ static int build_filters(struct neat_preprocessor *self, const struct neat_image
 					image->siting != NEAT_SITING_TOPLEFT };
 
 		source->component = component;
-		if (filter_init(&source->x, &self->geometry.x, across, antialias,
+		if (filter_init(&source->x, &self->geometry.x, across, options,
 				self->kernels->lanes) ||
-		    filter_init(&source->y, &self->geometry.y, down, antialias, 1))
+		    filter_init(&source->y, &self->geometry.y, down, options, 1))
 			return -ENOMEM;
 		source->rows = filter_rows(&source->y, self->strides[component.plane]);
 		if (!source->rows)
@@ -143,11 +165,10 @@ static int build_gathers(struct neat_preprocessor *self, const struct neat_image
 static int build_padding(struct neat_preprocessor *self, const struct neat_tensor *tensor,
 			 const struct neat_preprocess_options *options)
 {
-	const struct neat_image rgb = { .format = NEAT_FORMAT_RGB };
 	struct encoding encoding = { .dtype = tensor->dtype,
 				     .arrangement = self->encoding.arrangement };
 	int16_t samples[3][BLOCK], *lines[] = { samples[0], samples[1], samples[2] };
-	int err = colour_mix(encoding.mix, &rgb, tensor, options);
+	int err = colour_mix(encoding.mix, &rgb_image, tensor, options);
 
 	if (err)
 		return err;
@@ -178,28 +199,34 @@ static unsigned int default_threads(const struct neat_preprocessor *self)
 }
 
 static int build(struct neat_preprocessor *self, const struct neat_image *image,
-		 const struct neat_tensor *tensor, const struct neat_preprocess_options *options)
+		 const struct neat_tensor *tensor, const struct neat_preprocess_options *given)
 {
-	int err = check_options(options)       ?:
-		  describe_image(self, image)  ?:
-		  describe_tensor(self, tensor) ?:
-		  colour_mix(self->encoding.mix, image, tensor, options);
+	struct neat_preprocess_options options[1];
+	int err = read_options(options, given) ?: describe_image(self, image) ?: describe_tensor(self, tensor);
+	bool yuv;
 
 	if (err)
 		return err;
-	if (self->format->model == MODEL_YUV && tensor->channels == 3)
+	self->hdr = neat_image_get_transfer(image) != NEAT_TRANSFER_SDR;
+	if (self->hdr)
+		tone_map_init(&self->tone_map, image);
+	err = colour_mix(self->encoding.mix, self->hdr ? &rgb_image : image, tensor, options);
+	if (err)
+		return err;
+	yuv = self->format->model == MODEL_YUV && !self->hdr;
+	if (yuv && tensor->channels == 3)
 		self->encoding.first_chroma = options->bgr ? 1 : 2;
 	self->encoding.uniform =
 		self->encoding.first_chroma && colour_is_uniform(self->encoding.mix);
 	if (self->encoding.first_chroma && dtype_is_integer(tensor->dtype))
 		self->encoding.fixed = colour_fix(self->encoding.mix, tensor->dtype);
 	self->kernels = kernels_get();
-	self->geometry = geometry_fit(image, tensor, options->fit);
+	self->geometry = geometry_fit(image, (struct neat_box){ 0, 0, image->width, image->height },
+				      tensor, options);
 	self->affine = geometry_affine(&self->geometry);
-	self->source_count = self->format->model == MODEL_YUV && tensor->channels == 1
-				     ? 1
-				     : format_components(self->format);
-	err = build_filters(self, image, options->antialias);
+	self->source_count = yuv && tensor->channels == 1 ? 1 : format_components(self->format);
+	self->line_count = self->hdr ? 3 : self->source_count;
+	err = build_filters(self, image, options);
 	if (err)
 		return err;
 	for (int i = 0; i < self->source_count; i++)

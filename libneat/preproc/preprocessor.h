@@ -24,6 +24,9 @@ struct neat_preprocessor {
 	struct source sources[3];
 	int source_count;
 	bool gathers; /* else it blends and convolves */
+	bool hdr;
+	struct tone_map tone_map;
+	int line_count; /* lines of samples that emit() reads: 1 or 3 */
 	struct encoding encoding;
 	struct tiling tiling;
 	char *padding;	   /* a whole row of the padding colour, as emit() would write it */

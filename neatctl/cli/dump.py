@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 import neatctl as neat
 from neatctl.memory import layouts
 from neatctl.memory.geometry import Geometry
+from neatctl.memory.image import image_tags
 
 _SETTLE_SECONDS = 0.05
 _SETTLE_TRIES = 10
@@ -49,7 +50,7 @@ def tap(buffer_id: int, given: tuple[int, int, str] | None) -> tuple[NDArray[Any
                 image.planes, image.offsets, image.strides, strict=True
             )
         ]
-        colour = {k: getattr(image, k) for k in ("matrix", "range", "siting", "rotation", "mirror")}
+        colour = image_tags(image) | {"pixel_aspect": 1}  # One pixel for each that is stored.
         pixels = np.empty((1, 3, *upright_size(image)[::-1]), np.uint8)
         neat.preprocess(neat.Tensor.borrow(planes, image.format, **colour), pixels)
         return pixels[0].transpose(1, 2, 0), f"{image.width}x{image.height} {image.format}", still
@@ -73,10 +74,7 @@ def png(pixels: NDArray[Any]) -> bytes:
 
 def _checked(buffer: neat.TensorBuffer, g: Geometry) -> neat.Tensor:
     if i := g.image:
-        turn: Any = {"siting": i.siting, "rotation": i.rotation, "mirror": i.mirror}
-        return buffer.image(
-            i.width, i.height, i.format, i.strides, i.offsets, i.matrix, i.range, **turn
-        )
+        return buffer.image(i.width, i.height, i.format, i.strides, i.offsets, **image_tags(i))
     return buffer.tensor(g.shape, g.dtype, g.strides, g.offset, g.quant, g.tile, g.layout)
 
 

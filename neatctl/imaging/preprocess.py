@@ -14,12 +14,13 @@ from neatctl.errors import InvalidArgumentError, UnsupportedError
 from neatctl.imaging.affine import Affine
 from neatctl.memory.borrow import Borrowed
 from neatctl.memory.geometry import LAYOUTS, Geometry, guess_layout, is_packed
-from neatctl.memory.image import ImageFormat, image_fields
+from neatctl.memory.image import ImageFormat, image_fields, positive_number
 from neatctl.memory.mapping import MapMode
 from neatctl.memory.tensor import Tensor
 
 # In the order of libneat's enums.
 FITS = ("letterbox", "stretch", "crop")
+INTERPOLATIONS = ("bilinear", "bicubic")
 DTYPES = ("float32", "float16", "int8", "uint8")
 _READ, _WRITE = MapMode.READ, MapMode.WRITE  # Before Python 3.12 a look-up is slow.
 _POINTER = ffi.typeof("void *")
@@ -38,6 +39,8 @@ def preprocess(
     antialias: bool = False,
     threads: int | None = None,
     bgr: bool = False,
+    crop_pct: float | None = None,
+    interpolation: str = "bilinear",
 ) -> Affine:
     """Resize, convert, normalise, quantise and tile `image` into `out`, in one pass.
 
@@ -47,16 +50,20 @@ def preprocess(
 
     `fit` is letterbox, stretch or crop. `mean`, `std` and `pad` (0 to 255) are one number, or
     three in the order R, G, B even with `bgr`. `threads=None` chooses by the size of the job.
+
+    `crop_pct` resizes the shorter side to the tensor's size / `crop_pct`, or with `fit="stretch"`
+    both sides, and keeps the centre. `interpolation="bicubic"` is Pillow's, always antialiased.
     """
     image = image if isinstance(image, Tensor) else Tensor.borrow(image)
     out = out if isinstance(out, Tensor) else Tensor.borrow(out)
     # A frame loop passes the very same objects, which are quicker to tell than to hash.
-    key = image._geometry, out._geometry, fit, mean, std, pad, antialias, threads, bgr
+    options = fit, mean, std, pad, antialias, threads, bgr, crop_pct, interpolation
+    key = image._geometry, out._geometry, *options
     last, job = _latest[0]
     if job is None or not all(map(operator.is_, key, last)):
-        job = prepare(image, out, *key[2:])
+        job = prepare(image, out, *options)
         with contextlib.suppress(TypeError):  # A list or an array may change before the next call.
-            hash(key[2:])
+            hash(options)
             _latest[0] = key, job
     job.run(image, out)
     return job.affine
@@ -96,9 +103,9 @@ def prepare(image: Tensor, out: Tensor, *options: Any) -> Preprocessor:
         return _plan(pixels, out._geometry, *map(_hashable, options))
 
 
-def placement(image: Tensor, out: Tensor, fit: str) -> Affine:
+def placement(image: Tensor, out: Tensor, fit: str, crop_pct: float | None = None) -> Affine:
     """Return what `preprocess` would, without touching either's memory."""
-    return prepare(image, out, fit, 0, 1, 0, False, 1, False).affine
+    return prepare(image, out, fit, 0, 1, 0, False, 1, False, crop_pct).affine
 
 
 def detessellate(tensor: Tensor, out: Tensor | NDArray[Any]) -> None:
@@ -224,6 +231,8 @@ def _plan(
     antialias: bool,
     threads: int | None,
     bgr: bool,
+    crop_pct: float | None = None,
+    interpolation: str = "bilinear",
 ) -> Preprocessor:
     tensor = _item(geometry)
     if len(geometry.shape) == 4 and geometry.shape[0] != 1:
@@ -241,6 +250,8 @@ def _plan(
         mean=_three(mean, "mean", tensor.channels),
         std=_three(std, "std", tensor.channels),
         pad=_three(pad, "pad", tensor.channels),
+        interpolation=INTERPOLATIONS.index(choice(interpolation, "interpolation", INTERPOLATIONS)),
+        crop_pct=0 if crop_pct is None else positive_number(crop_pct, "crop_pct"),
     )
     create, destroy = lib.neat_preprocessor_create, lib.neat_preprocessor_destroy
     handle = adopt("struct neat_preprocessor **", destroy, create, source, tensor, options)

@@ -10,10 +10,15 @@ import numpy as np
 from neatctl._native import decode, ffi, lib
 from neatctl.errors import BackendError, InvalidArgumentError, UnsupportedError
 from neatctl.memory.geometry import Geometry
-from neatctl.memory.image import MATRICES, RANGES, SITINGS, describe, image_fields
-
-# In the order of the bits of neat_view's `assumed`.
-_ASSUMABLE = ("matrix", "range", "siting", "rotation", "mirror")
+from neatctl.memory.image import (
+    MATRICES,
+    RANGES,
+    SITINGS,
+    TAGS,
+    describe,
+    image_fields,
+    unpack_display,
+)
 
 
 @functools.lru_cache(maxsize=64)
@@ -36,7 +41,7 @@ def encode_view(geometry: Geometry) -> bytes:
         view.scale = geometry.quant.scale
         view.zero_point = int(ffi.cast("int64_t", geometry.quant.zero_point))
     if image:
-        view.assumed = sum(1 << _ASSUMABLE.index(field) for field in image.assumed)
+        view.assumed = sum(1 << TAGS.index(field) for field in image.assumed)
         view.image = {
             "size": ffi.sizeof("struct neat_image"),
             **image_fields(image),
@@ -69,7 +74,8 @@ def _image_geometry(view: Any, nbytes: int) -> Geometry:
         SITINGS[image.siting],
         image.rotation,
         image.mirror,
-        tuple(field for bit, field in enumerate(_ASSUMABLE) if view.assumed >> bit & 1),
+        tuple(field for bit, field in enumerate(TAGS) if view.assumed >> bit & 1),
+        *unpack_display(image.display),
     )
     return Geometry.of_bytes(nbytes, described)
 

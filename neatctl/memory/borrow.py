@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from neatctl.errors import AccessError, InvalidArgumentError, ReleasedError, UnsupportedError
 from neatctl.memory import pyav
 from neatctl.memory.geometry import Geometry, check_dtype, guess_layout
-from neatctl.memory.image import Plane, describe, pixel_format, plane_shapes
+from neatctl.memory.image import TAGS, Plane, describe, pixel_format, plane_shapes
 from neatctl.memory.mapping import MapMode, Mapping, check_mode
 
 _READ = MapMode.READ
@@ -111,7 +111,7 @@ class Borrowed:
 
 
 def borrow(source: Any, format: str | None, *colour: Any) -> tuple[Borrowed, Geometry]:
-    """Describe `source`; `colour` is matrix, range, siting, rotation and mirror."""
+    """Describe `source`; `colour` has a value, or None, for each of `TAGS`."""
     if pyav.is_video_frame(source):
         geometry, addresses = pyav.read(source, format, *colour)
         return Borrowed(_Loan(source, None, addresses), True), geometry
@@ -127,7 +127,8 @@ def borrow(source: Any, format: str | None, *colour: Any) -> tuple[Borrowed, Geo
     width, height = _check_planes(planes, format)
     # numpy gives an axis of length 1 any stride.
     strides = tuple(p.strides[0] if len(p) > 1 else p[0].nbytes for p in planes)
-    image = describe(format, width, height, strides, (0,) * len(planes), *colour)
+    tags = dict(zip(TAGS, colour, strict=True))
+    image = describe(format, width, height, strides, (0,) * len(planes), **tags)
     loan = _Loan(planes, whole, tuple(plane.ctypes.data for plane in planes))
     memory = Borrowed(loan, not all(plane.flags.writeable for plane in planes))
     if whole is None:

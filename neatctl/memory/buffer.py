@@ -176,11 +176,13 @@ class TensorBuffer(_frames.Hold):
         siting: str = "left",
         rotation: int = 0,
         mirror: bool = False,
+        pixel_aspect: float = 1.0,
+        transfer: str = "sdr",
+        peak_nits: float | None = None,
     ) -> Tensor:
         """View the buffer as an image. The arguments are those of `Segment.image`."""
-        image, span, _ = lay_out(
-            width, height, format, strides, offsets, matrix, range, siting, rotation, mirror
-        )
+        tags = matrix, range, siting, rotation, mirror, pixel_aspect, transfer, peak_nits
+        image, span, _ = lay_out(width, height, format, strides, offsets, *tags)
         self._check_fit(f"a {width}x{height} {image.format} image", 0, span)
         layouts.note_picture(self.buffer_id, geometry := Geometry.of_bytes(self.nbytes, image))
         return Tensor(self, geometry, owner=False)

@@ -1,6 +1,8 @@
 """Pixel formats, colour, and where the planes of an image lie."""
 
 import functools
+import numbers
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +16,10 @@ from neatctl.errors import InvalidArgumentError
 MATRICES = ("bt601", "bt709", "bt2020")
 RANGES = ("limited", "full")
 SITINGS = ("left", "center", "topleft")
+TRANSFERS = ("sdr", "pq", "hlg")
+# The fields of `ImageFormat` that say how to show its samples, in the order of neat_view's
+# `assumed` bits. Each is also an argument of `describe`, `Tensor.borrow` and `Segment.image`.
+TAGS = ("matrix", "range", "siting", "rotation", "mirror", "pixel_aspect", "transfer", "peak_nits")
 
 
 class Plane(NamedTuple):
@@ -35,6 +41,9 @@ class ImageFormat:
     `width` and `height` are as stored. To make the image upright, turn it clockwise by
     `rotation`, then swap left and right if `mirror`. `assumed` names the fields that the source
     did not state. The `offsets` of a borrowed image are 0: its planes lie anywhere.
+
+    `pixel_aspect` is a stored pixel's width / height. `transfer` is "sdr", or "pq" or "hlg" with
+    BT.2020 primaries. `peak_nits` is the brightest light in a PQ image, if the source states it.
     """
 
     format: str
@@ -48,6 +57,9 @@ class ImageFormat:
     rotation: int = 0
     mirror: bool = False
     assumed: tuple[str, ...] = ()
+    pixel_aspect: float = 1.0
+    transfer: str = "sdr"
+    peak_nits: float | None = None
 
     @property
     def planes(self) -> tuple[Plane, ...]:
@@ -72,6 +84,11 @@ def pixel_format(name: str) -> PixelFormat:
     return PixelFormat(code, own_name, lib.neat_format_planes(code), RANGES[usual_range[0]])
 
 
+def image_tags(image: ImageFormat) -> dict[str, Any]:
+    """Return the keyword arguments that give another image the same colour and orientation."""
+    return {name: getattr(image, name) for name in TAGS}
+
+
 def image_fields(image: ImageFormat) -> dict[str, Any]:
     """Return the fields of its `struct neat_image`, apart from the size and the offsets."""
     return {
@@ -83,8 +100,35 @@ def image_fields(image: ImageFormat) -> dict[str, Any]:
         "siting": SITINGS.index(image.siting),
         "rotation": image.rotation,
         "mirror": image.mirror,
+        "display": _pack_display(image.pixel_aspect, image.transfer, image.peak_nits or 0),
         "strides": image.strides,
     }
+
+
+@functools.lru_cache(maxsize=64)
+def _pack_display(pixel_aspect: float, transfer: str, peak_nits: float) -> int:
+    image = ffi.new("struct neat_image *")
+    check(lib.neat_image_set_pixel_aspect(image, pixel_aspect))
+    check(lib.neat_image_set_transfer(image, TRANSFERS.index(transfer), peak_nits))
+    return int(image.display)
+
+
+@functools.lru_cache(maxsize=64)
+def unpack_display(display: int) -> tuple[float, str, float | None]:
+    """Return the pixel aspect, transfer and peak in the `display` of a `struct neat_image`."""
+    image = ffi.new("struct neat_image *", {"display": display})
+    return (
+        lib.neat_image_get_pixel_aspect(image),
+        TRANSFERS[lib.neat_image_get_transfer(image)],
+        lib.neat_image_get_peak_nits(image) or None,
+    )
+
+
+def positive_number(value: object, what: str) -> float:
+    """Return `value` as a float, after checking that it is a finite number above 0."""
+    if not isinstance(value, numbers.Real) or value <= 0 or not value < sys.float_info.max:
+        raise InvalidArgumentError(f"{what} is {value!r}. Give a number above 0")
+    return float(value)
 
 
 def _struct(format: str, width: int, height: int) -> Any:
@@ -122,12 +166,21 @@ def describe(
     rotation: int | None = None,
     mirror: bool | None = None,
     assumed: tuple[str, ...] = (),
+    pixel_aspect: float | None = None,
+    transfer: str | None = None,
+    peak_nits: float | None = None,
 ) -> ImageFormat:
     """Check the colour and the orientation, and fill in what is None."""
     known = pixel_format(format)
     turn = integer(rotation or 0, "rotation", -270, 360) % 360
     if turn % 90:
         raise InvalidArgumentError(f"rotation is {rotation}. Choose from: 0, 90, 180, 270")
+    # Rounded as libneat stores them, so that an image is equal to itself after a channel.
+    display = _pack_display(
+        1.0 if pixel_aspect is None else positive_number(pixel_aspect, "pixel_aspect"),
+        "sdr" if transfer is None else choice(transfer, "transfer", TRANSFERS),
+        0.0 if peak_nits is None else positive_number(peak_nits, "peak_nits"),
+    )
     return ImageFormat(
         known.name,
         width,
@@ -140,6 +193,7 @@ def describe(
         turn,
         bool(mirror),
         assumed,
+        *unpack_display(display),
     )
 
 
@@ -159,6 +213,9 @@ def lay_out(
     siting: str | None = None,
     rotation: int | None = None,
     mirror: bool | None = None,
+    pixel_aspect: float | None = None,
+    transfer: str | None = None,
+    peak_nits: float | None = None,
 ) -> tuple[ImageFormat, int, int]:
     """Place an image in one buffer. Also return the bytes that it spans, and those to allocate."""
     image = _struct(format, width, height)
@@ -173,7 +230,8 @@ def lay_out(
     sizes = ffi.new("uint64_t[2]")
     check(lib.neat_image_layout(image, sizes, sizes + 1))
     placed = image.width, image.height, tuple(image.strides[0:count]), tuple(image.offsets[0:count])
-    return describe(format, *placed, matrix, range, siting, rotation, mirror), sizes[0], sizes[1]
+    tags = matrix, range, siting, rotation, mirror, (), pixel_aspect, transfer, peak_nits
+    return describe(format, *placed, *tags), sizes[0], sizes[1]
 
 
 def usual_matrix(width: int, height: int) -> str:

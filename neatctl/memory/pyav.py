@@ -47,6 +47,9 @@ def _describe(
     siting: str | None,
     rotation: int | None,
     mirror: bool | None,
+    pixel_aspect: float | None,
+    transfer: str | None,
+    peak_nits: float | None,
 ) -> tuple[Geometry, int]:
     try:
         count = pixel_format(name).planes
@@ -81,6 +84,9 @@ def _describe(
         turn if rotation is None else rotation,
         flipped if mirror is None else mirror,
         assumed,
+        pixel_aspect,
+        transfer,
+        peak_nits,
     )
     if format is not None and pixel_format(format).name != image.format:
         raise InvalidArgumentError(f"the frame is {name}, not {format}. Leave the format out")

@@ -137,15 +137,17 @@ class Segment:
         siting: str = "left",
         rotation: int = 0,
         mirror: bool = False,
+        pixel_aspect: float = 1.0,
+        transfer: str = "sdr",
+        peak_nits: float | None = None,
     ) -> Tensor:
         """Carve a buffer for an image, packed unless each plane's stride or offset is given.
 
         `range` defaults to "limited" for YUV, else "full". `siting` is that of the chroma:
-        "left", "center" or "topleft". For `rotation` and `mirror`, see `ImageFormat`.
+        "left", "center" or "topleft". For the other arguments, see `ImageFormat`.
         """
-        geometry = _image_geometry(
-            width, height, format, strides, offsets, matrix, range, siting, rotation, mirror
-        )
+        tags = matrix, range, siting, rotation, mirror, pixel_aspect, transfer, peak_nits
+        geometry = _image_geometry(width, height, format, strides, offsets, *tags)
         buffer = self.alloc(geometry.end)
         layouts.note_picture(buffer.buffer_id, geometry)
         return Tensor(buffer, geometry, owner=True)

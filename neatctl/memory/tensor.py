@@ -52,13 +52,17 @@ class Tensor(_frames.View):
         siting: str | None = None,
         rotation: int | None = None,
         mirror: bool | None = None,
+        pixel_aspect: float | None = None,
+        transfer: str | None = None,
+        peak_nits: float | None = None,
     ) -> "Tensor":
         """View an array or a PyAV frame without copying it. A frame is read-only.
 
         With `format`, an array, or a sequence of one array per plane, is an image. The other
         arguments override what a frame says of itself.
         """
-        memory, geometry = borrow(source, format, matrix, range, siting, rotation, mirror)
+        tags = matrix, range, siting, rotation, mirror, pixel_aspect, transfer, peak_nits
+        memory, geometry = borrow(source, format, *tags)
         return cls(memory, geometry, True)
 
     @property

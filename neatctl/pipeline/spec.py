@@ -11,11 +11,9 @@ from typing import Any
 
 from neatctl.errors import InvalidArgumentError
 from neatctl.memory.geometry import Geometry, Quant, check_dtype, is_packed
-from neatctl.memory.image import ImageFormat, as_sequence, lay_out
+from neatctl.memory.image import TAGS, ImageFormat, as_sequence, lay_out
 from neatctl.memory.sizes import whole_pages
 from neatctl.memory.tensor import Tensor
-
-_COLOUR = ("matrix", "range", "siting", "rotation", "mirror")
 
 
 @dataclass(frozen=True)
@@ -76,10 +74,13 @@ class TensorSpec:
         siting: str = "left",
         rotation: int = 0,
         mirror: bool = False,
+        pixel_aspect: float = 1.0,
+        transfer: str = "sdr",
+        peak_nits: float | None = None,
     ) -> TensorSpec:
         """Describe a packed picture. The arguments are as for `Segment.image`."""
-        colour = matrix, range, siting, rotation, mirror
-        image, _, nbytes = lay_out(width, height, format, None, None, *colour)
+        tags = matrix, range, siting, rotation, mirror, pixel_aspect, transfer, peak_nits
+        image, _, nbytes = lay_out(width, height, format, None, None, *tags)
         return cls((nbytes,), "uint8", image=image)
 
     @classmethod
@@ -142,7 +143,7 @@ def _row_axis(thing: TensorSpec | Tensor) -> int:
 
 
 def _picture_arguments(image: ImageFormat) -> dict[str, Any]:
-    return {name: getattr(image, name) for name in ("width", "height", "format", *_COLOUR)}
+    return {name: getattr(image, name) for name in ("width", "height", "format", *TAGS)}
 
 
 def is_dense(tensor: Tensor) -> bool:

@@ -41,6 +41,11 @@ def picture_settings(image: ImageFormat) -> dict[str, str]:
         settings = {"matrix": image.matrix, "range": image.range}
     if image.rotation or image.mirror:
         settings["rotation"] = f"{image.rotation}{', mirrored' if image.mirror else ''}"
+    if image.pixel_aspect != 1:
+        settings["pixel_aspect"] = f"{image.pixel_aspect:.4g}"
+    if image.transfer != "sdr":
+        peak = f", up to {image.peak_nits:g} nits" if image.peak_nits else ""
+        settings["transfer"] = image.transfer + peak
     return settings
 
 

@@ -84,6 +84,10 @@ def _strided(case, gap):
 
 
 def _describe(case, strides, tops, tensor_strides):
+    display = new_struct("neat_image")
+    transfer = _constant("TRANSFER", case.transfer)
+    assert lib.neat_image_set_pixel_aspect(display, float(case.pixel_aspect)) == 0
+    assert lib.neat_image_set_transfer(display, transfer, case.peak_nits) == 0
     image = _struct(
         "neat_image",
         format=_constant("FORMAT", case.format),
@@ -94,6 +98,7 @@ def _describe(case, strides, tops, tensor_strides):
         siting=_constant("SITING", case.siting),
         rotation=case.rotation,
         mirror=case.mirror,
+        display=display.display,
         strides=strides,
         offsets=tops,
     )
@@ -110,6 +115,8 @@ def _describe(case, strides, tops, tensor_strides):
     )
     names = "antialias", "bgr", "threads", "mean", "std", "pad"
     options = {name: getattr(case, name) for name in names}
+    options["crop_pct"] = float(case.crop_pct)
+    options["interpolation"] = _constant("INTERPOLATION", case.interpolation)
     return (
         image
         + tensor

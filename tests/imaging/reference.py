@@ -1,9 +1,11 @@
 """The definition of preprocessing, in float64. It shares no table and no code with libneat."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
+from imaging import hdr
 
 # name: (how the components are stored, their order, subsampling across and down, bits, low bits)
 FORMATS = {
@@ -51,6 +53,12 @@ class Case:
     antialias: bool = False
     bgr: bool = False
     threads: int = 1
+    pixel_aspect: Fraction = Fraction(1)
+    transfer: str = "sdr"
+    peak_nits: int = 0
+    interpolation: str = "bilinear"
+    crop_pct: Fraction = Fraction(0)
+    box: tuple[float, float, float, float] | None = None
 
 
 def noise(case, seed=0, extremes=False):
@@ -78,13 +86,23 @@ def pack(format, components):
     return [(part << low_bits).astype(np.uint8 if bits == 8 else "<u2") for part in parts]
 
 
+def _box(case):
+    """Return the part of the image to use, clipped to it."""
+    return np.clip(case.box or (0, 0, *case.source), 0, case.source * 2).tolist()
+
+
 def placement(case):
     """Return, across and down: the upright length, its resized length, and where that starts."""
-    upright = case.source[::-1] if case.rotation % 180 else case.source
-    ratios = [Fraction(room, length) for room, length in zip(case.size, upright, strict=True)]
+    x0, y0, x1, y1 = map(Fraction, _box(case))
+    turn = -1 if case.rotation % 180 else 1
+    upright = (float(x1 - x0), float(y1 - y0))[::turn]
+    shown = ((x1 - x0) * case.pixel_aspect, y1 - y0)[::turn]
+    targets = [math.floor(room / (case.crop_pct or 1)) for room in case.size]
+    ratios = [target / length for target, length in zip(targets, shown, strict=True)]
     if case.fit != "stretch":
-        ratios = [min(ratios) if case.fit == "letterbox" else max(ratios)] * 2
-    resized = [max(1, round(n * ratio)) for n, ratio in zip(upright, ratios, strict=True)]
+        ratios = [max(ratios) if case.fit == "crop" or case.crop_pct else min(ratios)] * 2
+    whole = math.floor if case.crop_pct and case.size[0] == case.size[1] else round
+    resized = [max(1, whole(n * ratio)) for n, ratio in zip(shown, ratios, strict=True)]
     starts = [int((room - n) / 2) for room, n in zip(case.size, resized, strict=True)]
     return list(zip(upright, resized, starts, strict=True))
 
@@ -103,14 +121,19 @@ def to_source(case, x, y):
         x = width - x
     for _ in range(case.rotation // 90):  # Undo one clockwise quarter turn.
         x, y, width, height = y, width - x, height, width
-    return x, y
+    x0, y0, _, _ = _box(case)
+    return x0 + x, y0 + y
 
 
-def _resample(plane, centres, radius):
-    """Filter the rows of `plane` with a triangle, repeating the edges."""
-    reach = int(np.ceil(radius))
+def _resample(plane, centres, scale, bicubic):
+    """Filter the rows of `plane`. A triangle repeats the edges, and a cubic stops at them."""
+    reach = int(np.ceil(2 * scale if bicubic else scale))
     taps = np.floor(centres)[:, None] + np.arange(-reach, reach + 2)
-    weights = np.maximum(0, 1 - abs(taps - centres[:, None]) / radius)
+    d = abs(taps - centres[:, None]) / scale
+    weights = np.maximum(0, 1 - d)
+    if bicubic:
+        weights = np.where(d < 1, (d - 1) * (1.5 * d * d - d - 1), (1 - d) * (d - 2) ** 2 / 2)
+        weights *= (d < 2) & (taps >= 0) & (taps < len(plane))
     rows = plane[np.clip(taps, 0, len(plane) - 1).astype(int)]
     return np.einsum("ot,otx->ox", weights / weights.sum(1, keepdims=True), rows)
 
@@ -125,8 +148,10 @@ def _sample(case, letter, plane):
     for axis, centres in ((1, ys - 0.5), (0, xs - 0.5)):
         if factors[axis] == 2:
             centres = (centres - shifts[axis]) / 2
-        radius = max(1, scales[axis] / factors[axis]) if case.antialias else 1
-        plane = _resample(plane, centres, radius).T
+        bicubic = case.interpolation == "bicubic"
+        scale = max(1, scales[axis] / factors[axis]) if case.antialias or bicubic else 1
+        plane = _resample(plane, centres, scale, bicubic).T
+    plane = np.clip(plane, 0, 2 ** FORMATS[case.format][4])
     return plane.T if case.rotation % 180 else plane
 
 
@@ -135,6 +160,14 @@ def _luma(rgb):
 
 
 def _colours(case, components):
+    if case.transfer == "sdr":
+        return _signal(case, components)
+    signal = np.clip(_signal(replace(case, channels=3), components) / 255, 0, 1)
+    rgb = 255 * hdr.tone_map(signal, case.transfer, case.peak_nits)
+    return rgb if case.channels == 3 else _luma(rgb)
+
+
+def _signal(case, components):
     sampled = {letter: _sample(case, letter, plane) for letter, plane in components.items()}
     if "R" in sampled:
         rgb = np.stack([sampled[letter] for letter in "RGB"], -1)

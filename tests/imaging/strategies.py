@@ -1,5 +1,7 @@
 """Random preprocessing jobs."""
 
+from fractions import Fraction
+
 from hypothesis import strategies as st
 from imaging.reference import FORMATS, RED_AND_BLUE, Case
 
@@ -43,4 +45,9 @@ def cases(draw):
         antialias=draw(st.booleans()),
         bgr=draw(st.booleans()),
         threads=one_of(1, 2, 5),
+        pixel_aspect=Fraction(one_of(1, 1, 1, 2, "1/2", "3/4", "17/16")),
+        transfer=one_of("sdr", "sdr", "sdr", "pq", "hlg"),
+        peak_nits=one_of(0, 100, 400, 1000, 4000),
+        interpolation=one_of("bilinear", "bilinear", "bicubic"),
+        crop_pct=Fraction(one_of(0, 0, 0, 1, "7/8", "19/20", "1/3")),
     )

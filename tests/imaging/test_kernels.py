@@ -124,6 +124,19 @@ def test_rgb_at_its_own_size_is_turned_exactly(driver, rotation, mirror):
     np.testing.assert_array_equal(result[0], upright[:, ::-1] if mirror else upright)
 
 
+@pytest.mark.parametrize(
+    ("transfer", "peak"),
+    [("hlg", 0), *(("pq", peak) for peak in (0, 100, 210, 300, 600, 1000, 4000))],
+)
+def test_tone_mapping_is_right_for_any_colour(driver, transfer, peak):
+    case = Case("I410", (256, 128), "bt2020", size=(256, 128), transfer=transfer, peak_nits=peak)
+    components = noise(case)
+    for letter in "UV":  # Random chroma is mostly out of gamut, so make each row paler.
+        components[letter] = 512 + (components[letter] - 512.0) * np.arange(128)[:, None] // 128
+        components[letter] = components[letter].astype(np.uint16)
+    check(case, components, driver.run(case, components)[0])
+
+
 def test_halves_round_to_even(driver):
     case = Case("GRAY8", (64, 1), range="full", size=(32, 1), fit="stretch", dtype="uint8")
     ramp = np.repeat(np.arange(33), 2)[None, 1:-1]  # 0 1, 1 2, 2 3, ...

@@ -18,8 +18,8 @@ import neatctl as neat
 
 
 def make_image(segment, case, components, **layout):
-    names = "matrix", "range", "siting", "rotation", "mirror"
-    colour = {name: getattr(case, name) for name in names}
+    names = "matrix", "range", "siting", "rotation", "mirror", "pixel_aspect", "transfer"
+    colour = {name: getattr(case, name) for name in names} | {"peak_nits": case.peak_nits or None}
     image = segment.image(*case.source, case.format, **colour, **layout)
     with image.map(neat.MapMode.WRITE) as mapping:
         mapping.array[:] = 0xA5
@@ -41,12 +41,13 @@ def make_tensor(segment, case):
 
 
 def run(segment, case, components, **layout):
-    options = "fit", "mean", "std", "pad", "antialias", "bgr", "threads"
+    names = "fit", "mean", "std", "pad", "antialias", "bgr", "threads", "interpolation"
+    options = {name: getattr(case, name) for name in names} | {"crop_pct": case.crop_pct or None}
     with (
         make_image(segment, case, components, **layout) as image,
         make_tensor(segment, case) as out,
     ):
-        affine = neat.preprocess(image, out, **{name: getattr(case, name) for name in options})
+        affine = neat.preprocess(image, out, **options)
         with out.map(neat.MapMode.READ) as mapping:
             return mapping.array.copy(), affine
 

@@ -38,7 +38,8 @@ struct neat_view {
 	char dtype[16];	     /* as in numpy's array interface: "<f4", "|u1" */
 	char layout[8];	     /* "NCHW", "NHWC" or "" */
 	uint32_t axes;
-	uint32_t assumed; /* bits from 0: the image's matrix, range, siting, rotation, mirror */
+	/* Bits from 0: matrix, range, siting, rotation, mirror, pixel aspect, transfer, peak. */
+	uint32_t assumed;
 	uint64_t offset;  /* bytes to the first element */
 	uint64_t shape[NEAT_AXES_MAX];	/* as stored: a tiled tensor has 6 axes */
 	int64_t strides[NEAT_AXES_MAX]; /* bytes */

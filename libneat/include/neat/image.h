@@ -12,6 +12,8 @@ extern "C" {
 enum {
 	NEAT_PLANES_MAX = 4,
 	NEAT_DIMENSION_MAX = 32768, /* pixels in a row or a column */
+	NEAT_PIXEL_ASPECT_MAX = 64,
+	NEAT_PEAK_NITS_MAX = 10000,
 };
 
 /* Samples of more than 8 bits are little-endian 16-bit words. Numbers are never reused. */
@@ -65,6 +67,13 @@ enum neat_siting {
 	NEAT_SITING_TOPLEFT, /* on the top left sample: BT.2020 */
 };
 
+/* How samples stand for light. PQ and HLG are ITU-R BT.2100's, and imply BT.2020 primaries. */
+enum neat_transfer {
+	NEAT_TRANSFER_SDR,
+	NEAT_TRANSFER_PQ,
+	NEAT_TRANSFER_HLG,
+};
+
 /*
  * RGB formats ignore @matrix, @range and @siting. GRAY8 obeys @range. Its size is fixed, since
  * struct neat_view contains one.
@@ -78,7 +87,7 @@ struct neat_image {
 	uint32_t siting;	/* enum neat_siting */
 	uint32_t rotation;	/* 0, 90, 180 or 270: turn clockwise by this to make it upright */
 	uint32_t mirror;	/* 1: after turning, swap left and right */
-	uint32_t reserved;	/* 0 */
+	uint32_t display;	/* 0: square pixels, SDR. Else set by neat_image_set_*() */
 	int64_t strides[NEAT_PLANES_MAX];  /* bytes from a row to the next */
 	uint64_t offsets[NEAT_PLANES_MAX]; /* bytes from the start of the buffer to the first row */
 };
@@ -118,6 +127,13 @@ int neat_image_plane(const struct neat_image *image, unsigned int index, struct 
  * to allocate: it includes the padding of the last row. Either may be NULL.
  */
 int neat_image_layout(struct neat_image *image, uint64_t *span, uint64_t *nbytes);
+
+int neat_image_set_pixel_aspect(struct neat_image *image, double aspect);
+double neat_image_get_pixel_aspect(const struct neat_image *image);
+int neat_image_set_transfer(struct neat_image *image, enum neat_transfer transfer,
+			    double peak_nits);
+enum neat_transfer neat_image_get_transfer(const struct neat_image *image);
+double neat_image_get_peak_nits(const struct neat_image *image);
 
 #ifdef __cplusplus
 }

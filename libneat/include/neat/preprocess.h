@@ -35,6 +35,16 @@ enum neat_fit {
 	NEAT_FIT_CROP, /* keep the aspect ratio, and keep the centre */
 };
 
+enum neat_interpolation {
+	NEAT_INTERPOLATION_BILINEAR,
+	NEAT_INTERPOLATION_BICUBIC, /* as Pillow's: a = -0.5, and always antialiased */
+};
+
+/* A part of an image, in its pixels as stored. (0, 0) is the outer corner of the first pixel. */
+struct neat_box {
+	double x0, y0, x1, y1;
+};
+
 /* One item of a batch. Tiles are packed, and those at the edges are stored whole. */
 struct neat_tensor {
 	uint32_t size;	 /* sizeof(struct neat_tensor) */
@@ -62,6 +72,9 @@ struct neat_preprocess_options {
 	float mean[3];	    /* from -1 to 1 */
 	float std[3];	    /* above 0; 16 to 255 is refused as meant for pixels up to 255 */
 	float pad[3];	    /* 0 to 255: the colour of the borders, and of edge tiles' spare part */
+	uint32_t interpolation; /* enum neat_interpolation */
+	uint32_t reserved;	/* 0 */
+	double crop_pct;	/* 0: unused; else from 0.01 to 1 */
 };
 
 /*

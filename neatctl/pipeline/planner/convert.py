@@ -10,7 +10,7 @@ import numpy as np
 
 from neatctl.imaging.preprocess import detessellate, preprocess
 from neatctl.memory.geometry import Geometry
-from neatctl.memory.image import describe
+from neatctl.memory.image import describe, image_tags
 from neatctl.memory.mapping import MapMode
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import PlanError
@@ -47,7 +47,7 @@ def wanted_picture(have: TensorSpec, formats: Any, stage: str) -> TensorSpec | N
         return None
     wishes = []
     for name in (name for name in formats if name in _PICTURES):
-        turn: Any = {"rotation": image.rotation, "mirror": image.mirror}
+        turn = {tag: getattr(image, tag) for tag in ("rotation", "mirror", "pixel_aspect")}
         range_ = image.range if name == "GRAY8" and _has_luma(have) else None
         wishes.append(TensorSpec.picture(image.width, image.height, name, range=range_, **turn))
     if not wishes:
@@ -79,14 +79,11 @@ def view(tensor: Tensor, want: TensorSpec, kind: ConversionKind) -> Tensor:
     """The same memory in the wanted form. Only `REINTERPRET` needs a dense tensor."""
     if tensor.image is not None:
         old = tensor.image
-        image = describe(
-            "GRAY8", old.width, old.height, old.strides[:1], old.offsets[:1],
-            old.matrix, old.range, old.siting, old.rotation, old.mirror,
-        )  # fmt: skip
+        tags = image_tags(old)
+        image = describe("GRAY8", old.width, old.height, old.strides[:1], old.offsets[:1], **tags)
         if tensor.borrowed:
             luma = tensor.map(MapMode.READ).planes[0]
-            colour: Any = {"range": old.range, "rotation": old.rotation, "mirror": old.mirror}
-            return Tensor.borrow(luma, "GRAY8", **colour)
+            return Tensor.borrow(luma, "GRAY8", **tags)
         return _with(tensor, dataclasses.replace(tensor._geometry, image=image))
     turned = kind is ConversionKind.VIEW
     strides = [tensor.strides[axis] for axis in _AXES[want.layout or ""]] if turned else None
@@ -197,4 +194,5 @@ def _has_luma(spec: TensorSpec) -> bool:
     """Whether its first plane is a GRAY8 picture."""
     assert spec.image is not None
     first, *rest = spec.image.planes
-    return bool(rest) and first.dtype.itemsize == 1 and "R" not in spec.image.format
+    is_sdr_yuv = spec.image.transfer == "sdr" and "R" not in spec.image.format
+    return bool(rest) and first.dtype.itemsize == 1 and is_sdr_yuv

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import operator
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from neatctl.memory.image import TAGS
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
 from neatctl.pipeline.graph import Vertex
@@ -16,6 +18,7 @@ from neatctl.pipeline.stage import Source
 
 # The private segments that a source adds as its pool grows are all alike to a plan.
 _SERIAL = re.compile(r"(?<=\.)\d+-\d+$")
+_TAGS_OF = operator.attrgetter(*TAGS)
 
 
 class Feed:
@@ -167,7 +170,7 @@ def _signature(sample: Sample) -> object:
             )
         i = tensor.image
         parts.append(
-            (i.format, i.width, i.height, i.matrix, i.range, i.siting, i.rotation, i.mirror)
+            (i.format, i.width, i.height, _TAGS_OF(i))
             if i is not None
             else (tensor.shape, tensor.dtype, tensor.strides, tensor.quant, tensor.tile)
         )
