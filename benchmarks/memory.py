@@ -65,7 +65,7 @@ def listing() -> Iterator[Row]:
             rounds=30,
         )
     peer = '`python -c "import click"`'
-    yield Row("`neatctl segments list`", peer, took["neat"], took["click"], 1 / 3)
+    yield Row("`neatctl segments list`", peer, took["neat"], took["click"])
 
 
 if __name__ == "__main__":

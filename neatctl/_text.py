@@ -1,18 +1,19 @@
-"""Plain text for people: safe to print, and laid out for a serial console.
+"""Plain text for people: read from their files, safe to print, and laid out for a console."""
 
-rich is not used here because importing it takes longer than the whole of `segments list`.
-"""
-
-import itertools
 import re
 import textwrap
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
-_GAP = "  "
-_NARROWEST = 8
+import webencodings
+
+_UNLIMITED_WIDTH = 1 << 30
 SECRET_NAME = r"[a-z-]{0,32}(?:pw|pwd|pass|passwd|password|passphrase|secret|token|key|auth)"
 """Of a query parameter or a property whose value is never shown."""
+
+
+def decode_text(data: bytes) -> str:
+    """Decode a file as UTF-8, or as its byte order mark says. Bad bytes become U+FFFD."""
+    return webencodings.decode(data, "utf-8")[0]
 
 
 def printable(text: object) -> str:
@@ -66,42 +67,15 @@ def table(
 
     The widest columns wrap until the table fits `width`. Nothing is ever cut off.
     """
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(_columns, column)) for column in zip(*cells, strict=True)]
-    if width is not None:
-        room = width - len(_GAP) * (len(widths) - 1)
-        words = [
-            max((_columns(word) for cell in column for word in cell.split()), default=0)
-            for column in zip(*cells, strict=True)
-        ]
-        # Break between words if that is enough, and only then inside them.
-        for floors in (words, [_NARROWEST] * len(widths)):
-            while sum(widths) > room and (
-                loose := [i for i, floor in enumerate(floors) if widths[i] > floor]
-            ):
-                widths[max(loose, key=widths.__getitem__)] -= 1
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
-    lines = []
-    for row in cells:
-        wrapped = [
-            [cell] if _columns(cell) <= w else textwrap.wrap(cell, w, break_on_hyphens=False)
-            for cell, w in zip(row, widths, strict=True)
-        ]
-        for parts in itertools.zip_longest(*wrapped, fillvalue=""):
-            padded = (_pad(part, widths[i], i in right) for i, part in enumerate(parts))
-            lines.append(_GAP.join(padded).rstrip())
-    return lines
-
-
-def _pad(text: str, width: int, right: bool) -> str:
-    padding = " " * (width - _columns(text))
-    return padding + text if right else text + padding
-
-
-def _columns(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(
-        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1
-        for c in text
-    )
+    grid = Table.grid(padding=(0, 2, 0, 0))
+    for row in rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    for number, column in enumerate(grid.columns):
+        column.justify = "right" if number in right else "left"
+        column.overflow = "fold"
+    lines = Console(width=width or _UNLIMITED_WIDTH).render_lines(grid, pad=False)
+    return ["".join(part.text for part in line).rstrip() for line in lines]

@@ -1,6 +1,5 @@
 """The reader of segments.toml. It needs no backend. docs/config.md describes the format."""
 
-import codecs
 import difflib
 import os
 import re
@@ -8,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from neatctl._native import lib
-from neatctl._text import printable
+from neatctl._text import decode_text, printable
 from neatctl.admin.statements import Mistake, Setting, settings
 from neatctl.errors import InvalidArgumentError
 from neatctl.memory.sizes import format_size, parse_size
@@ -68,9 +67,7 @@ def parse_config(data: bytes, source: str = "segments.toml") -> list[SegmentConf
 
 def _text(data: bytes) -> str:
     # Everything that counts is ASCII, so a comment may be in any encoding.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    text = re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
+    text = re.sub(r"\r\n?", "\n", decode_text(data)).replace("\N{NO-BREAK SPACE}", " ")
     for number, line in enumerate(text.split("\n"), 1):
         if "\0" in line:
             raise Mistake(number, "this is not text. Save the file as UTF-8")

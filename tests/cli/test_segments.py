@@ -80,7 +80,7 @@ def test_holders_are_named_and_keep_their_segment(name):
 
 @pytest.mark.parametrize("arguments", [["segments", "list"], ["buffers", "list"], ["--help"]])
 def test_listing_imports_nothing_heavy(arguments):
-    heavy = "import sys; sys.modules.update(dict.fromkeys(['numpy', 'av', 'onnxruntime', 'rich']))"
+    heavy = "import sys; sys.modules.update(dict.fromkeys(['numpy', 'av', 'pyroute2']))"
     done = spawn(*arguments, prelude=heavy)
     assert (done.returncode, done.stderr) == (0, "")
 

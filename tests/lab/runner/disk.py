@@ -21,7 +21,8 @@ SYSTEM = (
 )
 #: The guest has no network, so what apt would fetch for neat's packages is there already.
 DEPENDENCIES = (
-    *(f"python3-{name}" for name in ("cffi-backend", "click", "numpy", "rich")),
+    *(f"python3-{name}" for name in ("cffi-backend", "click", "numpy")),
+    *(f"python3-{name}" for name in ("pyroute2", "rich", "webencodings")),
     *("libgstreamer-plugins-base1.0-0", "gcc", "libc6-dev", "pkgconf"),
 )
 
