@@ -50,6 +50,7 @@ test-cameras: build build/fake-camera.so
 	tests/lab/run --timeout 1200 -- pytest tests/cameras/guest
 
 test-guest: build
+	@tools/need python3-pyroute2
 	@$(MAKE) -s -C tests/stress workers
 	tests/lab/run --timeout 1500 -- pytest $(addprefix tests/diagnosis/guest/test_,doctor.py selftest.py) \
 		$(STRESS_GUEST) tests/memory tests/ipc tests/admin/test_apply.py tests/kmod tests/devices tests/heaps \

@@ -7,10 +7,14 @@ import select
 import struct
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from neatctl.admin import listing, netlink
+from neatctl.admin import listing
 from neatctl.errors import BackendError, BusyError
 from neatctl.memory.status import Event, segment_names
+
+if TYPE_CHECKING:
+    from neatctl.admin import netlink
 
 # linux/inotify.h
 _MODIFY, _CREATE, _DELETE, _OVERFLOW, _IGNORED = 0x2, 0x100, 0x200, 0x4000, 0x8000
@@ -82,4 +86,8 @@ class FolderEvents:
 
 def listen() -> "contextlib.closing[netlink.Events | FolderEvents]":
     """Start to collect the backend's events. The context gives an iterable of them."""
-    return contextlib.closing(netlink.Events() if listing.backend() == "kernel" else FolderEvents())
+    if listing.backend() != "kernel":
+        return contextlib.closing(FolderEvents())
+    from neatctl.admin import netlink
+
+    return contextlib.closing(netlink.Events())

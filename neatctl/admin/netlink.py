@@ -1,7 +1,8 @@
 """The module's generic netlink family: its dumps and its events. See kmod/uapi/neat.h.
 
-The few messages are decoded here, because a netlink library takes several times longer to import
-than the whole of `neatctl segments list`.
+pyroute2 encodes and decodes the messages. It is slow to import, so import this module only where
+it is needed. The socket is a plain one, because pyroute2's run an event loop from version 0.9 on,
+which fails inside an asyncio program.
 """
 
 import collections
@@ -11,41 +12,20 @@ import math
 import os
 import select
 import socket
-import struct
-import sys
 import time
 from collections.abc import Iterator
 from typing import Any
+
+from pyroute2 import netlink
+from pyroute2.netlink.nlsocket import Marshal
 
 from neatctl._native import SLICE_SECONDS
 from neatctl.errors import BackendError, NeatTimeoutError, ReleasedError
 from neatctl.memory.status import CPU_LEVELS, BufferStatus, Event, Holder, SegmentStatus, Syncs
 
-# enum neat_nl_attribute
-ATTRIBUTES = (
-    *("UNSPEC", "PAD", "SEGMENT", "ENGINE", "FLAGS", "NBYTES", "BACKING", "CPU", "PERMISSIONS"),
-    *("UID", "GID", "TAG", "USED", "LARGEST_FREE", "BUFFERS", "BUFFER_ID", "OFFSET", "AGE_NS"),
-    *("PID", "COMMAND", "DEVICE", "DMA_BITS", "JOBS", "QUARANTINED", "SYNCS", "SYNCED_BYTES"),
-    "JOBS_BEGUN",
-)
-_STRINGS = {"SEGMENT", "ENGINE", "BACKING", "TAG", "COMMAND", "DEVICE"}
-_FAMILY, _GROUP, _VERSION = b"neat\0", b"events\0", 1
+_FAMILY, _GROUP, _VERSION = "neat", "events", 1
 _PERSISTENT, _UNCACHED, _PINNABLE = 1, 2, 4  # enum neat_abi_segment_flags
-
-# linux/netlink.h
-_NETLINK_GENERIC, _SOL_NETLINK, _ADD_MEMBERSHIP = 16, 270, 1
-_REQUEST, _DUMP = 0x1, 0x300
-_ERROR, _DONE = 2, 3
-_HEADER = struct.Struct("=IHHII")  # struct nlmsghdr
-_ATTRIBUTE = struct.Struct("=HH")  # struct nlattr
-_TYPE_MASK = 0x3FFF
 _DATAGRAM = 65536  # The kernel fills at most 32 KiB at a time.
-
-# linux/genetlink.h. The controller's number is also that of its multicast group.
-_CONTROLLER, _DEL_FAMILY, _GET_FAMILY = 16, 2, 3
-_FAMILY_ID, _FAMILY_NAME, _FAMILY_GROUPS = 1, 2, 7
-_GROUP_NAME, _GROUP_ID = 1, 2
-_GENERIC = struct.Struct("=BBxx")  # struct genlmsghdr
 
 
 class Command(enum.IntEnum):
@@ -65,36 +45,63 @@ class Command(enum.IntEnum):
 _KINDS = {command.value: command.name.lower() for command in Command}
 
 
-class Message:
-    """A message of the family. Attributes that a newer module adds are left out."""
+class Message(netlink.genlmsg):  # type: ignore[misc]
+    """A message of the family. `nla_map` is enum neat_nl_attribute."""
 
-    def __init__(self, body: bytes) -> None:
-        self._values: dict[str, Any] = {}
-        for number, payload in _attributes(body, _GENERIC.size):
-            if number >= len(ATTRIBUTES):
-                continue
-            name = ATTRIBUTES[number]
-            if name not in _STRINGS:
-                self._values[name] = _number(payload)
-                continue
-            # A process may give itself a name that is not UTF-8.
-            text = payload.partition(b"\0")[0].decode(errors="replace")
-            self._values[name] = (*self._values.get(name, ()), text) if name == "TAG" else text
+    nla_map = (
+        ("UNSPEC", "none"),
+        ("PAD", "none"),
+        ("SEGMENT", "text"),
+        ("ENGINE", "text"),
+        ("FLAGS", "uint32"),
+        ("NBYTES", "uint64"),
+        ("BACKING", "text"),
+        ("CPU", "uint32"),
+        ("PERMISSIONS", "uint32"),
+        ("UID", "uint32"),
+        ("GID", "uint32"),
+        ("TAG", "text"),
+        ("USED", "uint64"),
+        ("LARGEST_FREE", "uint64"),
+        ("BUFFERS", "uint64"),
+        ("BUFFER_ID", "uint64"),
+        ("OFFSET", "uint64"),
+        ("AGE_NS", "uint64"),
+        ("PID", "uint32"),
+        ("COMMAND", "text"),
+        ("DEVICE", "text"),
+        ("DMA_BITS", "uint32"),
+        ("JOBS", "uint32"),
+        ("QUARANTINED", "uint32"),
+        ("SYNCS", "uint64"),
+        ("SYNCED_BYTES", "uint64"),
+        ("JOBS_BEGUN", "uint64"),
+    )
 
-    def get_attr(self, name: str) -> Any:
-        """Return the attribute, or None. "TAG" gives a tuple of them all."""
-        return self._values.get(name)
+    class text(netlink.nlmsg_atoms.cdata):  # type: ignore[misc]
+        """A string. A process may give itself a name that is not UTF-8."""
+
+        def decode(self) -> None:
+            super().decode()
+            self.value = bytes(self["value"]).partition(b"\0")[0].decode(errors="replace")
+
+
+class _Done(netlink.nlmsg):  # type: ignore[misc]
+    """The end of a dump, with the negative errno of one that failed part of the way."""
+
+    fields = (("status", "i"),)
 
 
 def dump(command: Command) -> Iterator[Message]:
     """Yield the messages of one of the GET_ requests."""
-    with _connect() as link:
-        _send(link, _number(_look_up(link)[_FAMILY_ID]), command, _DUMP)
+    with _Socket() as link:
+        family = link.look_up().get_attr("CTRL_ATTR_FAMILY_ID")
+        link.request(Message(), family, command, netlink.NLM_F_DUMP)
         while True:
-            for kind, body in _receive(link):
-                if kind == _DONE:
+            for message in link.receive():
+                if isinstance(message, _Done):
                     return
-                yield Message(body)
+                yield message
 
 
 def segments() -> list[tuple[SegmentStatus, Syncs]]:
@@ -110,7 +117,7 @@ def segments() -> list[tuple[SegmentStatus, Syncs]]:
             largest_free=get("LARGEST_FREE"),
             buffers=get("BUFFERS"),
             cpu=CPU_LEVELS[get("CPU")],
-            engines=get("TAG") or (),
+            engines=tuple(message.get_attrs("TAG")),
             persistent=bool(get("FLAGS") & _PERSISTENT),
             uncached=bool(get("FLAGS") & _UNCACHED),
             pinnable=bool(get("FLAGS") & _PINNABLE),
@@ -146,14 +153,13 @@ class Events:
 
     def __init__(self) -> None:
         self._backlog = collections.deque[Event]()
-        self._link = _connect()
+        self._link = _Socket()
         try:
-            groups = _attributes(_look_up(self._link)[_FAMILY_GROUPS])
-            for group in (dict(_attributes(payload)) for _, payload in groups):
-                if group[_GROUP_NAME] == _GROUP:
-                    self._link.setsockopt(_SOL_NETLINK, _ADD_MEMBERSHIP, _number(group[_GROUP_ID]))
-            # Only the controller tells of an unloading, after which no event would ever come.
-            self._link.setsockopt(_SOL_NETLINK, _ADD_MEMBERSHIP, _CONTROLLER)
+            for group in self._link.look_up().get_attr("CTRL_ATTR_MCAST_GROUPS"):
+                if group.get_attr("CTRL_ATTR_MCAST_GRP_NAME") == _GROUP:
+                    self._link.join(group.get_attr("CTRL_ATTR_MCAST_GRP_ID"))
+            # Only the controller reports that the module was unloaded. Its group has its number.
+            self._link.join(netlink.GENL_ID_CTRL)
         except BaseException:
             self._link.close()
             raise
@@ -187,16 +193,19 @@ class Events:
     def _read(self) -> bool:
         """Take in one datagram, or return False if the kernel says that it dropped some."""
         try:
-            family, body = next(_receive(self._link))  # An event is a datagram of its own.
+            message = next(self._link.receive())  # An event is a datagram of its own.
         except OSError as error:
             if error.errno != errno.ENOBUFS:
                 raise
             return False
-        if family != _CONTROLLER:
-            kind = _KINDS.get(body[0], f"unknown_{body[0]}")
-            details = map(Message(body).get_attr, ("SEGMENT", "ENGINE", "BUFFER_ID"))
-            self._backlog.append(Event(kind, *details))
-        elif body[0] == _DEL_FAMILY and (_FAMILY_NAME, _FAMILY) in _attributes(body, _GENERIC.size):
+        command = message["cmd"]
+        if isinstance(message, Message):
+            details = map(message.get_attr, ("SEGMENT", "ENGINE", "BUFFER_ID"))
+            self._backlog.append(Event(_KINDS.get(command, f"unknown_{command}"), *details))
+        elif (
+            command == netlink.CTRL_CMD_DELFAMILY
+            and message.get_attr("CTRL_ATTR_FAMILY_NAME") == _FAMILY
+        ):
             raise BackendError("the neat module was unloaded. Load it with: modprobe neat")
         return True
 
@@ -215,55 +224,48 @@ class Events:
         self.close()
 
 
-def _connect() -> socket.socket:
-    try:
-        return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_GENERIC)
-    except OSError as error:
-        raise BackendError(
-            f"listing needs a netlink socket: {error.strerror}. In a sandbox, allow AF_NETLINK"
-        ) from None
+class _Socket(socket.socket):
+    """A generic netlink socket that speaks to the controller and to the module."""
 
+    def __init__(self) -> None:
+        try:
+            super().__init__(socket.AF_NETLINK, socket.SOCK_RAW, netlink.NETLINK_GENERIC)
+        except OSError as error:
+            raise BackendError(
+                f"listing needs a netlink socket: {error.strerror}. In a sandbox, allow AF_NETLINK"
+            ) from None
+        self._marshal = Marshal()
+        self._marshal.msg_map = {netlink.GENL_ID_CTRL: netlink.ctrlmsg, netlink.NLMSG_DONE: _Done}
 
-def _look_up(link: socket.socket) -> dict[int, bytes]:
-    name = _ATTRIBUTE.pack(_ATTRIBUTE.size + len(_FAMILY), _FAMILY_NAME) + _FAMILY
-    _send(link, _CONTROLLER, _GET_FAMILY, 0, name.ljust(_aligned(len(name)), b"\0"))
-    return dict(_attributes(next(_receive(link))[1], _GENERIC.size))
+    def look_up(self) -> Any:
+        """Return the controller's description of the module's family."""
+        query = netlink.ctrlmsg()
+        query["attrs"].append(("CTRL_ATTR_FAMILY_NAME", _FAMILY))
+        self.request(query, netlink.GENL_ID_CTRL, netlink.CTRL_CMD_GETFAMILY)
+        family = next(self.receive())
+        self._marshal.msg_map[family.get_attr("CTRL_ATTR_FAMILY_ID")] = Message
+        return family
 
+    def join(self, group: int) -> None:
+        self.setsockopt(netlink.SOL_NETLINK, netlink.NETLINK_ADD_MEMBERSHIP, group)
 
-def _send(link: socket.socket, family: int, command: int, flags: int, payload: bytes = b"") -> None:
-    body = _GENERIC.pack(command, _VERSION) + payload
-    header = _HEADER.pack(_HEADER.size + len(body), family, _REQUEST | flags, 0, 0)
-    link.sendto(header + body, (0, 0))
+    def request(self, message: Any, family: int, command: int, flags: int = 0) -> None:
+        message["header"].update(type=family, flags=netlink.NLM_F_REQUEST | flags)
+        message.update(cmd=int(command), version=_VERSION)
+        message.encode()
+        self.sendto(message.data, (0, 0))
 
-
-def _receive(link: socket.socket) -> Iterator[tuple[int, bytes]]:
-    """Yield the type and the body of each message in the kernel's next datagram."""
-    sender = None
-    while sender != 0:  # Another process can write to this socket too, if it is privileged.
-        data, (sender, _) = link.recvfrom(_DATAGRAM)
-    offset = 0
-    while offset < len(data):
-        length, kind, *_ = _HEADER.unpack_from(data, offset)
-        body = data[offset + _HEADER.size : offset + length]
-        if kind in (_ERROR, _DONE) and (code := -struct.unpack_from("=i", body)[0]):
-            raise _refusal(code)
-        yield kind, body
-        offset += _aligned(length)
-
-
-def _attributes(data: bytes, offset: int = 0) -> Iterator[tuple[int, bytes]]:
-    while offset < len(data):
-        length, number = _ATTRIBUTE.unpack_from(data, offset)
-        yield number & _TYPE_MASK, data[offset + _ATTRIBUTE.size : offset + length]
-        offset += _aligned(length)
-
-
-def _aligned(length: int) -> int:
-    return (length + 3) & ~3
-
-
-def _number(payload: bytes) -> int:
-    return int.from_bytes(payload, sys.byteorder)
+    def receive(self) -> Iterator[Any]:
+        """Yield the messages of the kernel's next datagram."""
+        sender = None
+        while sender != 0:  # Another process can write to this socket too, if it is privileged.
+            data, (sender, _) = self.recvfrom(_DATAGRAM)
+        for message in self._marshal.parse(data):
+            if error := message["header"]["error"]:
+                raise _refusal(getattr(error, "code", errno.EBADMSG))
+            if isinstance(message, _Done) and message["status"]:
+                raise _refusal(-message["status"])
+            yield message
 
 
 def _refusal(code: int) -> BackendError:

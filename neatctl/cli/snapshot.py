@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from neatctl.admin import engines, listing, netlink
+from neatctl.admin import engines, listing
 from neatctl.pipeline.tracing import meter
 
 Row = dict[str, Any]
@@ -10,7 +10,11 @@ Row = dict[str, Any]
 
 def take() -> dict[str, list[Row]]:
     """Return the pipelines, segments and engines, with the field names that JSON shows."""
-    begun = netlink.jobs_begun() if listing.backend() == "kernel" else {}
+    begun = {}
+    if listing.backend() == "kernel":
+        from neatctl.admin import netlink
+
+        begun = netlink.jobs_begun()
     return {
         "pipelines": [run._asdict() for run in meter.runs()],
         "segments": [status._asdict() | syncs._asdict() for status, syncs in listing.activity()],

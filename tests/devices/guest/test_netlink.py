@@ -4,6 +4,8 @@ import asyncio
 import os
 import re
 import socket
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -26,7 +28,7 @@ def test_the_numbers_are_those_of_the_header():
     header = (Path(__file__).parents[3] / "kmod/uapi/neat.h").read_text()
     attributes = re.findall(r"^\tNEAT_NL_A_(\w+),", header, re.MULTILINE)
     commands = re.findall(r"^\tNEAT_NL_(?!A_)(\w+),", header, re.MULTILINE)
-    assert list(netlink.ATTRIBUTES) == attributes
+    assert [name for name, _ in netlink.Message.nla_map] == attributes
     assert {each.name: each for each in netlink.Command} == {
         name: number for number, name in enumerate(commands) if number
     }
@@ -85,6 +87,20 @@ def test_listing_works_inside_an_event_loop_and_leaves_no_fd(segment):
     before = os.listdir("/proc/self/fd")
     neat.segments(), neat.buffers(), neat.engines()
     assert os.listdir("/proc/self/fd") == before
+
+
+def test_debians_pyroute2_decodes_listings_and_events(segment, tmp_path):
+    (tmp_path / "pyroute2").symlink_to("/usr/lib/python3/dist-packages/pyroute2")
+    program = f"""
+import pyroute2, neatctl as neat
+from neatctl.admin import netlink
+assert pyroute2.__file__.startswith({str(tmp_path)!r})
+with netlink.Events() as events, neat.Segment.create("{segment.name}.new", 1):
+    print(events.get(5).segment, *(each.name for each in neat.segments() + neat.engines()))
+"""
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split()
+    assert said[0] == f"{segment.name}.new"
+    assert {segment.name, "mla"} <= set(said)
 
 
 def test_events_tell_the_life_of_an_engine_and_a_segment(name, uio_edu):
