@@ -15,14 +15,14 @@ from typing import Any, NamedTuple
 from neatctl.errors import UnsupportedError
 
 _WORD = struct.calcsize("P")
-_DISPLAY_MATRIX = 6  # AV_FRAME_DATA_DISPLAYMATRIX
+_DISPLAY_MATRIX, _MASTERING_DISPLAY, _CONTENT_LIGHT = 6, 11, 14  # enum AVFrameSideDataType
 # AVFrame starts with data[8], linesize[8], extended_data, width, height, nb_samples and format.
 _FRAME_HEAD_BYTES = struct.calcsize("8P8iP4i")
 _FRAME_BYTES_SEARCHED = 384
 
 
 class FrameTags(NamedTuple):
-    """Fields of an AVFrame, with FFmpeg's values."""
+    """Fields of an AVFrame, with FFmpeg's values. Side data that it lacks is empty."""
 
     aspect_numerator: int
     aspect_denominator: int
@@ -31,7 +31,9 @@ class FrameTags(NamedTuple):
     color_trc: int
     colorspace: int
     chroma_location: int
-    display_matrix: bytes | None
+    display_matrix: bytes
+    mastering_display: bytes
+    content_light: bytes
 
 
 def frame_tags(frame: Any) -> FrameTags:
@@ -41,11 +43,12 @@ def frame_tags(frame: Any) -> FrameTags:
     """
     pointer_offset, fields = _frame_layout()
     address = ctypes.c_size_t.from_address(id(frame) + pointer_offset).value
-    matrix = None
-    if entry := _library().av_frame_get_side_data(address, _DISPLAY_MATRIX):
-        _, data, size = _read("iPN", entry)  # AVFrameSideData: type, data, size
-        matrix = ctypes.string_at(data, size)
-    return FrameTags._make((*fields.unpack(ctypes.string_at(address, fields.size)), matrix))
+    values = list(fields.unpack(ctypes.string_at(address, fields.size)))
+    get_side_data = _library().av_frame_get_side_data
+    for kind in (_DISPLAY_MATRIX, _MASTERING_DISPLAY, _CONTENT_LIGHT):
+        entry = get_side_data(address, kind)  # An AVFrameSideData starts with type, data, size.
+        values.append(ctypes.string_at(*_read("iPN", entry)[1:]) if entry else b"")
+    return FrameTags._make(values)
 
 
 def codec_context(decoder: Any) -> int:

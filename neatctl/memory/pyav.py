@@ -7,7 +7,7 @@ import struct
 import sys
 from typing import Any
 
-from neatctl._native import libav
+from neatctl._native import lib, libav
 from neatctl.errors import InvalidArgumentError, UnsupportedError
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import describe, pixel_format, plane_shapes, usual_matrix
@@ -16,6 +16,7 @@ from neatctl.memory.image import describe, pixel_format, plane_shapes, usual_mat
 _MATRICES = {1: "bt709", 4: "bt601", 5: "bt601", 6: "bt601", 7: "bt709", 9: "bt2020", 10: "bt2020"}
 _RANGES = {1: "limited", 2: "full"}
 _SITINGS = {1: "left", 2: "center", 3: "topleft"}  # By AVChromaLocation.
+TRANSFERS = {16: "pq", 18: "hlg"}  # By the codes of ITU-T H.273, which FFmpeg uses too.
 _STRIDE, _ADDRESS = operator.attrgetter("line_size"), operator.attrgetter("buffer_ptr")
 
 
@@ -69,7 +70,8 @@ def _describe(
         "matrix": not (matrix or is_rgb or is_gray),
         "range": not (range or is_rgb or is_jpeg),
     }
-    matrix = matrix or usual_matrix(width, height)
+    transfer = transfer or TRANSFERS.get(tags.color_trc)
+    matrix = matrix or ("bt2020" if transfer in ("pq", "hlg") else usual_matrix(width, height))
     assumed = tuple(field for field, missing in untagged.items() if missing)
     turn, flipped = _orientation(tags.display_matrix)
     image = describe(
@@ -84,9 +86,9 @@ def _describe(
         turn if rotation is None else rotation,
         flipped if mirror is None else mirror,
         assumed,
-        pixel_aspect,
+        _pixel_aspect(tags) if pixel_aspect is None else pixel_aspect,
         transfer,
-        peak_nits,
+        _peak_nits(tags) if peak_nits is None and transfer == "pq" else peak_nits,
     )
     if format is not None and pixel_format(format).name != image.format:
         raise InvalidArgumentError(f"the frame is {name}, not {format}. Leave the format out")
@@ -94,9 +96,25 @@ def _describe(
     return Geometry.of_bytes(nbytes, image), count
 
 
-def _orientation(display: bytes | None) -> tuple[int, bool]:
+def _pixel_aspect(tags: libav.FrameTags) -> float:
+    """A ratio that is unknown, or too extreme to be meant, gives square pixels."""
+    ratio = tags.aspect_numerator / (tags.aspect_denominator or 1)
+    return ratio if 1 / lib.NEAT_PIXEL_ASPECT_MAX <= ratio <= lib.NEAT_PIXEL_ASPECT_MAX else 1.0
+
+
+def _peak_nits(tags: libav.FrameTags) -> float | None:
+    """Return the content's brightest light (MaxCLL), or else the mastering display's."""
+    peaks = list(struct.unpack_from("I", tags.content_light)) if tags.content_light else []
+    if tags.mastering_display:
+        numerator, denominator, _, is_set = struct.unpack_from("72x4i", tags.mastering_display)
+        if is_set and denominator:
+            peaks.append(numerator / denominator)
+    return next((peak for peak in peaks if 100 <= peak <= lib.NEAT_PEAK_NITS_MAX), None)
+
+
+def _orientation(display: bytes) -> tuple[int, bool]:
     """Read the display matrix, since PyAV's `rotation` reports a mirror as half a turn."""
-    if display is None or len(display) < 36:
+    if len(display) < 36:
         return 0, False
     a, b, _, c, d = struct.unpack_from("=5i", display)
     mirror = a * d - b * c < 0

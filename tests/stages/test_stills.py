@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 from support import media
 
 import neatctl as neat
@@ -175,3 +175,14 @@ def test_heic_without_its_package_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(neat.UnsupportedError, match=r"\[heif\]"):
         seen(path)
+
+
+@pytest.mark.parametrize("kind", ["png", "heic", "avif"])
+def test_an_hdr_picture_is_tagged_for_tone_mapping(tmp_path, kind):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"cICP", bytes([9, 16, 0, 1]))
+    path = save(tmp_path / f"p.{kind}", PICTURE, pnginfo=chunks, transfer_characteristics=16)
+    if kind == "avif":
+        path.write_bytes(path.read_bytes().replace(b"nclx\0\1\0\x0d", b"nclx\0\x09\0\x10"))
+    (sample,) = neat.Pipeline(neat.VideoFile(path))
+    assert sample.frame.image.transfer == "pq"

@@ -3,6 +3,7 @@
 import os
 import struct
 import threading
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -12,6 +13,8 @@ from PIL import Image, ImageCms
 from support import media
 
 import neatctl as neat
+
+DISPLAY = "G(8500,39850)B(6550,2300)R(35400,14600)WP(15635,16450)L(40000000,1)"
 
 
 def samples(path, *stages, **options):
@@ -178,3 +181,50 @@ def test_an_old_pyav_is_named(clip, monkeypatch):
     monkeypatch.setattr(av, "__version__", "10.0.0")
     with pytest.raises(neat.UnsupportedError, match=r"too old \(10.0.0, not 14.1"):
         neat.VideoFile(clip)
+
+
+def wide_pixels(stream):
+    stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+
+
+@pytest.mark.parametrize("stages", [[], [device()]])
+def test_the_aspect_ratio_is_the_users_then_the_containers_then_the_streams(tmp_path, stages):
+    def aspect(path, **options):
+        return samples(path, *stages, **options)[0].frame.image.pixel_aspect
+
+    raw = media.video(tmp_path / "v.h264", media.noise(1), prepare=wide_pixels)
+    assert aspect(raw) == pytest.approx(4 / 3, 1e-3)
+    with av.open(str(raw)) as container:
+        borrowed = neat.Tensor.borrow(next(container.decode(video=0)))
+    assert borrowed.image.pixel_aspect == aspect(raw)
+
+    path = media.video(tmp_path / "v.mp4", media.noise(1), prepare=wide_pixels)
+    data = bytearray(path.read_bytes())
+    struct.pack_into(">2I", data, data.rindex(b"pasp") + 4, 1, 2)
+    path.write_bytes(data)
+    assert (aspect(path), aspect(path, pixel_aspect=3)) == (0.5, 3)
+
+
+@pytest.mark.parametrize("pix_fmt", ["yuv420p10le", "yuv420p12le"])
+@pytest.mark.parametrize(
+    ("code", "settings", "transfer", "peak"),
+    [
+        (18, "", "hlg", None),
+        (16, "", "pq", None),
+        (16, f"master-display={DISPLAY}", "pq", 4000),
+        (16, f"master-display={DISPLAY}:max-cll=600,100", "pq", 600),
+    ],
+)
+def test_hdr_tags_reach_every_frame(tmp_path, pix_fmt, code, settings, transfer, peak):
+    def tag(stream):
+        wide_pixels(stream)
+        stream.options = {"x265-params": f"log-level=none:{settings}"}
+        stream.color_primaries, stream.color_trc, stream.colorspace = 9, code, 9
+
+    path = media.video(tmp_path / "v.mp4", [media.solid(128)] * 3, "libx265", pix_fmt, prepare=tag)
+    for sample in samples(path):
+        image = sample.frame.image
+        assert (image.transfer, image.peak_nits, image.matrix) == (transfer, peak, "bt2020")
+        assert image.pixel_aspect == pytest.approx(4 / 3, 1e-3)
+        assert planes(sample)[0].mean() == pytest.approx(504, abs=4)
+    assert samples(path, transfer="sdr")[0].frame.image.transfer == "sdr"

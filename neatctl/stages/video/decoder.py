@@ -7,10 +7,9 @@ import io
 import itertools
 import os
 from collections.abc import Iterator
-from fractions import Fraction
 from typing import Any
 
-from neatctl._native import libav
+from neatctl._native import lib, libav
 from neatctl._text import count
 from neatctl.pipeline.errors import SourceError
 from neatctl.pipeline.planner.source_segments import Needs
@@ -73,10 +72,11 @@ class Decoder:
         if self._container.format.name == "jpeg_pipe":  # Or half a picture passes as whole.
             context.options = {"err_detect": "explode"}
         self.codec: str = context.name
-        stated = self._stream.sample_aspect_ratio
-        self.pixel_aspect: Fraction | None = (
-            None if stated == context.sample_aspect_ratio else stated
+        stated, limit = self._stream.sample_aspect_ratio, lib.NEAT_PIXEL_ASPECT_MAX
+        overrides = (
+            stated and stated != context.sample_aspect_ratio and 1 / limit <= stated <= limit
         )
+        self.pixel_aspect = float(stated) if overrides else None
         """The container's sample aspect ratio, if that overrides the one in the frames."""
 
     @property

@@ -29,9 +29,9 @@ _PHOTOS = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".tif", ".tiff", ".heic", "
 class VideoFile(Source):
     """Decode a video with FFmpeg, or a picture or an animation with Pillow.
 
-    `matrix`, `range`, `rotation` and `mirror` override what the file says, as in `Tensor.borrow`.
-    `threads` is for the decoder, which by default uses every core. If a device or an external
-    engine reads the frames, they are decoded straight into `nv12_decode`.
+    `threads` is for the decoder, which by default uses every core. The other arguments override
+    what the file says, as in `Tensor.borrow`. If a device or an external engine reads a video's
+    frames, they are decoded straight into `nv12_decode`.
     """
 
     def __init__(
@@ -43,6 +43,8 @@ class VideoFile(Source):
         range: str | None = None,
         rotation: int | None = None,
         mirror: bool | None = None,
+        pixel_aspect: float | None = None,
+        transfer: str | None = None,
     ) -> None:
         self.path = check_file(path, "video", SourceError)
         self._threads = check_threads(threads)
@@ -51,6 +53,8 @@ class VideoFile(Source):
             "range": range,
             "rotation": rotation,
             "mirror": mirror,
+            "pixel_aspect": pixel_aspect,
+            "transfer": transfer,
         }
         describe("I420", 2, 2, (), (), **self._overrides)  # To refuse a bad one now.
         self._av = require("av", "reading video", oldest=(14, 1))
@@ -107,8 +111,11 @@ class VideoFile(Source):
             return
         # Not kept in `self`: it has threads, which a forked child that freed it would wait for.
         reformatter = self._av.video.reformatter.VideoReformatter()
+        tags = self._overrides | {
+            "pixel_aspect": self._overrides["pixel_aspect"] or decoder.pixel_aspect
+        }
         for frame, pts in decoder.frames():
-            picture = self._borrow(frame, reformatter)
+            picture = self._borrow(frame, reformatter, tags)
             if any(decoder.crop):
                 picture = Tensor(*crop_image(picture.map(), *decoder.crop), owner=True)
             yield decoder.direct.adopt(picture) if decoder.direct else picture, pts
@@ -161,10 +168,10 @@ class VideoFile(Source):
             assumed=[name for name in image.assumed if name in settings],
         )
 
-    def _borrow(self, frame: Any, reformatter: Any) -> Tensor:
+    def _borrow(self, frame: Any, reformatter: Any, tags: dict[str, Any]) -> Tensor:
         self._conversion = None
         try:
-            return Tensor.borrow(frame, **self._overrides)
+            return Tensor.borrow(frame, **tags)
         except UnsupportedError:
             pass
         # YUV stays YUV, so that the matrix and the range are applied as for any other frame.
@@ -190,4 +197,4 @@ class VideoFile(Source):
                 frame = reformatter.reformat(frame, format=new)
         except self._av.FFmpegError as error:
             raise SourceError(f"can't convert {old.name} frames: {error.strerror}") from None
-        return Tensor.borrow(frame, **self._overrides)
+        return Tensor.borrow(frame, **tags)

@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from neatctl.memory.pyav import TRANSFERS
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
 from neatctl.stages._support import quoted, require
@@ -45,14 +46,16 @@ _ORIENTATIONS = {
     7: (270, True),
     8: (270, False),
 }
+_HEAD_BYTES = 65536
 _SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC, _ORIENTATION = 254, 258, 262, 274  # TIFF tags
 
 
 class Still:
     """An open picture file. `open_still` makes one."""
 
-    def __init__(self, path: str, file: IO[bytes], image: Any) -> None:
+    def __init__(self, path: str, file: IO[bytes], image: Any, transfer: str | None) -> None:
         self._name, self._file, self._image = quoted(path), file, image
+        self._transfer = transfer
         self.codec: str = image.format.lower()
         self.length: int | None = None if getattr(image, "is_animated", False) else 1
         self.is_multi_picture_jpeg = "mp" in image.info
@@ -62,13 +65,14 @@ class Still:
 
     def pictures(self, **overrides: Any) -> Iterator[tuple[Tensor, float]]:
         """Yield each frame or page, and its time. `overrides` are as for `Tensor.borrow`."""
-        given = {name: value for name, value in overrides.items() if value is not None}
+        given: dict[str, Any] = {"range": "full", "transfer": self._transfer}
+        given |= {name: value for name, value in overrides.items() if value is not None}
         milliseconds = 0.0
         with _reading(self._name):
             for image in self._frames():
-                pixels = _srgb(image)
+                pixels = _pixels(image, None if self._transfer else image.info.get("icc_profile"))
                 rotation, mirror = _orientation(image)
-                tags = {"rotation": rotation, "mirror": mirror, "range": "full"} | given
+                tags = {"rotation": rotation, "mirror": mirror, **given}
                 format = "GRAY8" if pixels.ndim == 2 else "RGB"
                 yield Tensor.borrow(pixels, format, **tags), milliseconds / 1000
                 # Browsers show a frame for 100 ms if it asks for 10 ms or less.
@@ -107,7 +111,7 @@ def open_still(path: str) -> Still | None:
     with contextlib.ExitStack() as cleanup:
         with _reading(quoted(path)):
             file = cleanup.enter_context(open(path, "rb"))
-            head = file.read(64)
+            head = file.read(_HEAD_BYTES)
             file.seek(0)
         kinds = (kind for kind, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
         kind = next(kinds, _SUFFIXES.get(os.path.splitext(path)[1].lower()))
@@ -127,7 +131,7 @@ def open_still(path: str) -> Still | None:
                 if kind == "AVIF":  # FFmpeg would give one tile of it.
                     raise
                 return None  # Such as a 12-bit JPEG, which FFmpeg reads.
-            still = Still(path, file, image)
+            still = Still(path, file, image, _hdr_transfer(image, head))
         cleanup.pop_all()
         return still
 
@@ -145,6 +149,18 @@ def _reading(name: str) -> Iterator[None]:
         ) from None
 
 
+def _hdr_transfer(image: Any, head: bytes) -> str | None:
+    """Return "pq" or "hlg" if the picture states it. Pillow reports neither AVIF's nor PNG's."""
+    codes = []
+    if image.format == "HEIF":
+        codes = [image.info.get("nclx_profile", {}).get("transfer_characteristics")]
+    elif image.format in ("AVIF", "PNG"):
+        found = re.findall(rb"(?:colrnclx\0.\0|\0\0\0\x04cICP.)(.)", head, re.DOTALL)
+        codes = [ord(code) for code in found if code != b"\2"]  # 2: unspecified, as for alpha
+    # With a gain map, the file also has the code of the HDR picture that could be made from it.
+    return TRANSFERS.get(codes[0]) if len(set(codes)) == 1 else None
+
+
 def _orientation(image: Any) -> tuple[int, bool]:
     try:
         return _ORIENTATIONS[image.getexif()[_ORIENTATION]]
@@ -152,11 +168,10 @@ def _orientation(image: Any) -> tuple[int, bool]:
         return 0, False
 
 
-def _srgb(image: Any) -> NDArray[np.uint8]:
-    """Return 8-bit grey or sRGB pixels. What is transparent is shown over white."""
+def _pixels(image: Any, profile: bytes | None) -> NDArray[np.uint8]:
+    """Return 8-bit grey or RGB, converted from the ICC `profile` to sRGB, and over white."""
     from PIL import Image
 
-    profile = image.info.get("icc_profile")
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         image = _eight_bits(image)
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
