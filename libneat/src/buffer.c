@@ -105,7 +105,7 @@ int buffer_take_inherited(struct neat_buffer *buffer)
 		err = segment->backend->hold(segment->link, buffer->extent.id, &extent);
 	/* In this order: the pool counts a turn before it looks for other holders. */
 	if (!err && ((buffer->pool && pool_has_reused(buffer)) ||
-		     (buffer->receipt && receipt_was_returned(buffer->receipt)))) {
+		     (buffer->origin && buffer->origin->ops->is_stale(buffer)))) {
 		segment->backend->drop(segment->link, &extent);
 		err = -ENOENT;
 	}
@@ -153,9 +153,9 @@ void buffer_free(struct neat_buffer *buffer)
 	if (buffer->state == HOLD_TAKEN)
 		segment->backend->drop(segment->link, &buffer->extent);
 	buffer_forget(buffer);
-	loans_revoke(buffer);
-	if (buffer->receipt)
-		receipt_free(buffer->receipt);
+	readers_detach(buffer);
+	if (buffer->origin)
+		buffer->origin->ops->free(buffer);
 	LIST_REMOVE(buffer, sibling);
 	free(buffer);
 }
@@ -167,8 +167,8 @@ void buffer_put_unlock(struct neat_buffer *buffer)
 	void *context = buffer->release_context;
 
 	buffer->refs--;
-	if (buffer->receipt)
-		receipt_note_put(buffer);
+	if (buffer->origin)
+		buffer->origin->ops->put(buffer);
 	if (buffer->refs || (buffer->pool && pool_take_back(buffer))) {
 		segment_unlock(segment);
 		return;

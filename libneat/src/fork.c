@@ -10,7 +10,7 @@ static bool has_view(const struct neat_buffer *buffer)
 {
 	return buffer->state == HOLD_TAKEN &&
 	       (buffer->address_given || !LIST_EMPTY(&buffer->mappings) ||
-		(buffer->receipt && receipt_needs_hold_at_fork(buffer->receipt)));
+		(buffer->origin && buffer->origin->ops->needs_hold_at_fork(buffer)));
 }
 
 /*
@@ -86,8 +86,8 @@ static void inherit_buffer(struct neat_buffer *buffer)
 
 	buffer->on_release = NULL;
 	buffer->own = false;
-	if (buffer->receipt)
-		receipt_inherit(buffer);
+	if (buffer->origin)
+		buffer->origin->ops->after_fork_in_child(buffer);
 	LIST_FOREACH (use, &buffer->uses, sibling)
 		use->inherited = true;
 	if (buffer->pool)
@@ -106,7 +106,6 @@ static void before_fork(void)
 {
 	struct neat_segment *segment = NULL;
 
-	channels_before_fork();
 	registry_lock();
 	while ((segment = registry_next(segment))) {
 		segment_lock(segment);
@@ -132,7 +131,6 @@ static void after_fork(bool child)
 		segment_unlock(segment);
 	}
 	registry_unlock();
-	channels_after_fork(child);
 	errno = fork_errno;
 }
 
@@ -146,7 +144,14 @@ static void after_fork_in_child(void)
 	after_fork(true);
 }
 
-void fork_watch(void)
+static void add_handlers(void)
 {
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+void fork_watch(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, add_handlers);
 }

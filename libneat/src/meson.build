@@ -31,6 +31,7 @@ neat_sources += files(
   'names.c',
   'pool.c',
   'registry.c',
+  'runtime_dir.c',
   'segment.c',
   'sharing.c',
   'size.c',

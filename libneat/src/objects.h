@@ -33,6 +33,45 @@ enum hold_state {
 	HOLD_GONE,	/* the parent let go first */
 };
 
+struct neat_buffer;
+struct reader;
+
+/*
+ * A layer above the core may let other processes read a buffer without a hold that the backend
+ * counts. It tells the core through the two structs below. Their calls run under the segment's
+ * lock.
+ */
+struct reader_ops {
+	/* The pid of the process, or -1 while it is not reading. */
+	int (*get_pid)(const struct reader *reader);
+	/* Check now whether the process has died, and if so stop counting it as reading. */
+	bool (*reap)(struct reader *reader);
+	/* The core has taken the reader off the buffer's list. */
+	void (*detached)(struct reader *reader);
+};
+
+/* In the sender: one process that the buffer was sent to. */
+struct reader {
+	const struct reader_ops *ops;
+	LIST_ENTRY(reader) sibling;
+};
+
+struct origin_ops {
+	/* A reference on the buffer was dropped. */
+	void (*put)(struct neat_buffer *buffer);
+	void (*free)(struct neat_buffer *buffer);
+	/* Whether a child of fork() needs a hold of its own, even if it has no view. */
+	bool (*needs_hold_at_fork)(const struct neat_buffer *buffer);
+	void (*after_fork_in_child)(struct neat_buffer *buffer);
+	/* In a child: whether the sender may have reused the buffer since the fork(). */
+	bool (*is_stale)(const struct neat_buffer *buffer);
+};
+
+/* In the receiver: the way back to the sender. The buffer owns it. */
+struct origin {
+	const struct origin_ops *ops;
+};
+
 struct neat_buffer {
 	struct extent extent; /* first: the tree's key is the id that it starts with */
 	struct neat_segment *segment;
@@ -49,10 +88,10 @@ struct neat_buffer {
 	uint32_t pool_turn;
 	void (*on_release)(void *context);
 	void *release_context;
-	bool own;		 /* this process carved it, or brought it in from outside neat */
-	bool sent;		 /* through a channel, ever */
-	LIST_HEAD(, loan) loans; /* those that stand */
-	struct receipt *receipt; /* if it came through a channel */
+	bool own;  /* this process carved it, or brought it in from outside neat */
+	bool sent; /* it has had a reader */
+	LIST_HEAD(, reader) readers;
+	struct origin *origin; /* or NULL */
 	LIST_ENTRY(neat_buffer) sibling;
 };
 
@@ -75,7 +114,7 @@ struct neat_use {
 	LIST_ENTRY(neat_use) sibling;
 };
 
-/* fork.c */
+/* fork.c. Call it before adding handlers whose locks are taken ahead of the core's. */
 void fork_watch(void);
 
 /* registry.c */
@@ -123,25 +162,12 @@ bool pool_take_back(struct neat_buffer *buffer);
 bool pool_has_reused(const struct neat_buffer *buffer);
 void pool_note_fork(struct neat_pool *pool, bool child);
 
-/* channel/endpoint.c: around the registry's own part of a fork(). */
-void channels_before_fork(void);
-void channels_after_fork(bool child);
-
-/* channel/loan.c, under the segment's lock. */
-/* The pid of a subscriber that has not returned the buffer, or -1. */
-int loans_get_holder(const struct neat_buffer *buffer);
-/* See to dead subscribers now, without waiting for the publisher's thread. */
-void loans_reap(struct neat_buffer *buffer);
-void loans_revoke(struct neat_buffer *buffer);
-/* Needs no lock. A thread that has just received a message is likely to acquire a buffer next. */
-void loans_prefetch(void);
-
-/* channel/receipt.c, under the segment's lock. */
-void receipt_note_put(struct neat_buffer *buffer);
-void receipt_free(struct receipt *receipt);
-bool receipt_needs_hold_at_fork(const struct receipt *receipt);
-void receipt_inherit(struct neat_buffer *buffer);
-bool receipt_was_returned(const struct receipt *receipt);
+/* sharing.c, under the segment's lock. */
+/* The pid of a process that is reading the buffer, or -1. */
+int readers_get_pid(const struct neat_buffer *buffer);
+/* Stop counting the readers that have died. */
+void readers_reap(struct neat_buffer *buffer);
+void readers_detach(struct neat_buffer *buffer);
 
 static inline void segment_lock(struct neat_segment *segment)
 {
@@ -172,11 +198,11 @@ static inline uint32_t buffer_status(const struct neat_buffer *buffer)
 	return segment->backend->get_status(segment->link, &buffer->extent);
 }
 
-/* Under the segment's lock: whether a subscriber or any other link has it. */
+/* Under the segment's lock: whether a reader or any other link has it. */
 static inline bool buffer_is_elsewhere(const struct neat_buffer *buffer)
 {
-	/* In this order: a subscriber may pass the buffer on just before it returns it. */
-	return (!LIST_EMPTY(&buffer->loans) && loans_get_holder(buffer) >= 0) ||
+	/* In this order: a reader may pass the buffer on just before it is done with it. */
+	return (!LIST_EMPTY(&buffer->readers) && readers_get_pid(buffer) >= 0) ||
 	       buffer_status(buffer) & STATUS_SHARED;
 }
 

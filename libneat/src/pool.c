@@ -182,7 +182,7 @@ static void reap(struct neat_pool *pool)
 
 	pool->segment->backend->get_usage(pool->segment->link, &usage);
 	for (uint32_t i = 0; i < pool->idle_count && !pool->inherited; i++)
-		loans_reap(pool->idle[i]);
+		readers_reap(pool->idle[i]);
 }
 
 static bool is_shared_member(struct neat_segment *segment, uint64_t id, void *pool)
@@ -199,7 +199,7 @@ static void name_subscriber(struct neat_pool *pool, char *text, size_t capacity)
 	int first = -1;
 
 	for (uint32_t i = 0; i < pool->idle_count; i++) {
-		int pid = loans_get_holder(pool->idle[i]);
+		int pid = readers_get_pid(pool->idle[i]);
 
 		first = first < 0 ? pid : first;
 		count += pid >= 0 && pid == first;

@@ -29,7 +29,7 @@ void forks_unlock(void)
 	pthread_mutex_unlock(&lock);
 }
 
-void channels_before_fork(void)
+static void before_fork(void)
 {
 	struct endpoint *endpoint;
 
@@ -39,9 +39,10 @@ void channels_before_fork(void)
 }
 
 /* A child never frees what it inherits, since its buffers may point there. */
-void channels_after_fork(bool child)
+static void after_fork(bool child)
 {
 	struct endpoint *endpoint;
+	int fork_errno = errno;
 
 	LIST_FOREACH (endpoint, &endpoints, listed) {
 		if (child) {
@@ -52,6 +53,24 @@ void channels_after_fork(bool child)
 		endpoint_unlock(endpoint);
 	}
 	forks_unlock();
+	errno = fork_errno;
+}
+
+static void after_fork_in_parent(void)
+{
+	after_fork(false);
+}
+
+static void after_fork_in_child(void)
+{
+	after_fork(true);
+}
+
+/* The last handler to be added is the first to run before a fork(), as the lock order needs. */
+__attribute__((constructor)) static void add_fork_handlers(void)
+{
+	fork_watch();
+	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
 static void endpoint_free(struct endpoint *endpoint)

@@ -17,17 +17,39 @@ static bool is_out(const struct loan *loan)
 /* The count that a pool last read for this thread. Only ever prefetched, so it may dangle. */
 static _Thread_local const void *last_asked;
 
-int loans_get_holder(const struct neat_buffer *buffer)
+static int get_reader_pid(const struct reader *reader)
 {
-	struct loan *loan = LIST_FIRST(&buffer->loans);
+	const struct loan *loan = (const struct loan *)reader;
 
-	if (loan && !loan->peer->dead)
+	if (!loan->peer->dead)
 		last_asked = &loan->peer->connection->ring->returned[loan->number];
-	LIST_FOREACH (loan, &buffer->loans, sibling)
-		if (is_out(loan))
-			return loan->peer->pid;
-	return -1;
+	return is_out(loan) ? loan->peer->pid : -1;
 }
+
+static bool reap_reader(struct reader *reader)
+{
+	struct peer *peer = ((struct loan *)reader)->peer;
+
+	if (!connection_is_dead(peer->connection))
+		return false;
+	peer->connection->ring->abandoned = true;
+	peer->dead = true;
+	return true;
+}
+
+static void reader_detached(struct reader *reader)
+{
+	struct loan *loan = (struct loan *)reader;
+
+	loan->stands = false;
+	endpoint_ring_bell(&loan->peer->publisher->endpoint);
+}
+
+static const struct reader_ops reader_ops = {
+	.get_pid = get_reader_pid,
+	.reap = reap_reader,
+	.detached = reader_detached,
+};
 
 uint32_t loans_count_out(const struct peer *peer)
 {
@@ -44,38 +66,6 @@ void loans_prefetch(void)
 		__builtin_prefetch(last_asked);
 }
 
-static void unlink_loan(struct loan *loan)
-{
-	if (loan->stands)
-		LIST_REMOVE(loan, sibling);
-	loan->stands = false;
-}
-
-void loans_revoke(struct neat_buffer *buffer)
-{
-	for (struct loan *loan; (loan = LIST_FIRST(&buffer->loans));) {
-		unlink_loan(loan);
-		endpoint_ring_bell(&loan->peer->publisher->endpoint);
-	}
-}
-
-void loans_reap(struct neat_buffer *buffer)
-{
-	struct loan *loan;
-
-	LIST_FOREACH (loan, &buffer->loans, sibling) {
-		if (!is_out(loan))
-			continue;
-		if (!connection_is_dead(loan->peer->connection))
-			return;
-		loan->peer->connection->ring->abandoned = true;
-		loan->peer->dead = true;
-	}
-	/* A backend that counts a DMA-BUF's fds to find its holders counts the subscribers' too. */
-	if (!LIST_EMPTY(&buffer->loans) && buffer_status(buffer) & STATUS_SHARED)
-		loans_revoke(buffer);
-}
-
 /* False: the subscriber can't be told yet. The loan has no guard. */
 static bool end(struct loan *loan)
 {
@@ -88,7 +78,8 @@ static bool end(struct loan *loan)
 		return false;
 	if (loan->segment) {
 		segment_lock(loan->segment);
-		unlink_loan(loan);
+		if (loan->stands)
+			LIST_REMOVE(&loan->reader, sibling);
 		segment_put_unlock(loan->segment);
 	}
 	peer->loans[loan->number] = NULL;
@@ -138,8 +129,8 @@ static int vacant_number(struct peer *peer)
  */
 static bool may_stand(const struct neat_buffer *buffer)
 {
-	if (buffer->receipt)
-		return receipt_get_lifeline(buffer->receipt) >= 0;
+	if (buffer->origin)
+		return receipt_get_lifeline(receipt_of(buffer)) >= 0;
 	return buffer->own && (buffer->pool || buffer->sent || !*segment_name(buffer->segment));
 }
 
@@ -151,8 +142,8 @@ static int offer(struct peer *peer, struct neat_buffer *buffer, struct loan *loa
 				    .serial = loan->serial);
 	int err = ticket_make(buffer, stands, true, &lend);
 
-	if (stands && buffer->receipt)
-		lend.fds[FD_LIFELINE] = receipt_get_lifeline(buffer->receipt);
+	if (stands && buffer->origin)
+		lend.fds[FD_LIFELINE] = receipt_get_lifeline(receipt_of(buffer));
 	err = err ?: packet_send(peer->connection->socket, &lend);
 	lend.fds[FD_LIFELINE] = -1;
 	packet_close(&lend);
@@ -161,7 +152,8 @@ static int offer(struct peer *peer, struct neat_buffer *buffer, struct loan *loa
 	loan->stands = true;
 	loan->segment = buffer->segment;
 	loan->segment->refs++;
-	LIST_INSERT_HEAD(&buffer->loans, loan, sibling);
+	loan->reader.ops = &reader_ops;
+	LIST_INSERT_HEAD(&buffer->readers, &loan->reader, sibling);
 	return 0;
 }
 
@@ -198,8 +190,8 @@ static int lend(struct peer *peer, struct neat_buffer *buffer)
 
 int loans_choose(struct neat_publisher *publisher, struct neat_buffer *buffer, struct peer **slow)
 {
+	struct reader *reader;
 	struct peer *peer;
-	struct loan *loan;
 	bool guarded, known;
 	int err;
 
@@ -207,10 +199,13 @@ int loans_choose(struct neat_publisher *publisher, struct neat_buffer *buffer, s
 		peer->chosen = NULL;
 	segment_lock(buffer->segment);
 	err = buffer_take(buffer);
-	LIST_FOREACH (loan, &buffer->loans, sibling)
+	LIST_FOREACH (reader, &buffer->readers, sibling) {
+		struct loan *loan = (struct loan *)reader;
+
 		if (loan->peer->publisher == publisher && !loan->peer->left)
 			loan->peer->chosen = loan;
-	guarded = buffer->receipt || buffer->on_release || !*segment_name(buffer->segment);
+	}
+	guarded = buffer->origin || buffer->on_release || !*segment_name(buffer->segment);
 	known = buffer->sent;
 	segment_unlock(buffer->segment);
 

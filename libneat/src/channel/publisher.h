@@ -13,6 +13,7 @@
 #include "endpoint.h"
 
 struct loan {
+	struct reader reader; /* first; on the buffer's list while @stands */
 	struct peer *peer;
 	uint32_t number;
 	uint32_t serial;
@@ -23,7 +24,6 @@ struct loan {
 	/* For one that stands, or stood. Its lock covers the rest. */
 	struct neat_segment *segment;
 	_Atomic bool stands;
-	LIST_ENTRY(loan) sibling; /* of the buffer's */
 };
 
 struct peer {

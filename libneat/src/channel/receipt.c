@@ -3,32 +3,7 @@
 
 #include "subscriber.h"
 
-int receipt_new(struct connection *connection, struct packet *lend, struct neat_buffer **buffer)
-{
-	struct receipt *receipt = malloc(sizeof(*receipt));
-	int err;
-
-	if (!receipt)
-		return fail_no_memory();
-	*receipt = (struct receipt){
-		.connection = connection_get(connection),
-		.loan = lend->loan,
-		.returned = lend->count,
-		.stands = lend->weak,
-		.filed = true,
-		.second_hand = lend->fds[FD_LIFELINE] >= 0,
-		.lifeline = lend->fds[FD_LIFELINE],
-		.pin = PACKET(PACKET_BUFFER),
-	};
-	lend->fds[FD_LIFELINE] = -1;
-	lend->read_only = true;
-	err = ticket_redeem(lend, receipt, buffer);
-	if (err)
-		receipt_free(receipt);
-	return err;
-}
-
-void receipt_free(struct receipt *receipt)
+static void receipt_free(struct receipt *receipt)
 {
 	close_fd(&receipt->lifeline);
 	packet_close(&receipt->pin);
@@ -38,7 +13,7 @@ void receipt_free(struct receipt *receipt)
 
 bool receipt_take(struct neat_buffer *buffer)
 {
-	struct receipt *receipt = buffer->receipt;
+	struct receipt *receipt = receipt_of(buffer);
 	bool filed = receipt->stands;
 
 	segment_lock(buffer->segment);
@@ -52,13 +27,13 @@ bool receipt_take(struct neat_buffer *buffer)
 void receipt_unfile(struct neat_buffer *buffer)
 {
 	segment_lock(buffer->segment);
-	buffer->receipt->filed = false;
+	receipt_of(buffer)->filed = false;
 	buffer_put_unlock(buffer);
 }
 
-void receipt_note_put(struct neat_buffer *buffer)
+static void note_put(struct neat_buffer *buffer)
 {
-	struct receipt *receipt = buffer->receipt;
+	struct receipt *receipt = receipt_of(buffer);
 
 	if (buffer->refs > receipt->filed || !receipt->taken)
 		return;
@@ -73,7 +48,7 @@ void receipt_note_put(struct neat_buffer *buffer)
 
 bool receipt_is_intact(struct neat_buffer *buffer)
 {
-	struct receipt *receipt = buffer->receipt;
+	struct receipt *receipt = receipt_of(buffer);
 	bool intact;
 
 	segment_lock(buffer->segment);
@@ -89,7 +64,7 @@ int receipt_get_lifeline(const struct receipt *receipt)
 
 int receipt_pin(struct neat_buffer *buffer)
 {
-	struct receipt *receipt = buffer->receipt;
+	struct receipt *receipt = receipt_of(buffer);
 	int err = 0;
 
 	segment_lock(buffer->segment);
@@ -101,14 +76,16 @@ int receipt_pin(struct neat_buffer *buffer)
 	return err;
 }
 
-bool receipt_needs_hold_at_fork(const struct receipt *receipt)
+static bool needs_hold_at_fork(const struct neat_buffer *buffer)
 {
+	const struct receipt *receipt = receipt_of(buffer);
+
 	return receipt->second_hand && receipt->taken;
 }
 
-void receipt_inherit(struct neat_buffer *buffer)
+static void after_fork_in_child(struct neat_buffer *buffer)
 {
-	struct receipt *receipt = buffer->receipt;
+	struct receipt *receipt = receipt_of(buffer);
 
 	buffer->refs -= receipt->filed;
 	receipt->filed = false;
@@ -117,9 +94,49 @@ void receipt_inherit(struct neat_buffer *buffer)
 	packet_close(&receipt->pin);
 }
 
-bool receipt_was_returned(const struct receipt *receipt)
+static bool is_stale(const struct neat_buffer *buffer)
 {
+	const struct receipt *receipt = receipt_of(buffer);
 	const struct ring *ring = receipt->connection->ring;
 
 	return ring->abandoned || ring->returned[receipt->loan] != receipt->returned;
+}
+
+static void free_origin(struct neat_buffer *buffer)
+{
+	receipt_free(receipt_of(buffer));
+}
+
+static const struct origin_ops origin_ops = {
+	.put = note_put,
+	.free = free_origin,
+	.needs_hold_at_fork = needs_hold_at_fork,
+	.after_fork_in_child = after_fork_in_child,
+	.is_stale = is_stale,
+};
+
+int receipt_new(struct connection *connection, struct packet *lend, struct neat_buffer **buffer)
+{
+	struct receipt *receipt = malloc(sizeof(*receipt));
+	int err;
+
+	if (!receipt)
+		return fail_no_memory();
+	*receipt = (struct receipt){
+		.origin.ops = &origin_ops,
+		.connection = connection_get(connection),
+		.loan = lend->loan,
+		.returned = lend->count,
+		.stands = lend->weak,
+		.filed = true,
+		.second_hand = lend->fds[FD_LIFELINE] >= 0,
+		.lifeline = lend->fds[FD_LIFELINE],
+		.pin = PACKET(PACKET_BUFFER),
+	};
+	lend->fds[FD_LIFELINE] = -1;
+	lend->read_only = true;
+	err = ticket_redeem(lend, &receipt->origin, buffer);
+	if (err)
+		receipt_free(receipt);
+	return err;
 }

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "endpoint.h"
-#include "host/host.h"
+#include "runtime_dir.h"
 
 #define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
 

@@ -51,7 +51,8 @@ void source_remove(struct neat_subscriber *subscriber, struct source *source)
 	while (recv(connection->socket, &packet, sizeof(packet), MSG_DONTWAIT) > 0)
 		;
 	for (uint32_t loan = 0; loan < NEAT_LOANS_MAX; loan++) {
-		if (source->loans[loan].buffer && source->loans[loan].buffer->receipt->second_hand)
+		if (source->loans[loan].buffer &&
+		    receipt_of(source->loans[loan].buffer)->second_hand)
 			receipt_pin(source->loans[loan].buffer);
 		forget(source, loan);
 	}

@@ -11,6 +11,7 @@
 
 /* Under its segment's lock. */
 struct receipt {
+	struct origin origin; /* first */
 	struct connection *connection;
 	uint32_t loan;
 	uint32_t taken;	   /* messages that the application has, and has not returned */
@@ -78,6 +79,11 @@ void sources_audit(struct neat_subscriber *subscriber);
 /* Make @ready tell the truth. */
 void sources_signal(struct neat_subscriber *subscriber);
 void source_watch(struct neat_subscriber *subscriber, struct source *source);
+
+static inline struct receipt *receipt_of(const struct neat_buffer *buffer)
+{
+	return (struct receipt *)buffer->origin;
+}
 
 /* Also true if it is damaged, which is for a recv to find. */
 static inline bool source_has_message(const struct source *source)

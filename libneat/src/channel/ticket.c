@@ -26,7 +26,7 @@ int ticket_make(struct neat_buffer *buffer, bool weak, bool read_only, struct pa
 
 /* -EAGAIN: this segment's link is not the one for it. */
 static int redeem_into(struct neat_segment *segment, const struct ticket *ticket,
-		       struct receipt *receipt, struct neat_buffer **buffer)
+		       struct origin *origin, struct neat_buffer **buffer)
 {
 	struct neat_buffer *held;
 	struct extent extent;
@@ -36,8 +36,8 @@ static int redeem_into(struct neat_segment *segment, const struct ticket *ticket
 	    !segment->backend->accepts(segment->link, ticket))
 		return -EAGAIN;
 	held = buffer_find(segment, ticket->id);
-	/* A receipt tells when one delivery's last reference goes, so it shares with none. */
-	if (held && (receipt || held->receipt || held->state != HOLD_TAKEN))
+	/* An origin tells when one delivery's last reference goes, so it shares with none. */
+	if (held && (origin || held->origin || held->state != HOLD_TAKEN))
 		return -EAGAIN;
 	err = segment->backend->redeem(ticket, &segment->link, &extent);
 	if (err || !held)
@@ -47,7 +47,7 @@ static int redeem_into(struct neat_segment *segment, const struct ticket *ticket
 	return 0;
 }
 
-int ticket_redeem(const struct packet *packet, struct receipt *receipt, struct neat_buffer **buffer)
+int ticket_redeem(const struct packet *packet, struct origin *origin, struct neat_buffer **buffer)
 {
 	const struct ticket ticket = {
 		.id = packet->number,
@@ -66,9 +66,9 @@ int ticket_redeem(const struct packet *packet, struct receipt *receipt, struct n
 		return err;
 	for (err = -EAGAIN; err == -EAGAIN && (segment = registry_next(segment));) {
 		segment_lock(segment);
-		err = redeem_into(segment, &ticket, receipt, buffer);
+		err = redeem_into(segment, &ticket, origin, buffer);
 		if (!err)
-			(*buffer)->receipt = receipt;
+			(*buffer)->origin = origin;
 		segment_unlock(segment);
 	}
 	if (err == -EAGAIN)
@@ -84,7 +84,7 @@ int ticket_redeem(const struct packet *packet, struct receipt *receipt, struct n
 	registry_unlock();
 	err = buffer_adopt(segment, &extent, buffer);
 	if (!err)
-		(*buffer)->receipt = receipt;
+		(*buffer)->origin = origin;
 	segment_put_unlock(segment);
 	return err;
 }

@@ -115,9 +115,11 @@ void futex_wake(_Atomic uint32_t *word);
 
 /* ticket.c */
 int ticket_make(struct neat_buffer *buffer, bool weak, bool read_only, struct packet *packet);
-/* The buffer owns @receipt if this succeeds. */
-int ticket_redeem(const struct packet *packet, struct receipt *receipt,
-		  struct neat_buffer **buffer);
+/* The buffer owns @origin if this succeeds. */
+int ticket_redeem(const struct packet *packet, struct origin *origin, struct neat_buffer **buffer);
+
+/* loan.c. A thread that has just received a message is likely to acquire a buffer next. */
+void loans_prefetch(void);
 
 /* view.c */
 int view_check(const struct neat_view *view, uint64_t nbytes);

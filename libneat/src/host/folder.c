@@ -15,50 +15,6 @@
 #define OPEN_FLAGS (O_RDWR | O_CLOEXEC | O_NOFOLLOW)
 #define FILE_NAME(name) strcat(strcpy((char[NEAT_NAME_MAX + sizeof(SUFFIX)]){ 0 }, name), SUFFIX)
 
-void folder_unlock(struct folder *folder)
-{
-	/* Not left to close(): a child of vfork() shares the lock until it execs. */
-	flock(folder->fd, LOCK_UN);
-	close(folder->fd);
-}
-
-int folder_lock(struct folder *folder, const char *path)
-{
-	const char *configured = path ?: getenv("NEAT_RUNTIME_DIR");
-	bool is_default = !configured || !*configured;
-	char fallback[32];
-	struct stat status;
-
-	snprintf(fallback, sizeof(fallback), "/dev/shm/neat-%u", geteuid());
-	configured = is_default ? fallback : configured;
-	folder->fd = -1;
-	/* Anyone can plant a link under the default name. */
-	if (path || !mkdir(configured, 0700) || errno == EEXIST)
-		folder->fd = open(configured, O_RDONLY | O_DIRECTORY | O_CLOEXEC |
-						      (is_default ? O_NOFOLLOW : 0));
-	if (folder->fd < 0)
-		return fail(
-			ENODEV,
-			"can't use %.200s for segments: %s. Set NEAT_RUNTIME_DIR to a folder of "
-			"yours on a tmpfs",
-			configured, strerror(errno));
-	if (fstat(folder->fd, &status) || status.st_uid != geteuid() || status.st_mode & S_IWOTH ||
-	    !realpath(configured, folder->path)) {
-		close(folder->fd);
-		return fail(EACCES,
-			    "%.200s belongs to another user, or anyone may write to it. Set "
-			    "NEAT_RUNTIME_DIR to a folder that is yours alone",
-			    configured);
-	}
-	for (int64_t start = 0; flock(folder->fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;) {
-		if (lock_pause(&start, "folder", folder->path)) {
-			close(folder->fd);
-			return -EBUSY;
-		}
-	}
-	return 0;
-}
-
 /* Unlink the file if its maker died before it was ready, or its last owner has gone. */
 static bool remove_if_lapsed(struct folder *folder, const char *name, int fd)
 {

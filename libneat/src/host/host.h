@@ -18,6 +18,7 @@
 #include "backend.h"
 #include "error.h"
 #include "runs.h"
+#include "runtime_dir.h"
 
 #define SUFFIX ".segment"
 #define HOST_MAGIC UINT64_C(0x337465736e746165) /* changes with the layout */
@@ -124,11 +125,6 @@ static inline struct host_link *host_of(struct link *link)
 	return (struct host_link *)link;
 }
 
-struct folder {
-	int fd;
-	char path[PATH_MAX];
-};
-
 /* Each is all that those before it are. */
 enum role {
 	ROLE_PEEKER,
@@ -140,9 +136,7 @@ enum role {
 /* info.c. A NULL @name is the one in the file. */
 int info_read(const char *folder, const char *name, int fd, struct neat_segment_info *info);
 
-/* folder.c: segment files by name. A NULL @path is the configured folder, made if need be. */
-int folder_lock(struct folder *folder, const char *path);
-void folder_unlock(struct folder *folder);
+/* folder.c: segment files by name. */
 /* Attach, as no owner, to the segment whose file @fd is. */
 int folder_attach_fd(int fd, struct link **link);
 int folder_create(const struct neat_segment_info *info, struct link **link);
@@ -159,7 +153,6 @@ int reopen(int fd);
 uint64_t table_file_size(const struct neat_segment_info *info);
 int table_map(struct host_link *host, int fd);
 void table_format(struct host_link *host);
-int lock_pause(int64_t *start, const char *kind, const char *name);
 int table_lock(struct host_link *host);
 /* Without a time limit: for work that can't report a failure. */
 int table_lock_patiently(struct host_link *host);

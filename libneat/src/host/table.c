@@ -15,7 +15,6 @@
 #include "clock.h"
 #include "host.h"
 
-#define LOCK_PATIENCE_S 5
 #define ENTRIES_OFFSET ((sizeof(struct header) + 63) / 64 * 64)
 
 int byte_lock(int fd, int command, short type, off_t byte)
@@ -190,21 +189,6 @@ static void rebuild(struct host_link *host)
 		account(host, page, count, true);
 		table_settle(host, page);
 	}
-}
-
-/* Sleep a little before the next try at a lock, or fail. @start is 0 at first. */
-int lock_pause(int64_t *start, const char *kind, const char *name)
-{
-	int64_t now = now_ns(), waited = now - (*start = *start ?: now);
-	struct timespec pause = to_timespec(MIN(waited / 8, NS_PER_MS));
-
-	if (waited > LOCK_PATIENCE_S * NS_PER_S)
-		return fail(EBUSY,
-			    "another process has kept %s '%.200s' locked for %d seconds. If it is "
-			    "stopped, by Ctrl-Z or a debugger, resume it or end it",
-			    kind, name, LOCK_PATIENCE_S);
-	nanosleep(&pause, NULL);
-	return 0;
 }
 
 static int enter(struct host_link *host, int err)
