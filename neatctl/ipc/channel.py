@@ -19,6 +19,7 @@ from neatctl._native import (
 )
 from neatctl.errors import InvalidArgumentError, ReleasedError
 from neatctl.ipc import message
+from neatctl.memory import views
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.segment import segment_at
 from neatctl.memory.tensor import Tensor
@@ -209,8 +210,8 @@ def _refuse_item(item: object) -> NoReturn:
 
 
 _frames.provide(
-    encode_view=message.encode_view,
-    decode_view=message.decode_view,
+    encode_view=views.encode_view,
+    decode_view=views.decode_view,
     encode_meta=message.encode_meta,
     check_timestamp=lambda value: integer(value, "timestamp_ns"),
     refuse_item=_refuse_item,

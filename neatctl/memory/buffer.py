@@ -1,6 +1,7 @@
 """A buffer: one allocation that the CPU and the engines both see."""
 
 import errno
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.reduction import ForkingPickler
@@ -9,8 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from numpy.typing import DTypeLike
 
 from neatctl._native import _frames, address_of, adopt, check, encode, ffi, integer, lib, wait_for
-from neatctl.errors import AccessError, InvalidArgumentError, ReleasedError
-from neatctl.ipc.message import decode_meta
+from neatctl.errors import AccessError, BackendError, InvalidArgumentError, ReleasedError
 from neatctl.memory import layouts
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import lay_out
@@ -70,7 +70,10 @@ class TensorBuffer(_frames.Hold):
     def meta(self) -> Any:
         """What was sent with it through a channel, or None."""
         if not hasattr(self, "_decoded_meta"):
-            self._decoded_meta = None if self._meta is None else decode_meta(self._meta)
+            try:
+                self._decoded_meta = None if self._meta is None else json.loads(self._meta)
+            except (ValueError, RecursionError) as error:
+                raise BackendError(f"the meta of this item is not JSON: {error}") from error
         return self._decoded_meta
 
     @property
@@ -255,7 +258,7 @@ def _on_release(context: Any) -> None:
 
 
 def _reduce_to_hold(item: Tensor | TensorBuffer) -> Any:
-    from neatctl.ipc.pickling import reduce_to_hold
+    from neatctl.memory.pickling.reducers import reduce_to_hold
 
     return reduce_to_hold(item)
 

@@ -14,9 +14,9 @@ from typing import Any
 
 from neatctl._native import ffi
 from neatctl.errors import NeatError
-from neatctl.ipc.message import decode_view, encode_view
 from neatctl.memory import memfd
 from neatctl.memory.geometry import Geometry
+from neatctl.memory.views import decode_view, encode_view
 
 _NAME = "neat-layouts-1"
 # Nothing tells of a buffer's end, so only the latest pictures outside pools are kept.

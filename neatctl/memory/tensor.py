@@ -179,7 +179,7 @@ class Tensor(_frames.View):
     __copy__ = share
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from neatctl.ipc.pickling import reduce_to_bytes
+        from neatctl.memory.pickling.reducers import reduce_to_bytes
 
         return reduce_to_bytes(self)
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from neatctl.ipc import pickling
+from neatctl.memory.pickling import reducers
 from neatctl.memory.sizes import format_size
 from neatctl.pipeline.errors import CopyError, PlanError
 from neatctl.pipeline.tracing import meter, timeline
@@ -164,7 +164,7 @@ def _pickled(_: object, nbytes: int) -> None:
         copies.enter_context(recording(stage, transfer))
 
 
-pickling.copy_hooks.append(_pickled)
+reducers.copy_hooks.append(_pickled)
 
 
 def _guard(stage: str, what: object) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neatctl.errors import ReleasedError
-from neatctl.ipc import handover
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.geometry import Geometry
+from neatctl.memory.pickling import handover
 from neatctl.memory.tensor import Tensor
 
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]

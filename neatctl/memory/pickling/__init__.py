@@ -1,0 +1,1 @@
+"""How tensors and buffers pickle, and how multiprocessing passes them without a copy."""
