@@ -12,6 +12,7 @@ from neatctl.errors import InvalidArgumentError
 from neatctl.memory.geometry import LAYOUTS
 from neatctl.memory.image import pixel_format
 from neatctl.memory.status import CPU_LEVELS
+from neatctl.pipeline.sample import PARTS
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.tracing.collector import Conversion
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from neatctl.pipeline.input import InputContract
 
 _KINDS = ("software", "device", "external")
-_PARTS = ("frame", "tensors", "branches")
 HOLDS_MAX = 4096
 
 
@@ -49,7 +49,7 @@ class MemoryContract:
     None means so for hardware that gives no `stride`, except that a camera's or a decoder's frame
     comes as it lies: see its `image.strides` and `image.offsets`.
     """
-    reads: Sequence[str] = _PARTS
+    reads: Sequence[str] = PARTS
     """What it reads of a sample: "frame", "tensors", and "branches" for the branches' frames."""
     formats: Sequence[str] = ()
     """The pixel formats in which it takes a frame. Empty means any."""
@@ -86,7 +86,7 @@ class MemoryContract:
         checked = {
             "kind": choice(self.kind, "kind", _KINDS),
             "cpu": choice(self.cpu, "cpu", CPU_LEVELS),
-            "reads": tuple(choice(part, "a part that it reads", _PARTS) for part in self.reads),
+            "reads": tuple(choice(part, "a part that it reads", PARTS) for part in self.reads),
             "layout": None if self.layout is None else choice(self.layout, "layout", LAYOUTS),
             "formats": tuple(pixel_format(name).name for name in self.formats),
         }

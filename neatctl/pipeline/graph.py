@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from neatctl.errors import InvalidArgumentError
@@ -54,11 +54,21 @@ class Vertex:
     """Rises along every edge: minus the longest way to the application."""
     ancestors: int = 0
     """A bit for the index of each vertex that a sample has left before it gets here."""
+    descendants: int = 0
+    """Likewise for each that a sample reaches after this one."""
 
     @property
     def starts_branch(self) -> bool:
         """Whether it takes its samples from a fork."""
         return bool(self.inputs) and self.inputs[0].stage is None and not self.inputs[0].branches
+
+
+def set_bits(mask: int) -> Iterator[int]:
+    """The positions of the bits that are set, lowest first."""
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest
 
 
 class Graph:
@@ -75,13 +85,14 @@ class Graph:
         for vertex in reversed(self.vertices):
             for before in vertex.inputs:
                 before.level = min(before.level, vertex.level - 1)
+                before.descendants |= vertex.descendants | 1 << vertex.index
 
     def wanted_after(self, vertex: Vertex) -> InputContract | None:
         """The input that the nearest later stage with a wish asks for, in every branch alike."""
         wishes: dict[InputContract, tuple[Vertex, InputContract]] = {}
         ends = 0
-        for later in self.vertices[vertex.index + 1 :]:
-            if later.stage and later.ancestors >> vertex.index & 1 and not later.ancestors & ends:
+        for later in (self.vertices[index] for index in set_bits(vertex.descendants)):
+            if later.stage and not later.ancestors & ends:
                 wish = later.stage.wants()
                 if wish is not None:
                     wishes.setdefault(replace(wish, assumed=frozenset()), (later, wish))

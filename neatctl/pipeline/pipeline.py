@@ -10,6 +10,7 @@ from collections.abc import Generator
 from neatctl._native import integer
 from neatctl.errors import BusyError, InvalidArgumentError
 from neatctl.pipeline.contract import MemoryContract
+from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.graph import Graph, Parallel
 from neatctl.pipeline.planner.plan import Plan
 from neatctl.pipeline.runtime.runner import Run
@@ -25,7 +26,7 @@ _runs = weakref.WeakSet[Run]()
 def _pin_runs() -> None:
     """Keep a forked child from freeing a decoder, which would wait for threads that it lacks."""
     for run in _runs:
-        if not run.closed:
+        if not run.stopped:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(run))
 
 
@@ -63,6 +64,8 @@ class Pipeline:
         self.policy = policy
         self._settings = policy, queue_size, max_held, application
         self._run: Run | None = None
+        self._finalizer: weakref.finalize[..., Pipeline] | None = None
+        self._closes = 0
 
     @property
     def dropped(self) -> int:
@@ -74,12 +77,20 @@ class Pipeline:
 
         This opens the source and reads its first frame, which the next run then starts with.
         """
-        return self._current().plan
+        run = self._current()
+        run.prepare()
+        if run.plan is None:
+            raise PlanError("the pipeline was closed before its first frame, so it has no plan")
+        return run.plan
 
     def run(self, frames: int | None = None) -> Generator[Sample, None, None]:
         """Yield the samples in order, at most `frames` of them. Leaving early stops the run."""
-        frames = None if frames is None else integer(frames, "frames")
+        return self._samples(None if frames is None else integer(frames, "frames"), self._closes)
+
+    def _samples(self, frames: int | None, closes: int) -> Generator[Sample, None, None]:
         run = self._current()
+        if closes != self._closes:  # close() came between run() and the first next().
+            return
         if run.started:
             raise BusyError("the pipeline is already running; finish that loop or call close()")
         try:
@@ -87,13 +98,20 @@ class Pipeline:
             # Not a loop variable, which would hold the last sample for the application.
             yield from iter(run.next, None)
         finally:
-            run.close()
+            # After a `break` an exception raised here would reach nobody, and after an error it
+            # would hide that one. So in those cases a stage's failure to close waits for close().
+            run.stop()
+        run.close(again=True)
 
     def __iter__(self) -> Generator[Sample, None, None]:
         return self.run()
 
     def close(self) -> None:
-        """Stop the run, from any thread, and close the stages. Samples in hand stay valid."""
+        """Stop the run, from any thread, and close the stages. Samples in hand stay valid.
+
+        Raises what a stage's `close` raised, unless the loop has raised that already.
+        """
+        self._closes += 1
         if self._run is not None:
             self._run.close()
 
@@ -104,13 +122,13 @@ class Pipeline:
         self.close()
 
     def _current(self) -> Run:
-        if self._run is None or self._run.closed:
+        if self._run is None or self._run.stopped:
             if self._run is not None:
-                self._finalizer.detach()
-            self._run = Run(self._graph, *self._settings)
-            _runs.add(self._run)
+                self._run.close()
+            run, previous = Run(self._graph, *self._settings), self._finalizer
+            _runs.add(run)
             # Also runs at exit, before the interpreter would stop threads inside a library.
-            self._finalizer: weakref.finalize[[], Pipeline] = weakref.finalize(
-                self, self._run.close
-            )
+            self._run, self._finalizer = run, weakref.finalize(self, run.close)
+            if previous:
+                previous.detach()
         return self._run

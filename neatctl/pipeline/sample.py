@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # A place in a sample: a tensor's name, or the path of branches to a frame, which is () for its own.
 Slot = str | tuple[str, ...]
+# What a contract can say that it reads.
+PARTS = ("frame", "tensors", "branches")
 
 
 class Tensors(tuple["Tensor", ...]):
@@ -80,10 +82,27 @@ def named_tensors(sample: Sample) -> dict[str, Tensor]:
 def set_tensors(sample: Sample, tensors: Mapping[str, Tensor]) -> None:
     """A branch keeps only those that the whole sample has, or it would hold unplanned buffers."""
     sample.tensors = Tensors(tensors.values(), tensors)
+    if not sample.branches:
+        return
+    by_branch: dict[str, dict[str, Tensor]] = {}
+    for name, tensor in tensors.items():
+        prefix, dot, rest = name.partition(".")
+        if dot:
+            by_branch.setdefault(prefix, {})[rest] = tensor
     for name, branch in sample.branches.items():
-        prefix = f"{name}."
-        own = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-        set_tensors(branch, own)
+        set_tensors(branch, by_branch.get(name, {}))
+
+
+def protect(sample: Sample, parts: Sequence[str], on: bool) -> None:
+    """Make those `PARTS` of the sample read-only, or lift that. What was read-only stays so."""
+    if "frame" in parts and sample.frame is not None:
+        sample.frame._memory._protected = on
+    if "tensors" in parts:
+        for tensor in sample.tensors:
+            tensor._memory._protected = on
+    if "branches" in parts:
+        for branch in sample.branches.values():
+            protect(branch, ("frame", "branches"), on)
 
 
 def swap(sample: Sample, slot: Slot, tensor: Tensor | None = None) -> Tensor:
@@ -126,8 +145,9 @@ def join(names: Sequence[str], samples: Sequence[Sample], made: Sequence[list[Sl
         for result in ("affine", "top", "detections", "embedding"):
             if getattr(branch, result) is not getattr(whole, result):
                 results.setdefault(result, getattr(branch, result))
-        new = {k: v for k, v in branch.meta.items() if whole.meta.get(k, meta) is not v}
-        meta = new | meta
+        for key, value in branch.meta.items():
+            if key not in whole.meta or whole.meta[key] is not value:
+                meta.setdefault(key, value)
         whole.branches[name] = branch
     for result, value in results.items():
         setattr(whole, result, value)

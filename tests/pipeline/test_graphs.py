@@ -180,3 +180,16 @@ def test_a_change_in_place_stays_in_its_branch():
 def test_what_makes_no_sense_is_refused(build, message):
     with pytest.raises(neat.InvalidArgumentError, match=message):
         build()
+
+
+def test_many_cheap_branches_share_few_threads():
+    branches = {f"b{number}": media.Custom() for number in range(500)}
+    pipe = neat.Pipeline(media.Pictures([media.solid(0, 8, 8)] * 5), neat.Parallel(**branches))
+    assert max(threading.active_count() for _ in pipe) < 250
+
+
+def test_branches_that_wait_for_each_other_all_get_a_thread():
+    together = threading.Barrier(40, timeout=30)
+    branches = {f"b{n}": media.Custom(lambda *_: together.wait()) for n in range(40)}
+    pipe = neat.Pipeline(media.Pictures([media.solid(0, 8, 8)] * 3), neat.Parallel(**branches))
+    assert len(list(pipe)) == 3

@@ -233,8 +233,10 @@ def test_ten_thousand_frames_leave_fds_mappings_and_memory_flat(tmp_path, colour
         return np.array([len(os.listdir("/proc/self/fd")), held(), maps, pages * 4096])
 
     pipe = media.standard(tmp_path / "long.h264", colours)
-    early, late = (usage() for sample in pipe if sample.index in (1000, 10000))
-    assert (late - early <= [0, 0, 4, 1 << 20]).all(), (early, late)
+    seen = np.array([usage() for sample in pipe if sample.index % 1500 == 1000])
+    assert (seen[-1, :3] - seen[0, :3] <= [0, 0, 4]).all(), seen
+    # Free lists and spare workers take a while to warm up. A leak would show in every interval.
+    assert sorted(np.diff(seen[:, 3]))[1] <= 64 << 10, seen
 
 
 @pytest.mark.parametrize("ending", ["pass", "os.fork() or child(); check(os.wait()[1])"])
@@ -275,7 +277,7 @@ def test_a_close_that_meets_a_replan_closes_the_source(monkeypatch):
     def preempted(scheduler, wake):
         closing.set()
         closed.wait(20)
-        close(scheduler, wake)
+        return close(scheduler, wake)
 
     monkeypatch.setattr(Scheduler, "close", preempted)
     source = media.Pictures(pictures())

@@ -45,7 +45,7 @@ def test_borders_that_someone_drew_on_are_written_again(tmp_path, writer):
     model = neat.Model(media.identity(tmp_path / "m.onnx", SHAPE))
     assert len(list(neat.Pipeline(source, stage, model))) == 20
     if writer == "a stage":
-        draw = media.Custom(lambda sample, _: seen.append(wipe(sample.tensors[0])))
+        draw = media.Custom(lambda sample, _: seen.append(wipe(sample.tensors[0])), in_place=True)
         list(neat.Pipeline(source, stage, draw, model))
     else:
         seen = [wipe(sample.tensors[0]) for sample in neat.Pipeline(source, stage)]

@@ -115,7 +115,7 @@ class Pictures(neat.Source):
 
     def samples(self):
         for picture in self.pictures:
-            yield neat.Sample(neat.Tensor.borrow(picture, "RGB"))
+            yield neat.Sample(neat.Tensor.borrow(picture, "RGB").share(readonly=True))
 
 
 class Arrays(neat.Source):
@@ -124,7 +124,7 @@ class Arrays(neat.Source):
 
     def samples(self):
         for array in self.arrays:
-            yield neat.Sample(tensors=[neat.Tensor.borrow(array)])
+            yield neat.Sample(tensors=[neat.Tensor.borrow(array).share(readonly=True)])
 
 
 class Custom(neat.Stage):

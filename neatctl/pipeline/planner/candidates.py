@@ -89,6 +89,8 @@ def pooled(form: TensorSpec, uses: Sequence[Use], board: Board) -> list[Option]:
 def objections(use: Use, option: Option, board: Board) -> list[str]:
     """What keeps a use from an option, each as a word that `clashes` can explain."""
     contract, segment, found = use.contract, option.segment, []
+    if option.lender and use.value.reused:
+        found.append("reused")
     if use.writes and not option.writable:
         found.append("read-only")
     if use.pinned and (segment is None or segment.name != use.named):

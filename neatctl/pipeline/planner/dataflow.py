@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import PlanError
-from neatctl.pipeline.graph import Graph, Vertex
+from neatctl.pipeline.graph import Graph, Vertex, set_bits
 from neatctl.pipeline.planner import convert
 from neatctl.pipeline.planner.board import Board, is_tagged
 from neatctl.pipeline.sample import Sample, Slot, named_tensors
@@ -52,6 +52,8 @@ class Value:
     lender: str | None = None
     lent: Tensor | None = None
     """A source's first such tensor, if that lies in a segment or a DMA-BUF."""
+    reused: bool = False
+    """Its lender can overwrite it with a later frame, so every reader needs a copy."""
     original: bool = True
     """False for what a stage made of another value in place."""
     writer: Use = field(init=False)
@@ -78,11 +80,13 @@ class Flows:
         self,
         graph: Graph,
         firsts: Mapping[int, Sample],
+        reused: Mapping[int, Collection[Slot]],
         application: MemoryContract,
         depth: int,
         board: Board,
     ) -> None:
-        """`firsts` has a sample of each source, by its vertex."""
+        """By each source's vertex, `firsts` has a sample and `reused` the slots that it refills."""
+        self._reused = reused
         self._graph = graph
         self._depth = depth
         self._board = board
@@ -145,6 +149,7 @@ class Flows:
                 spec = dataclasses.replace(spec, dense=True)
             # A live source fills a buffer even when its queue is full.
             value = Value(spec, self._depth * vertex.level - live, lender)
+            value.reused = bool(lender and slot in self._reused.get(vertex.index, ()))
             if lender and slot in lent and not lent[slot].borrowed:
                 value.lent = lent[slot]
             value.writer = written[slot] = self._use(vertex, contract, value, slot, writer=True)
@@ -261,8 +266,12 @@ def _context(specs: Mapping[Slot, TensorSpec]) -> StageContext:
 
 def _outlast(value: Value) -> None:
     """A buffer that is changed in place is held at least as long as by those who had it before."""
+    at: dict[int, list[Use]] = {}
+    for use in value.readers:
+        at.setdefault(use.vertex.index, []).append(use)
+    reading = sum(1 << index for index in at)
     for use in value.readers:
         if use.changed:
-            earlier = [u for u in value.readers if use.vertex.ancestors >> u.vertex.index & 1]
+            earlier = [u for index in set_bits(use.vertex.ancestors & reading) for u in at[index]]
             use.until = max(other.until for other in (use, value.writer, *earlier))
             use.changed.writer.until = max(use.changed.writer.until, use.until)

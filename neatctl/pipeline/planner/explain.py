@@ -106,6 +106,12 @@ def _explain(
     # Whoever else in the buffer stands in the way of what this stage would like.
     against = [(o, words) for o in others if (words := objections(o, instead, board))]
 
+    if word == "reused":
+        return _Clash(
+            f"{stage} reads this after {writer} has gone on to its next frame",
+            f"{writer} can still write to the same memory",
+            "Yield new memory for each frame, or memory that is read-only and never changes",
+        )
     if word == "read-only":
         fact = f"what {option.lender} lends is read-only"
         return _Clash(f"{stage} works in place", fact, f"Let {stage} write an output of its own")

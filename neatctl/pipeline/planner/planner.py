@@ -53,6 +53,10 @@ class Job:
     bindings: list[Binding] = field(default_factory=list)
     handouts: list[Handout] = field(default_factory=list)
     made: list[list[Slot]] = field(default_factory=list)
+    reused: frozenset[int] = frozenset()
+    """The outputs, by position, that stay the stage's own, since readers get copies."""
+    writable: bool = False
+    """For the application: no stage keeps samples, so it may change those that it is given."""
 
 
 class Planner:
@@ -79,7 +83,9 @@ class Planner:
         """Plan for sources that yield samples like those of the feed's round."""
         while True:
             board = Board()
-            flows = Flows(self._graph, feed.round, self._application, self._depth, board)
+            flows = Flows(
+                self._graph, feed.round, feed.reused, self._application, self._depth, board
+            )
             if not (moving := self._place(flows, board)):
                 break
             for value in flows.values:
@@ -103,6 +109,7 @@ class Planner:
             jobs.append(job := layout.job(vertex, visit, before))
             after.append((len(steps),) if job.step else before)
             steps += [job.step] if job.step else []
+        jobs[-1].writable = not any(step.contract.holds for step in steps[:-1])
         for step in steps:
             for copy in step.copies:
                 check_allowed(copy.reader, copy.conversion, self._policy)
@@ -161,7 +168,8 @@ class _Layout:
             outputs=tuple(self._placements[self._buffers[v.writer]] for v in visit.writes),
             copies=tuple(copy for handout in handouts for copy, _, _ in handout.copies),
         )
-        return Job(step, bindings, handouts)
+        reused = frozenset(index for index, value in enumerate(visit.writes) if value.reused)
+        return Job(step, bindings, handouts, reused=reused)
 
     def _bind(self, use: Use) -> Binding:
         have, view = use.value.spec, None
@@ -174,7 +182,9 @@ class _Layout:
 
     def _hand_out(self, value: Value) -> Handout:
         def keys(buffer: Buffer) -> list[int]:
-            return [self._keys[use] for use in value.readers if self._buffers[use] is buffer]
+            return [
+                self._keys[u] for u in buffer.uses if u.value is value and u is not value.writer
+            ]
 
         own, copies = self._buffers[value.writer], []
         source = self._placements[own]

@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from neatctl.pipeline.graph import set_bits
 from neatctl.pipeline.planner import candidates
 from neatctl.pipeline.planner.board import Board
 from neatctl.pipeline.planner.candidates import Option
@@ -197,8 +198,9 @@ def _unfold(root: Buffer, solved: dict[Value, dict[Option, _Solution]]) -> list[
         readers, choice = _latest_first(value), solved[value][own.option].last
         while choice:
             buffer = Buffer(value, choice.option, own, choice.copier) if choice.copier else own
-            buffers += [buffer] * (buffer is not own)
-            uses = [use for bit, use in enumerate(readers) if choice.readers >> bit & 1]
+            if buffer is not own:
+                buffers.append(buffer)
+            uses = [readers[bit] for bit in set_bits(choice.readers)]
             buffer.uses += sorted(uses, key=lambda use: use.vertex.index)
             pending += [(use.changed, buffer) for use in uses if use.changed]
             choice = choice.before

@@ -7,6 +7,7 @@ import contextvars
 import functools
 import os
 import threading
+import warnings
 from typing import Any
 
 from neatctl.errors import BusyError, ExistsError, NeatError, SegmentFullError
@@ -16,24 +17,25 @@ from neatctl.pipeline.errors import NoRoomError
 from neatctl.pipeline.graph import Graph, Vertex
 from neatctl.pipeline.planner.board import gist
 from neatctl.pipeline.planner.explain import unhoused
-from neatctl.pipeline.planner.plan import PlannedSegment
+from neatctl.pipeline.planner.plan import Plan, PlannedSegment
 from neatctl.pipeline.planner.planner import Planner
+from neatctl.pipeline.runtime.lifecycle import OpenStage, run_shielded
 from neatctl.pipeline.runtime.pools import Home
-from neatctl.pipeline.runtime.scheduler import Closed, End, Node, Queue, Scheduler
+from neatctl.pipeline.runtime.scheduler import GRACE_SECONDS, Closed, End, Node, Queue, Scheduler
 from neatctl.pipeline.runtime.sources import Feed
 from neatctl.pipeline.runtime.task import Task
 from neatctl.pipeline.sample import Sample, fork, join
-from neatctl.pipeline.stage import Source, Stage
 from neatctl.pipeline.tracing import collector, meter, timeline
 
 _SEGMENT_MAX = 256 << 30
 
-# The stages that are open, by pid and id. They keep a run's state.
-_open: dict[tuple[int, int], object] = {}
-
 
 class Run:
-    """Opens the stages and plans from the first samples. Nothing is allocated before `start`."""
+    """`prepare` opens the stages and plans, `start` allocates and runs, and `stop` undoes both.
+
+    `prepare` runs on the caller's thread, so that Ctrl-C ends a stage's wait for its device. The
+    other two run shielded from signals, so that they are never left half done.
+    """
 
     def __init__(
         self,
@@ -52,67 +54,87 @@ class Run:
         self._scheduler: Scheduler | None = None
         self._homes: dict[PlannedSegment, Home] = {}
         self._tasks: list[Task] = []
-        self._closers = [contextlib.ExitStack() for _ in graph.vertices]
+        self._close_errors: list[BaseException] = []
+        self._reported = 0
+        self._stages = {
+            vertex.index: OpenStage(vertex.stage, vertex.name, self._close_errors)
+            for vertex in graph.vertices
+            if vertex.stage
+        }
         self._postponed: list[collector.ConversionRecord] = []
         self._meter = meter.Meter()
         self._may_drop = False
         self._pid = os.getpid()
-        self._lock = threading.RLock()
-        self.started = self.closed = False
-        try:
-            contextvars.copy_context().run(self._prepare)
-        except BaseException:
-            self.close()
-            raise
+        self._lock = threading.RLock()  # Held while planning.
+        self._transition = threading.Lock()  # Held while starting and while stopping.
+        self._released = False
+        self.plan: Plan | None = None
+        self.started = self.stopped = False
 
     @property
     def dropped(self) -> int:
         own = sum(source.dropped for source in self._graph.sources)
         return own + (self._scheduler.dropped if self._scheduler else 0)
 
+    def prepare(self) -> None:
+        """Make the plan, if there is none. It stays None if `stop` is called meanwhile."""
+        if self.plan is not None:
+            return
+        try:
+            with self._lock:
+                self._context().run(self._prepare)
+        except BaseException as error:
+            # An interrupted source may fail or end, which is then no news to the caller.
+            expected = self.stopped and isinstance(error, Exception | Closed)
+            self.stop()
+            if not expected:
+                raise
+        if self.stopped:
+            self.stop()
+
     def _prepare(self) -> None:
-        collector.policy.set(self._policy)
+        if self.plan is not None:
+            return
         collector.postponed.set(self._postponed)
-        meter.current.set(self._meter)
-        streams = {}
-        for vertex, closer in zip(self._graph.vertices, self._closers, strict=True):
-            if stage := vertex.stage:
-                _claim(stage, closer)
-                stage.open()
-                closer.callback(stage.close)
-            if isinstance(stage, Source):
-                streams[vertex.index] = stream = iter(stage.samples())
-                if hasattr(stream, "close"):
-                    closer.callback(stream.close)
+        for stage in self._stages.values():
+            self._check_not_stopped()
+            stage.open()
+        streams = {i: stage.stream for i, stage in self._stages.items() if stage.stream is not None}
         self._feed = Feed(streams, self._graph.vertices)
+        for index in streams:
+            self._check_not_stopped()
+            self._feed.replace(index)
+        self._check_not_stopped()
         self._plan()
 
     def start(self, frames: int | None) -> None:
         self._check_owner()
         self.started = True
-        with self._lock:
-            if self.closed:
+        self.prepare()
+        run_shielded(functools.partial(self._start, frames, self._context()))
+
+    def _start(self, frames: int | None, context: contextvars.Context) -> None:
+        with self._transition:
+            if self.stopped:
                 return
-            self._allocate()
+            assert self._feed is not None
+            context.run(self._allocate)
             self._scheduler = scheduler = self._wire()
             self._meter.publish(self._graph.sources[0].name)
             self._may_drop = any(source.live for source in self._graph.sources)
-        assert self._feed is not None
-        self._feed.start(
-            lambda count: frames is not None and count - scheduler.dropped >= frames, self._replan
-        )
-        for record in self._postponed:
-            collector.publish(record)
-        context = contextvars.copy_context()
-        context.run(collector.policy.set, self._policy)
-        context.run(meter.current.set, self._meter)
-        context.run(scheduler.start)
+            self._feed.start(
+                lambda count: frames is not None and count - scheduler.dropped >= frames,
+                self._replan,
+            )
+            for record in self._postponed:
+                collector.publish(record)
+            context.run(scheduler.start)
 
     def next(self) -> Sample | None:
         """The next finished sample, or None after the last."""
         self._check_owner()
         try:
-            item = self._scheduler.take() if self._scheduler else End()
+            item = self._scheduler.take() if self._scheduler and not self.stopped else End()
         except Closed:
             return None
         if isinstance(item, Sample):
@@ -125,33 +147,84 @@ class Run:
         finally:
             item.error = None  # A cycle through the traceback would keep its samples held.
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """End the run, close the stages and free the pools. From any thread; may be repeated."""
         # A forked child has none of the threads, and the segments are its parent's.
-        if os.getpid() != self._pid:
+        if self._released or os.getpid() != self._pid:
             return
-        with self._lock:
-            if self.closed:
-                return
-            self.closed = True
-        with contextlib.ExitStack() as cleanup:
-            cleanup.callback(self._release)
-            if self._scheduler:
-                self._scheduler.close(self._feed.close if self._feed else None)
-            else:
-                for closer in self._closers:
-                    cleanup.push(closer)
+        self.stopped = True
+        # A stage, or a signal handler that has interrupted the run, would wait for itself.
+        inside = meter.current.get() is self._meter or (
+            self._scheduler is not None and self._scheduler.is_locked_here()
+        )
+        run_shielded(functools.partial(self._context().run, self._stop), wait=not inside)
 
-    def _check_owner(self) -> None:
-        if os.getpid() != self._pid:
-            raise BusyError("this run belongs to the parent process. Build a pipeline in the child")
+    def close(self, again: bool = False) -> None:
+        """Stop, and raise what the stages raised as they closed: only once, unless `again`."""
+        self.stop()
+        if os.getpid() != self._pid or meter.current.get() is self._meter:
+            return
+        errors = self._close_errors[0 if again else self._reported :]
+        self._reported = len(self._close_errors)
+        if errors:
+            _raise_all(errors)
+
+    def _stop(self) -> None:
+        with self._transition:
+            if self._released:
+                return
+            if self._scheduler and self._feed:
+                blocked = [node.name for node in self._scheduler.close(self._feed.close)]
+                self._release()
+            elif self._await_preparation():
+                blocked = []
+                for stage in reversed(self._stages.values()):
+                    stage.close()
+                self._release()
+            else:
+                blocked = ["the start of the pipeline"]
+        if blocked:
+            warnings.warn(
+                f"{', '.join(blocked)} did not stop within {GRACE_SECONDS:g} s, and will be closed "
+                "only if it returns before the program ends. Give a stage that can block an "
+                "interrupt() method",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+    def _await_preparation(self) -> bool:
+        """Interrupt a `prepare` in progress. False if it goes on: it then calls `stop` itself."""
+        if not self._lock.acquire(blocking=False):
+            for stage in self._stages.values():
+                stage.interrupt()
+            if not self._lock.acquire(timeout=GRACE_SECONDS):
+                return False
+        self._lock.release()
+        return True
 
     def _release(self) -> None:
-        with self._lock:
+        with self._lock, contextlib.ExitStack() as cleanup:
+            cleanup.callback(setattr, self, "_released", True)
             self._meter.close()
             if self._feed:
                 self._feed.close()
             while self._homes:
-                self._homes.popitem()[1].close()
+                cleanup.callback(self._homes.popitem()[1].close)
+
+    def _context(self) -> contextvars.Context:
+        """The caller's context variables, with this run's added: those that its stages see."""
+        context = contextvars.copy_context()
+        context.run(collector.policy.set, self._policy)
+        context.run(meter.current.set, self._meter)
+        return context
+
+    def _check_not_stopped(self) -> None:
+        if self.stopped:
+            raise Closed
+
+    def _check_owner(self) -> None:
+        if os.getpid() != self._pid:
+            raise BusyError("this run belongs to the parent process. Build a pipeline in the child")
 
     def _wire(self) -> Scheduler:
         *vertices, application = self._graph.vertices
@@ -160,8 +233,7 @@ class Run:
             Node(
                 vertex.name,
                 functools.partial(self._work, vertex),
-                self._closers[vertex.index],
-                vertex.stage.interrupt if vertex.stage else None,
+                self._stages.get(vertex.index),
                 lossy and not vertex.inputs,
             )
             for vertex in vertices
@@ -224,8 +296,7 @@ class Run:
         assert self._scheduler is not None
         self._scheduler.drain()
         with self._lock:
-            if self.closed:
-                raise Closed
+            self._check_not_stopped()
             self._plan()
             self._allocate()
 
@@ -233,6 +304,7 @@ class Run:
         """Make the plan's pools. If another program took its segment meanwhile, plan again."""
         while not self._open_homes():
             self._plan()
+        assert self.plan is not None
         supplies = {
             id(placement): supply
             for segment, home in self._homes.items()
@@ -246,6 +318,7 @@ class Run:
             collector.publish_path(step.stage, step.contract.settings)
 
     def _open_homes(self) -> bool:
+        assert self.plan is not None
         wanted = self.plan.segments
         for segment in self._homes.keys() - wanted:
             self._homes.pop(segment).close()
@@ -269,12 +342,10 @@ class Run:
         return True
 
 
-def _claim(stage: Stage, closer: contextlib.ExitStack) -> None:
-    # In one step, with no lock: a forked child could inherit that locked.
-    key, claim = (os.getpid(), id(stage)), object()
-    if _open.setdefault(key, claim) is not claim:
-        raise BusyError(
-            f"this {stage.name} is in another pipeline that is planned or running. Give each "
-            "pipeline stages of its own, or close() that one first"
-        )
-    closer.callback(_open.pop, key)
+def _raise_all(errors: list[BaseException]) -> None:
+    """Raise the first, with the others as its chain of contexts."""
+    try:
+        if errors[1:]:
+            _raise_all(errors[1:])
+    finally:
+        raise errors[0]

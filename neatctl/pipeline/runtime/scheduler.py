@@ -9,19 +9,19 @@ a thread and its warm cache, with no wake-up between them, while slow ones overl
 from __future__ import annotations
 
 import collections
-import contextlib
 import contextvars
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from neatctl._native import SLICE_SECONDS
+from neatctl.pipeline.runtime.lifecycle import OpenStage, stage_error
 
 # How long to wait for a node that ignores its interrupt. After that it closes whenever it returns.
-_GRACE_SECONDS = 5.0
+GRACE_SECONDS = 5.0
 # Started at once, so that a usual run takes no more memory after its first frame.
 _FIRST_WORKERS = 8
 
@@ -47,19 +47,23 @@ class Node:
         self,
         name: str,
         work: Callable[..., list[Any] | End],
-        closer: contextlib.ExitStack | None = None,
-        interrupt: Callable[[], None] | None = None,
+        stage: OpenStage | None = None,
         lossy: bool = False,
     ) -> None:
         self.name = name
         self.work = work
-        self.closer = closer or contextlib.ExitStack()
-        self.interrupt = interrupt
+        self.stage = stage
         self.lossy = lossy
         self.inputs: list[Queue] = []
         self.outputs: list[Queue] = []
         self.taken: list[Any] = []
+        self.blocked = 0
+        """How many of its inputs are empty and of its outputs full."""
         self.busy = self.ended = False
+
+    def close(self) -> None:
+        if self.stage:
+            self.stage.close()
 
 
 class Queue(collections.deque[Any]):
@@ -70,9 +74,27 @@ class Queue(collections.deque[Any]):
         self.producer = producer
         self.consumer = consumer
         self.capacity = capacity
+        self._blocks_at = -1 if producer.lossy else capacity
         producer.outputs.append(self)
         if consumer:
             consumer.inputs.append(self)
+            consumer.blocked += 1
+
+    def put(self, item: Any) -> None:
+        if not self and self.consumer:
+            self.consumer.blocked -= 1
+        self.append(item)
+        if len(self) == self._blocks_at:
+            self.producer.blocked += 1
+
+    def get(self, index: int = 0) -> Any:
+        if len(self) == self._blocks_at:
+            self.producer.blocked -= 1
+        item = self[index]
+        del self[index]
+        if not self and self.consumer:
+            self.consumer.blocked += 1
+        return item
 
 
 class _Worker(threading.Thread):
@@ -81,6 +103,7 @@ class _Worker(threading.Thread):
         self._begin: Callable[[], None] = lambda: context.copy().run(serve, self)
         self.wake = SimpleQueue[None]()
         self.node: Node | None = None
+        self.left_behind = False
 
     def run(self) -> None:
         try:
@@ -100,14 +123,17 @@ class Scheduler:
         self._delivered = SimpleQueue[None]()
         self._workers: list[_Worker] = []
         self._idle: list[_Worker] = []
+        self._ready = collections.deque[Node]()  # Claimed, and waiting for a worker.
+        self._waking = False
 
     def start(self) -> None:
         """The workers inherit the caller's context variables."""
         self._context = contextvars.copy_context()
         with self._lock:
             if not self._closed:
-                self._idle = [self._hire() for _ in self._nodes[:_FIRST_WORKERS]]
-                self._hand_out(self._claim(list(self._nodes)))
+                self._idle = [self._add_worker() for _ in self._nodes[:_FIRST_WORKERS]]
+                self._ready += self._claim(list(self._nodes))
+                self._wake_one()
 
     def take(self) -> Any:
         """Wait for the application's next item."""
@@ -120,8 +146,9 @@ class Scheduler:
             with self._lock:
                 self._taking = False
                 if self._sink and not self._closed:
-                    item = self._sink.popleft()
-                    self._hand_out(self._claim([self._sink.producer]))
+                    item = self._sink.get()
+                    self._ready += self._claim([self._sink.producer])
+                    self._wake_one()
                     return item
         raise Closed
 
@@ -140,10 +167,12 @@ class Scheduler:
             if all(len(queue) < queue.capacity for queue in queues):
                 return True
             self.dropped += 1
-            waiting = min(map(len, queues)) * may_drop
-            for queue in queues if waiting else ():
-                del queue[-waiting]
-            return bool(waiting)
+            if not (may_drop and all(queues)):
+                return False
+            waiting = min(map(len, queues))
+            for queue in queues:
+                queue.get(-waiting)
+            return True
 
     def drain(self) -> None:
         """From a source's work: wait until every earlier item has left the last node."""
@@ -157,8 +186,15 @@ class Scheduler:
             if self._closed:
                 raise Closed
 
-    def close(self, wake: Callable[[], None] | None) -> None:
-        """Stop, and close every node. Once only. `wake` frees those that wait for each other."""
+    def is_locked_here(self) -> bool:
+        """Whether this thread holds the lock, as it may when a signal handler runs on it."""
+        return bool(self._lock._is_owned())  # type: ignore[attr-defined]
+
+    def close(self, wake: Callable[[], None]) -> list[Node]:
+        """Stop, and close the nodes. Once only. `wake` frees sources that wait for each other.
+
+        Return the nodes that are still blocked in their work. Each closes when that returns.
+        """
         with self._lock:
             self._closed = True
             self._quiet.notify_all()
@@ -166,20 +202,27 @@ class Scheduler:
             for worker in self._workers:
                 worker.wake.put(None)
             working = [worker.node for worker in self._workers if worker.node]
-        with contextlib.ExitStack() as cleanup:
-            cleanup.callback(self._clear)
-            for node in self._nodes:
-                if node not in working:  # The others are closed by their workers.
-                    cleanup.push(node.closer)
-            if wake:
-                wake()
-            for node in working:
-                if node.interrupt:
-                    node.interrupt()
-            deadline = time.monotonic() + _GRACE_SECONDS
-            for worker in self._workers:
-                if worker.ident is not None and worker is not threading.current_thread():
-                    worker.join(max(deadline - time.monotonic(), 0))
+        wake()
+        for node in working:
+            if node.stage:
+                node.stage.interrupt()
+        deadline = time.monotonic() + GRACE_SECONDS
+        blocked = []
+        for worker in self._workers:
+            if worker.ident is None:
+                continue
+            worker.join(max(deadline - time.monotonic(), 0))
+            with self._lock:
+                if worker.node and not worker.node.ended:
+                    worker.left_behind = True
+                    blocked.append(worker.node)
+                    continue
+            worker.join()  # At most it is in a stage's close(), which may take long to flush.
+        for node in reversed(self._nodes):
+            if node not in blocked:
+                node.close()
+        self._clear()
+        return blocked
 
     def _clear(self) -> None:
         """Let go of the queued items, and leave no cycle that would keep the stages."""
@@ -189,8 +232,9 @@ class Scheduler:
                     queue.clear()
                 node.inputs, node.outputs, node.taken = [], [], []
             self._nodes = ()
+            self._ready.clear()
 
-    def _hire(self) -> _Worker:
+    def _add_worker(self) -> _Worker:
         self._workers.append(worker := _Worker(self._context, self._serve))
         worker.start()
         return worker
@@ -199,28 +243,38 @@ class Scheduler:
         """Take the inputs of those that can run. That makes room for the nodes before them."""
         claimed = []
         for node in candidates:
-            if node.busy or node.ended or not all(node.inputs):
-                continue
-            for queue in node.outputs:
-                if len(queue) >= queue.capacity and not node.lossy:
-                    break
-            else:
+            if not (node.blocked or node.busy or node.ended):
                 node.busy = True
                 claimed.append(node)
                 for queue in node.inputs:
-                    node.taken.append(queue.popleft())
+                    node.taken.append(queue.get())
                     candidates.append(queue.producer)
         return claimed
 
-    def _hand_out(self, nodes: Iterable[Node]) -> None:
-        for node in nodes:
-            worker = self._idle.pop() if self._idle else self._hire()
-            worker.node = node
-            worker.wake.put(None)
+    def _wake_one(self) -> None:
+        """Wake a worker if a node is ready. That one wakes the next, if any node is still ready.
+
+        So many cheap nodes take few threads, and yet no node waits for a blocked one.
+        """
+        if self._ready and not self._waking:
+            self._waking = True
+            (self._idle.pop() if self._idle else self._add_worker()).wake.put(None)
+
+    def _assign(self, worker: _Worker) -> None:
+        if self._ready:
+            worker.node = self._ready.popleft()
+            self._wake_one()
+        else:
+            worker.node = None
+            self._idle.append(worker)
 
     def _serve(self, worker: _Worker) -> None:
-        while not self._closed or worker.node:
+        while not self._closed:
             worker.wake.get()
+            with self._lock:
+                if not self._closed:
+                    self._waking = False
+                    self._assign(worker)
             while node := worker.node:
                 # No name here may refer to an item once it is queued: the pools have no buffer
                 # for that. So the results are popped.
@@ -231,7 +285,8 @@ class Scheduler:
                         continue
                     worker.node = None
                 results.clear()
-                node.closer.close()
+                if worker.left_behind:
+                    node.close()
                 return
 
     def _run(self, node: Node) -> list[Any]:
@@ -246,15 +301,11 @@ class Scheduler:
         except Closed:  # The run may know that before the scheduler does.
             result = End()
         except BaseException as error:
-            result = _failure(node, error)
+            result = End(stage_error(node.name, error))
         node.ended = True
         if self._closed:
             return []
-        try:
-            node.closer.close()
-        except BaseException as error:
-            assert isinstance(result, End)
-            result = result if result.error else _failure(node, error)
+        node.close()
         try:
             return [result] * len(node.outputs)
         finally:
@@ -263,26 +314,19 @@ class Scheduler:
     def _finish(self, worker: _Worker, node: Node, results: list[Any]) -> None:
         node.busy = False
         candidates = [node]
+        results.reverse()
         for queue in node.outputs:
             if node.lossy and len(queue) >= queue.capacity and not node.ended:
-                queue.popleft()
+                queue.get()
                 self.dropped += 1
             elif queue is self._sink:
                 self._delivered.put(None)
-            queue.append(results.pop(0))
+            queue.put(results.pop())
             if queue.consumer:
                 candidates.append(queue.consumer)
         claimed = self._claim(candidates)
-        worker.node = claimed[0] if claimed else None
-        if not claimed:
-            self._idle.append(worker)
-        elif len(claimed) > 1:
-            self._hand_out(claimed[1:])
+        self._ready += claimed[1:]
+        self._ready.extendleft(claimed[:1])
+        self._assign(worker)
         if self._draining:
             self._quiet.notify_all()
-
-
-def _failure(node: Node, error: BaseException) -> End:
-    if hasattr(error, "add_note"):
-        error.add_note(f"In the pipeline's stage {node.name}.")
-    return End(error)

@@ -12,8 +12,9 @@ from neatctl.memory.image import TAGS
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
 from neatctl.pipeline.graph import Vertex
+from neatctl.pipeline.runtime import reuse
 from neatctl.pipeline.runtime.scheduler import Closed, End
-from neatctl.pipeline.sample import Sample
+from neatctl.pipeline.sample import Sample, Slot, named_tensors
 from neatctl.pipeline.stage import Source
 
 # The private segments that a source adds as its pool grows are all alike to a plan.
@@ -32,9 +33,9 @@ class Feed:
         """The samples that were read, and that their sources' nodes have yet to take."""
         self._planned: dict[int, object] = {}
         self._usual: dict[int, object] = {}  # The layout of a source's last frame, if only lent.
+        self.reused: dict[int, set[Slot]] = {key: set() for key in streams}
+        """The slots that a source has ever filled with memory that it can overwrite."""
         self._index = -1
-        for key in streams:
-            self.replace(key)
         self._live = [k for k in streams if isinstance(s := vertices[k].stage, Source) and s.live]
         self._over = self._changed = self._skipped = False
         self.make_room: Callable[[bool], bool] | None = None
@@ -47,9 +48,11 @@ class Feed:
         """Read the sample that a source is to be planned by, in place of any that it gave."""
         self.round.pop(key, None)
         self._usual.pop(key, None)
-        if (sample := next(self._streams[key], None)) is None:
+        self.reused[key].clear()
+        if (sample := self._next(key)) is None:
             raise SourceError(f"{self._vertices[key].name} has no frames")
         self._planned[key] = _signature(sample)
+        self._find_reused(key, sample)
         self.round[key] = sample
 
     def start(self, is_enough: Callable[[int], bool], replan: Callable[[], None]) -> None:
@@ -120,19 +123,46 @@ class Feed:
         self._reading.add(key)
         try:
             over = enough or self._over
-            sample = None if over else self.round.get(key) or next(self._streams[key], None)
+            sample = None if over else self.round.get(key) or self._next(key)
         finally:
             self._reading.discard(key)
         if sample is None:
             self._end()
             return
         self.round[key] = sample
-        frame = sample.frame if isinstance(sample, Sample) and not sample.tensors else None
-        layout = frame._geometry if isinstance(frame, Tensor) and frame.borrowed else None
+        frame = None if sample.tensors else sample.frame
+        usual = isinstance(frame, Tensor) and frame.borrowed and frame.readonly
+        layout = frame._geometry if frame and usual else None
         if layout is None or layout is not self._usual.get(key):
             self._usual[key] = layout
             if (signature := _signature(sample)) != self._planned[key]:
                 self._planned[key], self._changed = signature, True
+            del frame  # It would count as a reference of the source's.
+            if self._find_reused(key, sample):
+                self._changed = True
+
+    def _next(self, key: int) -> Sample | None:
+        """The source's next sample, or None at its end."""
+        for sample in self._streams[key]:
+            if not isinstance(sample, Sample):
+                raise SourceError(
+                    f"a source must yield Sample objects, but {self._vertices[key].name} yielded "
+                    f"{'None' if sample is None else f'a {type(sample).__name__}'}. To end the "
+                    "run, return; to report a failure, raise"
+                )
+            return sample
+        return None
+
+    def _find_reused(self, key: int, sample: Sample) -> bool:
+        """Add to `reused`, and return whether that changed it."""
+        known, holders = self.reused[key], [sample, sample.tensors]
+        found = reuse.reused([sample.frame, *sample.tensors], holders, self._streams[key], True)
+        if not found:
+            return False
+        slots: list[Slot] = [(), *named_tensors(sample)]
+        count = len(known)
+        known.update(slots[index] for index in found)
+        return len(known) > count
 
     def _end(self) -> None:
         """The round can't be completed, so no source need wait for its own sample."""
@@ -153,8 +183,6 @@ def _kind(name: str) -> str:
 
 def _signature(sample: Sample) -> object:
     """All that a plan depends on, in a form that is quick to compare for each frame."""
-    if not isinstance(sample, Sample):
-        raise SourceError(f"a source must yield Sample objects, not {type(sample).__name__}")
     frame = sample.frame
     parts: list[object] = []
     for tensor in sample.tensors if frame is None else (frame, *sample.tensors):

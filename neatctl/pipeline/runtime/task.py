@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 from neatctl.admin import engines
+from neatctl.memory.borrow import Borrowed
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.graph import Vertex
 from neatctl.pipeline.planner import convert
 from neatctl.pipeline.planner.plan import Placement
 from neatctl.pipeline.planner.planner import Handout, Job
+from neatctl.pipeline.runtime import reuse
 from neatctl.pipeline.runtime.pools import Supply
-from neatctl.pipeline.sample import Sample, Slot, Tensors, named_tensors, set_tensors, swap
+from neatctl.pipeline.sample import (
+    PARTS,
+    Sample,
+    Slot,
+    Tensors,
+    named_tensors,
+    protect,
+    set_tensors,
+    swap,
+)
 from neatctl.pipeline.spec import TensorSpec, is_dense, row_strides
 from neatctl.pipeline.stage import Source
 from neatctl.pipeline.tracing import collector, timeline
@@ -29,6 +41,7 @@ class Task:
         if (step := job.step) is None:
             return
         self._step = step
+        self._lent = weakref.WeakValueDictionary[object, Tensor]()
         self._targets = {id(copy): supply(copy.placement) for copy in step.copies}
         self._supplies = [supply(p) if p.segment else None for p in step.outputs]
         self._promises = max(step.contract.alignment, step.contract.stride) > 1
@@ -44,13 +57,18 @@ class Task:
         # The usual stage: it reads the sample as it is, and its pooled tensors replace the others.
         self._names = tuple(slot for slot in self._slots if isinstance(slot, str))
         self._plain = (
-            not (job.bindings or job.handouts or (step.contract.keeps and step.outputs))
+            not (
+                job.bindings
+                or job.handouts
+                or step.contract.in_place
+                or (step.contract.keeps and step.outputs)
+            )
             and len(self._names) == len(self._slots)
             and all(self._supplies)
         )
 
     def run(self, sample: Sample) -> None:
-        if self._idle and not self._job.handouts:
+        if self._idle and not self._job.handouts and sample.frame and sample.frame.readonly:
             return
         if timeline.current is not None:
             with timeline.track(self._vertex, self._name) as args:
@@ -66,11 +84,20 @@ class Task:
         if self._job.bindings:
             self._bind(sample)
         sample._spares = None
+        if self._job.writable:
+            protect(sample, PARTS, False)
+        elif self._step.contract.in_place:
+            protect(sample, self._step.contract.reads, False)
 
     def _run(self, sample: Sample) -> None:
         job = self._job
         displaced = self._bind(sample) if job.bindings else ()
-        outputs = [] if self._idle else self._process(sample)
+        contract = self._step.contract
+        if contract.in_place:  # The plan has given it buffers that no other stage is reading.
+            protect(sample, contract.reads, False)
+        outputs = self._process(sample)
+        if contract.in_place:
+            protect(sample, contract.reads, True)
         written: dict[Any, Tensor] = dict(zip(self._slots, outputs, strict=False))
         for slot, tensor in displaced:
             swap(sample, slot, tensor)
@@ -81,9 +108,7 @@ class Task:
         if written:
             sample.frame = written.pop((), sample.frame)
         if written:
-            set_tensors(
-                sample, named_tensors(sample) | written if self._step.contract.keeps else written
-            )
+            set_tensors(sample, named_tensors(sample) | written if contract.keeps else written)
         for handout in job.handouts[len(changed) :]:
             self._hand_out(sample, handout)
 
@@ -104,7 +129,7 @@ class Task:
     def _process(self, sample: Sample) -> list[Any]:
         """Run the stage, and return its outputs."""
         assert self._vertex.stage is not None
-        given = []
+        given: list[Any] = []
         for supply in self._supplies:
             given.append(supply and supply.acquire())
         outputs: list[Any] = given.copy()
@@ -113,17 +138,43 @@ class Task:
             return []
         if len(outputs) != len(given):
             raise PlanError(f"{self._name} has {len(given)} outputs, not {len(outputs)}")
-        for index, tensor in enumerate(outputs):
-            if given[index] is None:
-                self._check_lent(self._step.outputs[index].spec, tensor)
-                if self._promises:
-                    self._check_promises(tensor)
-            elif tensor is not given[index]:
+        if None in given:
+            self._accept_lent(sample, given, outputs)
+        for tensor, pooled in zip(outputs, given, strict=True):
+            if pooled is None:
+                continue
+            if tensor is not pooled:
                 raise PlanError(
                     f"{self._name} replaced an output instead of filling it. To bring its "
                     "own tensors, its contract must name an allocator."
                 )
+            tensor._memory._protected = True
         return outputs
+
+    def _accept_lent(self, sample: Sample, given: list[Any], outputs: list[Any]) -> None:
+        """Check the outputs that the stage allocated, and make them read-only for later stages."""
+        lent = [index for index, pooled in enumerate(given) if pooled is None]
+        for index in lent:
+            self._check_lent(self._step.outputs[index].spec, outputs[index])
+            if self._promises:
+                self._check_promises(outputs[index])
+        lent = [i for i in lent if i not in self._job.reused and not outputs[i].readonly]
+        if not lent:
+            return
+        # What a source yields was examined when it was read, and the plan copies it if need be.
+        holders = [sample, sample.tensors, given]
+        kept = self._vertex.inputs and reuse.reused(outputs, holders)
+        places = {_place(outputs[i]): outputs[i] for i in lent if outputs[i].nbytes}
+        earlier = (self._lent.get(place) for place in places)
+        if {*(kept or ())} & {*lent} or any(_place(tensor) for tensor in earlier if tensor):
+            raise PlanError(
+                f"{self._name} can overwrite an output that later stages have yet to read. Give "
+                "new memory for each sample, or memory that is read-only and never changes, or "
+                "drop the allocator from its contract and fill the plan's buffers"
+            )
+        self._lent.update(places)
+        for index in lent:
+            outputs[index]._memory._protected = True
 
     def _hand_out(self, sample: Sample, handout: Handout) -> None:
         source, spares = swap(sample, handout.slot), sample._spares
@@ -139,6 +190,7 @@ class Task:
                     assert source.buffer is not None
                     length = min(target.buffer.nbytes, source.buffer.nbytes)
                     engines.copy(copy.engine, target.buffer, source.buffer, 0, length)
+            target._memory._protected = True
             spares |= dict.fromkeys(keys, target)
 
     def _check_promises(self, tensor: Tensor) -> None:
@@ -174,6 +226,14 @@ class Task:
             f"{self._name} gave {'' if found.dense else 'a strided '}{found}, but its "
             f"contract says {'a dense ' if spec.dense else ''}{spec}"
         )
+
+
+def _place(tensor: Tensor) -> object:
+    """Where the tensor's memory starts, or None once it is released."""
+    memory = tensor._memory
+    if isinstance(memory, Borrowed):
+        return memory._loan and memory._loan.addresses
+    return (memory.buffer_id, tensor.offset) if memory._address else None
 
 
 def _picture(thing: Any) -> tuple[str, int, int]:

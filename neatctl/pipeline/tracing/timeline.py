@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import io
+import itertools
 import json
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,13 +20,15 @@ from neatctl.memory.tensor import Tensor
 
 current: Timeline | None = None
 _lock = threading.Lock()
+_TAIL = b"\n]}\n"
 _local = threading.local()  # `track`: the stage that this thread is in.
 
 
 class Timeline:
     """While entered, writes the stages, syncs and copies of every thread to a file.
 
-    Each stage has a track. Events are written as they end, so memory stays flat.
+    Each stage has a track. Events are written as they end, so memory stays flat, and the file is
+    whole JSON after each of them, so it opens even if the process is killed.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -36,15 +39,16 @@ class Timeline:
         with _lock, contextlib.ExitStack() as cleanup:
             if current is not None:
                 raise BusyError(f"a timeline is being written already, to {current.path}")
-            # By lines, so that a forked child has nothing buffered to write a second time.
-            file = io.TextIOWrapper(_files.create(self.path), "ascii", line_buffering=True)
-            self._file = cleanup.enter_context(file)
-            self._tracks: dict[object, int] = {}
+            self._file = cleanup.enter_context(_files.create(self.path))
+            self._length = 0  # Of all but the tail.
+            self._tracks = weakref.WeakKeyDictionary[object, int]()
+            self._tids = itertools.count(1)
             self._error: OSError | None = None
             self._origin = time.perf_counter_ns()
             self._pid = os.getpid()
-            self._file.write('{"traceEvents": [')
-            self._write(ph="M", name="process_name", args={"name": "neat"}, lead="")
+            self._write(
+                ph="M", name="process_name", args={"name": "neat"}, lead='{"traceEvents": ['
+            )
             _instrument(cleanup)
             self._cleanup = cleanup.pop_all()
             current = self
@@ -54,25 +58,23 @@ class Timeline:
         global current
         with _lock, self._cleanup:
             current = None
+            if self._pid == os.getpid() and not self._file.seekable():
+                self._append(_TAIL)
             if self._error:
-                with contextlib.suppress(OSError):
-                    self._file.close()
                 raise self._error
-            if self._pid == os.getpid():
-                self._file.write("\n]}\n")
 
     def _add(self, category: str, name: str, start: int, **args: object) -> None:
         """Record what ran from `start` until now."""
         end = time.perf_counter_ns()
         thread = threading.current_thread()
-        key, label = getattr(_local, "track", None) or (thread.name, thread.name)
+        key, label = getattr(_local, "track", None) or (thread, thread.name)
         if self._pid != os.getpid():
             return
         with _lock:
             if current is not self:
                 return
             if (tid := self._tracks.get(key)) is None:
-                tid = self._tracks[key] = len(self._tracks) + 1
+                tid = self._tracks[key] = next(self._tids)
                 self._write(ph="M", name="thread_name", tid=tid, args={"name": label})
             times: dict[str, Any] = {
                 "ts": (start - self._origin) / 1000,
@@ -81,11 +83,24 @@ class Timeline:
             self._write(ph="X", cat=category, name=name, tid=tid, args=args, **times)
 
     def _write(self, lead: str = ",", **event: object) -> None:
-        # A full disk is reported at the end: it is no fault of the stage that happens to meet it.
+        line = f"{lead}\n{json.dumps(event | {'pid': self._pid})}".encode()
+        self._append(line)
+
+    def _append(self, data: bytes) -> None:
+        """Write unbuffered, over the old tail and with a new one. A pipe gets its tail last."""
+        fd, seekable = self._file.fileno(), self._file.seekable()
+        rest, at = data + _TAIL if seekable else data, self._length
         try:
-            self._file.write(f"{lead}\n{json.dumps(event | {'pid': self._pid})}")
+            while rest and not self._error:
+                written = os.pwrite(fd, rest, at) if seekable else os.write(fd, rest)
+                rest, at = rest[written:], at + written
         except OSError as error:
-            self._error = error
+            # Reported at the end: a full disk is no fault of the stage that happens to meet it.
+            self._error = OSError(error.errno, error.strerror, os.fspath(self.path))
+            with contextlib.suppress(OSError):
+                os.pwrite(fd, _TAIL, self._length)
+                os.ftruncate(fd, self._length + len(_TAIL))
+        self._length += len(data)
 
 
 def add(category: str, name: str, start: int, **args: object) -> None:
