@@ -206,10 +206,10 @@ INLINE void store_byte_pixels(char *to, bytes *v)
 	store_256(to + 64, _mm256_permute2x128_si256(v[1], v[2], 0x31));
 }
 
-/* The multiplier wants signed bytes, and flipping the top bit subtracts the bias. */
-INLINE words gather_row(const struct cursor *at, const uint8_t *row)
+/* Shuffle the cursor's taps out of @row, and XOR them into @taps. */
+INLINE __m256i gather_taps(const struct cursor *at, const uint8_t *row, __m256i taps)
 {
-	__m256i taps = _mm256_set1_epi8(-128), halves[2] = { 0 };
+	__m256i halves[2] = { 0 };
 
 	for (uint32_t k = 0; k < at->windows; k++) {
 		const __m128i *low = (const void *)row + at->offsets[k][0];
@@ -228,13 +228,39 @@ INLINE words gather_row(const struct cursor *at, const uint8_t *row)
 	if (at->wide)
 		taps ^= _mm256_blend_epi32(halves[0], halves[1], 0xf0) ^
 			_mm256_permute2x128_si256(halves[0], halves[1], 0x21);
-	return _mm256_maddubs_epi16(load_256(at->shuffles[at->windows << at->wide]), taps);
+	return taps;
 }
 
-INLINE void store_pair(int16_t *first, int16_t *second, words a, words b)
+/* The multiplications take signed taps. Flipping a tap's top bit subtracts SAMPLE_BIAS. */
+INLINE words gather_bytes(const struct cursor *at, const uint8_t *row)
 {
-	store_256(first, _mm256_unpacklo_epi64(a, b));
-	store_256(second, _mm256_unpackhi_epi64(a, b));
+	return _mm256_maddubs_epi16(load_256(cursor_weights(at)),
+				    gather_taps(at, row, _mm256_set1_epi8(INT8_MIN)));
+}
+
+INLINE __m256i weigh_words(const struct cursor *at, const uint8_t *row)
+{
+	__m256i taps = gather_taps(at, row, _mm256_setzero_si256());
+
+	taps = _mm256_mullo_epi16(taps, splat_words(at->sample_gain)) ^ splat_words(INT16_MIN);
+	return _mm256_srai_epi32(_mm256_madd_epi16(taps, load_256(cursor_weights(at))),
+				 WORD_WEIGHT_BITS);
+}
+
+INLINE words gather_words(const struct cursor *at, const struct cursor *next, const uint8_t *row)
+{
+	return _mm256_packs_epi32(weigh_words(at, row), weigh_words(next, row));
+}
+
+INLINE void store_pair(int16_t *first, int16_t *second, words a, words b, uint32_t sample_bytes)
+{
+	if (sample_bytes == 1) {
+		store_256(first, _mm256_unpacklo_epi64(a, b));
+		store_256(second, _mm256_unpackhi_epi64(a, b));
+	} else {
+		store_floats((float *)first, _mm256_shuffle_ps((vec)a, (vec)b, 0x88));
+		store_floats((float *)second, _mm256_shuffle_ps((vec)a, (vec)b, 0xdd));
+	}
 }
 
 #include "loops.h"

@@ -10,11 +10,18 @@
 /* A tap this close to the end of the filter is rounding noise, and would cost a row. */
 #define EPSILON 1e-9
 
-static double centre_of(const struct axis *axis, struct samples samples, uint32_t index)
-{
-	double pixel = axis->origin + (MIN(index, axis->count - 1) + 0.5) * axis->step - 0.5;
+/* Output i is centred on sample @start + i * @step, in which whole numbers are samples' centres. */
+struct centres {
+	double start, step;
+};
 
-	return samples.shift ? (pixel - (samples.centred ? 0.5 : 0)) / 2 : pixel;
+static struct centres find_centres(const struct axis *axis, struct samples samples)
+{
+	double pixel = axis->origin + 0.5 * axis->step - 0.5;
+
+	if (!samples.shift)
+		return (struct centres){ pixel, axis->step };
+	return (struct centres){ (pixel - (samples.centred ? 0.5 : 0)) / 2, axis->step / 2 };
 }
 
 static double triangle(double distance)
@@ -30,30 +37,17 @@ static double cubic(double distance)
 	return ((-0.5 * distance + 2.5) * distance - 4) * distance + 2;
 }
 
-int filter_init(struct filter *filter, const struct axis *axis, struct samples samples,
-		const struct neat_preprocess_options *options, uint32_t lanes)
+/* Any filter, stretched by @scale, over a row of @count samples. */
+static void weigh(struct filter *filter, struct centres centres, int count, bool bicubic,
+		  double scale)
 {
-	bool bicubic = options->interpolation == NEAT_INTERPOLATION_BICUBIC;
 	double (*shape)(double) = bicubic ? cubic : triangle;
-	double shrink = fmax(1, fabs(axis->step) / (1 << samples.shift));
-	double scale = bicubic || options->antialias ? shrink : 1;
 	double radius = bicubic ? 2 * scale : scale;
-	uint32_t outputs = roundup(axis->count, 2 * BLOCK);
-	int last = samples.count - 1;
 
-	filter->count = axis->count;
-	filter->step = samples.step;
-	filter->taps = fmin(ceil(2 * radius), samples.count);
-	filter->span = roundup((filter->taps - 1) * samples.step + 1, lanes);
-	filter->first = calloc(outputs, sizeof(*filter->first));
-	filter->weights = calloc(outputs, filter->span * sizeof(*filter->weights));
-	if (!filter->first || !filter->weights)
-		return -ENOMEM;
-
-	for (uint32_t i = 0; i < outputs; i++) {
-		double centre = centre_of(axis, samples, i), total = 0;
+	for (uint32_t i = 0; i < filter->count; i++) {
+		double centre = centres.start + i * centres.step, total = 0;
 		int low = ceil(centre - radius + EPSILON), high = floor(centre + radius - EPSILON);
-		int first = MIN(MAX(low, 0), (int)(samples.count - filter->taps));
+		int first = MIN(MAX(low, 0), count - (int)filter->taps);
 		float *weights = &filter->weights[(size_t)i * filter->span];
 
 		/*
@@ -62,14 +56,61 @@ int filter_init(struct filter *filter, const struct axis *axis, struct samples s
 		 */
 		if (bicubic) {
 			low = MAX(low, 0);
-			high = MIN(high, last);
+			high = MIN(high, count - 1);
 		}
 		for (int at = low; at <= high; at++)
 			total += shape(fabs(at - centre) / scale);
 		for (int at = low; at <= high; at++)
-			weights[(MIN(MAX(at, 0), last) - first) * samples.step] +=
+			weights[(MIN(MAX(at, 0), count - 1) - first) * filter->step] +=
 				shape(fabs(at - centre) / scale) / total;
-		filter->first[i] = first * samples.step;
+		filter->first[i] = first * filter->step;
+	}
+}
+
+/* The same for an unstretched triangle, several times faster: regions do this on every frame. */
+static void weigh_two_taps(struct filter *filter, struct centres centres, int count)
+{
+	const int outputs = filter->count, step = filter->step;
+	const double last = count - 1;
+	float *weights = filter->weights;
+
+	for (int i = 0; i < outputs; i++, weights += filter->span) {
+		double centre = centres.start + i * centres.step;
+		int first = MIN(MAX((int)(centre + EPSILON), 0), count - 2);
+		double right = (centre < last ? centre : last) - first;
+
+		weights[step] = right > EPSILON ? right : 0;
+		weights[0] = 1 - weights[step];
+		filter->first[i] = first * step;
+	}
+}
+
+int filter_init(struct filter *filter, const struct axis *axis, struct samples samples,
+		const struct neat_preprocess_options *options, uint32_t lanes)
+{
+	bool bicubic = options->interpolation == NEAT_INTERPOLATION_BICUBIC;
+	struct centres centres = find_centres(axis, samples);
+	double scale = bicubic || options->antialias ? fmax(1, fabs(centres.step)) : 1;
+	uint32_t outputs = roundup(axis->count, 2 * BLOCK), last = axis->count - 1;
+
+	filter->count = axis->count;
+	filter->step = samples.step;
+	filter->descending = axis->step < 0;
+	filter->taps = fmin(ceil((bicubic ? 4 : 2) * scale), samples.count);
+	filter->span = roundup((filter->taps - 1) * samples.step + 1, lanes);
+	filter->first = calloc(outputs, sizeof(*filter->first));
+	filter->weights = calloc(outputs, filter->span * sizeof(*filter->weights));
+	if (!filter->first || !filter->weights)
+		return -ENOMEM;
+
+	if (!bicubic && scale == 1 && samples.count > 1)
+		weigh_two_taps(filter, centres, samples.count);
+	else
+		weigh(filter, centres, samples.count, bicubic, scale);
+	/* Kernels make whole blocks. The spare outputs read the same samples as the last. */
+	for (size_t i = filter->count; i < outputs; i++) {
+		filter->first[i] = filter->first[last];
+		filter->weights[i * filter->span] = filter->weights[(size_t)last * filter->span];
 	}
 	return 0;
 }

@@ -24,6 +24,7 @@ struct samples {
  */
 struct filter {
 	uint32_t count, taps, step, span;
+	bool descending; /* @first falls, because the axis is flipped */
 	uint32_t *first;
 	float *weights;
 };

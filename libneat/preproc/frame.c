@@ -3,10 +3,13 @@
 #include "frame.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "error.h"
+#include "image.h"
+#include "overlap.h"
 #include "preprocessor.h"
 #include "transpose.h"
 #include "workers.h"
@@ -16,6 +19,7 @@
 
 struct frame {
 	const struct neat_preprocessor *job;
+	const struct resampler *resampler;
 	const void *const *planes;
 	char *out;
 	uint32_t strips, tasks;
@@ -33,16 +37,18 @@ struct scratch {
 /* Room for a filter's zero weights past the last sample. */
 #define BLENDED_SLACK 8
 
-static bool scratch_init(struct scratch *scratch, const struct neat_preprocessor *job)
+static bool scratch_init(struct scratch *scratch, const struct frame *frame)
 {
+	const struct neat_preprocessor *job = frame->job;
+	const struct resampler *resampler = frame->resampler;
 	/* An odd number of cache lines keeps a column out of a single cache set. */
-	size_t pitch = roundup(job->geometry.x.count, 32) | 32;
-	size_t lines = 3 * (job->geometry.transposed ? STRIP : 1) * pitch * sizeof(int16_t);
+	size_t pitch = roundup(resampler->geometry.x.count, 32) | 32;
+	size_t lines = 3 * (resampler->geometry.transposed ? STRIP : 1) * pitch * sizeof(int16_t);
 	size_t staging = job->line_bytes * job->tiling.planes, blended = 0;
 	void *memory;
 
-	for (int i = 0; i < job->source_count && !job->gathers; i++)
-		blended = MAX(blended, (job->sources[i].end + BLENDED_SLACK) * sizeof(float));
+	for (int i = 0; i < job->source_count && !resampler->gathers; i++)
+		blended = MAX(blended, (resampler->sources[i].end + BLENDED_SLACK) * sizeof(float));
 	memory = workers_scratch(lines + staging + blended);
 	if (memory)
 		*scratch =
@@ -54,28 +60,29 @@ static void resample(const struct frame *frame, const struct scratch *scratch, u
 		     int16_t *const *lines)
 {
 	const struct neat_preprocessor *job = frame->job;
+	const struct resampler *resampler = frame->resampler;
 
 	for (int i = 0; i < job->source_count; i++) {
-		const struct source *source = &job->sources[i];
+		const struct source *source = &resampler->sources[i];
 		const uint8_t *plane = frame->planes[source->component.plane];
-		const struct rows *rows = &source->rows[line];
 
-		if (job->gathers) {
-			job->kernels->gather(&source->gather, plane, rows, &lines[i]);
-			i += source->gather.paired;
+		if (resampler->gathers) {
+			job->kernels->gather(source->gather, plane, &source->rows[line], &lines[i]);
+			if (source->gather->paired)
+				i++;
 			continue;
 		}
 		if (!i || source->component.plane != source[-1].component.plane) {
-			job->kernels->blend(job->format, plane, rows, source->begin, source->end,
-					    scratch->blended);
+			job->kernels->blend(job->format, plane, &source->rows[line], source->begin,
+					    source->end, scratch->blended);
 			/* Stale bytes could be a NaN, which a weight of 0 would not cancel. */
 			memset(scratch->blended + source->end, 0, BLENDED_SLACK * sizeof(float));
 		}
-		job->kernels->convolve(&source->x, scratch->blended + source->component.first,
+		job->kernels->convolve(source->x, scratch->blended + source->component.first,
 				       lines[i]);
 	}
 	if (job->hdr)
-		job->kernels->tone_map(&job->tone_map, lines, job->geometry.x.count);
+		job->kernels->tone_map(&job->tone_map, lines, resampler->geometry.x.count);
 }
 
 /* Tiles make many short copies, for which a call costs more than the bytes do. */
@@ -135,7 +142,7 @@ static void point_lines(const struct neat_preprocessor *job, int16_t *lines[3], 
 static void make_rows(const struct frame *frame, const struct scratch *scratch, uint32_t first,
 		      uint32_t count)
 {
-	const struct geometry *geometry = &frame->job->geometry;
+	const struct geometry *geometry = &frame->resampler->geometry;
 	int16_t *lines[3];
 
 	point_lines(frame->job, lines, scratch->lines, scratch->pitch);
@@ -150,7 +157,7 @@ static void make_columns(const struct frame *frame, const struct scratch *scratc
 			 uint32_t count)
 {
 	const struct neat_preprocessor *job = frame->job;
-	const struct geometry *geometry = &job->geometry;
+	const struct geometry *geometry = &frame->resampler->geometry;
 	const size_t pitch = scratch->pitch;
 	_Alignas(32) int16_t turned[3][8][STRIP] = { 0 };
 	int16_t *lines[3];
@@ -175,7 +182,7 @@ static void make_columns(const struct frame *frame, const struct scratch *scratc
 static void pad_rows(const struct frame *frame, uint32_t first, uint32_t count)
 {
 	const struct neat_preprocessor *job = frame->job;
-	const struct neat_affine *content = &job->affine;
+	const struct neat_affine *content = &frame->resampler->affine;
 	uint32_t right = content->left + content->width, width = job->tiling.width;
 
 	for (uint32_t y = first; y < first + count; y++) {
@@ -193,46 +200,82 @@ static void work(void *argument)
 {
 	struct frame *frame = argument;
 	const struct neat_preprocessor *job = frame->job;
+	const struct resampler *resampler = frame->resampler;
 	struct scratch scratch;
 	uint32_t task;
 
-	if (!scratch_init(&scratch, job))
+	if (!scratch_init(&scratch, frame))
 		return;
 	while ((task = atomic_fetch_add(&frame->next_task, 1)) < frame->tasks) {
 		bool pads = task >= frame->strips;
 		uint32_t first = (pads ? task - frame->strips : task) * STRIP;
-		uint32_t count =
-			MIN(STRIP, (pads ? job->tiling.height : job->geometry.y.count) - first);
+		uint32_t count = MIN(
+			STRIP, (pads ? job->tiling.height : resampler->geometry.y.count) - first);
 
 		if (pads)
 			pad_rows(frame, first, count);
-		else if (job->geometry.transposed)
+		else if (resampler->geometry.transposed)
 			make_columns(frame, &scratch, first, count);
 		else
 			make_rows(frame, &scratch, first, count);
 	}
 }
 
-int frame_run(const struct neat_preprocessor *job, const void *const *planes, void *out, bool pads)
+int frame_fill(const struct neat_preprocessor *job, const struct resampler *resampler,
+	       const void *const *planes, void *out, bool pads, unsigned int threads)
 {
-	struct frame frame = { job, planes, out, .strips = howmany(job->geometry.y.count, STRIP) };
+	struct frame frame = { job, resampler, planes, out,
+			       .strips = howmany(resampler->geometry.y.count, STRIP) };
+	bool has_padding = resampler->affine.width < job->tiling.width ||
+			   resampler->affine.height < job->tiling.height;
+
+	frame.tasks = frame.strips + (pads && has_padding ? howmany(job->tiling.height, STRIP) : 0);
+	workers_run(work, &frame, MIN(threads, frame.tasks));
+	/* A thread that gets scratch memory works until no task is left. Any other takes none. */
+	return frame.next_task ? 0 : -ENOMEM;
+}
+
+static struct strided visible_rows(const struct neat_preprocessor *job, int plane, const void *top)
+{
+	ptrdiff_t stride = job->image.strides[plane];
+	struct strided rows = { (uintptr_t)top, plane_row_bytes(job->planes[plane]), labs(stride),
+				job->planes[plane].rows };
+
+	if (stride < 0)
+		rows.start -= (rows.count - 1) * rows.stride;
+	return rows;
+}
+
+int frame_check(const struct neat_preprocessor *job, const void *const *planes, const void *out,
+		size_t items, size_t item_stride)
+{
+	struct strided inputs[3];
 
 	for (int i = 0; i < job->source_count; i++) {
-		int plane = job->sources[i].component.plane;
+		int plane = job->format->components[i].plane;
 
 		if (!planes[plane] || (uintptr_t)planes[plane] % format_sample_bytes(job->format))
 			return fail(
 				EINVAL,
 				"the address of plane %d is NULL, or not aligned to its samples",
 				plane);
+		inputs[i] = visible_rows(job, plane, planes[plane]);
 	}
-	if (!out || (uintptr_t)out % job->tiling.element)
+	if (!out || ((uintptr_t)out | item_stride) % job->tiling.element)
 		return fail(EINVAL, "the tensor's address is NULL, or not aligned to its elements");
+	if (tensors_overlap(&job->tiling, out, items, item_stride, inputs, job->source_count))
+		return fail(EINVAL, "the output overlaps the image, which would be overwritten "
+				    "before it is read. Give the output memory of its own");
+	return 0;
+}
 
-	frame.tasks = frame.strips + (pads ? howmany(job->tiling.height, STRIP) : 0);
-	workers_run(work, &frame, MIN(job->threads, frame.tasks));
-	/* A thread without scratch memory takes no task; one with it leaves none. */
-	return frame.next_task ? 0 : fail(ENOMEM, "no memory for a few rows of the image");
+int frame_run(const struct neat_preprocessor *job, const void *const *planes, void *out, bool pads)
+{
+	int err = pads ? frame_check(job, planes, out, 1, 0) : 0;
+
+	if (!err && frame_fill(job, &job->whole_image, planes, out, pads, job->threads))
+		return fail(ENOMEM, "no memory for a few rows of the image");
+	return err;
 }
 
 int neat_preprocessor_run(const struct neat_preprocessor *job, const void *const *planes, void *out)

@@ -3,45 +3,60 @@
 #define NEAT_GATHER_H
 
 #include "filter.h"
+#include "format.h"
 
-/* The bytes that one shuffle reaches, and those of a wide window. */
-#define REACH 16
-#define WIDE 32
+/* A window is a run of bytes that is loaded from a row. One byte shuffle can index WINDOW bytes. */
+#define WINDOW 16
+#define WIDE_WINDOW 32
 
 /*
- * A bilinear filter over 8-bit samples, compiled into byte shuffles, so that one kernel reads every
- * format and touches only the bytes it needs.
+ * A horizontal bilinear filter, compiled into byte shuffles. So one kernel reads every format, and
+ * loads only the bytes that it needs.
  *
- * A step makes two vectors: two blocks of a component, or one each of two. Each half of a vector
- * loads @windows runs of bytes from the row, shuffles the two taps of 8 outputs side by side, and
- * weighs them. The low halves make the first 8 pixels of a block. When @paired, a half is 4 pixels
- * of one component and then the same 4 of another, which share their loads.
+ * The kernel works on 32-byte vectors of two 16-byte halves. For each half it loads @windows
+ * windows from the row, shuffles the two taps of each output side by side, and multiplies them by
+ * their weights. A half has room for the taps of 8 outputs, or of 4 if samples have two bytes. Then
+ * two vectors of taps make one block of 16 outputs.
  *
- * For each vector, @shuffles holds a pair for each window, one for each half. If the windows are
- * @wide, it holds a pair for each window and half, one for each REACH bytes. Last come the weights
- * of the two halves, out of 256.
+ * One step of the kernel makes two blocks. They are 32 pixels of one component or, if @paired, 16
+ * pixels of two components that share a plane. In that case each half holds a few pixels of the
+ * first component and then the same pixels of the second, so that the two share their loads.
+ *
+ * For each vector of taps, @shuffles has these rows, each of two halves:
+ *   - for each window, the shuffles of the two halves; or, if the windows are @wide, one row for
+ *     each half, with the shuffles of the window's first and last WINDOW bytes;
+ *   - the weights: bytes that add up to 256, or 16-bit words that add up to 1 << WORD_WEIGHT_BITS.
  */
 struct gather {
 	uint32_t steps, windows;
 	bool paired, wide;
-	/* At whole ratios, this many steps at the start are alike, and @advance bytes apart. */
+	uint8_t sample_bytes;
+	uint8_t sample_shift; /* moves a two-byte sample to the top of its word */
+	/* At whole ratios, the first @regular steps have equal shuffles, @advance bytes apart. */
 	uint32_t regular;
 	int32_t advance;
 	uint32_t (*offsets)[2]; /* for each vector and window: where each half loads */
-	uint8_t (*shuffles)[2][REACH];
+	uint8_t (*shuffles)[2][WINDOW];
 };
 
-static inline uint32_t gather_pairs(uint32_t windows, bool wide)
+#define WORD_WEIGHT_BITS 14
+
+/* The rows of @shuffles for each vector of taps. */
+static inline uint32_t shuffle_rows(uint32_t windows, bool wide)
 {
-	return (windows << wide) + 1;
+	return (wide ? 2 * windows : windows) + 1;
 }
 
-/*
- * @filter has at most two taps, and the row at least WIDE bytes. @firsts holds the offset of each
- * component's first sample. Call gather_free() even if this fails.
- */
-int gather_init(struct gather *gather, const struct filter *filter, const uint32_t *firsts,
-		bool paired, uint32_t row_bytes);
+/* A row of a plane, and the components to take from it. */
+struct gather_row {
+	uint32_t bytes; /* at least WIDE_WINDOW */
+	const struct format *format;
+	uint32_t components; /* 1 or 2 */
+	uint32_t firsts[2];  /* the first sample of each; equal if there is one */
+};
+
+/* @filter has at most two taps. Returns 0 or -ENOMEM. Call gather_free() in both cases. */
+int gather_init(struct gather *gather, const struct filter *filter, const struct gather_row *row);
 void gather_free(struct gather *gather);
 
 #endif

@@ -7,6 +7,9 @@
 /* Keeps a quotient that should be whole, such as 64 / (64 / 80.0), from being rounded down. */
 #define EPSILON 1e-7
 
+/* A box with a shorter side than this, in pixels, is empty. */
+#define SIDE_MIN 1e-6
+
 struct size {
 	double width, height;
 };
@@ -54,19 +57,28 @@ static struct axis centre(double low, double high, double resized, uint32_t room
 	};
 }
 
-struct geometry geometry_fit(const struct neat_image *image, struct neat_box box,
+static double clip(double position, uint32_t length)
+{
+	return fmin(fmax(position, 0), length);
+}
+
+struct geometry geometry_fit(const struct neat_image *image, struct neat_box given,
 			     const struct neat_tensor *tensor,
 			     const struct neat_preprocess_options *options)
 {
+	struct neat_box box = { clip(given.x0, image->width), clip(given.y0, image->height),
+				clip(given.x1, image->width), clip(given.y1, image->height) };
 	bool transposed = image->rotation % 180;
 	bool leftwards = (image->rotation == 90 || image->rotation == 180) != image->mirror;
 	bool upwards = image->rotation >= 180;
 	double width = (box.x1 - box.x0) * neat_image_get_pixel_aspect(image);
 	double height = box.y1 - box.y0;
 	struct size shown = { transposed ? height : width, transposed ? width : height };
-	struct size size =
-		resized_size(shown, (struct size){ tensor->width, tensor->height }, options);
+	struct size size = { tensor->width, tensor->height };
 
+	if (box.x1 - box.x0 < SIDE_MIN || box.y1 - box.y0 < SIDE_MIN)
+		return (struct geometry){ .x.origin = box.x0, .y.origin = box.y0 };
+	size = resized_size(shown, size, options);
 	if (transposed)
 		return (struct geometry){
 			.x = centre(box.x0, box.x1, size.height, tensor->height, upwards),

@@ -17,7 +17,7 @@ struct geometry {
 	bool transposed;  /* the image's rows become the tensor's columns */
 };
 
-/* Fit the part of @image in @box, which is not empty, into @tensor. */
+/* Fit the part of @image in @box into @tensor. If there is none, both counts are 0. */
 struct geometry geometry_fit(const struct neat_image *image, struct neat_box box,
 			     const struct neat_tensor *tensor,
 			     const struct neat_preprocess_options *options);

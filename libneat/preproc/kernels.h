@@ -62,16 +62,32 @@ extern const struct kernels plain_kernels, avx2_kernels, neon_kernels;
 /* The best that this CPU runs and NEAT_SIMD allows. */
 const struct kernels *kernels_get(void);
 
-/* Where a gather has got to. */
+/* The gather kernel's position in a row, and in its struct gather. */
 struct cursor {
-	/* Constants in each copy of the loop. */
-	uint32_t windows;
-	bool wide, two_rows;
+	/* These are compile-time constants in each inlined copy of the loop. */
+	uint32_t windows, sample_bytes;
+	bool wide, two_rows, regular;
 
 	const uint8_t *upper, *lower;
 	int16_t upper_weight, lower_weight; /* of 32768 */
+	int16_t sample_gain;		    /* 1 << the struct gather's sample_shift */
 	uint32_t (*offsets)[2];
-	uint8_t (*shuffles)[2][REACH];
+	uint8_t (*shuffles)[2][WINDOW];
 };
+
+/* The row of weights of the cursor's vector of taps. */
+INLINE uint8_t (*cursor_weights(const struct cursor *at))[WINDOW]
+{
+	return at->shuffles[shuffle_rows(at->windows, at->wide) - 1];
+}
+
+/* Move on by @count vectors of taps. Those of a regular step share one set of shuffles. */
+INLINE struct cursor cursor_advance(struct cursor at, size_t count)
+{
+	at.offsets += count * at.windows;
+	if (!at.regular)
+		at.shuffles += count * shuffle_rows(at.windows, at.wide);
+	return at;
+}
 
 #endif

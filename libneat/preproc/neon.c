@@ -178,11 +178,9 @@ INLINE void store_byte_pixels(char *to, const bytes *v)
 	vst3q_s8((int8_t *)to, ((int8x16x3_t){ { v[0], v[1], v[2] } }));
 }
 
-INLINE int16x8_t gather_half(const struct cursor *at, const uint8_t *row, int half)
+INLINE uint8x16_t gather_taps(const struct cursor *at, const uint8_t *row, int half)
 {
-	uint8x16_t taps = vdupq_n_u8(0),
-		   weights = vld1q_u8(at->shuffles[at->windows << at->wide][half]);
-	uint16x8_t sums;
+	uint8x16_t taps = vdupq_n_u8(0);
 
 	for (uint32_t k = 0; k < at->windows; k++) {
 		const uint8_t *window = row + at->offsets[k][half];
@@ -191,25 +189,64 @@ INLINE int16x8_t gather_half(const struct cursor *at, const uint8_t *row, int ha
 
 		taps |= vqtbl1q_u8(vld1q_u8(window), vld1q_u8(shuffle));
 		if (at->wide)
-			taps |= vqtbl1q_u8(vld1q_u8(window + REACH),
+			taps |= vqtbl1q_u8(vld1q_u8(window + WINDOW),
 					   vld1q_u8(at->shuffles[2 * k + half][1]));
 	}
-	sums = vpaddq_u16(vmull_u8(vget_low_u8(taps), vget_low_u8(weights)),
-			  vmull_high_u8(taps, weights));
-	return vreinterpretq_s16_u16(veorq_u16(sums, vdupq_n_u16(SAMPLE_BIAS)));
+	return taps;
 }
 
-INLINE words gather_row(const struct cursor *at, const uint8_t *row)
+INLINE int16x8_t subtract_bias(uint16x8_t samples)
 {
-	return (words){ gather_half(at, row, 0), gather_half(at, row, 1) };
+	return vreinterpretq_s16_u16(veorq_u16(samples, vdupq_n_u16(SAMPLE_BIAS)));
 }
 
-INLINE void store_pair(int16_t *first, int16_t *second, words a, words b)
+INLINE int16x8_t weigh_bytes(const struct cursor *at, const uint8_t *row, int half)
 {
-	store_block(first, (words){ vcombine_s16(vget_low_s16(a.low), vget_low_s16(b.low)),
-				    vcombine_s16(vget_low_s16(a.high), vget_low_s16(b.high)) });
-	store_block(second, (words){ vcombine_s16(vget_high_s16(a.low), vget_high_s16(b.low)),
-				     vcombine_s16(vget_high_s16(a.high), vget_high_s16(b.high)) });
+	uint8x16_t taps = gather_taps(at, row, half), weights = vld1q_u8(cursor_weights(at)[half]);
+
+	return subtract_bias(vpaddq_u16(vmull_u8(vget_low_u8(taps), vget_low_u8(weights)),
+					vmull_high_u8(taps, weights)));
+}
+
+INLINE words gather_bytes(const struct cursor *at, const uint8_t *row)
+{
+	return (words){ weigh_bytes(at, row, 0), weigh_bytes(at, row, 1) };
+}
+
+INLINE uint16x4_t weigh_words(const struct cursor *at, const uint8_t *row, int half)
+{
+	uint16x8_t taps = vmulq_n_u16((uint16x8_t)gather_taps(at, row, half), at->sample_gain);
+	uint16x8_t weights = (uint16x8_t)vld1q_u8(cursor_weights(at)[half]);
+
+	return vshrn_n_u32(vpaddq_u32(vmull_u16(vget_low_u16(taps), vget_low_u16(weights)),
+				      vmull_high_u16(taps, weights)),
+			   WORD_WEIGHT_BITS);
+}
+
+INLINE words gather_words(const struct cursor *at, const struct cursor *next, const uint8_t *row)
+{
+	return (words){
+		subtract_bias(vcombine_u16(weigh_words(at, row, 0), weigh_words(next, row, 0))),
+		subtract_bias(vcombine_u16(weigh_words(at, row, 1), weigh_words(next, row, 1))),
+	};
+}
+
+/* Of @a and then @b, the even or the odd runs of 4 outputs, or of 2 for two-byte samples. */
+INLINE int16x8_t unzip(int16x8_t a, int16x8_t b, bool odd, uint32_t sample_bytes)
+{
+	if (sample_bytes == 1)
+		return (int16x8_t)(odd ? vuzp2q_s64((int64x2_t)a, (int64x2_t)b)
+				       : vuzp1q_s64((int64x2_t)a, (int64x2_t)b));
+	return (int16x8_t)(odd ? vuzp2q_s32((int32x4_t)a, (int32x4_t)b)
+			       : vuzp1q_s32((int32x4_t)a, (int32x4_t)b));
+}
+
+INLINE void store_pair(int16_t *first, int16_t *second, words a, words b, uint32_t sample_bytes)
+{
+	store_block(first, (words){ unzip(a.low, b.low, false, sample_bytes),
+				    unzip(a.high, b.high, false, sample_bytes) });
+	store_block(second, (words){ unzip(a.low, b.low, true, sample_bytes),
+				     unzip(a.high, b.high, true, sample_bytes) });
 }
 
 #include "loops.h"

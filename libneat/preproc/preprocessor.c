@@ -13,6 +13,8 @@
 
 /* By default, a thread must have this many samples to make: waking it costs about as much. */
 #define SAMPLES_PER_THREAD 300000
+/* Tone mapping makes a sample cost about this many times as much. */
+#define TONE_MAP_COST 3
 /* More threads than this only wait for memory. */
 #define DEFAULT_THREADS_MAX 4
 
@@ -55,24 +57,24 @@ static int read_options(struct neat_preprocess_options *options,
 	return 0;
 }
 
-static int describe_image(struct neat_preprocessor *self, const struct neat_image *given)
+static int describe_image(struct neat_preprocessor *self, const struct neat_image *image)
 {
-	int planes = image_check(given);
-	struct neat_image image;
+	int planes = image_check(image);
 
 	if (planes < 0)
 		return planes;
-	image = *given;
-	self->format = format_find(image.format);
+	self->image = *image;
+	self->format = format_find(image->format);
+	self->hdr = neat_image_get_transfer(image) != NEAT_TRANSFER_SDR;
 	for (int i = 0; i < planes; i++) {
 		int err;
 
-		if (!image.strides[i])
-			image.strides[i] = plane_row_bytes(image_plane(&image, i));
-		err = image_check_stride(&image, i);
+		self->planes[i] = image_plane(image, i);
+		if (!image->strides[i])
+			self->image.strides[i] = plane_row_bytes(self->planes[i]);
+		err = image_check_stride(&self->image, i);
 		if (err)
 			return err;
-		self->strides[i] = image.strides[i];
 	}
 	return 0;
 }
@@ -89,6 +91,7 @@ static int describe_tensor(struct neat_preprocessor *self, const struct neat_ten
 	if (tensor->width > NEAT_DIMENSION_MAX || tensor->height > NEAT_DIMENSION_MAX)
 		return fail(EINVAL, "can't resize to %ux%u: each side must be from 1 to %d",
 			    tensor->width, tensor->height, NEAT_DIMENSION_MAX);
+	self->tensor = *tensor;
 	self->encoding.dtype = tensor->dtype;
 	self->encoding.arrangement = tensor->channels == 1	? ARRANGE_GREY
 				     : self->tiling.planes == 3 ? ARRANGE_PLANAR
@@ -97,74 +100,11 @@ static int describe_tensor(struct neat_preprocessor *self, const struct neat_ten
 	return 0;
 }
 
-static int build_filters(struct neat_preprocessor *self, const struct neat_image *image,
-			 const struct neat_preprocess_options *options)
-{
-	/* Tone mapping would magnify the error of the gather kernel's 8-bit weights. */
-	self->gathers = self->kernels->gather && self->format->depth == 8 && !self->hdr &&
-			options->interpolation == NEAT_INTERPOLATION_BILINEAR;
-	for (int i = 0; i < self->source_count; i++) {
-		struct source *source = &self->sources[i];
-		struct component component = self->format->components[i];
-		int x_shift = i ? self->format->x_shift : 0,
-		    y_shift = i ? self->format->y_shift : 0;
-		struct samples across = { subsampled(image->width, x_shift), component.step,
-					  x_shift, image->siting == NEAT_SITING_CENTER };
-		struct samples down = { subsampled(image->height, y_shift), 1, y_shift,
-					image->siting != NEAT_SITING_TOPLEFT };
-
-		source->component = component;
-		if (filter_init(&source->x, &self->geometry.x, across, options,
-				self->kernels->lanes) ||
-		    filter_init(&source->y, &self->geometry.y, down, options, 1))
-			return -ENOMEM;
-		source->rows = filter_rows(&source->y, self->strides[component.plane]);
-		if (!source->rows)
-			return -ENOMEM;
-		if (source->x.taps > 2 || source->y.taps > 2 ||
-		    plane_row_bytes(image_plane(image, component.plane)) < WIDE)
-			self->gathers = false;
-	}
-	return 0;
-}
-
-/* A crop leaves the ends of each row unread. */
-static void find_used_samples(struct neat_preprocessor *self, struct source *source)
-{
-	source->begin = UINT32_MAX;
-	for (int i = 0; i < self->source_count; i++) {
-		const struct component *other = &self->sources[i].component;
-		const struct filter *x = &self->sources[i].x;
-		uint32_t a = x->first[0] + other->first, b = x->first[x->count - 1] + other->first;
-
-		if (other->plane != source->component.plane)
-			continue;
-		source->begin = MIN(source->begin, MIN(a, b));
-		source->end = MAX(source->end, MAX(a, b) + (x->taps - 1) * x->step + 1);
-	}
-}
-
-static int build_gathers(struct neat_preprocessor *self, const struct neat_image *image)
-{
-	for (int i = 0; i < self->source_count; i++) {
-		struct source *source = &self->sources[i];
-		const struct component *component = &self->format->components[i];
-		/* Only the last two components always have the same filter. */
-		bool paired = i == 1 && component[0].plane == component[1].plane;
-		uint32_t firsts[] = { component[0].first, component[paired].first };
-
-		if (gather_init(&source->gather, &source->x, firsts, paired,
-				plane_row_bytes(image_plane(image, component->plane))))
-			return -ENOMEM;
-		i += paired;
-	}
-	return 0;
-}
-
 /* Padding is encoded as a block of RGB pixels is, so that the two agree to the last bit. */
-static int build_padding(struct neat_preprocessor *self, const struct neat_tensor *tensor,
-			 const struct neat_preprocess_options *options)
+static int build_padding(struct neat_preprocessor *self)
 {
+	const struct neat_tensor *tensor = &self->tensor;
+	const struct neat_preprocess_options *options = &self->options;
 	struct encoding encoding = { .dtype = tensor->dtype,
 				     .arrangement = self->encoding.arrangement };
 	int16_t samples[3][BLOCK], *lines[] = { samples[0], samples[1], samples[2] };
@@ -184,56 +124,67 @@ static int build_padding(struct neat_preprocessor *self, const struct neat_tenso
 	return 0;
 }
 
-static unsigned int default_threads(const struct neat_preprocessor *self)
+/* Choose the components to read, and how their samples become the tensor's elements. */
+static int build_encoding(struct neat_preprocessor *self)
+{
+	const struct neat_tensor *tensor = &self->tensor;
+	struct encoding *encoding = &self->encoding;
+	bool yuv = self->format->model == MODEL_YUV && !self->hdr;
+	int err = colour_mix(encoding->mix, self->hdr ? &rgb_image : &self->image, tensor,
+			     &self->options);
+
+	if (err)
+		return err;
+	if (self->hdr)
+		tone_map_init(&self->tone_map, &self->image);
+	self->source_count = yuv && tensor->channels == 1 ? 1 : format_components(self->format);
+	self->line_count = self->hdr ? 3 : self->source_count;
+	if (yuv && tensor->channels == 3) {
+		encoding->first_chroma = self->options.bgr ? 1 : 2;
+		encoding->uniform = colour_is_uniform(encoding->mix);
+		if (dtype_is_integer(tensor->dtype))
+			encoding->fixed = colour_fix(encoding->mix, tensor->dtype);
+	}
+	return 0;
+}
+
+unsigned int preprocessor_threads(const struct neat_preprocessor *self, double samples)
+{
+	double worthwhile = samples * (self->hdr ? TONE_MAP_COST : 1) / SAMPLES_PER_THREAD;
+
+	if (self->options.threads)
+		return self->options.threads;
+	return worthwhile < 2 ? 1 : fmin(worthwhile, MIN(workers_cpus(), DEFAULT_THREADS_MAX));
+}
+
+/* The work on the whole image. Four samples that blend() reads cost as much as one written. */
+static double samples_in_frame(const struct neat_preprocessor *self)
 {
 	double samples = (double)self->tiling.span / self->tiling.element;
 
-	for (int i = 0; i < self->source_count && !self->gathers; i++) {
-		const struct source *source = &self->sources[i];
+	for (int i = 0; i < self->source_count && !self->whole_image.gathers; i++) {
+		const struct source *source = &self->whole_image.sources[i];
 
-		samples += (double)source->y.count * source->y.taps *
+		samples += (double)source->y->count * source->y->taps *
 			   (source->end - source->begin) / source->component.step / 4;
 	}
-	return fmax(1,
-		    fmin(samples / SAMPLES_PER_THREAD, MIN(workers_cpus(), DEFAULT_THREADS_MAX)));
+	return samples;
 }
 
 static int build(struct neat_preprocessor *self, const struct neat_image *image,
-		 const struct neat_tensor *tensor, const struct neat_preprocess_options *given)
+		 const struct neat_tensor *tensor, const struct neat_preprocess_options *options)
 {
-	struct neat_preprocess_options options[1];
-	int err = read_options(options, given) ?: describe_image(self, image) ?: describe_tensor(self, tensor);
-	bool yuv;
+	int err = read_options(&self->options, options) ?: describe_image(self, image) ?: describe_tensor(self, tensor) ?: build_encoding(self);
 
 	if (err)
 		return err;
-	self->hdr = neat_image_get_transfer(image) != NEAT_TRANSFER_SDR;
-	if (self->hdr)
-		tone_map_init(&self->tone_map, image);
-	err = colour_mix(self->encoding.mix, self->hdr ? &rgb_image : image, tensor, options);
-	if (err)
-		return err;
-	yuv = self->format->model == MODEL_YUV && !self->hdr;
-	if (yuv && tensor->channels == 3)
-		self->encoding.first_chroma = options->bgr ? 1 : 2;
-	self->encoding.uniform =
-		self->encoding.first_chroma && colour_is_uniform(self->encoding.mix);
-	if (self->encoding.first_chroma && dtype_is_integer(tensor->dtype))
-		self->encoding.fixed = colour_fix(self->encoding.mix, tensor->dtype);
 	self->kernels = kernels_get();
-	self->geometry = geometry_fit(image, (struct neat_box){ 0, 0, image->width, image->height },
-				      tensor, options);
-	self->affine = geometry_affine(&self->geometry);
-	self->source_count = yuv && tensor->channels == 1 ? 1 : format_components(self->format);
-	self->line_count = self->hdr ? 3 : self->source_count;
-	err = build_filters(self, image, options);
+	err = resampler_init(&self->whole_image, self,
+			     (struct neat_box){ 0, 0, image->width, image->height });
 	if (err)
 		return err;
-	for (int i = 0; i < self->source_count; i++)
-		find_used_samples(self, &self->sources[i]);
-	self->threads = options->threads ?: default_threads(self);
-	err = self->gathers ? build_gathers(self, image) : 0;
-	return err ?: build_padding(self, tensor, options);
+	self->threads = preprocessor_threads(self, samples_in_frame(self));
+	return build_padding(self);
 }
 
 int neat_preprocessor_create(const struct neat_image *image, const struct neat_tensor *tensor,
@@ -255,12 +206,7 @@ void neat_preprocessor_destroy(struct neat_preprocessor *self)
 {
 	if (!self)
 		return;
-	for (int i = 0; i < self->source_count; i++) {
-		filter_free(&self->sources[i].x);
-		filter_free(&self->sources[i].y);
-		free(self->sources[i].rows);
-		gather_free(&self->sources[i].gather);
-	}
+	resampler_free(&self->whole_image);
 	free(self->padding);
 	free(self);
 }
@@ -270,6 +216,6 @@ int neat_preprocessor_affine(const struct neat_preprocessor *self, struct neat_a
 	int err = struct_check(affine, sizeof(*affine), "neat_affine");
 
 	if (!err)
-		*affine = self->affine;
+		*affine = self->whole_image.affine;
 	return err;
 }

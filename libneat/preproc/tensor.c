@@ -7,6 +7,7 @@
 
 #include "error.h"
 #include "half.h"
+#include "overlap.h"
 
 /* Sizes are estimated in doubles first, which can't overflow, and are exact up to here. */
 #define SPAN_MAX MIN(0x1p48, (double)PTRDIFF_MAX)
@@ -141,6 +142,11 @@ int neat_detessellate(const struct neat_tensor *tensor, const void *data, float 
 		return fail(EINVAL, "a tensor's address is NULL, or not aligned to its elements");
 
 	size_t depth = tensor->channels / tiling.planes;
+	size_t elements = (size_t)tensor->channels * tensor->height * tensor->width;
+	struct strided floats = contiguous((uintptr_t)out, elements * sizeof(*out));
+
+	if (tensors_overlap(&tiling, data, 1, 0, &floats, 1))
+		return fail(EINVAL, "the output overlaps the tensor. Give it memory of its own");
 
 	for (uint32_t plane = 0; plane < tiling.planes; plane++) {
 		for (uint32_t y = 0; y < tensor->height; y++) {

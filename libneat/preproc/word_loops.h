@@ -9,8 +9,9 @@
  *   load_block           one of the BLOCKS that make a vector of bytes
  *   pack_blocks          narrow those, and saturate
  *   store_byte_pixels    interleave three vectors
- *   gather_row           one vector of a struct gather, from one row
- *   store_pair           sort the two vectors of a paired step into a block for each component
+ *   gather_bytes         a block from one row of 8-bit samples, by one vector of taps
+ *   gather_words         a block from one row of two-byte samples, by two vectors of taps
+ *   store_pair           sort the two blocks of a paired step into one for each component
  */
 
 #include <string.h>
@@ -18,32 +19,37 @@
 /* The tables of more windows than this do not fit in registers. */
 #define REGULAR_WINDOWS_MAX 3
 
-INLINE words gather_vector(const struct cursor *at)
+INLINE words gather_row(const struct cursor *at, const uint8_t *row)
 {
-	if (!at->two_rows)
-		return gather_row(at, at->upper);
-	return add_words(scale_words(gather_row(at, at->upper), splat_words(at->upper_weight)),
-			 scale_words(gather_row(at, at->lower), splat_words(at->lower_weight)));
+	struct cursor next = cursor_advance(*at, 1);
+
+	return at->sample_bytes == 1 ? gather_bytes(at, row) : gather_words(at, &next, row);
+}
+
+INLINE words gather_block(struct cursor at)
+{
+	if (!at.two_rows)
+		return gather_row(&at, at.upper);
+	return add_words(scale_words(gather_row(&at, at.upper), splat_words(at.upper_weight)),
+			 scale_words(gather_row(&at, at.lower), splat_words(at.lower_weight)));
 }
 
 INLINE void gather_step(struct cursor at, ptrdiff_t ahead, int16_t *first, int16_t *second,
-			bool paired, bool regular)
+			bool paired)
 {
 	const uint8_t *next = at.upper + ahead + at.offsets[0][0];
-	words a = gather_vector(&at), b;
+	const uint32_t cache_lines = (at.wide ? 2 : 1) * at.windows * at.sample_bytes;
+	words a = gather_block(at), b = gather_block(cursor_advance(at, at.sample_bytes));
 
-	at.offsets += at.windows;
-	if (!regular)
-		at.shuffles += gather_pairs(at.windows, at.wide);
-	b = gather_vector(&at);
-	/* Rows are skipped, so the CPU can't guess the next. Four halves reach a cache line. */
-	for (uint32_t k = 0; k < at.windows << at.wide; k++, next += 4 * REACH) {
+	/* Shrinking skips rows, which defeats the CPU's own prefetcher, so fetch the next line's.
+	 */
+	for (uint32_t k = 0; k < cache_lines; k++, next += 4 * WINDOW) {
 		__builtin_prefetch(next);
 		if (at.two_rows)
 			__builtin_prefetch(next + (at.lower - at.upper));
 	}
 	if (paired) {
-		store_pair(first, second, a, b);
+		store_pair(first, second, a, b, at.sample_bytes);
 	} else {
 		store_block(first, a);
 		store_block(second, b);
@@ -54,50 +60,51 @@ INLINE void gather_as(const struct gather *table, struct cursor at, ptrdiff_t ah
 		      int16_t *const *lines, bool paired, bool two_rows)
 {
 	int16_t *first = lines[0], *second = paired ? lines[1] : first + BLOCK;
-	const size_t pixels = paired ? BLOCK : 2 * BLOCK, pairs = gather_pairs(at.windows, at.wide);
+	const size_t pixels = paired ? BLOCK : 2 * BLOCK, vectors = 2 * at.sample_bytes;
 	size_t x = 0;
 
 	at.two_rows = two_rows;
 	if (__builtin_constant_p(at.windows) && at.windows <= REGULAR_WINDOWS_MAX &&
 	    table->regular) {
-		/* No store can alias these copies, so they stay in registers. */
-		uint32_t offsets[2 * REGULAR_WINDOWS_MAX][2];
+		/* No store can alias these copies of the tables, so they stay in registers. */
+		uint32_t offsets[4 * REGULAR_WINDOWS_MAX][2];
 		words shuffles[2 * REGULAR_WINDOWS_MAX + 1];
 		const ptrdiff_t advance = table->advance;
 		struct cursor same = at;
 
-		same.offsets = memcpy(offsets, at.offsets, 2 * at.windows * sizeof(*offsets));
-		/* Whole vectors: a load of one that was stored in halves would stall the CPU. */
-		for (size_t i = 0; i < pairs; i++)
+		same.regular = true;
+		same.offsets = memcpy(offsets, at.offsets, vectors * at.windows * sizeof(*offsets));
+		/* Copy whole vectors: to load one that was stored in halves stalls the CPU. */
+		for (size_t i = 0; i < shuffle_rows(at.windows, at.wide); i++)
 			shuffles[i] = load_table(at.shuffles[i]);
 		same.shuffles = (void *)shuffles;
-		at.offsets += 2 * table->regular * at.windows;
-		at.shuffles += 2 * table->regular * pairs;
+		at = cursor_advance(at, vectors * table->regular);
 		for (size_t end = table->regular * pixels; x < end; x += pixels) {
-			gather_step(same, ahead, first + x, second + x, paired, true);
+			gather_step(same, ahead, first + x, second + x, paired);
 			same.upper += advance;
 			same.lower += advance;
 		}
 	}
 	for (size_t end = table->steps * pixels; x < end; x += pixels) {
-		gather_step(at, ahead, first + x, second + x, paired, false);
-		at.offsets += 2 * at.windows;
-		at.shuffles += 2 * pairs;
+		gather_step(at, ahead, first + x, second + x, paired);
+		at = cursor_advance(at, vectors);
 	}
 }
 
 INLINE void gather_windows(const struct gather *table, const uint8_t *plane,
-			   const struct rows *rows, int16_t *const *lines, uint32_t windows,
-			   bool wide)
+			   const struct rows *rows, int16_t *const *lines, uint32_t sample_bytes,
+			   uint32_t windows, bool wide)
 {
 	int share = rows->share;
 	struct cursor at = {
 		.windows = windows,
+		.sample_bytes = sample_bytes,
 		.wide = wide,
 		.upper = plane + rows->top,
 		.lower = plane + rows->top + (share ? rows->stride : 0),
 		.upper_weight = 32768 - share,
 		.lower_weight = share,
+		.sample_gain = 1 << table->sample_shift,
 		.offsets = table->offsets,
 		.shuffles = table->shuffles,
 	};
@@ -112,25 +119,50 @@ INLINE void gather_windows(const struct gather *table, const uint8_t *plane,
 		gather_as(table, at, rows->ahead, lines, false, false);
 }
 
+/* Constant arguments make the compiler write an unrolled loop for each common kind of table. */
+static void gather_8_bits(const struct gather *table, const uint8_t *plane, const struct rows *rows,
+			  int16_t *const *lines)
+{
+	if (!table->wide && table->windows == 1)
+		gather_windows(table, plane, rows, lines, 1, 1, false);
+	else if (!table->wide && table->windows == 2)
+		gather_windows(table, plane, rows, lines, 1, 2, false);
+	else if (!table->wide && table->windows == 8)
+		gather_windows(table, plane, rows, lines, 1, 8, false);
+	else if (!table->wide)
+		gather_windows(table, plane, rows, lines, 1, table->windows, false);
+	else if (table->windows == 1)
+		gather_windows(table, plane, rows, lines, 1, 1, true);
+	else if (table->windows == 2)
+		gather_windows(table, plane, rows, lines, 1, 2, true);
+	else if (table->windows == 3)
+		gather_windows(table, plane, rows, lines, 1, 3, true);
+	else
+		gather_windows(table, plane, rows, lines, 1, 4, true);
+}
+
+static void gather_16_bits(const struct gather *table, const uint8_t *plane,
+			   const struct rows *rows, int16_t *const *lines)
+{
+	if (!table->wide && table->windows == 1)
+		gather_windows(table, plane, rows, lines, 2, 1, false);
+	else if (!table->wide)
+		gather_windows(table, plane, rows, lines, 2, table->windows, false);
+	else if (table->windows == 1)
+		gather_windows(table, plane, rows, lines, 2, 1, true);
+	else if (table->windows == 2)
+		gather_windows(table, plane, rows, lines, 2, 2, true);
+	else
+		gather_windows(table, plane, rows, lines, 2, table->windows, true);
+}
+
 static void gather(const struct gather *table, const uint8_t *plane, const struct rows *rows,
 		   int16_t *const *lines)
 {
-	if (!table->wide && table->windows == 1)
-		gather_windows(table, plane, rows, lines, 1, false);
-	else if (!table->wide && table->windows == 2)
-		gather_windows(table, plane, rows, lines, 2, false);
-	else if (!table->wide && table->windows == 8)
-		gather_windows(table, plane, rows, lines, 8, false);
-	else if (!table->wide)
-		gather_windows(table, plane, rows, lines, table->windows, false);
-	else if (table->windows == 1)
-		gather_windows(table, plane, rows, lines, 1, true);
-	else if (table->windows == 2)
-		gather_windows(table, plane, rows, lines, 2, true);
-	else if (table->windows == 3)
-		gather_windows(table, plane, rows, lines, 3, true);
+	if (table->sample_bytes == 1)
+		gather_8_bits(table, plane, rows, lines);
 	else
-		gather_windows(table, plane, rows, lines, 4, true);
+		gather_16_bits(table, plane, rows, lines);
 }
 
 #define BLOCKS (sizeof(bytes) / BLOCK)

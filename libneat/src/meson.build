@@ -1,5 +1,6 @@
 neat_sources += files(
   'access.c',
+  'alias.c',
   'buffer.c',
   'channel/endpoint.c',
   'channel/loan.c',

@@ -3,15 +3,17 @@
 import contextlib
 import functools
 import operator
+import struct
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from neatctl._native import _frames, address_of, adopt, check, choice, decode, ffi, integer, lib
 from neatctl.errors import InvalidArgumentError, UnsupportedError
 from neatctl.imaging.affine import Affine
+from neatctl.imaging.regions import batch_items, batch_size, box_array, item_stride
 from neatctl.memory.borrow import Borrowed
 from neatctl.memory.geometry import LAYOUTS, Geometry, guess_layout, is_packed
 from neatctl.memory.image import ImageFormat, image_fields, positive_number
@@ -24,10 +26,46 @@ INTERPOLATIONS = ("bilinear", "bicubic")
 DTYPES = ("float32", "float16", "int8", "uint8")
 _READ, _WRITE = MapMode.READ, MapMode.WRITE  # Before Python 3.12 a look-up is slow.
 _POINTER = ffi.typeof("void *")
+_AFFINE = struct.Struct("6I6d")  # struct neat_affine
+_BLANK_AFFINE = _AFFINE.pack(_AFFINE.size, *[0] * 11)
 
 _Colour = float | Sequence[float] | NDArray[Any]
 
 
+@overload
+def preprocess(
+    image: Tensor,
+    out: Tensor | NDArray[Any],
+    *,
+    regions: None = None,
+    fit: str = ...,
+    mean: _Colour = ...,
+    std: _Colour = ...,
+    pad: _Colour = ...,
+    antialias: bool = ...,
+    threads: int | None = ...,
+    bgr: bool = ...,
+    crop_pct: float | None = ...,
+    interpolation: str = ...,
+    slot: int | None = ...,
+) -> Affine: ...
+@overload
+def preprocess(
+    image: Tensor,
+    out: Tensor | NDArray[Any],
+    *,
+    regions: ArrayLike,
+    fit: str = ...,
+    mean: _Colour = ...,
+    std: _Colour = ...,
+    pad: _Colour = ...,
+    antialias: bool = ...,
+    threads: int | None = ...,
+    bgr: bool = ...,
+    crop_pct: float | None = ...,
+    interpolation: str = ...,
+    slot: int | None = ...,
+) -> list[Affine]: ...
 def preprocess(
     image: Tensor,
     out: Tensor | NDArray[Any],
@@ -41,7 +79,9 @@ def preprocess(
     bgr: bool = False,
     crop_pct: float | None = None,
     interpolation: str = "bilinear",
-) -> Affine:
+    regions: ArrayLike | None = None,
+    slot: int | None = None,
+) -> Affine | list[Affine]:
     """Resize, convert, normalise, quantise and tile `image` into `out`, in one pass.
 
     `image` is a tensor with a pixel format, or a PyAV frame. `out` gets `(RGB / 255 - mean) / std`
@@ -53,9 +93,14 @@ def preprocess(
 
     `crop_pct` resizes the shorter side to the tensor's size / `crop_pct`, or with `fit="stretch"`
     both sides, and keeps the centre. `interpolation="bicubic"` is Pillow's, always antialiased.
+
+    `slot` chooses the item of a batch to write. `regions` are boxes (x0, y0, x1, y1) in the stored
+    image: each fills one item, from `slot` or the first on, and the result is a list.
     """
     image = image if isinstance(image, Tensor) else Tensor.borrow(image)
     out = out if isinstance(out, Tensor) else Tensor.borrow(out)
+    if regions is not None and not batch_size(out._geometry) and not len(box_array(regions)):
+        return []  # numpy gives an empty array strides of 0, which `prepare` would refuse.
     # A frame loop passes the very same objects, which are quicker to tell than to hash.
     options = fit, mean, std, pad, antialias, threads, bgr, crop_pct, interpolation
     key = image._geometry, out._geometry, *options
@@ -65,7 +110,14 @@ def preprocess(
         with contextlib.suppress(TypeError):  # A list or an array may change before the next call.
             hash(options)
             _latest[0] = key, job
-    job.run(image, out)
+    if regions is not None:
+        return job.run_regions(image, out, box_array(regions), 0 if slot is None else slot)
+    if slot is None and batch_size(out._geometry) != 1:
+        raise InvalidArgumentError(
+            f"the tensor is a batch of {out.shape[0]}, but there is one image. Say which item "
+            "to write with slot=, or give regions="
+        )
+    job.run(image, out, True, slot)
     return job.affine
 
 
@@ -76,15 +128,48 @@ class Preprocessor(NamedTuple):
     address: int
     affine: Affine
 
-    def run(self, image: Tensor, out: Tensor, pads: bool = True) -> None:
-        """The two must be laid out as for `prepare`. Without `pads`, the borders are left alone."""
+    def run(self, image: Tensor, out: Tensor, pads: bool = True, slot: int | None = None) -> None:
+        """Fill `out`, or one `slot` of it. Both must be laid out as they were for `prepare`.
+
+        Without `pads`, this job has filled the same memory before, and its borders are left alone.
+        """
+        out, offset = (out, 0) if slot is None else batch_items(out, slot, 1)
         if isinstance(memory := image._memory, Borrowed):
-            loan = memory._live()  # It keeps the planes, as a mapping would.
+            loan = memory._live()  # This reference keeps the planes alive, as a mapping would.
             with out.map(_WRITE) as target:
-                _frames.preprocess(self.address, loan.addresses, target.address, pads)
+                _frames.preprocess(self.address, loan.addresses, target.address + offset, pads)
             return
         with image.map(_READ) as source, out.map(_WRITE) as target:
-            _frames.preprocess(self.address, source.plane_addresses, target.address, pads)
+            _frames.preprocess(self.address, source.plane_addresses, target.address + offset, pads)
+
+    def run_regions(
+        self, image: Tensor, out: Tensor, boxes: NDArray[np.float64], slot: int = 0
+    ) -> list[Affine]:
+        """Fill an item of `out` from each box, which `box_array` made."""
+        items, offset = batch_items(out, slot, len(boxes))
+        if not len(boxes):
+            return []
+        affines = bytearray(_BLANK_AFFINE * len(boxes))
+        with image.map(_READ) as source, items.map(_WRITE) as target:
+            check(
+                lib.neat_preprocessor_run_regions(
+                    self.handle,
+                    [ffi.cast(_POINTER, address) for address in source.plane_addresses],
+                    ffi.from_buffer("struct neat_box[]", boxes),
+                    len(boxes),
+                    ffi.cast(_POINTER, target.address + offset),
+                    item_stride(out._geometry),
+                    ffi.from_buffer("struct neat_affine[]", affines),
+                )
+            )
+        return _unpack_affines(affines, self.affine.source_size)
+
+
+def _unpack_affines(data: bytearray, source_size: tuple[int, int]) -> list[Affine]:
+    return [
+        Affine((fields[6:9], fields[9:]), fields[2:6], source_size)
+        for fields in _AFFINE.iter_unpack(data)
+    ]
 
 
 _latest: list[tuple[tuple[Any, ...], Preprocessor | None]] = [((), None)]
@@ -119,6 +204,8 @@ def detessellate(tensor: Tensor, out: Tensor | NDArray[Any]) -> None:
         raise UnsupportedError(f"can't read {tensor.dtype} as float32. Give integers or floats")
     item = _item(tensor._geometry) if tensor.tile else None
     with tensor.map(MapMode.READ) as source, out.map(MapMode.WRITE) as target:
+        if _overlaps(tensor, source.address, target.address, out.nbytes):
+            raise InvalidArgumentError("the output overlaps the tensor. Give it memory of its own")
         if item is None:
             scale, zero_point = tensor.quant or (1, 0)
             np.subtract(source.array, zero_point, out=target.array, dtype=np.float32)
@@ -134,6 +221,15 @@ def detessellate(tensor: Tensor, out: Tensor | NDArray[Any]) -> None:
 def simd() -> str:
     """Return the kernels in use: "avx2", "neon", or "off" for plain C."""
     return decode(lib.neat_simd())
+
+
+def _overlaps(tensor: Tensor, address: int, other: int, other_bytes: int) -> bool:
+    """Whether other memory lies between the lowest and highest bytes of a tensor at `address`."""
+    reaches = [(n - 1) * step for n, step in zip(tensor.storage_shape, tensor.strides, strict=True)]
+    start = address + sum(reach for reach in reaches if reach < 0)
+    span = sum(map(abs, reaches)) + tensor.dtype.itemsize
+    pointers = ffi.cast(_POINTER, start), ffi.cast(_POINTER, other)
+    return bool(lib.neat_overlaps(pointers[0], span, pointers[1], other_bytes))
 
 
 def _tensor(value: Any) -> Tensor:
@@ -235,11 +331,6 @@ def _plan(
     interpolation: str = "bilinear",
 ) -> Preprocessor:
     tensor = _item(geometry)
-    if len(geometry.shape) == 4 and geometry.shape[0] != 1:
-        raise InvalidArgumentError(
-            f"the tensor is a batch of {geometry.shape[0]}, but there is one image. Give one item: "
-            "array[i], or buffer.tensor(shape, dtype, offset=...)"
-        )
     source = _struct("neat_image", **image_fields(image))
     options = _struct(
         "neat_preprocess_options",
@@ -255,10 +346,7 @@ def _plan(
     )
     create, destroy = lib.neat_preprocessor_create, lib.neat_preprocessor_destroy
     handle = adopt("struct neat_preprocessor **", destroy, create, source, tensor, options)
-    placed = _struct("neat_affine")
-    check(lib.neat_preprocessor_affine(handle, placed))
-    a, b, c, d, e, f = placed.matrix
-    content = placed.left, placed.top, placed.width, placed.height
-    sizes = (image.width, image.height), (tensor.width, tensor.height)
-    affine = Affine(((a, b, c), (d, e, f)), content, *sizes)
+    placed = bytearray(_BLANK_AFFINE)
+    check(lib.neat_preprocessor_affine(handle, ffi.from_buffer("struct neat_affine *", placed)))
+    [affine] = _unpack_affines(placed, (image.width, image.height))
     return Preprocessor(handle, address_of(handle), affine)

@@ -10,11 +10,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "alias.h"
+
 /* The bytes of the tensor and of each plane follow. */
 struct request {
 	struct neat_image image;
 	struct neat_tensor tensor;
 	struct neat_preprocess_options options;
+	struct neat_box box;
+	uint64_t has_box;      /* else the whole image */
 	uint64_t guard_before; /* else after */
 	uint64_t tensor_bytes, plane_bytes[NEAT_PLANES_MAX];
 };
@@ -23,6 +27,12 @@ struct guarded {
 	char *mapping, *data;
 	size_t length;
 };
+
+/* The driver is linked without libneat's segments, so no memory has a second address. */
+bool alias_any(const void *address, address_test *test, const void *context)
+{
+	return test((uintptr_t)address, context);
+}
 
 static struct guarded receive(size_t bytes, int guard_before)
 {
@@ -39,6 +49,14 @@ static struct guarded receive(size_t bytes, int guard_before)
 	return block;
 }
 
+static int run(const struct neat_preprocessor *job, const struct request *request,
+	       const void *const *planes, void *out, struct neat_affine *affine)
+{
+	if (request->has_box)
+		return neat_preprocessor_run_regions(job, planes, &request->box, 1, out, 0, affine);
+	return neat_preprocessor_run(job, planes, out) ?: neat_preprocessor_affine(job, affine);
+}
+
 static void serve(const struct request *request)
 {
 	struct guarded out = receive(request->tensor_bytes, request->guard_before);
@@ -52,7 +70,7 @@ static void serve(const struct request *request)
 		tops[i] = planes[i].data + request->image.offsets[i];
 	}
 	if (neat_preprocessor_create(&request->image, &request->tensor, &request->options, &job) ||
-	    neat_preprocessor_run(job, tops, out.data) || neat_preprocessor_affine(job, &affine)) {
+	    run(job, request, tops, out.data, &affine)) {
 		fprintf(stderr, "%s\n", neat_last_error());
 		exit(1);
 	}

@@ -150,11 +150,12 @@ class Driver:
         shape, steps, tensor_strides = _strided(case, out_gap)
         span = int(np.dot(np.subtract(shape, 1), steps)) + np.dtype(case.dtype).itemsize
         untouched = bytes([FILLER]) * span
+        box = struct.pack("4dQ", *case.box or (0, 0, 0, 0), case.box is not None)
         sizes = struct.pack("6Q", before, span, *map(len, data), *[0] * (4 - len(data)))
 
         if not self._process:
             self._start()
-        request = _describe(case, strides, tops, tensor_strides), sizes, untouched, *data
+        request = _describe(case, strides, tops, tensor_strides), box, sizes, untouched, *data
         self._process.stdin.write(b"".join(request))
         self._process.stdin.flush()
         affine, memory = ffi.new("struct neat_affine *"), bytearray(span)

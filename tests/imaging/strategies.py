@@ -14,6 +14,16 @@ def _colour(draw, channels, low, high):
     return (draw(values),) * 3 if channels == 1 else draw(st.tuples(values, values, values))
 
 
+def _box(draw, width, height):
+    """Return a box that shows some of the image, in 64ths of a pixel. It may reach outside."""
+    x0, y0 = (draw(st.integers(-640, 64 * side - 1)) for side in (width, height))
+    x1, y1 = (
+        max(low, 0) + draw(st.integers(1, 64) | st.integers(64, 80 * side))
+        for low, side in ((x0, width), (y0, height))
+    )
+    return x0 / 64, y0 / 64, x1 / 64, y1 / 64
+
+
 @st.composite
 def cases(draw):
     def one_of(*options):
@@ -24,9 +34,11 @@ def cases(draw):
     if "int" in dtype and draw(st.booleans()):
         zero_point = draw(st.integers(0, 255)) - 128 * (dtype == "int8")
         quant = draw(st.floats(2**-9, 0.125, width=32)), zero_point
+    source = draw(SIDES | st.integers(150, 900)), draw(SIDES)
     return Case(
         format=one_of(*FORMATS),
-        source=(draw(SIDES | st.integers(150, 900)), draw(SIDES)),
+        source=source,
+        box=_box(draw, *source) if one_of(False, False, True) else None,
         matrix=one_of(*RED_AND_BLUE),
         range=one_of("limited", "full"),
         siting=one_of("left", "center", "topleft"),

@@ -43,6 +43,21 @@ def floats(*shape):
         ({"threads": 0}, "from 1 to 64"),
         ({"threads": 10**30}, "from 1 to 64"),
         ({"threads": 1.5}, "whole number"),
+        ({"interpolation": "lanczos"}, "bilinear, bicubic"),
+        ({"crop_pct": 87.5}, "such as 0.875"),
+        ({"crop_pct": 1e-9}, "such as 0.875"),
+        ({"crop_pct": 0}, "above 0"),
+        ({"crop_pct": float("nan")}, "above 0"),
+        ({"crop_pct": "0.9"}, "above 0"),
+        ({"slot": 1}, "batch of 1"),
+        ({"slot": -1}, "slot"),
+        ({"regions": [(0, 0, 4, 4)] * 2}, "batch of 1"),
+        ({"regions": (0, 0, 4, 4)}, "a list of boxes"),
+        ({"regions": [(0, 0, 4, 4, 0.9)]}, "a list of boxes"),
+        ({"regions": [(0, 0, 4, 4), (1, 1)]}, "four numbers"),
+        ({"regions": [(0, 0, None, 4)]}, "finite"),
+        ({"regions": [(0, 0, float("inf"), 4)]}, "finite"),
+        ({"regions": [(5, 5, 2, 2)]}, "not a width and a height"),
     ],
     ids=str,
 )
@@ -77,6 +92,22 @@ def test_bad_options(image, options, message):
 def test_bad_tensors(image, out, message):
     with pytest.raises(neat.NeatError, match=message):
         neat.preprocess(image, out)
+
+
+@pytest.mark.parametrize(
+    ("tags", "message"),
+    [
+        ({"pixel_aspect": 0}, "above 0"),
+        ({"pixel_aspect": "16:9"}, "above 0"),
+        ({"pixel_aspect": 10**400}, "above 0"),
+        ({"pixel_aspect": 100}, "1/64 to 64"),
+        ({"transfer": "hdr"}, "sdr, pq, hlg"),
+        ({"peak_nits": 10_000_000}, "up to 10000 nits"),
+    ],
+)
+def test_bad_tags(tags, message):
+    with pytest.raises(neat.InvalidArgumentError, match=message):
+        neat.Tensor.borrow(np.zeros((8, 8, 3), np.uint8), "RGB", **tags)
 
 
 def test_a_grey_tensor_takes_one_mean(image):
@@ -158,6 +189,10 @@ def structs():
         ("options", {"fit": 3}, "unknown fit"),
         ("options", {"bgr": 2}, "0 or 1"),
         ("options", {"threads": 65}, "limit is 64"),
+        ("options", {"interpolation": 2}, "unknown interpolation"),
+        ("options", {"reserved": 1}, "reserved"),
+        ("options", {"crop_pct": -1}, "crop_pct"),
+        ("image", {"display": 3}, "unknown transfer"),
     ],
     ids=str,
 )
@@ -168,6 +203,15 @@ def test_c_refuses_bad_structs(structs, struct, fields, message):
     assert lib.neat_preprocessor_create(*structs.values(), job) == -errno.EINVAL
     assert message in decode(lib.neat_last_error())
     assert not job[0]
+
+
+def test_c_reads_no_more_options_than_an_older_program_has(structs):
+    options, job = structs["options"], ffi.new("struct neat_preprocessor **")
+    options.size = ffi.offsetof("struct neat_preprocess_options", "interpolation")
+    options.interpolation, options.crop_pct = 99, -1  # Whatever follows the old struct.
+    assert options.size == 56
+    assert lib.neat_preprocessor_create(*structs.values(), job) == 0
+    lib.neat_preprocessor_destroy(job[0])
 
 
 def test_c_refuses_missing_and_misaligned_addresses(structs):

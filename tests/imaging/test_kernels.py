@@ -39,7 +39,7 @@ def test_odd_and_tiny_sizes_stay_inside_their_planes(driver, format):
         check(case, components, driver.run(case, components, before=before)[0])
 
 
-@pytest.mark.parametrize("format", ["NV12", "I420", "YUYV", "RGB"])
+@pytest.mark.parametrize("format", ["NV12", "I420", "YUYV", "RGB", "P010", "I010"])
 def test_every_ratio_of_bilinear_sampling(driver, format):
     """The ratio decides how many loads a vector of outputs takes."""
     for width in range(20, 900, 23):
@@ -48,7 +48,7 @@ def test_every_ratio_of_bilinear_sampling(driver, format):
         check(case, components, driver.run(case, components)[0])
 
 
-@pytest.mark.parametrize("format", ["NV12", "I420", "YUYV", "BGR"])
+@pytest.mark.parametrize("format", ["NV12", "I420", "YUYV", "BGR", "P010", "I010"])
 def test_whole_ratios(driver, format):
     """These have a loop of their own, which stops short of the edge."""
     for ratio, mirror in itertools.product((0.5, 1, 1.5, 2, 3, 4, 6), (False, True)):

@@ -47,7 +47,10 @@ def run(segment, case, components, **layout):
         make_image(segment, case, components, **layout) as image,
         make_tensor(segment, case) as out,
     ):
-        affine = neat.preprocess(image, out, **options)
+        if case.box:
+            [affine] = neat.preprocess(image, out, regions=[case.box], **options)
+        else:
+            affine = neat.preprocess(image, out, **options)
         with out.map(neat.MapMode.READ) as mapping:
             return mapping.array.copy(), affine
 

@@ -2,7 +2,7 @@
 ROOT = ../..
 OUT = $(ROOT)/build/stress
 LIBRARY = $(patsubst $(ROOT)/%.c,%.o,$(shell find $(ROOT)/libneat/src -name '*.c')) \
-	libneat/preproc/image.o libneat/preproc/format.o
+	libneat/preproc/display.o libneat/preproc/image.o libneat/preproc/format.o
 PROGRAMS = worker channel_race scribble parsers
 CFLAGS = -Og -g -Wall -Werror -MMD -MP -D_GNU_SOURCE -DNEAT_VERSION='"stress"' \
 	-I$(ROOT)/libneat/include -I$(ROOT)/libneat/src -I$(ROOT)/kmod

@@ -7,6 +7,7 @@
 #define NEAT_PREPROCESS_H
 
 #include <neat/image.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -111,6 +112,13 @@ int neat_preprocessor_affine(const struct neat_preprocessor *preprocessor,
  */
 int neat_preprocessor_run(const struct neat_preprocessor *preprocessor, const void *const *planes,
 			  void *out);
+
+int neat_preprocessor_run_regions(const struct neat_preprocessor *preprocessor,
+				  const void *const *planes, const struct neat_box *boxes,
+				  size_t count, void *out, size_t item_stride,
+				  struct neat_affine *affines);
+
+int neat_overlaps(const void *a, size_t a_bytes, const void *b, size_t b_bytes);
 
 /* Store how many bytes there are from the first element of @tensor to the end of its last. */
 int neat_tensor_span(const struct neat_tensor *tensor, uint64_t *span);
