@@ -31,12 +31,16 @@ def picture(source: str, format: str) -> Array:
     return np.array(frame.reformat(*SOURCES[source], name).to_ndarray())
 
 
+def new_tensor(shape: tuple[int, ...], dtype: str) -> neat.Tensor:
+    with neat.Segment.create(f"bench-{next(_serial)}-{os.getpid()}", "8MiB") as segment:
+        return segment.tensor(shape, dtype)
+
+
 def prepare(source: str, format: str, side: int, dtype: str, **options: Any) -> tuple[Step, Job]:
     """Return neat's way, and the same job for a peer. 224 is stretched, the rest letterboxed."""
     image = neat.Tensor.borrow(picture(source, format), format, matrix="bt601")
     shape = (1, 3, side, side) if dtype == "float32" else (1, side, side, 3)
-    with neat.Segment.create(f"bench-{next(_serial)}-{os.getpid()}", "8MiB") as segment:
-        out = segment.tensor(shape, dtype)
+    out = new_tensor(shape, dtype)
     fit = "stretch" if side == 224 else "letterbox"
     ours = partial(neat.preprocess, image, out, fit=fit, threads=1, **options)
     return ours, Job(format, image.map().planes, np.asarray(out)[0], ours().content)
@@ -116,5 +120,34 @@ def antialias() -> Iterator[Row]:
         yield Row("1080p I420 → 224 float32, antialiased", name, times["neat"], times[name], 2)
 
 
+def regions() -> Iterator[Row]:
+    frame, rng = picture("1080p", "NV12"), np.random.default_rng(0)
+    sizes = rng.integers(60, 301, (32, 2))
+    corners = rng.integers(0, SOURCES["1080p"] - sizes)
+    boxes = np.hstack([corners, corners + sizes]).tolist()
+    image = neat.Tensor.borrow(frame, "NV12", matrix="bt601")
+    batch = new_tensor((32, 3, 112, 112), "float32")
+    ours = partial(neat.preprocess, image, batch, regions=boxes, fit="stretch", threads=1)
+    job = Job("NV12", image.map().planes, np.asarray(batch), (0, 0, 112, 112))
+    times = race(checked(ours, job, {"OpenCV": peers.opencv_regions(job, frame, boxes)}))
+    work = "32 regions of 1080p NV12 → 112 float32"
+    yield Row(work, "OpenCV: cvtColor, slices, blobFromImages", times["neat"], times["OpenCV"], 8)
+
+
+def depth() -> Iterator[Row]:
+    """The same pictures in 10 bits. Tone mapping takes as long whatever the samples are."""
+    for narrow, wide, shift in ("NV12", "P010", 8), ("I420", "I010", 2):
+        image = neat.Tensor.borrow(picture("1080p", narrow), narrow)
+        words = picture("1080p", narrow).astype(np.uint16) << shift
+        images = {t: neat.Tensor.borrow(words, wide, transfer=t) for t in ("sdr", "pq", "hlg")}
+        for dtype, shape in ("float32", (1, 3, 640, 640)), ("int8", (1, 640, 640, 3)):
+            run = partial(neat.preprocess, out=new_tensor(shape, dtype), threads=1)
+            times = race({k: partial(run, v) for k, v in {"8 bits": image, **images}.items()})
+            for transfer in images:
+                work = f"1080p {wide} {transfer.upper()} → 640 {dtype}"
+                target = 1 / 2 if transfer == "sdr" else 1 / 3
+                yield Row(work, f"neat from {narrow}", times[transfer], times["8 bits"], target)
+
+
 if __name__ == "__main__":
-    main({"detector": detector, "grid": grid, "antialias": antialias})
+    main({group.__name__: group for group in (detector, grid, antialias, regions, depth)})

@@ -105,6 +105,18 @@ def usual_opencv(job: Job, frame: Array) -> Step:
     return run
 
 
+def opencv_regions(job: Job, frame: Array, boxes: Sequence[Sequence[int]]) -> Step:
+    """Convert the whole frame, slice it, and resize the slices into a batch."""
+    rgb = cv2.cvtColor(frame, cv2.COLOR_YUV2RGB_NV12)
+
+    def run() -> object:
+        cv2.cvtColor(frame, cv2.COLOR_YUV2RGB_NV12, rgb)
+        slices = [rgb[y0:y1, x0:x1] for x0, y0, x1, y1 in boxes]
+        return cv2.dnn.blobFromImages(slices, 1 / 255, job.size)
+
+    return run
+
+
 def tuned_opencv(job: Job, area: bool = False) -> Step:
     """Resize the planes first, chroma to half the size, and convert only what is left."""
 
