@@ -71,10 +71,13 @@ def _reach(address: str) -> None:
         raise ClusterError(f"no Ray cluster answers at {quoted(address)}: {why}. {_HOW}") from None
 
 
-def capacity(ray: Any, needs: Mapping[str, float]) -> int:
+def capacity(ray: Any, resources: Mapping[str, float]) -> int:
     """How many workers with these needs the live nodes could hold, if nothing else ran."""
     return sum(
-        min(int(node["Resources"].get(name, 0) / amount + 1e-9) for name, amount in needs.items())
+        min(
+            int(node["Resources"].get(name, 0) / amount + 1e-9)
+            for name, amount in resources.items()
+        )
         for node in ray.nodes()
         if node["Alive"]
     )

@@ -1,4 +1,4 @@
-"""The driver's side: it deals sources to workers, and deals again those of a worker that dies.
+"""The driver's side: it assigns sources to workers, and reassigns those of a dead worker.
 
 Workers are never restarted by Ray and never push. Each has one call outstanding, and only the
 driver counts frames, as it hands them on. So a frame is either counted or asked for again.
@@ -45,18 +45,18 @@ class SourceReport:
 
 
 def _hidden(source: Any) -> Any:
-    """Before it is quoted: only of a whole URL is it known where a password with spaces ends."""
+    """Redact before quoting: only the whole URL shows where a password with spaces ends."""
     return redact(source) if isinstance(source, str) else source
 
 
 @dataclass(eq=False)
-class _Hand:
+class _WorkerHandle:
     actor: Any
     node: str | None = None
     report: SourceReport | None = None
 
 
-class Crew:
+class Dispatcher:
     def __init__(
         self,
         ray: Any,
@@ -64,7 +64,7 @@ class Crew:
         assign: Callable[[SourceReport], Assignment],
         *,
         size: int,
-        needs: Mapping[str, float],
+        resources: Mapping[str, float],
         retries: int,
         timeout: float,
         endless: bool,
@@ -72,19 +72,20 @@ class Crew:
         self._ray = ray
         self._assign = assign
         self._size = size
-        self._needs = needs
+        self._resources = resources
         self._retries = retries
         self._timeout = timeout
         self._endless = endless
         self._waiting = collections.deque(reports)
-        self._calls: dict[Any, _Hand] = {}
-        self._hands: set[_Hand] = set()
-        self._fruitless = collections.Counter[SourceReport]()
-        self._false_starts: list[str] = []
+        self._calls: dict[Any, _WorkerHandle] = {}
+        self._workers: set[_WorkerHandle] = set()
+        self._deaths_in_a_row = collections.Counter[SourceReport]()
+        self._start_failures: list[str] = []
+        self._close_errors: dict[SourceReport, NeatError] = {}  # Those not yet in their reports.
         self._actor = ray.remote(
-            num_cpus=needs.get("CPU", 0),
-            num_gpus=needs.get("GPU", 0),
-            resources={name: needs[name] for name in needs.keys() - {"CPU", "GPU"}},
+            num_cpus=resources.get("CPU", 0),
+            num_gpus=resources.get("GPU", 0),
+            resources={name: resources[name] for name in resources.keys() - {"CPU", "GPU"}},
             scheduling_strategy="SPREAD",
             max_restarts=0,
         )(Worker)
@@ -93,12 +94,12 @@ class Crew:
         try:
             deadline = time.monotonic() + self._timeout
             while self._waiting or self._busy():
-                self._hire()
+                self._add_workers()
                 ready, _ = self._ray.wait(list(self._calls), timeout=_POLL_SECONDS)
                 worked = bool(self._busy())
                 for call in ready:
-                    yield from self._answer(call)
-                # A source that waits behind endless ones would never get its turn.
+                    yield from self._on_reply(call)
+                # A source that waits behind endless ones would never start.
                 starved = self._endless and self._waiting
                 if (worked or self._busy()) and not starved:
                     deadline = time.monotonic() + self._timeout
@@ -107,48 +108,48 @@ class Crew:
                     raise ClusterError(
                         f"the live source {source} has had no worker for "
                         f"{self._timeout:g} s. Each needs its own: raise `workers`, add a node, or "
-                        f"ask for less than {spell(self._needs)} in `resources`"
+                        f"ask for less than {format_resources(self._resources)} in `resources`"
                     )
                 elif time.monotonic() > deadline:
                     raise ClusterError(
-                        f"the cluster gave no worker with {spell(self._needs)} in "
+                        f"the cluster gave no worker with {format_resources(self._resources)} in "
                         f"{self._timeout:g} s. See what holds its resources: ray status"
                     )
         finally:
-            self._disband()
+            self._stop_all()
 
-    def _busy(self) -> list[_Hand]:
-        return [hand for hand in self._hands if hand.report]
+    def _busy(self) -> list[_WorkerHandle]:
+        return [worker for worker in self._workers if worker.report]
 
-    def _hire(self) -> None:
+    def _add_workers(self) -> None:
         """One node that can't start workers must not fail a run that others can do."""
-        if len(self._false_starts) <= self._size + self._retries:
+        if len(self._start_failures) <= self._size + self._retries:
             wanted = min(self._size, len(self._busy()) + len(self._waiting))
-            for _ in range(wanted - len(self._hands)):
-                self._hands.add(hand := _Hand(self._actor.remote()))
-                self._calls[hand.actor.node.remote()] = hand
-        elif not self._hands:
+            for _ in range(wanted - len(self._workers)):
+                self._workers.add(worker := _WorkerHandle(self._actor.remote()))
+                self._calls[worker.actor.node.remote()] = worker
+        elif not self._workers:
             raise ClusterError(
-                f"no worker starts: {self._false_starts[-1]}. Each node needs the same versions "
+                f"no worker starts: {self._start_failures[-1]}. Each node needs the same versions "
                 "of Python, Ray and neatctl"
             )
 
-    def _answer(self, call: Any) -> Iterator[tuple[Any, Any]]:
-        hand = self._calls.pop(call)
+    def _on_reply(self, call: Any) -> Iterator[tuple[Any, Any]]:
+        worker = self._calls.pop(call)
         try:
             answer = self._ray.get(call)
         except self._ray.exceptions.RayError as error:
-            self._lose(hand, gist(error))
+            self._on_death(worker, gist(error))
             return
-        if (report := hand.report) is None:
-            hand.node = answer
-            self._false_starts.clear()
-            self._deal(hand)
+        if (report := worker.report) is None:
+            worker.node = answer
+            self._start_failures.clear()
+            self._assign_next(worker)
             return
         if answer.done:
-            self._deal(hand)
+            self._assign_next(worker)
         else:
-            self._calls[hand.actor.fetch.remote()] = hand
+            self._calls[worker.actor.fetch.remote()] = worker
         yield from self._deliver(report, answer)
 
     def _deliver(self, report: SourceReport, batch: Batch) -> Iterator[tuple[Any, Any]]:
@@ -156,26 +157,29 @@ class Crew:
             report.transfers += record.kind is collector.ConversionKind.TRANSFER
             report.bytes_copied += record.bytes_copied
             collector.publish(record)
+        if batch.error and batch.failed_to_close:
+            self._close_errors[report] = batch.error
         for result in batch.results:
-            self._fruitless[report] = 0
+            self._deaths_in_a_row[report] = 0
             report.frames += 1
             yield report.source, pickle.loads(result)
         report.done, report.error = batch.done, batch.error
+        self._close_errors.pop(report, None)
 
-    def _deal(self, hand: _Hand) -> None:
+    def _assign_next(self, worker: _WorkerHandle) -> None:
         if not self._waiting:
-            self._dismiss(hand)
+            self._remove(worker)
             return
-        hand.report = report = self._waiting.popleft()
-        report.node = hand.node
-        self._calls[hand.actor.start.remote(self._assign(report))] = hand
+        worker.report = report = self._waiting.popleft()
+        report.node = worker.node
+        self._calls[worker.actor.start.remote(self._assign(report))] = worker
 
-    def _lose(self, hand: _Hand, why: str) -> None:
-        self._dismiss(hand)
-        if (report := hand.report) is None:
-            self._false_starts.append(why)
-        elif self._fruitless[report] < self._retries:
-            self._fruitless[report] += 1
+    def _on_death(self, worker: _WorkerHandle, why: str) -> None:
+        self._remove(worker)
+        if (report := worker.report) is None:
+            self._start_failures.append(why)
+        elif self._deaths_in_a_row[report] < self._retries:
+            self._deaths_in_a_row[report] += 1
             report.restarts += 1
             self._waiting.appendleft(report)
         else:
@@ -184,20 +188,40 @@ class Crew:
                 f"its worker died before frame {report.frames}, with no retries left: {why}"
             )
 
-    def _dismiss(self, hand: _Hand) -> None:
-        self._hands.remove(hand)
-        self._ray.kill(hand.actor)
+    def _remove(self, worker: _WorkerHandle) -> None:
+        self._workers.remove(worker)
+        self._ray.kill(worker.actor)
 
-    def _disband(self) -> None:
+    def _stop_all(self) -> None:
         if not self._ray.is_initialized():  # At exit, Ray has gone first, and its actors with it.
             return
         try:
-            if stops := [hand.actor.stop.remote() for hand in self._busy()]:
-                self._ray.wait(stops, num_returns=len(stops), timeout=_STOP_SECONDS)
+            if stops := {worker.actor.stop.remote(): worker.report for worker in self._busy()}:
+                self._await_stops(stops)
         finally:
-            for hand in list(self._hands):
-                self._dismiss(hand)
+            for worker in list(self._workers):
+                self._remove(worker)
+        lines = []
+        for report, error in self._close_errors.items():
+            report.error = error
+            source = redact(repr(_hidden(report.source)))
+            lines.append(f"{source} failed to close on {report.node}: {error}")
+        if lines:
+            raise ClusterError("\n".join(lines))
+
+    def _await_stops(self, stops: dict[Any, Any]) -> None:
+        """Wait for the calls of `Worker.stop`, and note each report's failure to close."""
+        ready, _ = self._ray.wait(list(stops), num_returns=len(stops), timeout=_STOP_SECONDS)
+        for call, report in stops.items():
+            error = ClusterError(f"its stages took over {_STOP_SECONDS:g} s, and were killed")
+            if call in ready:
+                try:
+                    error = self._ray.get(call)
+                except self._ray.exceptions.RayError as death:
+                    error = ClusterError(f"its worker died: {gist(death)}")
+            if error:
+                self._close_errors[report] = error
 
 
-def spell(needs: Mapping[str, float]) -> str:
-    return " and ".join(f"{amount:g} {name}" for name, amount in needs.items())
+def format_resources(resources: Mapping[str, float]) -> str:
+    return " and ".join(f"{amount:g} {name}" for name, amount in resources.items())

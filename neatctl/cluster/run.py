@@ -12,7 +12,7 @@ from typing import Any
 from neatctl._native import integer
 from neatctl._text import count, printable, redact
 from neatctl.cluster.connection import ClusterError, capacity, connect, node_name
-from neatctl.cluster.dispatcher import Crew, SourceReport, spell
+from neatctl.cluster.dispatcher import Dispatcher, SourceReport, format_resources
 from neatctl.cluster.packing import pack
 from neatctl.cluster.worker import Assignment
 from neatctl.errors import InvalidArgumentError, NeatError
@@ -29,9 +29,9 @@ class ClusterRun:
     reports: tuple[SourceReport, ...]
     """One for each source, in the order given, kept up to date as results are taken."""
 
-    def __init__(self, reports: tuple[SourceReport, ...], crew: Crew) -> None:
+    def __init__(self, reports: tuple[SourceReport, ...], dispatcher: Dispatcher) -> None:
         self.reports = reports
-        self._results = _checked(crew, reports)
+        self._results = _checked(dispatcher, reports)
 
     def __iter__(self) -> ClusterRun:
         return self
@@ -86,13 +86,14 @@ def run_on_ray(
     retries = integer(retries, "retries", 0)
     if not isinstance(timeout, numbers.Real) or not timeout > 0:
         raise InvalidArgumentError(f"timeout must be a number of seconds above 0, not {timeout!r}")
-    needs = _needs(resources or {})
+    resources = _with_cpu(resources or {})
 
     ray = connect(address)
-    size = workers or capacity(ray, needs)
+    size = workers or capacity(ray, resources)
     if not size:
         raise ClusterError(
-            f"no node of the cluster has {spell(needs)}. See what they have: ray status"
+            f"no node of the cluster has {format_resources(resources)}. See what they have: "
+            "ray status"
         )
     driver = node_name(ray)
     reports = tuple(map(SourceReport, sources))
@@ -103,17 +104,17 @@ def run_on_ray(
         return Assignment(functions, packed[report], report.frames, frames, live, driver)
 
     endless = live and frames is None
-    crew = Crew(
+    dispatcher = Dispatcher(
         ray,
         reports,
         assign,
         size=size,
-        needs=needs,
+        resources=resources,
         retries=retries,
         timeout=timeout,
         endless=endless,
     )
-    return ClusterRun(reports, crew)
+    return ClusterRun(reports, dispatcher)
 
 
 def _answers(sample: Sample) -> Sample:
@@ -121,16 +122,16 @@ def _answers(sample: Sample) -> Sample:
     return dataclasses.replace(sample, frame=None, tensors=(), branches=branches)
 
 
-def _needs(resources: Mapping[str, float]) -> dict[str, float]:
-    needs = {"CPU": 1, **resources}
-    for name, amount in needs.items():
+def _with_cpu(resources: Mapping[str, float]) -> dict[str, float]:
+    resources = {"CPU": 1, **resources}
+    for name, amount in resources.items():
         fraction = isinstance(amount, numbers.Real) and _LEAST_AMOUNT <= amount < math.inf
         if not (isinstance(name, str) and fraction and (amount < 1 or amount % 1 == 0)):
             raise InvalidArgumentError(
                 f"the amount of the resource {name!r} must be a fraction of one or a whole "
                 f"number, above 0, not {amount!r}"
             )
-    return needs
+    return resources
 
 
 def _send(value: object, what: str, driver: str) -> bytes:
@@ -146,9 +147,9 @@ def _send(value: object, what: str, driver: str) -> bytes:
 
 
 def _checked(
-    crew: Crew, reports: tuple[SourceReport, ...]
+    dispatcher: Dispatcher, reports: tuple[SourceReport, ...]
 ) -> Generator[tuple[Any, Any], None, None]:
-    yield from crew.results()
+    yield from dispatcher.results()
     failed = [report for report in reports if report.error]
     if not failed:
         return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import threading
 import traceback
@@ -16,7 +17,7 @@ from neatctl.pipeline.tracing import collector
 # How far a worker runs ahead of the application.
 _AHEAD_RESULTS = 256
 _AHEAD_BYTES = 8 << 20
-# A fetch that finds nothing returns after this, so that a stop gets its turn.
+# A fetch that finds nothing returns after this, so that the actor can take a call of stop.
 _FETCH_SECONDS = 0.5
 
 
@@ -41,6 +42,8 @@ class Batch:
     nbytes: int = 0
     done: bool = False
     error: NeatError | None = None
+    failed_to_close: bool = False
+    """The error is from a stage's close(), so it counts even if the application stops early."""
 
 
 class Worker:
@@ -53,12 +56,14 @@ class Worker:
         self._stopping = False
         self._pipeline: Pipeline | None = None
         self._thread: threading.Thread | None = None
-        self._ledger = collector.ConversionTraceCollector(max_records=None).__enter__()
+        self._close_error: NeatError | None = None
+        self._collector = collector.ConversionTraceCollector(max_records=None).__enter__()
 
     def node(self) -> str:
         return self._node
 
     def start(self, assignment: Assignment) -> Batch:
+        self._close_error = None
         self._thread = threading.Thread(target=self._work, args=(assignment,), daemon=True)
         self._thread.start()
         return self.fetch()
@@ -69,19 +74,21 @@ class Worker:
             batch, self._batch = self._batch, Batch()
             self._changed.notify_all()
             # Taken out, so that an endless source does not fill the collector.
-            while self._ledger._records:
-                batch.records.append(self._ledger._records.popleft())
+            while self._collector._records:
+                batch.records.append(self._collector._records.popleft())
         return batch
 
-    def stop(self) -> None:
-        """Close the stages in order, as a camera needs, before the process is killed."""
+    def stop(self) -> NeatError | None:
+        """Close the stages before the process is killed, and return their failure to, if any."""
         with self._changed:
             self._stopping = True
             self._changed.notify_all()
         if pipeline := self._pipeline:
-            pipeline.close()
+            with contextlib.suppress(Exception):  # `_work` notes it.
+                pipeline.close()
         if self._thread:
             self._thread.join()
+        return self._close_error
 
     def _work(self, assignment: Assignment) -> None:
         error = None
@@ -89,8 +96,12 @@ class Worker:
             self._run(assignment)
         except BaseException as cause:
             error = _portable(cause)
+        run = self._pipeline._run if self._pipeline else None
+        if run and run.close_errors:
+            self._close_error = _portable(run.close_errors[0])
         self._pipeline = None
         with self._changed:
+            self._batch.failed_to_close = self._close_error is not None
             self._batch.done, self._batch.error = True, error
             self._changed.notify_all()
 

@@ -123,5 +123,5 @@ class StageContext:
     _stage: str = field(default="", repr=False)  # Its name in the plan, with its branch.
 
     def wanted(self) -> InputContract | None:
-        """The input that the nearest later stage with a wish asks for."""
+        """The input that the nearest later stage asks for with its `wants`, if any does."""
         return self._wanted() if self._wanted else None

@@ -46,12 +46,13 @@ class Vertex:
     name: str
     stage: Stage | None
     inputs: list[Vertex] = field(repr=False)
-    """Of a join: the last of each branch, then the fork, which passes it the sample itself."""
+    """For a join: each branch's last vertex, then the fork, which passes on the sample."""
     lane: int
+    """Its column in a drawing."""
     branches: tuple[str, ...] = ()
     """Set for a join."""
     level: int = 0
-    """Rises along every edge: minus the longest way to the application."""
+    """Minus the length of the longest path to the application, so it rises along every edge."""
     ancestors: int = 0
     """A bit for the index of each vertex that a sample has left before it gets here."""
     descendants: int = 0
@@ -88,24 +89,24 @@ class Graph:
                 before.descendants |= vertex.descendants | 1 << vertex.index
 
     def wanted_after(self, vertex: Vertex) -> InputContract | None:
-        """The input that the nearest later stage with a wish asks for, in every branch alike."""
-        wishes: dict[InputContract, tuple[Vertex, InputContract]] = {}
+        """What the nearest later stage's `wants` returns. All branches must agree on it."""
+        requests: dict[InputContract, tuple[Vertex, InputContract]] = {}
         ends = 0
         for later in (self.vertices[index] for index in set_bits(vertex.descendants)):
             if later.stage and not later.ancestors & ends:
-                wish = later.stage.wants()
-                if wish is not None:
-                    wishes.setdefault(replace(wish, assumed=frozenset()), (later, wish))
-                if wish is not None or later.stage._grants_wishes:
+                wanted = later.stage.wants()
+                if wanted is not None:
+                    requests.setdefault(replace(wanted, assumed=frozenset()), (later, wanted))
+                if wanted is not None or later.stage._grants_wishes:
                     ends |= 1 << later.index
-        if len(wishes) > 1:
-            (a, one), (b, other), *_ = wishes.values()
+        if len(requests) > 1:
+            (a, one), (b, other), *_ = requests.values()
             names = [k for k, v in vars(one).items() if k != "assumed" and v != vars(other)[k]]
             raise PlanError(
                 f"{vertex.name} feeds both {a.name} and {b.name}, whose inputs differ in "
                 f"{', '.join(names)}. Give each branch a Preprocess of its own"
             )
-        return next((wish for _, wish in wishes.values()), None)
+        return next((wanted for _, wanted in requests.values()), None)
 
     def _chain(
         self, parts: Sequence[Part], last: Vertex | None, prefix: str, lane: int

@@ -80,7 +80,7 @@ def named_tensors(sample: Sample) -> dict[str, Tensor]:
 
 
 def set_tensors(sample: Sample, tensors: Mapping[str, Tensor]) -> None:
-    """A branch keeps only those that the whole sample has, or it would hold unplanned buffers."""
+    """Replace the tensors, in the branches too, whose old ones would hold unplanned buffers."""
     sample.tensors = Tensors(tensors.values(), tensors)
     if not sample.branches:
         return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import os
 import re
@@ -17,8 +18,24 @@ _HEAPS = "/dev/dma_heap"
 _CONTIGUOUS = re.compile("cma|reserved|contig|carveout")
 
 
+class Objection(enum.Enum):
+    """Why a stage can't use some memory."""
+
+    REUSED = enum.auto()  # The source can overwrite it.
+    READ_ONLY = enum.auto()
+    PINNED = enum.auto()  # The board gives the stage's engine another segment.
+    UNREACHABLE = enum.auto()  # It is in no segment.
+    CPU_LEVEL = enum.auto()
+    TAG = enum.auto()
+    BACKING = enum.auto()
+    FORM = enum.auto()  # Its shape, dtype, layout or pixel format.
+    DENSE = enum.auto()
+    STRIDE = enum.auto()
+    ALIGNMENT = enum.auto()
+
+
 class Board:
-    """A snapshot, taken piece by piece: reading a segment takes a lock that others may hold."""
+    """A snapshot of the machine. Segments are read on demand, since each read takes a lock."""
 
     def __init__(self) -> None:
         self.kernel = listing.backend() == "kernel"
@@ -44,8 +61,8 @@ class Board:
 
     @functools.cached_property
     def backings(self) -> list[str]:
-        """Those that a new segment can have, the plentiful ones first."""
-        found = ["heap", *["cma"] * self.kernel]
+        """The backings that a new segment can have here, the plentiful ones first."""
+        found = ["heap", "cma"] if self.kernel else ["heap"]
         if self.kernel and os.path.isdir("/proc/device-tree/reserved-memory"):
             found.append("reserved")
         with contextlib.suppress(OSError):
@@ -55,7 +72,8 @@ class Board:
                 heaps.append("cma")
             found += [f"dmabuf:{name}" for name in heaps]
         for device, backing in ("/dev/udmabuf", "dmabuf:udmabuf"), ("/dev/ion", "ion:system"):
-            found += [backing] * os.access(device, os.R_OK)
+            if os.access(device, os.R_OK):
+                found.append(backing)
         return found
 
     def needs_contiguous(self, contract: MemoryContract) -> bool:
@@ -78,19 +96,21 @@ class Board:
         if not (contract.backings or self.needs_contiguous(contract) or self.needs_heap(contract)):
             return None
         # What this machine lacks is still planned, so that a laptop can show a board's plan.
-        wishes = contract.backings or (*self.backings, "cma", "dmabuf:system", "dmabuf:cma")
-        fitting = [backing for backing in wishes if self.admits(contract, backing)]
+        wanted = contract.backings or (*self.backings, "cma", "dmabuf:system", "dmabuf:cma")
+        fitting = [backing for backing in wanted if self.admits(contract, backing)]
         return tuple(dict.fromkeys([b for b in fitting if b in self.backings] or fitting))
 
-    def objection(self, contract: MemoryContract, writes: bool, segment: SegmentStatus) -> str:
-        """What keeps a stage from a segment: "cpu", "tag", "backing", or nothing."""
+    def objection(
+        self, contract: MemoryContract, writes: bool, segment: SegmentStatus
+    ) -> Objection | None:
+        """What keeps a stage from a segment, if anything."""
         if not allows_cpu(segment, contract.cpu):
-            return "cpu"
+            return Objection.CPU_LEVEL
         if not segment.name:  # A foreign DMA-BUF, which any engine may be handed.
-            return "backing" if contract.backings or contract.contiguous else ""
+            return Objection.BACKING if contract.backings or contract.contiguous else None
         if contract.kind == "device" and not is_tagged(segment, contract.engine, writes):
-            return "tag"
-        return "" if self.admits(contract, segment.backing) else "backing"
+            return Objection.TAG
+        return None if self.admits(contract, segment.backing) else Objection.BACKING
 
 
 def allows_cpu(segment: SegmentStatus, level: str) -> bool:

@@ -1,4 +1,4 @@
-"""The ways in which a buffer could be had, and who can work with each."""
+"""Candidate placements for one buffer, and the stages that can use each."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ from dataclasses import dataclass
 
 from neatctl.memory.status import SegmentStatus
 from neatctl.pipeline.planner import convert
-from neatctl.pipeline.planner.board import Board, is_tagged
+from neatctl.pipeline.planner.board import Board, Objection, is_tagged
 from neatctl.pipeline.planner.dataflow import Use, Value
 from neatctl.pipeline.spec import TensorSpec, footprint, is_dense, row_strides
 from neatctl.pipeline.tracing.collector import ConversionKind
 
 
 @dataclass(frozen=True, eq=False)
-class Option:
-    """Memory that is lent, in a board's `segment`, or in a private one of some `backing`.
+class Candidate:
+    """Where a buffer could be: with its `lender`, in a board's `segment`, or in a private one.
 
-    A private segment gets whatever CPU level and tags its users need.
+    A private segment has that `backing`, and gets whatever CPU level and tags its users need.
     """
 
     form: TensorSpec
@@ -41,12 +41,12 @@ class Option:
         return self.lender is not None and self.segment is None
 
 
-def lent(value: Value, board: Board) -> Option:
-    """The one option of a value whose writer allocates it."""
+def lent(value: Value, board: Board) -> Candidate:
+    """The only candidate for a value whose writer allocates it."""
     spec, contract, tensor = value.spec, value.writer.contract, value.lent
     if tensor is None or tensor.segment is None:
         packed = math.gcd(*row_strides(spec)) if spec.dense and spec.nbytes else 1
-        return Option(
+        return Candidate(
             spec,
             spec.dense,
             math.lcm(contract.stride, packed),
@@ -54,7 +54,7 @@ def lent(value: Value, board: Board) -> Option:
             writable=False,
             alignment=contract.alignment,
         )
-    return Option(
+    return Candidate(
         spec,
         is_dense(tensor),
         math.gcd(*row_strides(tensor)),
@@ -67,8 +67,8 @@ def lent(value: Value, board: Board) -> Option:
     )
 
 
-def pooled(form: TensorSpec, uses: Sequence[Use], board: Board) -> list[Option]:
-    """Every pool of that form that could be best for some of the uses."""
+def pooled(form: TensorSpec, uses: Sequence[Use], board: Board) -> list[Candidate]:
+    """Every pool of such tensors that could be the best one for some of the uses."""
     if not form.nbytes:
         return []
     layouts: dict[tuple[int, ...], int] = {}
@@ -76,54 +76,59 @@ def pooled(form: TensorSpec, uses: Sequence[Use], board: Board) -> list[Option]:
         layouts.setdefault(row_strides(form, stride), stride)
     backings = _distinct(b for use in uses for b in use.backings or ()) or ["auto"]
     segments = _distinct(use.named for use in uses if use.pinned and use.named)
-    options = []
+    choices = []
     for rows, stride in layouts.items():
         make = functools.partial(
-            Option, form, stride == 1, math.gcd(*rows), footprint(form, stride), stride
+            Candidate, form, stride == 1, math.gcd(*rows), footprint(form, stride), stride
         )
-        options += [make(segment=board.segment(name)) for name in segments]
-        options += [make(backing=backing) for backing in backings]
-    return options
+        choices += [make(segment=board.segment(name)) for name in segments]
+        choices += [make(backing=backing) for backing in backings]
+    return choices
 
 
-def objections(use: Use, option: Option, board: Board) -> list[str]:
-    """What keeps a use from an option, each as a word that `clashes` can explain."""
-    contract, segment, found = use.contract, option.segment, []
-    if option.lender and use.value.reused:
-        found.append("reused")
-    if use.writes and not option.writable:
-        found.append("read-only")
+def objections(use: Use, candidate: Candidate, board: Board) -> list[Objection]:
+    """Why a stage can't use a candidate. Empty if it can."""
+    contract, segment, found = use.contract, candidate.segment, []
+    if candidate.lender and use.value.reused:
+        found.append(Objection.REUSED)
+    if use.writes and not candidate.writable:
+        found.append(Objection.READ_ONLY)
     if use.pinned and (segment is None or segment.name != use.named):
-        found.append("pin")
-    elif option.borrowed:
-        found += ["reach"] * (contract.kind != "software" or use.backings is not None)
+        found.append(Objection.PINNED)
+    elif candidate.borrowed:
+        if contract.kind != "software" or use.backings is not None:
+            found.append(Objection.UNREACHABLE)
     elif segment is not None:
-        found += filter(None, [board.objection(contract, use.writes, segment)])
-    elif use.backings is not None and option.backing not in use.backings:
-        found.append("backing")
+        if objection := board.objection(contract, use.writes, segment):
+            found.append(objection)
+    elif use.backings is not None and candidate.backing not in use.backings:
+        found.append(Objection.BACKING)
 
-    dense, pitch, wants_dense = option.dense, option.pitch, contract.dense
+    dense, pitch, wants_dense = candidate.dense, candidate.pitch, contract.dense
     if wants_dense is None:
-        # A decoder can't help padding: it writes 1080 rows as 1088.
-        as_it_lies = option.lender and option.form.image and segment is not None
-        wants_dense = contract.kind != "software" and contract.stride == 1 and not as_it_lies
-    if use.want is not None and option.form != use.want:
-        kind = convert.view_kind(option.form, use.want)
+        # Hardware takes a decoder's frame with its padding: 1080 rows are stored as 1088.
+        padded_frame = candidate.lender and candidate.form.image and segment is not None
+        wants_dense = contract.kind != "software" and contract.stride == 1 and not padded_frame
+    if use.want is not None and candidate.form != use.want:
+        kind = convert.view_kind(candidate.form, use.want)
         if kind is None:
-            return [*found, "form"]
+            return [*found, Objection.FORM]
         if kind is ConversionKind.REINTERPRET:
-            found += ["dense"] * (not dense and not wants_dense)
+            wants_dense = True
             pitch = row_strides(use.want)[0]
         elif use.want.image is None and (wants_dense or contract.stride > 1):
-            return [*found, "form"]
-    found += ["dense"] * bool(wants_dense and not dense)
-    found += ["stride"] * bool(pitch % contract.stride)
-    found += ["alignment"] * bool(option.alignment % contract.alignment)
+            return [*found, Objection.FORM]
+    if wants_dense and not dense:
+        found.append(Objection.DENSE)
+    if pitch % contract.stride:
+        found.append(Objection.STRIDE)
+    if candidate.alignment % contract.alignment:
+        found.append(Objection.ALIGNMENT)
     return found
 
 
-def copier(source: Option, target: Option, same_form: bool, board: Board) -> str | None:
-    """Who can fill the one from the other: "cpu", a device, or nobody."""
+def copier(source: Candidate, target: Candidate, same_form: bool, board: Board) -> str | None:
+    """The engine that can copy `source` to `target`: "cpu", a device's name, or None."""
     ends = [(source.segment, False), (target.segment, True)]
     if all(segment is None or segment.cpu != "none" for segment, _ in ends):
         return "cpu"

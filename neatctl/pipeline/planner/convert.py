@@ -1,4 +1,4 @@
-"""The forms in which a stage may ask for a tensor, and how to get from one to another."""
+"""Views and copies that give a tensor the shape, dtype or format that a stage asks for."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ _PICTURES = ("RGB", "BGR", "GRAY8")
 def wanted_tensor(
     have: TensorSpec, expected: TensorSpec | None, layout: str | None, stage: str
 ) -> TensorSpec | None:
-    """The form that a stage asks for, or None if the tensor has it already."""
+    """The spec that a stage asks for, or None if the tensor matches it already."""
     want = expected or have
     if expected is None and layout and have.layout not in (None, layout) and have.nbytes:
         shape = tuple(have.shape[axis] for axis in _AXES[layout])
         want = dataclasses.replace(have, shape=shape, layout=layout)
-    if _essence(want) == _essence(have) and not _is_turned(have, want):
+    if _storage_key(want) == _storage_key(have) and not _is_transposed(have, want):
         return None
     want = dataclasses.replace(want, name=have.name, labels=have.labels, dense=True)
     if not (have.nbytes and want.nbytes and (view_kind(have, want) or _is_convertible(have, want))):
@@ -45,29 +45,31 @@ def wanted_picture(have: TensorSpec, formats: Any, stage: str) -> TensorSpec | N
     assert image is not None
     if not formats or image.format in formats:
         return None
-    wishes = []
+    accepted = []
     for name in (name for name in formats if name in _PICTURES):
-        turn = {tag: getattr(image, tag) for tag in ("rotation", "mirror", "pixel_aspect")}
+        orientation = {tag: getattr(image, tag) for tag in ("rotation", "mirror", "pixel_aspect")}
         range_ = image.range if name == "GRAY8" and _has_luma(have) else None
-        wishes.append(TensorSpec.picture(image.width, image.height, name, range=range_, **turn))
-    if not wishes:
+        accepted.append(
+            TensorSpec.picture(image.width, image.height, name, range=range_, **orientation)
+        )
+    if not accepted:
         raise PlanError(
             f"{stage} takes {' or '.join(formats)}, but the frame is {image.format}, and only "
             f"{', '.join(_PICTURES)} can be made of it. Ask the source for another format"
         )
-    return min(wishes, key=lambda wish: view_kind(have, wish) is None)
+    return min(accepted, key=lambda spec: view_kind(have, spec) is None)
 
 
 def view_kind(have: TensorSpec, want: TensorSpec) -> ConversionKind | None:
-    """How the same bytes can be read in the wanted form, if they can."""
+    """How the same bytes can be read as `want`, or None if that takes a copy."""
     if want.image is not None:
         return ConversionKind.VIEW if want.image.format == "GRAY8" and _has_luma(have) else None
     same = (have.dtype, have.quant) == (want.dtype, want.quant) and not (have.tile or want.tile)
-    if _is_turned(have, want) and want.shape == _turned(have):
+    if _is_transposed(have, want) and want.shape == _transposed_shape(have):
         if same and want.shape[1 if want.layout == "NCHW" else 3] == 1:
             return ConversionKind.REINTERPRET
         return ConversionKind.VIEW if same else None
-    if _is_turned(have, want):
+    if _is_transposed(have, want):
         return None
     raw = any(s.dtype == "uint8" and len(s.shape) == 1 and not s.quant for s in (have, want))
     if have.nbytes == want.nbytes and (same or (raw and have.shape != want.shape)):
@@ -76,7 +78,7 @@ def view_kind(have: TensorSpec, want: TensorSpec) -> ConversionKind | None:
 
 
 def view(tensor: Tensor, want: TensorSpec, kind: ConversionKind) -> Tensor:
-    """The same memory in the wanted form. Only `REINTERPRET` needs a dense tensor."""
+    """The same memory, read as `want`. Only `REINTERPRET` needs a dense tensor."""
     if tensor.image is not None:
         old = tensor.image
         tags = image_tags(old)
@@ -85,8 +87,8 @@ def view(tensor: Tensor, want: TensorSpec, kind: ConversionKind) -> Tensor:
             luma = tensor.map(MapMode.READ).planes[0]
             return Tensor.borrow(luma, "GRAY8", **tags)
         return _with(tensor, dataclasses.replace(tensor._geometry, image=image))
-    turned = kind is ConversionKind.VIEW
-    strides = [tensor.strides[axis] for axis in _AXES[want.layout or ""]] if turned else None
+    transposed = kind is ConversionKind.VIEW
+    strides = [tensor.strides[axis] for axis in _AXES[want.layout or ""]] if transposed else None
     shape: Any = want.shape
     geometry = Geometry.of(
         shape, want.dtype, strides, tensor.offset, want.quant, want.tile, want.layout
@@ -94,7 +96,7 @@ def view(tensor: Tensor, want: TensorSpec, kind: ConversionKind) -> Tensor:
     if not tensor.borrowed:
         return _with(tensor, geometry)
     array = tensor.map(MapMode.READ).array
-    if turned:
+    if transposed:
         array = array.transpose(_AXES[want.layout or ""])
     else:
         array = array.reshape(-1).view(want.dtype).reshape(geometry.storage_shape)
@@ -102,7 +104,7 @@ def view(tensor: Tensor, want: TensorSpec, kind: ConversionKind) -> Tensor:
 
 
 def fill(target: Tensor, source: Tensor, have: TensorSpec, want: TensorSpec) -> None:
-    """Make `target`, which is in the wanted form, of `source` with the CPU."""
+    """Copy or convert `source`, which is a `have`, into `target`, a `want`, on the CPU."""
     kind = None if want is have else view_kind(have, want)
     if kind is ConversionKind.VIEW:
         source, want = view(source, want, kind), have
@@ -137,7 +139,7 @@ def _convert(target: Tensor, source: Tensor, have: TensorSpec, want: TensorSpec)
             detessellate(source, values)
         else:
             values = old.array
-        if _is_turned(have, want):
+        if _is_transposed(have, want):
             values = values.transpose(_AXES[want.layout or ""])
         values = values.reshape(target.shape)
         if want.quant:
@@ -169,23 +171,23 @@ def _with(tensor: Tensor, geometry: Geometry) -> Tensor:
     return Tensor(tensor._memory, geometry, False)
 
 
-def _essence(spec: TensorSpec) -> object:
+def _storage_key(spec: TensorSpec) -> object:
     return spec.shape, spec.dtype, spec.quant, spec.tile
 
 
-def _is_turned(have: TensorSpec, want: TensorSpec) -> bool:
+def _is_transposed(have: TensorSpec, want: TensorSpec) -> bool:
     return {have.layout, want.layout} == set(_AXES)
 
 
-def _turned(have: TensorSpec) -> tuple[int | None, ...]:
+def _transposed_shape(have: TensorSpec) -> tuple[int | None, ...]:
     return tuple(have.shape[axis] for axis in _AXES["NHWC" if have.layout == "NCHW" else "NCHW"])
 
 
 def _is_convertible(have: TensorSpec, want: TensorSpec) -> bool:
     if not {have.dtype.kind, want.dtype.kind} <= set("biuf"):
         return False
-    if _is_turned(have, want):
-        return want.shape == _turned(have)
+    if _is_transposed(have, want):
+        return want.shape == _transposed_shape(have)
     sides: Any = have.shape, want.shape
     return bool(math.prod(sides[0]) == math.prod(sides[1]))
 

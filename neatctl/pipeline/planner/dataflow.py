@@ -24,7 +24,7 @@ from neatctl.pipeline.stage import Source
 
 @dataclass(eq=False)
 class Use:
-    """One stage's writing or reading of one value."""
+    """One stage's write or read of one value."""
 
     vertex: Vertex
     contract: MemoryContract
@@ -37,19 +37,22 @@ class Use:
     pinned: bool
     """The board has that segment, and has given it to this engine: no other will do."""
     until: int
-    """Its buffer is held to this point."""
+    """The time until which its buffer is held."""
     want: TensorSpec | None = None
+    """The shape, dtype or format that it asks for, if the value has another."""
     changed: Value | None = None
     """What it makes of the value, if it works in place."""
 
 
 @dataclass(eq=False)
 class Value:
-    """Some bytes, from the stage that writes them to the one that changes or drops them."""
+    """A tensor's contents, from the stage that writes them until one changes or drops them."""
 
     spec: TensorSpec
     born: int
+    """The time at which it is written."""
     lender: str | None = None
+    """Who allocates it, if the plan does not."""
     lent: Tensor | None = None
     """A source's first such tensor, if that lies in a segment or a DMA-BUF."""
     reused: bool = False
@@ -62,7 +65,7 @@ class Value:
 
 @dataclass
 class Visit:
-    """What happens at one vertex."""
+    """The reads and writes at one vertex of the graph."""
 
     contract: MemoryContract | None = None
     reads: list[Use] = field(default_factory=list)
@@ -75,7 +78,7 @@ class Visit:
 _State = dict[Slot, Use]
 
 
-class Flows:
+class Dataflow:
     def __init__(
         self,
         graph: Graph,
@@ -112,7 +115,7 @@ class Flows:
                 state = _of_branch(state)
             states.append(state)
         for value in self.values:
-            _outlast(value)
+            _extend_in_place_holds(value)
 
     def _pass(self, vertex: Vertex, visit: Visit, state: _State, first: Sample | None) -> _State:
         assert vertex.stage is not None
@@ -140,7 +143,8 @@ class Flows:
         for spec in contract.writes:
             lender = contract.allocator or (None if spec.nbytes else contract.engine)
             if spec.image is None and not spec.name:
-                taken = len(kept) * contract.keeps + sum(isinstance(s, str) for s in written)
+                taken = sum(isinstance(s, str) for s in written)
+                taken += len(kept) if contract.keeps else 0
                 spec = dataclasses.replace(spec, name=str(taken))
             slot: Slot = spec.name if spec.image is None else ()
             if slot in written:
@@ -148,7 +152,7 @@ class Flows:
             if not (lender or spec.dense):
                 spec = dataclasses.replace(spec, dense=True)
             # A live source fills a buffer even when its queue is full.
-            value = Value(spec, self._depth * vertex.level - live, lender)
+            value = Value(spec, self._depth * vertex.level - int(live), lender)
             value.reused = bool(lender and slot in self._reused.get(vertex.index, ()))
             if lender and slot in lent and not lent[slot].borrowed:
                 value.lent = lent[slot]
@@ -174,8 +178,8 @@ class Flows:
             if ("tensors" if isinstance(slot, str) else part) not in contract.reads:
                 continue
             if isinstance(slot, str):
-                wishes = expected.get(slot), contract.layout, vertex.name
-                want = convert.wanted_tensor(value.spec, *wishes)
+                asked = expected.get(slot), contract.layout, vertex.name
+                want = convert.wanted_tensor(value.spec, *asked)
             else:
                 want = convert.wanted_picture(value.spec, contract.formats, vertex.name)
             if want and contract.in_place:
@@ -194,7 +198,7 @@ class Flows:
                     use.changed = Value(value.spec, self._depth * vertex.level, original=False)
                     use.changed.writer = dataclasses.replace(use, value=use.changed, changed=None)
                     self.values.append(use.changed)
-            # Another form is the stage's alone: after it, the sample is as it was.
+            # A converted tensor is for this stage only. Later stages get the original again.
             if want is None:
                 state[slot] = use.changed.writer if use.changed else use
         self._hold(state, vertex, contract.holds)
@@ -264,8 +268,8 @@ def _context(specs: Mapping[Slot, TensorSpec]) -> StageContext:
     return StageContext(frame=specs.get(()), tensors=tuple(tensors), branches=branches)
 
 
-def _outlast(value: Value) -> None:
-    """A buffer that is changed in place is held at least as long as by those who had it before."""
+def _extend_in_place_holds(value: Value) -> None:
+    """Hold a buffer that is changed in place for at least as long as its earlier users do."""
     at: dict[int, list[Use]] = {}
     for use in value.readers:
         at.setdefault(use.vertex.index, []).append(use)

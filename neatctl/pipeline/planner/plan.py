@@ -57,7 +57,7 @@ class Placement:
 
 @dataclass(frozen=True, kw_only=True)
 class Copy:
-    """A copy of what a stage wrote, which `engine` makes at once for `reader` and any like it."""
+    """A copy of what a stage wrote, which `engine` makes at once for `reader` and its like."""
 
     reader: str
     engine: str

@@ -1,42 +1,56 @@
-"""From a graph and the first sample of each source to a plan, and the jobs that carry it out."""
+"""From a graph and the first sample of each source to a plan, and each stage's routing."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from neatctl.pipeline.contract import HOLDS_MAX, MemoryContract
 from neatctl.pipeline.graph import Graph, Vertex
-from neatctl.pipeline.planner import convert
-from neatctl.pipeline.planner import explain as clashes
+from neatctl.pipeline.planner import convert, explain
 from neatctl.pipeline.planner.board import Board
-from neatctl.pipeline.planner.dataflow import Flows, Use, Value, Visit
+from neatctl.pipeline.planner.dataflow import Dataflow, Use, Value, Visit
 from neatctl.pipeline.planner.plan import Copy, Placement, Plan, Step
-from neatctl.pipeline.planner.search import Buffer, NoWayError, search
+from neatctl.pipeline.planner.search import Buffer, NoPlacementError, search
 from neatctl.pipeline.planner.segments import Homes
 from neatctl.pipeline.planner.source_segments import Needs
-from neatctl.pipeline.runtime.sources import Feed
-from neatctl.pipeline.sample import Slot
+from neatctl.pipeline.sample import Sample, Slot
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Source
 from neatctl.pipeline.tracing.collector import Conversion, ConversionPolicy, check_allowed
 
 
+class FirstSamples(Protocol):
+    """The samples that a plan is made for, each under the index of its source's vertex."""
+
+    @property
+    def round(self) -> Mapping[int, Sample]: ...
+
+    @property
+    def reused(self) -> Mapping[int, Collection[Slot]]:
+        """The slots whose memory the source can overwrite."""
+
+    def replace(self, key: int) -> None:
+        """Discard that source's sample, and read its next."""
+
+
 @dataclass(frozen=True)
 class Binding:
-    """A reader that does not simply take what is in its slots."""
+    """A stage's input that is a copy or a view, in place of what is in the sample's `slots`."""
 
     slots: list[Slot]
     key: int | None
-    """Under which its buffer travels with the sample, if the value has several."""
+    """Its key in `Sample._spares`, if the value has several buffers."""
     want: TensorSpec | None
     view: Conversion | None
 
 
 @dataclass(frozen=True)
-class Handout:
-    """A value that has copies, and the keys of the readers of each of its buffers."""
+class FanOut:
+    """The copies to make of one output. `keys` are the `Binding.key`s of a buffer's readers."""
 
     slot: Slot
     spec: TensorSpec
@@ -46,12 +60,12 @@ class Handout:
 
 
 @dataclass
-class Job:
-    """What to do with each sample at one vertex."""
+class Routing:
+    """How tensors move between the sample and the stage at one vertex."""
 
     step: Step | None = None
     bindings: list[Binding] = field(default_factory=list)
-    handouts: list[Handout] = field(default_factory=list)
+    fan_outs: list[FanOut] = field(default_factory=list)
     made: list[list[Slot]] = field(default_factory=list)
     reused: frozenset[int] = frozenset()
     """The outputs, by position, that stay the stage's own, since readers get copies."""
@@ -60,7 +74,7 @@ class Job:
 
 
 class Planner:
-    """Plans one run, again for each new format. What a new format leaves alone keeps its home."""
+    """Plans one run, and again at each change of format. Unchanged pools keep their segments."""
 
     def __init__(
         self,
@@ -79,49 +93,52 @@ class Planner:
         self._application = dataclasses.replace(application, holds=holds)
         self.homes = Homes()
 
-    def plan(self, feed: Feed) -> tuple[Plan, list[Job]]:
-        """Plan for sources that yield samples like those of the feed's round."""
+    def plan(self, sources: FirstSamples) -> tuple[Plan, list[Routing]]:
+        """Plan for sources that yield samples like these first ones."""
         while True:
             board = Board()
-            flows = Flows(
-                self._graph, feed.round, feed.reused, self._application, self._depth, board
+            dataflow = Dataflow(
+                self._graph, sources.round, sources.reused, self._application, self._depth, board
             )
-            if not (moving := self._place(flows, board)):
+            if not (moving := self._place(dataflow, board)):
                 break
-            for value in flows.values:
+            for value in dataflow.values:
                 value.lent = None
             for key in moving:
-                feed.replace(key)
+                sources.replace(key)
         try:
-            buffers = search(flows.values, board)
-        except NoWayError as error:
-            raise clashes.refusal(error, board) from None
+            buffers = search(dataflow.values, board)
+        except NoPlacementError as error:
+            raise explain.refusal(error, board) from None
         finally:
-            for value in flows.values:
+            for value in dataflow.values:
                 value.lent = None  # Values are tied in cycles, which must hold no buffer.
-        layout = _Layout(buffers, self.homes, board)
-        jobs: list[Job] = []
+        router = _Router(buffers, self.homes, board)
+        routings: list[Routing] = []
         steps: list[Step] = []
         after: list[tuple[int, ...]] = []  # For each vertex: the steps that its sample last left.
-        for vertex, visit in zip(self._graph.vertices, flows.visits, strict=True):
+        for vertex, visit in zip(self._graph.vertices, dataflow.visits, strict=True):
             inputs = vertex.inputs[: len(vertex.branches) or None]
             before = tuple(step for other in inputs for step in after[other.index])
-            jobs.append(job := layout.job(vertex, visit, before))
-            after.append((len(steps),) if job.step else before)
-            steps += [job.step] if job.step else []
-        jobs[-1].writable = not any(step.contract.holds for step in steps[:-1])
+            routings.append(routing := router.routing(vertex, visit, before))
+            after.append((len(steps),) if routing.step else before)
+            if routing.step:
+                steps.append(routing.step)
+        routings[-1].writable = not any(step.contract.holds for step in steps[:-1])
         for step in steps:
             for copy in step.copies:
                 check_allowed(copy.reader, copy.conversion, self._policy)
             for conversion in step.contract.conversions:
                 check_allowed(step.stage, conversion, self._policy)
-        return Plan(steps=tuple(steps[:-1]), _application=steps[-1], syncs=_syncs(buffers)), jobs
+        return Plan(
+            steps=tuple(steps[:-1]), _application=steps[-1], syncs=_syncs(buffers)
+        ), routings
 
-    def _place(self, flows: Flows, board: Board) -> list[int]:
+    def _place(self, dataflow: Dataflow, board: Board) -> list[int]:
         """Tell each source who reads its frames. Return those that will put them elsewhere."""
         return [
             vertex.index
-            for vertex, visit in zip(self._graph.vertices, flows.visits, strict=True)
+            for vertex, visit in zip(self._graph.vertices, dataflow.visits, strict=True)
             for value in visit.writes
             if isinstance(vertex.stage, Source)
             and value.spec.image
@@ -129,21 +146,21 @@ class Planner:
         ]
 
 
-class _Layout:
-    """The buffers that the search chose, given homes and sorted by who needs to know of them."""
+class _Router:
+    """Gives the search's buffers their segments, and makes each vertex's `Routing`."""
 
     def __init__(self, buffers: list[Buffer], homes: Homes, board: Board) -> None:
         self._board = board
         segments = homes.choose(buffers, board)
         self._placements = {
             buffer: Placement(
-                spec=buffer.option.form,
+                spec=buffer.candidate.form,
                 segment=segments.get(buffer),
-                lender=buffer.option.lender,
+                lender=buffer.candidate.lender,
                 count=buffer.count,
-                stride=buffer.option.stride,
+                stride=buffer.candidate.stride,
                 readers=tuple(u.vertex.name for u in buffer.uses if u is not u.value.writer),
-                lent_in=buffer.option.segment if buffer.option.lender else None,
+                lent_in=buffer.candidate.segment if buffer.candidate.lender else None,
             )
             for buffer in buffers
         }
@@ -153,12 +170,12 @@ class _Layout:
         for buffer in (buffer for buffer in buffers if buffer.source):
             self._copies.setdefault(buffer.value, []).append(buffer)
 
-    def job(self, vertex: Vertex, visit: Visit, after: tuple[int, ...]) -> Job:
+    def routing(self, vertex: Vertex, visit: Visit, after: tuple[int, ...]) -> Routing:
         if visit.contract is None:
-            return Job(made=visit.made)
+            return Routing(made=visit.made)
         bindings = [self._bind(u) for u in visit.reads if u.want or u.value in self._copies]
         values = [*(use.changed for use in visit.reads if use.changed), *visit.writes]
-        handouts = [self._hand_out(value) for value in values if value in self._copies]
+        fan_outs = [self._fan_out(value) for value in values if value in self._copies]
         step = Step(
             stage=vertex.name,
             contract=visit.contract,
@@ -166,21 +183,21 @@ class _Layout:
             lane=vertex.lane,
             views=tuple(binding.view for binding in bindings if binding.view),
             outputs=tuple(self._placements[self._buffers[v.writer]] for v in visit.writes),
-            copies=tuple(copy for handout in handouts for copy, _, _ in handout.copies),
+            copies=tuple(copy for fan_out in fan_outs for copy, _, _ in fan_out.copies),
         )
         reused = frozenset(index for index, value in enumerate(visit.writes) if value.reused)
-        return Job(step, bindings, handouts, reused=reused)
+        return Routing(step, bindings, fan_outs, reused=reused)
 
     def _bind(self, use: Use) -> Binding:
         have, view = use.value.spec, None
-        if use.want and self._buffers[use].option.form is have:
+        if use.want and self._buffers[use].candidate.form is have:
             kind = convert.view_kind(have, use.want)
             assert kind is not None
             view = Conversion(kind=kind, src=str(have), dst=str(use.want), bytes_copied=0)
         key = self._keys[use] if use.value in self._copies else None
         return Binding(use.slots, key, use.want, view)
 
-    def _hand_out(self, value: Value) -> Handout:
+    def _fan_out(self, value: Value) -> FanOut:
         def keys(buffer: Buffer) -> list[int]:
             return [
                 self._keys[u] for u in buffer.uses if u.value is value and u is not value.writer
@@ -191,12 +208,12 @@ class _Layout:
         for buffer in self._copies[value]:
             target = self._placements[buffer]
             src = source.home or source.lender or source.where
-            reader, conversion = clashes.explain(buffer, src, target.where, self._board)
+            reader, conversion = explain.explain(buffer, src, target.where, self._board)
             copy = Copy(
                 reader=reader, engine=buffer.copier or "", conversion=conversion, placement=target
             )
-            copies.append((copy, buffer.option.form, keys(buffer)))
-        return Handout(value.writer.slots[0], value.spec, not value.original, keys(own), copies)
+            copies.append((copy, buffer.candidate.form, keys(buffer)))
+        return FanOut(value.writer.slots[0], value.spec, not value.original, keys(own), copies)
 
 
 def _syncs(buffers: list[Buffer]) -> tuple[tuple[str, str], ...]:

@@ -3,10 +3,11 @@
 A value has the buffer that its writer fills, and copies of that; each reader gets one. Choosing
 them is a set cover, made small by one fact: a pool's size is set by its last user. So the readers
 are taken latest first. The first without a buffer opens one, and every earlier reader that can use
-it joins for nothing. Only the option to open is a choice, and equal remainders are solved once.
+it joins at no cost. Only the candidate to open is a choice, and each set of remaining
+readers is solved once.
 
 A stage that works in place shares its buffer only with readers that are done before it starts, and
-carries it into the next value. Values are therefore solved last first, for each possible option.
+carries it into the next value. Values are therefore solved last first, for each candidate.
 """
 
 from __future__ import annotations
@@ -19,20 +20,20 @@ from typing import NamedTuple
 from neatctl.pipeline.graph import set_bits
 from neatctl.pipeline.planner import candidates
 from neatctl.pipeline.planner.board import Board
-from neatctl.pipeline.planner.candidates import Option
+from neatctl.pipeline.planner.candidates import Candidate
 from neatctl.pipeline.planner.dataflow import Use, Value
 
-# Remainders kept at each reader. It takes scores of mutually clashing readers of one value to pass
+# Partial plans kept at each reader. It takes dozens of incompatible readers of one value to pass
 # this; the plan is then still valid, and quick, though perhaps not the best.
 _BEAM = 48
 
 
 @dataclass(eq=False)
 class Buffer:
-    """One pool, or one loan, and all who use it."""
+    """One pool, or one stage's own memory, and the stages that use it."""
 
     value: Value
-    option: Option
+    candidate: Candidate
     source: Buffer | None = None
     """What it is a copy of."""
     copier: str | None = None
@@ -48,7 +49,7 @@ class _Choice(NamedTuple):
     """A buffer that a reader opened, after the choices `before` it."""
 
     before: _Choice | None
-    option: Option
+    candidate: Candidate
     readers: int
     copier: str | None
 
@@ -56,18 +57,18 @@ class _Choice(NamedTuple):
 class _Solution(NamedTuple):
     copied: int
     memory: int
-    """The writer's pool counts from time 0. Whoever knows when it is born corrects that."""
+    """Counts the writer's pool from time 0. `_memory_before_birth` gives the correction."""
     last: _Choice | None
 
 
-class NoWayError(Exception):
-    def __init__(self, value: Value, options: Sequence[Option]) -> None:
+class NoPlacementError(Exception):
+    def __init__(self, value: Value, choices: Sequence[Candidate]) -> None:
         self.value = value
-        self.options = options
+        self.choices = choices
 
 
 def search(values: Sequence[Value], board: Board) -> list[Buffer]:
-    """Each buffer comes after its source. Raises NoWayError if no copy can serve some reader."""
+    """Each buffer comes after its source. Raises NoPlacementError if a reader can't be served."""
     buffers = []
     for first in (value for value in values if value.original):
         family = [first]
@@ -75,24 +76,26 @@ def search(values: Sequence[Value], board: Board) -> list[Buffer]:
             family += [use.changed for use in value.readers if use.changed]
         uses = [first.writer, *(use for value in family for use in value.readers)]
         plain = candidates.pooled(first.spec, uses, board)
-        loans = [candidates.lent(first, board)] if first.lender else []
-        solved: dict[Value, dict[Option, _Solution]] = {}
+        lent = [candidates.lent(first, board)] if first.lender else []
+        solved: dict[Value, dict[Candidate, _Solution]] = {}
         for value in reversed(family):
-            roots = loans if value.lender else loans + plain
+            roots = lent if value.lender else lent + plain
             if not value.lender:
                 roots = [o for o in roots if not candidates.objections(value.writer, o, board)]
             cover = _Cover(value, plain, solved, board)
             solved[value] = {o: found for o in roots if (found := cover.solve(o))}
             if not solved[value]:
-                raise NoWayError(value, roots)
+                raise NoPlacementError(value, roots)
         best = solved[first]
-        root = min(best, key=lambda o: (best[o].copied, best[o].memory + _rest(o, first)))
+        root = min(
+            best, key=lambda o: (best[o].copied, best[o].memory + _memory_before_birth(o, first))
+        )
         buffers += _unfold(Buffer(first, root), solved)
     return buffers
 
 
-def _rest(option: Option, value: Value) -> int:
-    return option.size * (1 - value.born)
+def _memory_before_birth(candidate: Candidate, value: Value) -> int:
+    return candidate.size * (1 - value.born)
 
 
 def _latest_first(value: Value) -> list[Use]:
@@ -105,49 +108,55 @@ class _Cover:
     def __init__(
         self,
         value: Value,
-        plain: list[Option],
-        solved: dict[Value, dict[Option, _Solution]],
+        plain: list[Candidate],
+        solved: dict[Value, dict[Candidate, _Solution]],
         board: Board,
     ) -> None:
         self._value = value
         self._solved = solved
         self._board = board
         self._readers = readers = _latest_first(value)
-        self._served = {option: self._mask(option) for option in plain}
+        self._served = {candidate: self._mask(candidate) for candidate in plain}
         for form in dict.fromkeys(use.want for use in readers if use.want):
-            for option in candidates.pooled(form, [u for u in readers if u.want == form], board):
-                self._served[option] = self._mask(option)
-        looking = [(1 << bit, use) for bit, use in enumerate(readers) if not use.changed]
-        everyone = sum(bit for bit, _ in looking)
-        # One that keeps samples is never done with them.
-        looking = [(bit, use) for bit, use in looking if not use.contract.holds]
-        self._unchanged = everyone if value.writer.contract.holds else -1
-        self._company = [
+            for candidate in candidates.pooled(form, [u for u in readers if u.want == form], board):
+                self._served[candidate] = self._mask(candidate)
+        read_only = [(1 << bit, use) for bit, use in enumerate(readers) if not use.changed]
+        all_read_only = sum(bit for bit, _ in read_only)
+        # A stage that keeps samples may read them at any later time.
+        read_only = [(bit, use) for bit, use in read_only if not use.contract.holds]
+        self._unchanged = all_read_only if value.writer.contract.holds else -1
+        self._can_share = [
             1 << position
             | (
-                sum(bit for bit, other in looking if use.vertex.ancestors >> other.vertex.index & 1)
+                sum(
+                    bit
+                    for bit, other in read_only
+                    if use.vertex.ancestors >> other.vertex.index & 1
+                )
                 if use.changed
-                else everyone
+                else all_read_only
             )
             for position, use in enumerate(readers)
         ]
 
-    def _mask(self, option: Option) -> int:
-        plain = option.form is self._value.spec
+    def _mask(self, candidate: Candidate) -> int:
+        plain = candidate.form is self._value.spec
         return sum(
             1 << bit
             for bit, use in enumerate(self._readers)
-            if (plain or use.want == option.form)
-            and not candidates.objections(use, option, self._board)
+            if (plain or use.want == candidate.form)
+            and not candidates.objections(use, candidate, self._board)
         )
 
-    def solve(self, root: Option) -> _Solution | None:
+    def solve(self, root: Candidate) -> _Solution | None:
         value = self._value
         own = self._served[root] if root in self._served else self._mask(root)
-        ways: list[tuple[Option, int, str | None]] = [(root, own & self._unchanged, None)]
-        for option, served in self._served.items():
-            if copier := candidates.copier(root, option, option.form is value.spec, self._board):
-                ways.append((option, served, copier))
+        ways: list[tuple[Candidate, int, str | None]] = [(root, own & self._unchanged, None)]
+        for candidate, served in self._served.items():
+            if copier := candidates.copier(
+                root, candidate, candidate.form is value.spec, self._board
+            ):
+                ways.append((candidate, served, copier))
 
         # A state is the readers that are left, and whether the writer's buffer is still free.
         end = len(self._readers)
@@ -158,10 +167,10 @@ class _Cover:
                 waiting = heapq.nsmallest(
                     _BEAM, waiting, key=lambda s: (*s[1][:1], s[0][0].bit_count(), s[1].memory)
                 )
-            for option, served, copier in ways if waiting else ():
-                if not served >> position & 1 or not (cost := self._cost(use, option, copier)):
+            for candidate, served, copier in ways if waiting else ():
+                if not served >> position & 1 or not (cost := self._cost(use, candidate, copier)):
                     continue
-                served &= self._company[position]
+                served &= self._can_share[position]
                 for (left, free), sofar in waiting:
                     if copier or free:
                         rest = left & ~served
@@ -169,7 +178,7 @@ class _Cover:
                         total = sofar.copied + cost[0], sofar.memory + cost[1]
                         known = level.get(key := (rest, free and copier is not None))
                         if known is None or total < known[:2]:
-                            choice = _Choice(sofar.last, option, left & served, copier)
+                            choice = _Choice(sofar.last, candidate, left & served, copier)
                             level[key] = _Solution(*total, choice)
         unread = root.size * value.writer.until
         finished = [
@@ -178,26 +187,28 @@ class _Cover:
         ]
         return min(finished, key=lambda solution: solution[:2], default=None)
 
-    def _cost(self, use: Use, option: Option, copier: str | None) -> tuple[int, int] | None:
-        """Of the buffer that this reader opens, and of all that follows from it in place."""
+    def _cost(self, use: Use, candidate: Candidate, copier: str | None) -> tuple[int, int] | None:
+        """Bytes copied and bytes pooled, for the reader's buffer and its later in-place values."""
         until = use.until if copier else max(use.until, self._value.writer.until)
-        copied, memory = 0, option.size * until
+        copied, memory = 0, candidate.size * until
         if use.changed:
-            if (later := self._solved[use.changed].get(option)) is None:
+            if (later := self._solved[use.changed].get(candidate)) is None:
                 return None
             copied, memory = later[:2]
         if copier is None:
             return copied, memory
-        return copied + (option.form.nbytes or 0), memory + _rest(option, self._value)
+        return copied + (candidate.form.nbytes or 0), memory + _memory_before_birth(
+            candidate, self._value
+        )
 
 
-def _unfold(root: Buffer, solved: dict[Value, dict[Option, _Solution]]) -> list[Buffer]:
+def _unfold(root: Buffer, solved: dict[Value, dict[Candidate, _Solution]]) -> list[Buffer]:
     buffers, pending = [root], [(root.value, root)]
     for value, own in pending:
         own.uses.append(value.writer)
-        readers, choice = _latest_first(value), solved[value][own.option].last
+        readers, choice = _latest_first(value), solved[value][own.candidate].last
         while choice:
-            buffer = Buffer(value, choice.option, own, choice.copier) if choice.copier else own
+            buffer = Buffer(value, choice.candidate, own, choice.copier) if choice.copier else own
             if buffer is not own:
                 buffers.append(buffer)
             uses = [readers[bit] for bit in set_bits(choice.readers)]

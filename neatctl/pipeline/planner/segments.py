@@ -104,22 +104,22 @@ def _demands(buffers: Sequence[Buffer], board: Board) -> dict[_Demand, list[Buff
             copiers[buffer.source].append((buffer.copier, False))
     groups = collections.defaultdict[tuple[_Needs, bool], list[Buffer]](list)
     for buffer in buffers:
-        if not buffer.option.lender:
+        if not buffer.candidate.lender:
             needs = _needs(buffer, copiers[buffer], board)
             groups[needs, not needs.misfit].append(buffer)
     return {
         _Demand(
             needs,
             fits,
-            tuple((b.option.form, b.option.stride, b.count) for b in group),
-            sum(b.option.size * b.count for b in group),
+            tuple((b.candidate.form, b.candidate.stride, b.count) for b in group),
+            sum(b.candidate.size * b.count for b in group),
         ): group
         for (needs, fits), group in groups.items()
     }
 
 
 def _needs(buffer: Buffer, copiers: list[tuple[str, bool]], board: Board) -> _Needs:
-    uses, pinned = buffer.uses, buffer.option.segment
+    uses, pinned = buffer.uses, buffer.candidate.segment
     levels = [use.contract.cpu for use in uses] + ["explicit" for c, _ in copiers if c == "cpu"]
     cpu = min(levels, key=CPU_LEVELS.index)
     tags = engine_tags(uses, copiers)

@@ -15,7 +15,7 @@ from neatctl.memory.sizes import format_size
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract
 from neatctl.pipeline.planner import convert, requirements
-from neatctl.pipeline.planner.board import Board
+from neatctl.pipeline.planner.board import Board, Objection
 from neatctl.pipeline.planner.dataflow import Value
 from neatctl.pipeline.planner.segments import private_name
 
@@ -71,11 +71,12 @@ class Needs:
         writer = MemoryContract(kind="external" if dmabuf else "software", cpu="explicit")
         if not private and (status := board.segment(self.segment)):
             found = (board.objection(c, c.in_place, status) for c in (writer, *self.readers))
-            why = {
-                "cpu": f"its CPU level is {status.cpu}",
-                "tag": f"it needs the tags {', '.join(self.engines)}",
-                "backing": f"its backing, {status.backing}, does not suit all who use the frames",
-            }.get(next(filter(None, found), ""))
+            reasons: dict[Objection | None, str] = {
+                Objection.CPU_LEVEL: f"its CPU level is {status.cpu}",
+                Objection.TAG: f"it needs the tags {', '.join(self.engines)}",
+                Objection.BACKING: f"its backing, {status.backing}, does not suit all its users",
+            }
+            why = reasons.get(next(filter(None, found), None))
             if not why and (free := status.size - status.used) < nbytes:
                 why = f"it has {format_size(free)} free, and {format_size(nbytes)} is needed"
             if not why:

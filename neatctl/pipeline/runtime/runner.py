@@ -22,7 +22,7 @@ from neatctl.pipeline.planner.planner import Planner
 from neatctl.pipeline.runtime.lifecycle import OpenStage, run_shielded
 from neatctl.pipeline.runtime.pools import Home
 from neatctl.pipeline.runtime.scheduler import GRACE_SECONDS, Closed, End, Node, Queue, Scheduler
-from neatctl.pipeline.runtime.sources import Feed
+from neatctl.pipeline.runtime.sources import Sources
 from neatctl.pipeline.runtime.task import Task
 from neatctl.pipeline.sample import Sample, fork, join
 from neatctl.pipeline.tracing import collector, meter, timeline
@@ -50,14 +50,14 @@ class Run:
         self._depth = depth
         self._max_held = max_held
         self._planner = Planner(graph, policy, depth, application, max_held)
-        self._feed: Feed | None = None
+        self._sources: Sources | None = None
         self._scheduler: Scheduler | None = None
         self._homes: dict[PlannedSegment, Home] = {}
         self._tasks: list[Task] = []
-        self._close_errors: list[BaseException] = []
+        self.close_errors: list[BaseException] = []
         self._reported = 0
         self._stages = {
-            vertex.index: OpenStage(vertex.stage, vertex.name, self._close_errors)
+            vertex.index: OpenStage(vertex.stage, vertex.name, self.close_errors)
             for vertex in graph.vertices
             if vertex.stage
         }
@@ -100,10 +100,10 @@ class Run:
             self._check_not_stopped()
             stage.open()
         streams = {i: stage.stream for i, stage in self._stages.items() if stage.stream is not None}
-        self._feed = Feed(streams, self._graph.vertices)
+        self._sources = Sources(streams, self._graph.vertices)
         for index in streams:
             self._check_not_stopped()
-            self._feed.replace(index)
+            self._sources.replace(index)
         self._check_not_stopped()
         self._plan()
 
@@ -117,12 +117,12 @@ class Run:
         with self._transition:
             if self.stopped:
                 return
-            assert self._feed is not None
+            assert self._sources is not None
             context.run(self._allocate)
             self._scheduler = scheduler = self._wire()
             self._meter.publish(self._graph.sources[0].name)
             self._may_drop = any(source.live for source in self._graph.sources)
-            self._feed.start(
+            self._sources.start(
                 lambda count: frames is not None and count - scheduler.dropped >= frames,
                 self._replan,
             )
@@ -164,8 +164,8 @@ class Run:
         self.stop()
         if os.getpid() != self._pid or meter.current.get() is self._meter:
             return
-        errors = self._close_errors[0 if again else self._reported :]
-        self._reported = len(self._close_errors)
+        errors = self.close_errors[0 if again else self._reported :]
+        self._reported = len(self.close_errors)
         if errors:
             _raise_all(errors)
 
@@ -173,8 +173,8 @@ class Run:
         with self._transition:
             if self._released:
                 return
-            if self._scheduler and self._feed:
-                blocked = [node.name for node in self._scheduler.close(self._feed.close)]
+            if self._scheduler and self._sources:
+                blocked = [node.name for node in self._scheduler.close(self._sources.close)]
                 self._release()
             elif self._await_preparation():
                 blocked = []
@@ -206,8 +206,8 @@ class Run:
         with self._lock, contextlib.ExitStack() as cleanup:
             cleanup.callback(setattr, self, "_released", True)
             self._meter.close()
-            if self._feed:
-                self._feed.close()
+            if self._sources:
+                self._sources.close()
             while self._homes:
                 cleanup.callback(self._homes.popitem()[1].close)
 
@@ -240,7 +240,7 @@ class Run:
         ]
         for vertex in vertices:
             for before in vertex.inputs:
-                # A short way round a long branch has as much room, or it would hold that one back.
+                # A short branch gets as much room as the longest, or it would stall that one.
                 room = self._depth * (vertex.level - before.level)
                 Queue(nodes[before.index], nodes[vertex.index], room)
                 if before.stage:
@@ -251,46 +251,46 @@ class Run:
         scheduler = Scheduler(nodes, Queue(nodes[application.inputs[0].index], None, self._depth))
         for source in self._graph.sources:
             source._watch(scheduler.is_starved)
-        if lossy and len(self._graph.sources) > 1 and self._feed:
+        if lossy and len(self._graph.sources) > 1 and self._sources:
             queues = [node.outputs[0] for node in nodes if not node.inputs]
-            self._feed.make_room = functools.partial(scheduler.make_room, queues)
+            self._sources.make_room = functools.partial(scheduler.make_room, queues)
         return scheduler
 
     def _work(self, vertex: Vertex, *samples: Any) -> list[Sample] | End:
         index = vertex.index
         if vertex.stage:
-            assert self._feed is not None
-            sample = samples[0] if samples else self._pull(vertex, self._feed)
+            assert self._sources is not None
+            sample = samples[0] if samples else self._pull(vertex, self._sources)
             if isinstance(sample, End):
                 return sample
             try:
                 self._tasks[index].run(sample)
             except BaseException:
                 if not samples:
-                    self._feed.abandon()
+                    self._sources.abandon()
                 raise
         elif vertex.branches:
-            sample = join(vertex.branches, samples, self._jobs[index].made)
+            sample = join(vertex.branches, samples, self._routings[index].made)
         else:
             return fork(samples[0], self._widths[index] - 1)
         if not self._widths[index]:
-            # Not when the application takes it: by then another plan may be in force.
+            # Now, since another plan may be in force by the time the application takes it.
             self._tasks[-1].deliver(sample)
         return [sample]
 
-    def _pull(self, vertex: Vertex, feed: Feed) -> Sample | End:
+    def _pull(self, vertex: Vertex, sources: Sources) -> Sample | End:
         if self._may_drop:
             self._meter.set_dropped(self.dropped)
         if timeline.current is None:
-            return feed.pull(vertex.index)
+            return sources.pull(vertex.index)
         with timeline.track(vertex, vertex.name) as args:
-            sample = feed.pull(vertex.index)
+            sample = sources.pull(vertex.index)
             args |= {"frame": sample.index} if isinstance(sample, Sample) else {}
             return sample
 
     def _plan(self) -> None:
-        assert self._feed is not None
-        self.plan, self._jobs = self._planner.plan(self._feed)
+        assert self._sources is not None
+        self.plan, self._routings = self._planner.plan(self._sources)
 
     def _replan(self) -> None:
         assert self._scheduler is not None
@@ -311,8 +311,8 @@ class Run:
             for placement, supply in zip(self.plan._housed[segment], home.supplies, strict=True)
         }
         self._tasks = [
-            Task(vertex, job, lambda placement: supplies[id(placement)])
-            for vertex, job in zip(self._graph.vertices, self._jobs, strict=True)
+            Task(vertex, routing, lambda placement: supplies[id(placement)])
+            for vertex, routing in zip(self._graph.vertices, self._routings, strict=True)
         ]
         for step in self.plan.steps:
             collector.publish_path(step.stage, step.contract.settings)

@@ -32,7 +32,7 @@ class Closed(BaseException):
 
 @dataclass
 class End:
-    """Follows the last item down the queues, so that all before a failure is still delivered."""
+    """Marks the end of a queue's items, so that those before a failure are still delivered."""
 
     error: BaseException | None = None
 
@@ -225,7 +225,7 @@ class Scheduler:
         return blocked
 
     def _clear(self) -> None:
-        """Let go of the queued items, and leave no cycle that would keep the stages."""
+        """Drop the queued items, and break the cycles that would keep the stages alive."""
         with self._lock:
             for node in self._nodes:
                 for queue in node.outputs:
@@ -240,7 +240,7 @@ class Scheduler:
         return worker
 
     def _claim(self, candidates: list[Node]) -> list[Node]:
-        """Take the inputs of those that can run. That makes room for the nodes before them."""
+        """Take the inputs of the nodes that can run, which may let their producers run too."""
         claimed = []
         for node in candidates:
             if not (node.blocked or node.busy or node.ended):
@@ -276,8 +276,8 @@ class Scheduler:
                     self._waking = False
                     self._assign(worker)
             while node := worker.node:
-                # No name here may refer to an item once it is queued: the pools have no buffer
-                # for that. So the results are popped.
+                # The pools have no spare buffer for a variable that still refers to a queued
+                # item, so `_finish` pops the results.
                 results = [] if self._closed else self._run(node)
                 with self._lock:
                     if not self._closed:
@@ -298,7 +298,7 @@ class Scheduler:
                 result = max(ends, key=lambda end: end.error is not None)
             elif (result := node.work(*items)).__class__ is list:
                 return result
-        except Closed:  # The run may know that before the scheduler does.
+        except Closed:  # The run is stopping, and has yet to tell the scheduler.
             result = End()
         except BaseException as error:
             result = End(stage_error(node.name, error))

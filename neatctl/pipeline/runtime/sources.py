@@ -22,8 +22,8 @@ _SERIAL = re.compile(r"(?<=\.)\d+-\d+$")
 _TAGS_OF = operator.attrgetter(*TAGS)
 
 
-class Feed:
-    """Sources, and their samples, are known by the index of their vertex."""
+class Sources:
+    """Reads in rounds: one sample from each source. A `key` is the index of a source's vertex."""
 
     def __init__(self, streams: Mapping[int, Iterator[Sample]], vertices: Sequence[Vertex]) -> None:
         self._streams = streams
@@ -32,7 +32,7 @@ class Feed:
         self.round: dict[int, Sample] = {}
         """The samples that were read, and that their sources' nodes have yet to take."""
         self._planned: dict[int, object] = {}
-        self._usual: dict[int, object] = {}  # The layout of a source's last frame, if only lent.
+        self._usual: dict[int, object] = {}  # The last frame's geometry, if borrowed read-only.
         self.reused: dict[int, set[Slot]] = {key: set() for key in streams}
         """The slots that a source has ever filled with memory that it can overwrite."""
         self._index = -1
@@ -45,7 +45,7 @@ class Feed:
         self._barrier = threading.Barrier(len(streams)) if len(streams) > 1 else None
 
     def replace(self, key: int) -> None:
-        """Read the sample that a source is to be planned by, in place of any that it gave."""
+        """Read the sample by which a source is planned, and discard any earlier one."""
         self.round.pop(key, None)
         self._usual.pop(key, None)
         self.reused[key].clear()
@@ -75,12 +75,12 @@ class Feed:
         try:
             self._read(key, is_enough(self._index + 1))
         except BaseException:
-            if not self._over:  # Else it was interrupted, because another had ended.
+            if not self._over:  # Otherwise it failed because another's end interrupted it.
                 self._end()
-                self._meet()
+                self._rendezvous()
                 raise
-        leads = self._meet()
-        if self._over:  # Nobody sets this again before the second meeting.
+        leads = self._rendezvous()
+        if self._over:  # No source changes this before the second rendezvous.
             self.round.pop(key, None)
             return End()
         try:
@@ -92,7 +92,7 @@ class Feed:
                     self._changed = False
                     replan()
                     self._number()
-                # A recording loses no frame: its sample waits for the live ones' next.
+                # A recording loses no frame: its sample waits for the next live round.
                 all_live = len(self._live) == len(self._streams)
                 self._skipped = bool(self.make_room and not self.make_room(all_live))
                 for live in self._live if self._skipped else ():
@@ -101,7 +101,7 @@ class Feed:
             self.round.clear()
             raise
         finally:
-            self._meet()
+            self._rendezvous()
         return None if self._skipped else self.round.pop(key, None) or End()
 
     def _number(self) -> None:
@@ -171,8 +171,8 @@ class Feed:
             if stage := self._vertices[key].stage:
                 stage.interrupt()
 
-    def _meet(self) -> bool:
-        """Wait for the other sources. True for one of them."""
+    def _rendezvous(self) -> bool:
+        """Wait for the other sources. Return True in just one of them, which leads the round."""
         return self._barrier is None or self._barrier.wait() == 0
 
 

@@ -13,7 +13,7 @@ from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.graph import Vertex
 from neatctl.pipeline.planner import convert
 from neatctl.pipeline.planner.plan import Placement
-from neatctl.pipeline.planner.planner import Handout, Job
+from neatctl.pipeline.planner.planner import FanOut, Routing
 from neatctl.pipeline.runtime import reuse
 from neatctl.pipeline.runtime.pools import Supply
 from neatctl.pipeline.sample import (
@@ -34,18 +34,20 @@ from neatctl.pipeline.tracing import collector, timeline
 class Task:
     """A stage, or the application, tied to the pools that the plan gave it."""
 
-    def __init__(self, vertex: Vertex, job: Job, supply: Callable[[Placement], Supply]) -> None:
+    def __init__(
+        self, vertex: Vertex, routing: Routing, supply: Callable[[Placement], Supply]
+    ) -> None:
         self._vertex = vertex
         self._name = vertex.name
-        self._job = job
-        if (step := job.step) is None:
+        self._routing = routing
+        if (step := routing.step) is None:
             return
         self._step = step
         self._lent = weakref.WeakValueDictionary[object, Tensor]()
         self._targets = {id(copy): supply(copy.placement) for copy in step.copies}
         self._supplies = [supply(p) if p.segment else None for p in step.outputs]
         self._promises = max(step.contract.alignment, step.contract.stride) > 1
-        # A source that only lends its frame, which the feed has just checked against the plan.
+        # A source that only passes on its frame, which `Sources` has checked against the plan.
         self._idle = (
             getattr(vertex.stage and vertex.stage.process, "__func__", None) is Source.process
             and [(p.segment, bool(p.spec.image)) for p in step.outputs] == [(None, True)]
@@ -58,8 +60,8 @@ class Task:
         self._names = tuple(slot for slot in self._slots if isinstance(slot, str))
         self._plain = (
             not (
-                job.bindings
-                or job.handouts
+                routing.bindings
+                or routing.fan_outs
                 or step.contract.in_place
                 or (step.contract.keeps and step.outputs)
             )
@@ -68,7 +70,7 @@ class Task:
         )
 
     def run(self, sample: Sample) -> None:
-        if self._idle and not self._job.handouts and sample.frame and sample.frame.readonly:
+        if self._idle and not self._routing.fan_outs and sample.frame and sample.frame.readonly:
             return
         if timeline.current is not None:
             with timeline.track(self._vertex, self._name) as args:
@@ -80,18 +82,18 @@ class Task:
             sample.tensors = Tensors(outputs, self._names)
 
     def deliver(self, sample: Sample) -> None:
-        """Make a finished sample the application's."""
-        if self._job.bindings:
+        """Prepare a finished sample for the application."""
+        if self._routing.bindings:
             self._bind(sample)
         sample._spares = None
-        if self._job.writable:
+        if self._routing.writable:
             protect(sample, PARTS, False)
         elif self._step.contract.in_place:
             protect(sample, self._step.contract.reads, False)
 
     def _run(self, sample: Sample) -> None:
-        job = self._job
-        displaced = self._bind(sample) if job.bindings else ()
+        routing = self._routing
+        displaced = self._bind(sample) if routing.bindings else ()
         contract = self._step.contract
         if contract.in_place:  # The plan has given it buffers that no other stage is reading.
             protect(sample, contract.reads, False)
@@ -102,20 +104,20 @@ class Task:
         for slot, tensor in displaced:
             swap(sample, slot, tensor)
         # What was changed in place is copied before an output can take its slot.
-        changed = [handout for handout in job.handouts if handout.in_place]
-        for handout in changed:
-            self._hand_out(sample, handout)
+        changed = [fan_out for fan_out in routing.fan_outs if fan_out.in_place]
+        for fan_out in changed:
+            self._fan_out(sample, fan_out)
         if written:
             sample.frame = written.pop((), sample.frame)
         if written:
             set_tensors(sample, named_tensors(sample) | written if contract.keeps else written)
-        for handout in job.handouts[len(changed) :]:
-            self._hand_out(sample, handout)
+        for fan_out in routing.fan_outs[len(changed) :]:
+            self._fan_out(sample, fan_out)
 
     def _bind(self, sample: Sample) -> list[tuple[Slot, Tensor]]:
-        """Put the reader's own buffers and views in the sample. Return what must go back."""
+        """Put this stage's copies and views in the sample. Return the originals to restore."""
         displaced = []
-        for binding in self._job.bindings:
+        for binding in self._routing.bindings:
             assert sample._spares is not None
             key = binding.key
             tensor = swap(sample, binding.slots[0]) if key is None else sample._spares.pop(key)
@@ -158,7 +160,7 @@ class Task:
             self._check_lent(self._step.outputs[index].spec, outputs[index])
             if self._promises:
                 self._check_promises(outputs[index])
-        lent = [i for i in lent if i not in self._job.reused and not outputs[i].readonly]
+        lent = [i for i in lent if i not in self._routing.reused and not outputs[i].readonly]
         if not lent:
             return
         # What a source yields was examined when it was read, and the plan copies it if need be.
@@ -176,15 +178,15 @@ class Task:
         for index in lent:
             outputs[index]._memory._protected = True
 
-    def _hand_out(self, sample: Sample, handout: Handout) -> None:
-        source, spares = swap(sample, handout.slot), sample._spares
+    def _fan_out(self, sample: Sample, fan_out: FanOut) -> None:
+        source, spares = swap(sample, fan_out.slot), sample._spares
         assert spares is not None
-        spares |= dict.fromkeys(handout.keys, source)
-        for copy, form, keys in handout.copies:
+        spares |= dict.fromkeys(fan_out.keys, source)
+        for copy, form, keys in fan_out.copies:
             target = self._targets[id(copy)].acquire()
             with collector.recording(copy.reader, copy.conversion):
                 if copy.engine == "cpu":
-                    convert.fill(target, source, handout.spec, form)
+                    convert.fill(target, source, fan_out.spec, form)
                 else:
                     assert target.buffer is not None
                     assert source.buffer is not None
@@ -204,7 +206,7 @@ class Task:
             )
 
     def _check_lent(self, spec: TensorSpec, tensor: object) -> None:
-        """Later stages were planned on the contract's word, and may read by raw address."""
+        """Check an output against the contract, which later stages trust with raw addresses."""
         if not isinstance(tensor, Tensor):
             raise PlanError(
                 f"{self._name} must put a Tensor in outputs for its {spec}, not "

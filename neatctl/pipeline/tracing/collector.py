@@ -1,4 +1,4 @@
-"""The ledger of copies: what each is, whether it is allowed, and who hears of it."""
+"""Conversions: their kinds, the policy that allows them, and the collectors that record them."""
 
 from __future__ import annotations
 
@@ -150,7 +150,7 @@ def zero_copy() -> Iterator[None]:
 
 
 def _pickled(_: object, nbytes: int) -> None:
-    """The pickler copies after this returns, so only one who names a `route` gets it timed."""
+    """Record a tensor's pickling. The copy comes later, so it is timed only under a `route`."""
     with contextlib.ExitStack() as untimed:
         copies, stage, src, dst = route.get((untimed, "pickle", "this process", "a pickle"))
         transfer = Conversion(
@@ -214,7 +214,7 @@ def recording(stage: str, conversion: Conversion) -> Iterator[None]:
 
 
 def publish_path(stage: str, settings: Mapping[str, str]) -> None:
-    """Tell of a source's "path" and "why", if it has them, as its plan comes into force."""
+    """Record a source's "path" and "why" settings, if it has them, when its plan takes effect."""
     if "path" in settings and "why" in settings:
         path, why = settings["path"], settings["why"]
         timeline.add("path", f"{stage}: {path}", time.perf_counter_ns(), path=path, why=why)

@@ -52,7 +52,7 @@ class Meter:
         self._lock = threading.Lock()
 
     def publish(self, source: str) -> None:
-        """Show the run to others. Where a sandbox forbids that, it goes on unseen."""
+        """Make the counters readable by other processes, unless a sandbox forbids memfds."""
         if (fd := memfd.create(_NAME)) < 0:
             return
         name = str(source).encode(errors="replace")
@@ -63,7 +63,7 @@ class Meter:
             self.counts = memoryview(mmap.mmap(fd, _LAYOUT.size)).cast("Q")[:4]
 
     def set_dropped(self, frames: int) -> None:
-        """Each source's thread tells the total, and the slower may tell an older one."""
+        """Each source's thread reports the total, and a slow thread may report an outdated one."""
         with self._lock:
             self.counts[_DROPPED] = max(self.counts[_DROPPED], frames)
 
@@ -73,7 +73,7 @@ class Meter:
             self.counts[_BYTES_COPIED] += nbytes
 
     def close(self) -> None:
-        """A stage that is slow to stop may still count, so the mapping is only let go of."""
+        """Drop the mapping without unmapping it: a stage that is slow to stop may still count."""
         self.counts = list(self.counts)
 
 
