@@ -7,6 +7,7 @@ neat_parts = []
 
 subdir('src')
 subdir('preproc')
+subdir('postproc')
 
 neat_objects = static_library(
   'neat-objects',
@@ -17,7 +18,7 @@ neat_objects = static_library(
   link_whole: neat_parts,
   pic: true,
 )
-neat_headers = files('include/neat/memory.h', 'include/neat/engine.h', 'include/neat/image.h', 'include/neat/preprocess.h', 'include/neat/channel.h')
+neat_headers = files('include/neat/memory.h', 'include/neat/engine.h', 'include/neat/image.h', 'include/neat/preprocess.h', 'include/neat/postprocess.h', 'include/neat/channel.h')
 
 if get_option('library')
   libneat = shared_library(

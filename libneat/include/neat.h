@@ -7,6 +7,7 @@
 #include <neat/engine.h>
 #include <neat/image.h>
 #include <neat/memory.h>
+#include <neat/postprocess.h>
 #include <neat/preprocess.h>
 
 #endif
