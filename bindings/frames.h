@@ -89,7 +89,6 @@ PyObject *item_new(struct hold *hold, PyObject *geometry);
 
 /* stages.c */
 PyObject *stage_preprocess(PyObject *module, PyObject *const *args, Py_ssize_t count);
-PyObject *stage_rank(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* window.c. @mode, @wait and @timeout may be NULL. */
 PyObject *window_open(struct hold *hold, PyObject *mode, long long offset, long long length,

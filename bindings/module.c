@@ -142,8 +142,6 @@ PyMODINIT_FUNC PyInit__neat_frames(void)
 		       "Hide a cffi handle from the cycle collector, and return it."),
 		METHOD("preprocess", stage_preprocess, METH_FASTCALL,
 		       "Run a preprocessor from its planes into a tensor, all given by address."),
-		METHOD("rank", stage_rank, METH_FASTCALL,
-		       "Return the best scores as (index, probability), or none if one is no number."),
 		{ 0 },
 	};
 	static struct PyModuleDef definition = {

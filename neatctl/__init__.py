@@ -58,7 +58,10 @@ _EXPORTS = {
     "stages.engines.registry": ["PreprocessEngine", "PreprocessJob", "register_engine"],
     "stages.gst.source": ["GstSource"],
     "stages.model": ["Model"],
+    "stages.results.boxes": ["BoxDecoder", "Candidates"],
+    "stages.results.decoder": ["DecoderContext", "DecoderMatch", "ResultDecoder"],
     "stages.results.postprocess": ["Postprocess", "postprocess"],
+    "stages.results.registry": ["register_decoder"],
     "stages.preprocess": ["Preprocess"],
     "stages.video.file": ["VideoFile"],
 }

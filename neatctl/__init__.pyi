@@ -75,6 +75,12 @@ from neatctl.stages.gst.camera import CameraInput as CameraInput
 from neatctl.stages.gst.source import GstSource as GstSource
 from neatctl.stages.model import Model as Model
 from neatctl.stages.preprocess import Preprocess as Preprocess
+from neatctl.stages.results.boxes import BoxDecoder as BoxDecoder
+from neatctl.stages.results.boxes import Candidates as Candidates
+from neatctl.stages.results.decoder import DecoderContext as DecoderContext
+from neatctl.stages.results.decoder import DecoderMatch as DecoderMatch
+from neatctl.stages.results.decoder import ResultDecoder as ResultDecoder
 from neatctl.stages.results.postprocess import Postprocess as Postprocess
 from neatctl.stages.results.postprocess import postprocess as postprocess
+from neatctl.stages.results.registry import register_decoder as register_decoder
 from neatctl.stages.video.file import VideoFile as VideoFile

@@ -105,5 +105,6 @@ def run_lengths(mask: NDArray[Any]) -> dict[str, Any]:
 
 def _numbers(array: NDArray[Any]) -> Any:
     """Nested lists, with None for a NaN or an infinity, which JSON can't spell."""
-    finite = np.isfinite(array := np.asarray(array))
-    return (array if finite.all() else np.where(finite, array.astype(object), [None])).tolist()
+    numbers = np.array(array, object)
+    numbers[~np.isfinite(array)] = None
+    return numbers.tolist()

@@ -10,6 +10,7 @@ from support.pages import PAGES, ROOT, examples
 from support.processes import Child
 
 import neatctl as neat
+from neatctl.stages.results import registry
 
 
 def run(page, **names):
@@ -51,7 +52,6 @@ def test_detectors(tmp_path, monkeypatch, capsys):
     import onnxruntime
 
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "coco.txt").write_text("\n".join(detectors.NAMES))
     output = detectors.output("yolov8", [(7, 0.9, (8, 16, 24, 32))])
     nodes = [("Identity", "answer", "y")]
     ports = {"images": ("float32", (1, 3, 64, 64))}, {"y": ("float32", output.shape)}
@@ -65,6 +65,11 @@ def test_detectors(tmp_path, monkeypatch, capsys):
         tensor=neat.Tensor.borrow(numpy.empty((1, 3, 64, 64), "float32")),
     )
     assert "(16.0, 32.0, 48.0, 64.0)" in capsys.readouterr().out
+
+
+def test_decoders(monkeypatch):
+    monkeypatch.setattr(registry, "_registered", dict(registry._registered))
+    assert run("docs/decoders.md")["found"].label == "dog"
 
 
 def test_channel():

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -46,7 +47,7 @@ def test_scores_that_are_no_numbers_give_no_answer(bad):
     assert neat.postprocess(np.float32([bad, *range(99)]), top=1).top == []
 
 
-@pytest.mark.parametrize("shape", [(1, 84, 8400), (1, 1, 6), (1, 1), (2, 5), (1, 3, 8, 8), ()])
+@pytest.mark.parametrize("shape", [(1, 84, 8400), (1, 1), (2, 5), (1, 3, 8, 8), ()])
 def test_other_outputs_pass_through(shape):
     array = np.ones(shape, np.float32)
     result = neat.postprocess([array])
@@ -66,6 +67,10 @@ def test_other_outputs_pass_through(shape):
         json.dumps({"arch": "x", "labels": ["rot", "grün", "blau"]}),
         "{0: 'rot',\n 1: 'grün',\n 2: 'blau'}",
         "rot\r\ngrün\r\nblau".encode("utf-16"),
+        "['rot', \"gr\\xfcn\",  # (2: 'x')\n 'blau',]",
+        "0 rot\n1  grün\n\n2\tblau\n",
+        "Colours\r\n2: blau\r\n0: 'rot'\r\n1: grün",
+        'id;name\n"0";"rot"\n"1";"grün"\n"2";"blau"\n;\n',
     ],
 )
 def test_label_files(tmp_path, clip, colours, content):
@@ -92,8 +97,11 @@ def test_names_in_the_metadata(tmp_path, names, label):
 @pytest.mark.parametrize(
     ("content", "why"),
     [
-        (b'{"1": "a", "2": "b", "3": "c"}', "not numbered from 0 to 2"),
-        (b'{"a": 0, "b": 0, "c": 2}', "not numbered"),
+        (b'{"a": 0, "b": 0, "c": 2}', "two entries have the number 0"),
+        (b"0 a\n1 b\n1 c", "two entries have the number 1"),
+        (b"0 a\nb\n2 c", "line 2 does not"),
+        (b"0 a\n9999999 b", "not from 0 to"),
+        (b"item {\n  id: 1\n  name: 'a'\n}", "TensorFlow label map"),
         (b'{"arch": "x", "n": 3, "k": 1}', "not numbered"),
         (b'["a",\n"b",\n"c"', "not valid"),
         (b'```json\n["a", "b", "c"]\n```', "not valid"),
@@ -123,6 +131,71 @@ def test_every_line_keeps_its_place(tmp_path, text, first):
     (tmp_path / "labels").write_text(text)
     top = neat.postprocess(np.float32([3, 2, 1]), labels=tmp_path / "labels").top
     assert [p.label for p in top] == [first, "b", "c"]
+
+
+def test_numbers_that_belong_to_the_names_stay(tmp_path):
+    (tmp_path / "labels").write_text("30 km/h\n50 km/h\n70 km/h\nstop")
+    top = neat.postprocess(np.float32([1, 4, 2, 3]), labels=tmp_path / "labels").top
+    assert [p.label for p in top] == ["50 km/h", "stop", "70 km/h", "30 km/h"]
+
+
+def test_labels_that_count_from_one_do_not_shift_the_classes():
+    with pytest.raises(neat.InvalidArgumentError, match="count from 1"):
+        neat.postprocess(np.float32([3, 2, 1]), labels={1: "a", 2: "b", 3: "c"})
+
+
+def test_a_long_literal_takes_little_memory(tmp_path):
+    (tmp_path / "labels").write_text("[" + "1," * 50_000 + "'a']")
+    tracemalloc.start()
+    neat.Postprocess(labels=tmp_path / "labels")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 24 << 20  # Of which 16 MiB is the buffer that it is read into.
+
+
+def test_an_output_called_logits_gets_a_softmax_even_if_it_looks_like_probabilities():
+    small = np.float32([0.75, 0.5, 0])
+    assert neat.postprocess({"logits": small}).top == neat.postprocess(small - 1).top
+    assert neat.postprocess({"logits": SOFTMAX}).top[0].score == SOFTMAX.max()
+
+
+def test_integer_logits_with_no_scale_are_refused():
+    with pytest.raises(neat.InvalidArgumentError, match="no scale"):
+        neat.postprocess(np.int8([[20, -3, 5, 0]]))
+
+
+@pytest.mark.parametrize(
+    ("others", "name", "options"),
+    [
+        ({}, "embedding", {}),
+        ({}, "y", {"task": "embed"}),
+        ({}, "y", {"metadata": {"task": "feature-extraction"}}),
+        ({"last_hidden_state": (1, 257, 4)}, "pooler_output", {}),
+        ({"pooler_output": (1, 8)}, "image_embeds", {}),
+        ({"logits": (1, 8)}, "features", {"task": "embed"}),
+    ],
+)
+def test_an_embedding_is_no_classifier(others, name, options):
+    outputs = {key: np.ones(shape, np.float32) for key, shape in others.items()}
+    vector = LOGITS[None].copy()
+    result = neat.postprocess(outputs | {name: vector}, **options)
+    vector[:] = 0  # As when a pool's buffer is used again.
+    assert result.top is None
+    assert result.embedding.tolist() == LOGITS.tolist()
+
+
+def test_a_classifier_that_also_gives_its_features():
+    result = neat.postprocess({"features": np.ones((1, 8), "f4"), "logits": LOGITS[None]})
+    assert (result.top[0].index, result.embedding) == (1, None)
+    assert neat.postprocess({"features": LOGITS}, task="classify").top == result.top
+    assert neat.postprocess(LOGITS, task="none").top is None
+
+
+def test_a_list_that_has_one_entry_in_some_frames_is_no_classifier(tmp_path):
+    path = media.identity(tmp_path / "m.onnx", ("n", 7))
+    arrays = [np.ones((count, 7), np.float32) for count in (2, 1)]
+    pipe = neat.Pipeline(media.Arrays(arrays), neat.Model(path), neat.Postprocess())
+    assert [sample.top for sample in pipe] == [None, None]
 
 
 def test_independent_probabilities_are_left_alone():

@@ -3,8 +3,39 @@
 import numpy as np
 from support import media
 
+import neatctl as neat
+
 SHAPES = {"yolov8": (1, 84, 8400), "yolov5": (1, 25200, 85), "end2end": (1, 300, 6)}
 NAMES = [f"thing {index}" for index in range(80)]
+
+
+def ultralytics(model, classes, task="detect", **more):
+    """The metadata of an Ultralytics export."""
+    description = f"Ultralytics {model} model trained on data.yaml"
+    return {
+        "description": description,
+        "task": task,
+        "names": dict(enumerate(NAMES[:classes])),
+    } | more
+
+
+def unmoved(width, height):
+    """The affine of a frame that has the size of the model's input."""
+    return neat.Affine(((1, 0, 0), (0, 1, 0)), (0, 0, width, height), (width, height))
+
+
+def context(conf):
+    return neat.DecoderContext(
+        outputs=(neat.TensorSpec(SHAPES["yolov8"]),),
+        metadata={},
+        task="auto",
+        named=True,
+        labels=(),
+        model_labels=(),
+        top=5,
+        conf=conf,
+        iou=0.45,
+    )
 
 
 def output(layout, objects, shape=None):

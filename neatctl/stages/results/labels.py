@@ -1,36 +1,83 @@
-"""Class names, from a list, a file or a model's metadata. What is unclear is refused."""
+"""Class names, from a list, a file or a model's metadata. What is unclear is refused.
+
+Names are a tuple, indexed by class. A class that a numbered list leaves out has an empty name.
+"""
 
 from __future__ import annotations
 
 import ast
-import codecs
 import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
+from neatctl._text import decode_text
 from neatctl.errors import InvalidArgumentError
 from neatctl.stages._support import check_file, quoted
 
 Labels = Sequence[str] | Mapping[Any, Any] | str | os.PathLike[str]
 _FILE_MAX = 16 << 20
-_LITERAL_MAX = 4 << 20
+_INDEX_MAX = 1 << 20
+_GAP = object()  # In place of a name that a numbered list leaves out.
 _WRAPPERS = ("id2label", "labels", "names", "classes")
-# How a list or a map begins. A plain first name may be in brackets too, as "[PAD]" is.
-# Before it may stand comments, or the fence of a page that it was pasted from.
-_STRUCTURED = re.compile(r"""(\s*(```|//|#).*\n)*\s*(\{\s*["'\d}]|\[\s*["'\[\]{])""")
-_YAML = re.compile(r"^names:", re.MULTILINE)
+# How a list or a map begins, after any comments or the fence of a page that it was pasted from.
+# A plain first name may be in brackets too, as "[PAD]" is.
+_STRUCTURED = re.compile(r"""^[ \t]*(\{\s*["'\d}]|\[\s*["'\[\]{])""", re.MULTILINE)
+_PREAMBLE = re.compile(r"^[ \t]*(```|//|#).*", re.MULTILINE)
+_OTHER_FORMATS = {
+    "a data set's YAML": re.compile(r"^names:", re.MULTILINE),
+    "a TensorFlow label map": re.compile(r"^[ \t]*item:? *\{", re.MULTILINE),
+}
+# Such as "12 stop sign", "12: stop sign", "12. stop sign" or a spreadsheet's '"12","stop sign"'.
+_NUMBERED = re.compile(r"""["']?([0-9]{1,7})["']?(?:\s*[:,;=|]|[.)]?\s(?:\s*-\s)?)\s*(\S.*)""")
+_HEADER = re.compile(r"(?i)\W*(id|index|idx|no|number|class\w*)\W+(name|label|class)\w*\W*")
+# The parts of a Python literal that JSON spells otherwise. A string matches even if it is not
+# closed, so that no text is scanned twice.
+_PYTHON = re.compile(
+    r"""'(?:[^'\\\n]+|\\.)*'?|"(?:[^"\\\n]+|\\.)*"?|\b\d+(?=\s*:)|,(?=\s*[]})])|#.*|[()]"""
+    r"|\b(?:True|False|None)\b"
+)
+_JSON_WORDS = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]"}
+
+
+class ClassNames(dict[int, str]):
+    """Names by class. A missing one is an error if `required`, or else the index in digits."""
+
+    def __init__(self, names: Sequence[str], required: bool) -> None:
+        super().__init__((index, name) for index, name in enumerate(names) if name)
+        self._required = required
+
+    def __missing__(self, index: int) -> str:
+        if self._required:
+            raise InvalidArgumentError(
+                f"the model found class {index}, but the labels have no name for it: there are "
+                f"{len(self)}, numbered from {min(self)} to {max(self)}. Give the model's labels"
+            )
+        return str(index)
 
 
 def literal(text: str) -> Any:
-    """Read JSON, or the Python literal that some exporters write. None if it is neither."""
-    for parse in (json.loads, ast.literal_eval) if len(text) <= _LITERAL_MAX else (json.loads,):
+    """Read JSON, or the Python literal that some exporters write. None if it is neither.
+
+    A literal is rewritten as JSON, because Python's parser can take 400 times the text's size.
+    """
+    try:
         try:
-            return parse(text.strip())
-        except (ValueError, SyntaxError, TypeError, OverflowError, RecursionError, MemoryError):
-            continue
-    return None
+            return json.loads(text)
+        except ValueError:
+            return json.loads(_PYTHON.sub(_as_json, text), strict=False)
+    except (ValueError, SyntaxError, RecursionError):
+        return None
+
+
+def _as_json(match: re.Match[str]) -> str:
+    token = match[0]
+    if token[0] in "'\"":
+        is_plain = "\\" not in token and token[1:].endswith(token[0])
+        return json.dumps(token[1:-1] if is_plain else ast.literal_eval(token))
+    return f'"{token}"' if token.isdigit() else _JSON_WORDS.get(token, "")
 
 
 def from_metadata(text: str) -> tuple[str, ...]:
@@ -59,34 +106,57 @@ def read_labels(labels: Labels | None) -> tuple[str, ...]:
         return _parse(raw)
     except ValueError as error:
         raise InvalidArgumentError(
-            f"{quoted(path)} holds no labels that can be used: {error}. Give one name a line, a "
-            "JSON list, or a JSON map from index to name"
+            f"{quoted(path)} holds no labels that can be used: {error}. Give one name a line, with "
+            "or without its number before it; a JSON list; or a JSON map from index to name"
         ) from None
 
 
 def _parse(raw: bytes) -> tuple[str, ...]:
     if len(raw) > _FILE_MAX:
         raise ValueError("it is larger than 16 MiB")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
+    text = decode_text(raw)
+    if "\0" in text or "\ufffd" in text:
         raise ValueError("it is not UTF-8 text")
-    if isinstance(parsed := literal(text), (list, dict)):
+    body = _PREAMBLE.sub("", text).lstrip()
+    if body.startswith(("[", "{", "(")) and isinstance(parsed := literal(text), (list, dict)):
         names = _names(parsed)
-    elif _STRUCTURED.match(text):
+    elif _STRUCTURED.match(body):
         raise ValueError("it looks like JSON, but is not valid")
-    elif _YAML.search(text):
-        raise ValueError("it is a data set's YAML")
     else:
-        # A blank line keeps its place, as for a background class.
-        lines = text.rstrip().splitlines()
-        names = tuple(line.strip() or str(index) for index, line in enumerate(lines))
+        for kind, pattern in _OTHER_FORMATS.items():
+            if pattern.search(text):
+                raise ValueError(f"it is {kind}")
+        lines = [line.strip() for line in re.split(r"\r\n?|\n", text.rstrip())]
+        # In a plain list a blank line keeps its place, as for a background class.
+        names = _numbered(lines) or (_names(lines) if any(lines) else ())
     if not names:
         raise ValueError("it is empty")
     return names
+
+
+def _numbered(lines: list[str]) -> tuple[str, ...]:
+    """The names of lines that start with their class's index, or () if they do not."""
+    entries: list[tuple[int, str]] = []
+    others = []  # The number of each other line, and how many entries come before it.
+    for number, line in enumerate(lines, 1):
+        if match := _NUMBERED.fullmatch(line):
+            entries.append((int(match[1]), _unquoted(match[2].rstrip(",; \t"))))
+        elif line.strip(',; \t"') and not line.startswith("#") and not _HEADER.fullmatch(line):
+            others.append((number, len(entries)))
+    # In "30 km/h" and "50 km/h" the numbers belong to the names, which would repeat without them.
+    if len(entries) <= len(others) or len({name for _, name in entries}) <= len(entries) * 3 / 4:
+        return ()
+    lowest = min(entries)[0]
+    for number, entries_before in others:
+        # A first line is a title, unless it could be the name of class 0.
+        if entries_before or lowest:
+            raise ValueError(f"most lines start with a number, but line {number} does not")
+    return _names(_by_index(entries))
+
+
+def _unquoted(name: str) -> str:
+    is_quoted = len(name) > 1 and name[0] == name[-1] and name[0] in "'\""
+    return name[1:-1].replace('""', '"') if is_quoted else name
 
 
 def _names(value: object) -> tuple[str, ...]:
@@ -94,23 +164,43 @@ def _names(value: object) -> tuple[str, ...]:
         inner = (value[key] for key in _WRAPPERS if isinstance(value.get(key), (list, Mapping)))
         value = next(inner, value)
     if isinstance(value, Mapping):
-        value = _in_order(value)
+        value = _by_index(_entries(value))
     if not isinstance(value, (list, tuple)):
         raise ValueError("a list or a map is needed")
-    # Keras pairs each name with an id before it.
-    names = [item[1] if isinstance(item, list) and len(item) == 2 else item for item in value]
-    for index, name in enumerate(names):
-        if name is None or isinstance(name, (list, tuple, Mapping)):
-            raise ValueError(f"entry {index} is not a name")
+    return tuple(map(_name, range(len(value)), value))
+
+
+def _name(index: int, item: object) -> str:
+    if item is _GAP:
+        return ""
+    if isinstance(item, list) and len(item) == 2:  # Keras pairs each name with an id before it.
+        item = item[1]
+    if item is None or isinstance(item, (list, tuple, dict)):
+        raise ValueError(f"entry {index} is not a name")
     # JSON can spell half of a surrogate pair, which no output could then encode.
-    return tuple(str(name).encode(errors="replace").decode() for name in names)
+    return str(item).encode(errors="replace").decode() or str(index)
 
 
-def _in_order(table: Mapping[Any, Any]) -> list[Any]:
-    """The names of a map from name to index, as in `class_to_idx`, or from index to name."""
-    inverted = all(isinstance(index, int) for index in table.values())
-    named = {str(value): key for key, value in table.items()} if inverted else {}
-    for indexed in (named, {str(key): value for key, value in table.items()}):
-        if all(str(index) in indexed for index in range(len(table))):
-            return [indexed[str(index)] for index in range(len(table))]
-    raise ValueError(f"the {len(table)} entries are not numbered from 0 to {len(table) - 1}")
+def _entries(table: Mapping[Any, Any]) -> list[tuple[int, Any]]:
+    """The indices and names of a map from name to index, as in `class_to_idx`, or the reverse."""
+    keys = [str(key) for key in table]
+    keys_are_indices = all(re.fullmatch("[0-9]{1,9}", key) for key in keys)
+    values_are_indices = all(isinstance(value, Integral) for value in table.values())
+    # Where both sides are numbers, the indices are the side that counts from 0.
+    if values_are_indices and (not keys_are_indices or {*table.values()} == {*range(len(table))}):
+        return [(int(index), name) for name, index in table.items()]
+    if not keys_are_indices:
+        raise ValueError(f"the {len(table)} entries are not numbered")
+    return [(int(key), name) for key, name in zip(keys, table.values(), strict=True)]
+
+
+def _by_index(entries: list[tuple[int, Any]]) -> list[Any]:
+    names: list[Any] = []
+    for index, name in entries:
+        if not 0 <= index <= _INDEX_MAX:
+            raise ValueError(f"the number {index} is not from 0 to {_INDEX_MAX}")
+        names += [_GAP] * (index + 1 - len(names))
+        if names[index] is not _GAP:
+            raise ValueError(f"two entries have the number {index}")
+        names[index] = name
+    return names
