@@ -1,8 +1,9 @@
-"""Files to write. Python names a file when it can't open it, but not when it fills."""
+"""Files to write, whose errors name the file even when the disk fills."""
 
 import contextlib
 import io
 import os
+import stat
 import sys
 from typing import Any, BinaryIO, TextIO
 
@@ -14,6 +15,17 @@ class _Named(io.FileIO):
         except OSError as error:
             error.filename = self.name
             raise
+
+
+def check_writable(path: str) -> None:
+    """Raise the OSError that `create` would, but leave the file as it is, or absent."""
+    try:
+        # Opening a named pipe would wait for its reader, and closing it would end that reader.
+        if not stat.S_ISFIFO(os.stat(path).st_mode):
+            os.close(os.open(path, os.O_WRONLY))
+    except FileNotFoundError:
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666))
+        os.unlink(os.path.realpath(path))  # The new file, even behind a dangling link.
 
 
 def create(path: str | os.PathLike[str]) -> BinaryIO:

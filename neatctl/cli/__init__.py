@@ -5,15 +5,18 @@ A command is a click command named like its module. It reports a failure by rais
 `click.UsageError` exit status 2.
 """
 
+import contextlib
 import errno
 import importlib
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
+from neatctl._text import printable
 from neatctl.cli import output
 
 # A module is imported only when its command runs, so no command pays for another's libraries.
@@ -35,6 +38,7 @@ _COMMANDS = {
 }
 
 _INTERRUPTED = 130
+_ARGUMENTS = "neatctl.arguments"  # The command line's key in a context's `meta`.
 
 
 class _Commands(click.Group):
@@ -70,24 +74,52 @@ class _Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(_COMMANDS.items()))
 
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except KeyboardInterrupt:
-            output.note("interrupted", "neatctl")
-            ctx.exit(_INTERRUPTED)
-        except Exception as error:
-            from neatctl.errors import InvalidArgumentError, NeatError
+    def make_context(self, info_name: str | None, args: list[str], *a: Any, **k: Any) -> Any:
+        given = list(args)  # The parser empties the list.
+        with _reporting(given):
+            ctx = super().make_context(info_name, args, *a, **k)
+        ctx.meta[_ARGUMENTS] = given
+        return ctx
 
-            if isinstance(error, NeatError):
-                output.note(str(error), "error")
-                ctx.exit(2 if isinstance(error, InvalidArgumentError) else 1)
-            # click itself ends quietly when the reader of a pipe goes away.
-            if isinstance(error, OSError) and error.errno != errno.EPIPE:
-                subject = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-                output.note(f"{subject}{error.strerror or error}", "error")
-                ctx.exit(1)
-            raise
+    def invoke(self, ctx: click.Context) -> Any:
+        with _reporting(ctx.meta[_ARGUMENTS]):
+            return super().invoke(ctx)
+
+
+@contextlib.contextmanager
+def _reporting(arguments: list[str]) -> Iterator[None]:
+    """Turn a failure into one message and an exit status."""
+
+    def spelled_out(message: str) -> str:
+        """A message may have several lines, but an argument that it quotes must not add one."""
+        for argument in arguments:
+            for text in (argument, *argument.split("=", 1)):
+                if not text.isprintable() and text.strip():
+                    message = message.replace(text, printable(text))
+        return "\n".join(printable(line.expandtabs()) for line in message.split("\n"))
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        output.note("interrupted", "neatctl")
+        raise click.exceptions.Exit(_INTERRUPTED) from None
+    except click.UsageError as error:
+        if not all(argument.isprintable() for argument in arguments):
+            raise click.UsageError(spelled_out(error.format_message()), error.ctx) from None
+        raise
+    except Exception as error:
+        from neatctl.errors import InvalidArgumentError, NeatError
+
+        if isinstance(error, NeatError):
+            output.note(spelled_out(str(error)), "error")
+            status = 2 if isinstance(error, InvalidArgumentError) else 1
+            raise click.exceptions.Exit(status) from None
+        # click itself ends quietly when the reader of a pipe goes away.
+        if isinstance(error, OSError) and error.errno != errno.EPIPE:
+            subject = f"{printable(os.fsdecode(error.filename))}: " if error.filename else ""
+            output.note(f"{subject}{error.strerror or error}", "error")
+            raise click.exceptions.Exit(1) from None
+        raise
 
 
 def version() -> str:
@@ -115,9 +147,24 @@ def neatctl() -> None:
     """Zero-copy tensor memory for Linux boards with accelerators."""
 
 
+def _open_closed_streams() -> None:
+    """Put /dev/null in place of a closed stream, or the next file to be opened would become it."""
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+
+
 def main() -> None:
+    _open_closed_streams()
     # A label or a file name must never fail a command on a console that is not UTF-8.
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: output.note(str(message), "warning")
-    neatctl(prog_name="neatctl")
+    try:
+        neatctl(prog_name="neatctl")
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            # The failed write has been reported. Python would try it again at exit, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -36,21 +36,7 @@ def notes(plan: neat.Plan) -> list[str]:
 
 def describe(sample: neat.Sample) -> Line:
     """A sample as `--output` writes it."""
-    line: Line = {"frame": sample.index, "pts": sample.pts}
-    if sample.detections is not None:
-        line["detections"] = [
-            {"index": d.index, "label": d.label, "score": d.score, "box": d.box}
-            for d in sample.detections
-        ]
-    elif sample.top is not None:
-        line["top"] = [{"index": p.index, "label": p.label, "score": p.score} for p in sample.top]
-    else:
-        names = getattr(sample.tensors, "names", ())
-        line["tensors"] = [
-            {"name": name, "shape": tensor.shape, "dtype": tensor.dtype.name}
-            for name, tensor in zip(names, sample.tensors, strict=True)
-        ]
-    return line
+    return {"frame": sample.index, "pts": sample.pts} | sample.answers()
 
 
 def write(file: IO[str], line: Line) -> None:
@@ -69,6 +55,7 @@ class Tally:
         self._frames_with = collections.Counter[str]()
         self._scores = collections.defaultdict[str, float](float)
         self._detects = False
+        self._embedding_length = 0
         self._tensors: list[Line] = []
 
     def add(self, line: Line, seconds: float) -> str:
@@ -76,6 +63,7 @@ class Tally:
         self.frames += 1
         self.seconds = seconds
         self._detects |= "detections" in line
+        self._embedding_length = len(line.get("embedding", ()))
         self._tensors = self._tensors or line.get("tensors", [])
         seen: dict[str, int] = {}
         for found in line.get("detections", line.get("top", [])[:1]):
@@ -94,6 +82,9 @@ class Tally:
                 ["output", "shape", "type"],
                 [[t["name"], "x".join(map(str, t["shape"])), t["dtype"]] for t in self._tensors],
             )
+        elif self._embedding_length:
+            length = count(self._embedding_length, "number")
+            output.say(f"Each frame gave an embedding of {length}. See --output and --tensors.")
         elif self._detects:
             output.say("Nothing was detected. See --conf and --preset.")
         else:

@@ -10,16 +10,16 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import Any
 
 import click
 
 import neatctl as neat
-from neatctl import _files
 from neatctl._text import count, redact
 from neatctl.cli import answers, output
 from neatctl.cli.options import build
 from neatctl.cli.progress import progress
+from neatctl.cli.recording import Recording, check_paths
 from neatctl.cli.signals import as_interrupts
 from neatctl.cli.sources import kind
 from neatctl.cluster.connection import disconnect
@@ -28,8 +28,9 @@ from neatctl.cluster.connection import disconnect
 class _Recipe:
     """Runs on a worker, which gets a fresh copy for each source."""
 
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: dict[str, Any], output: str | None) -> None:
         self._options = options
+        self._output = os.path.abspath(output) if output and output != "-" else None
         self._folder = os.getcwd()
         self._notes: list[str] = []
 
@@ -39,7 +40,9 @@ class _Recipe:
         for name in ("source", "model", "labels"):
             if options[name] and not re.match(r"\w+://|libcamera:", options[name]):
                 options[name] = os.path.join(self._folder, options[name])
-        pipeline = build(options)
+        pipeline, model_files = build(options)
+        # Only a worker loads the model, so only it learns of weights that lie in other files.
+        check_paths({"--output": self._output}, model_files)
         self._notes = answers.notes(pipeline.plan())
         self._machine = neat.backend(), neat.simd()
         return pipeline
@@ -64,13 +67,13 @@ def run(
     live, *others = {kind(source) != "file" for source in sources}
     if others:
         raise click.UsageError("Files replay and live sources don't. Give each kind its own run.")
-    recipe, tally = _Recipe(options), answers.Tally()
+    recipe, tally = _Recipe(options, path), answers.Tally()
     noted, machines = set[str](), set[tuple[str, str]]()
     reports: Sequence[neat.SourceReport] = ()
     try:
         with contextlib.ExitStack() as stack:
+            recording = stack.enter_context(Recording({"--output": path}))
             # For as long as it is connected, Ray prints news of dead workers on stdout.
-            stdout = sys.stdout
             stack.enter_context(contextlib.redirect_stdout(sys.stderr))
             stack.callback(disconnect)
             results = neat.run_on_ray(
@@ -85,9 +88,6 @@ def run(
             # Only now, since Ray sets a handler of its own as it connects.
             stack.enter_context(as_interrupts(signal.SIGTERM))
             reports = stack.enter_context(results).reports
-            lines: IO[str] | None = stdout if path == "-" else None
-            if path and not lines:
-                lines = stack.enter_context(_files.create_text(path))
             update = stack.enter_context(progress(None, log=not as_json))
             start = time.perf_counter()
             for source, (line, notes, machine) in results:
@@ -97,12 +97,12 @@ def run(
                         noted.add(note)
                         output.note(note)
                 answer = tally.add(line, time.perf_counter() - start)
-                if lines:
-                    answers.write(lines, {"source": redact(source)} | line)
+                recording.add({"source": redact(source)} | line)
                 update(tally.frames, answer)
+            recording.start()
     except neat.ClusterError:
         errors = [report.error for report in reports]
-        # A bad option fails everywhere alike, and is the user's slip, as without --ray.
+        # A bad option fails everywhere alike, and is a usage error, as without --ray.
         if len({*map(str, errors)}) == 1 and isinstance(errors[0], neat.InvalidArgumentError):
             raise errors[0] from None
         raise

@@ -12,6 +12,7 @@ import click
 import neatctl as neat
 from neatctl.cli import sources
 from neatctl.cli.sources import parse_sides
+from neatctl.stages.results import registry
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -48,13 +49,14 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         "--size", callback=parse_sides, metavar="WxH", help="If the model leaves it open."
     ),
     click.option("--antialias/--no-antialias", default=None, help="Average when shrinking."),
-    click.option("--labels", metavar="FILE", help="Class names: one a line, or JSON."),
+    click.option("--labels", metavar="FILE", help="Class names: lines, numbered or not, or JSON."),
     click.option("--top", type=int, default=5, metavar="N", help="Answers a frame. [default: 5]"),
     click.option(
         "--conf", default=0.25, metavar="P", help="Lowest score of a box. [default: 0.25]"
     ),
     click.option("--iou", default=0.45, metavar="P", help="Most overlap in NMS. [default: 0.45]"),
-    _choice("--detector", "auto", "yolov8", "yolov5", "end2end", "none", help="Layout of boxes."),
+    _choice("--task", *registry.tasks(), help="What the model does, if it does not say."),
+    _choice("--detector", *registry.detectors(), help="The layout of the model's outputs."),
     _choice("--matrix", "bt601", "bt709", "bt2020", help="Override the video's colour matrix."),
     _choice("--range", "limited", "full", help="Override the video's range."),
     _choice("--rotation", "0", "90", "180", "270", help="Override the video's clockwise turn."),
@@ -87,7 +89,9 @@ def pipeline_options(command: _Command) -> _Command:
     return command
 
 
-def build(options: dict[str, Any]) -> neat.Pipeline:
+def build(options: dict[str, Any]) -> tuple[neat.Pipeline, tuple[str, ...]]:
+    """Return the pipeline, and the files that its model was read from."""
+
     def pick(*names: str) -> dict[str, Any]:
         return {name: options[name] for name in names}
 
@@ -96,9 +100,11 @@ def build(options: dict[str, Any]) -> neat.Pipeline:
         **pick("preset", "mean", "std", "bgr", "fit", "size", "antialias", "threads", "engine")
     )
     postprocess = neat.Postprocess(
-        detector=options["detector"] or "auto", **pick("top", "labels", "conf", "iou")
+        task=options["task"] or "auto",
+        detector=options["detector"] or "auto",
+        **pick("top", "labels", "conf", "iou"),
     )
     source = sources.make(options)
     model = neat.Model(options["model"], **pick("providers", "threads"))
     policy = neat.ConversionPolicy["STRICT" if options["strict"] else "ALLOW_WITH_TRACE"]
-    return neat.Pipeline(source, preprocess, model, postprocess, policy=policy)
+    return neat.Pipeline(source, preprocess, model, postprocess, policy=policy), model.files

@@ -17,7 +17,8 @@ def plan(as_json: bool, dot: bool, svg: bool, **options: Any) -> None:
     """Show what `run` would do with SOURCE: its buffers, its settings, and any copy and why."""
     if as_json + dot + svg > 1:
         raise click.UsageError("Give only one of --json, --dot and --svg.")
-    with build(options) as pipeline:
+    pipeline, _ = build(options)
+    with pipeline:
         planned = pipeline.plan()
     if as_json:
         output.print_json(planned.to_dict())

@@ -17,12 +17,19 @@ from neatctl.cli.dump import upright_size
 from neatctl.stages._support import quoted, require
 
 CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
+# Each frame reaches the file with all that is needed to play it, so a kill loses only the last.
+_FRAGMENTS = {"movflags": "empty_moov+default_base_moof+frag_every_frame", "flush_packets": "1"}
+_STREAMED = {
+    "mp4": _FRAGMENTS,
+    "mov": _FRAGMENTS,
+    "matroska": {"cluster_time_limit": "0", "flush_packets": "1"},
+}
 _TICK = Fraction(1, 60_000)
 _USUAL_FPS = 30
 _GAP_MAX_SECONDS = 3600
 _LINES_MAX = 3
 _LABEL_MAX = 60
-_GOLDEN = 0.618  # Steps of this part of the colour wheel keep near classes far apart.
+_GOLDEN = 0.618  # Hues this far round the colour wheel set neighbouring classes far apart.
 _BT709 = _LIMITED = 1  # In FFmpeg's enums.
 
 
@@ -38,13 +45,15 @@ class Preview:
         with open(path, "wb"):  # FFmpeg would not try until the first frame.
             pass
         kind = CONTAINERS[os.path.splitext(path)[1].lower()]
-        self._container = self._av.open(f"file:{path}", "w", format=kind)
+        self._container = self._av.open(
+            f"file:{path}", "w", kind, container_options=_STREAMED[kind]
+        )
 
     def __enter__(self) -> Preview:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Finish the file, so that it plays however the run ended."""
+        """Write the last frames and the index."""
         with self._writing(), self._container:
             if self._stream:
                 self._container.mux(self._stream.encode())

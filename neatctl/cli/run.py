@@ -13,11 +13,11 @@ from typing import Any
 import click
 
 import neatctl as neat
-from neatctl import _files
 from neatctl._text import count
 from neatctl.cli import answers, output
 from neatctl.cli.options import build, pipeline_options
 from neatctl.cli.progress import progress
+from neatctl.cli.recording import Recording, check_paths
 from neatctl.cli.signals import as_interrupts
 
 
@@ -30,6 +30,7 @@ from neatctl.cli.signals import as_interrupts
 )
 @click.option("--trace", "timeline", metavar="FILE", help="Write a trace that Perfetto opens.")
 @click.option("--preview", metavar="FILE", help="Write a video with the results drawn on it.")
+@click.option("--tensors", metavar="FILE", help="Write the model's outputs, as a .npz file.")
 @click.option("--ray", "address", metavar="ADDRESS", help="Spread the sources over a Ray cluster.")
 @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="With --ray: at most N.")
 @output.json_option
@@ -41,6 +42,7 @@ def run(
     path: str | None,
     timeline: str | None,
     preview: str | None,
+    tensors: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -48,16 +50,20 @@ def run(
 
     SOURCE is a video, a picture, a camera (/dev/video0, libcamera:0) or an rtsp:// URL.
     """
-    inputs = [*more, *(options[name] for name in ("source", "model", "labels"))]
+    if path == "-" and sys.__stdout__ is None:
+        raise click.UsageError("--output - writes to stdout, which is closed.")
     if path == "-" and as_json:
         raise click.UsageError("--output - and --json both want stdout. Give --output a file.")
     if timeline is not None and (address is not None or timeline == "-"):
         raise click.UsageError("--trace writes a file, of a run on this machine without --ray.")
+    if tensors is not None and (address is not None or tensors == "-"):
+        raise click.UsageError("--tensors writes a file, of a run on this machine without --ray.")
     if preview is not None and address is not None:
         raise click.UsageError("--preview draws a run on this machine, without --ray.")
     if preview is not None and not preview.lower().endswith((".mp4", ".mov", ".mkv")):
         raise click.UsageError("--preview needs a name that ends in .mp4, .mov or .mkv.")
-    _check_outputs({"--trace": timeline, "--output": path, "--preview": preview}, inputs)
+    paths = {"--trace": timeline, "--output": path, "--preview": preview, "--tensors": tensors}
+    check_paths(paths, [*more, *(options[name] for name in ("source", "model", "labels"))])
     if address is not None:
         from neatctl.cli import cluster
 
@@ -70,18 +76,14 @@ def run(
         stack.enter_context(as_interrupts(signal.SIGTERM))
         if os.path.isfile(options["source"]):
             stack.enter_context(_as_batch_job())
-        pipeline = stack.enter_context(build(options))
+        pipeline, model_files = build(options)
+        stack.enter_context(pipeline)
+        check_paths(paths, model_files)
         for note in answers.notes(pipeline.plan()):
             output.note(note)
-        lines = stack.enter_context(_files.create_text(path)) if path else None
-        draw = None
-        if preview is not None:
-            from neatctl.cli.preview import Preview
-
-            draw = stack.enter_context(Preview(preview)).add
-        if timeline is not None:
-            stack.enter_context(neat.Timeline(timeline))
-            stack.callback(pipeline.close)  # So that the stages' last events are in it.
+        recording = stack.enter_context(Recording(paths))
+        recording.trace()
+        stack.callback(pipeline.close)  # First, so that the trace has the stages' last events.
         trace = stack.enter_context(neat.ConversionTraceCollector(max_records=0))
         total = min(filter(None, (frames, pipeline.source.length)), default=None)
         start = time.perf_counter()
@@ -90,11 +92,9 @@ def run(
                 for sample in pipeline.run(frames):
                     line = answers.describe(sample)
                     answer = tally.add(line, time.perf_counter() - start)
-                    if lines:
-                        answers.write(lines, line)
-                    if draw:
-                        draw(sample)
+                    recording.add(line, sample)
                     update(tally.frames, answer)
+            recording.start()
         finally:
             # What was done before an error or Ctrl-C is worth reporting too.
             if tally.frames:
@@ -104,9 +104,10 @@ def run(
 
 @contextlib.contextmanager
 def _as_batch_job() -> Iterator[None]:
-    """Have this thread, and those that it starts, wait for a core instead of taking one.
+    """Run this thread and its children under SCHED_BATCH, so that waking one preempts no other.
 
-    Each of a decoder's threads needs rows from the one before, so preempting one idles the rest.
+    Each thread of a video decoder needs rows from the previous thread, so preempting one of them
+    idles the rest.
     """
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # A sandbox may forbid it.
@@ -114,17 +115,6 @@ def _as_batch_job() -> Iterator[None]:
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
                 stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
         yield
-
-
-def _check_outputs(paths: dict[str, str | None], inputs: list[str | None]) -> None:
-    flags: dict[str, str] = {}
-    for flag, path in paths.items():
-        if path and (other := flags.setdefault(os.path.realpath(path), flag)) != flag:
-            raise click.UsageError(f"{other} and {flag} need a file each.")
-        for name in filter(None, inputs):
-            with contextlib.suppress(OSError):
-                if path and os.path.samefile(path, name):
-                    raise click.UsageError(f"{flag} would overwrite the input {name!r}.")
 
 
 def _report_json(tally: answers.Tally, trace: neat.ConversionTraceCollector, dropped: int) -> None:

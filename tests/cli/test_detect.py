@@ -20,6 +20,8 @@ def test_detections_are_written_and_counted(arguments, rotation):
     result = call(*arguments, "--rotation", rotation, "--output", "-")
     box, score = pytest.approx(BOX, abs=2), pytest.approx(0.9)
     found = [{"index": 7, "label": "thing 7", "score": score, "box": box}]
+    if rotation:
+        found[0]["upright_box"] = pytest.approx((32, 16, 56, 56), abs=2)
     assert list(map(json.loads, result.stdout.splitlines())) == [
         {"frame": n, "pts": n / 25, "detections": found} for n in range(3)
     ]

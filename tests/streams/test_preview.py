@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 from support import detectors, media
-from support.commands import call, refusal
+from support.commands import call, refusal, spawn
 
 GREY = (90, 90, 90)
 
@@ -55,6 +55,16 @@ def test_the_preview_of_a_run_that_fails_still_plays(tmp_path, colours):
     os.truncate(clip, clip.stat().st_size * 6 // 10)
     result = call("run", clip, "-m", colours, "--preview", tmp_path / "out.mp4", status=1)
     assert f"{len(played(tmp_path / 'out.mp4'))} frames could be read" in result.stderr
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv"])
+def test_the_preview_of_a_run_that_is_killed_plays_to_its_last_frames(tmp_path, colours, suffix):
+    clip, out = media.video(tmp_path / "v.mkv", media.noise(40)), tmp_path / f"out{suffix}"
+    prelude = """import os, neatctl.cli.answers as answers
+answers.write = lambda file, line: line["frame"] == 19 and os.kill(os.getpid(), 9)"""
+    arguments = "run", clip, "-m", colours, "--preset", "yolo", "-o", "-", "--preview", out
+    assert spawn(*arguments, prelude=prelude).returncode == -9
+    assert len(played(out)) >= 17
 
 
 def test_a_preview_that_can_not_be_written_is_refused(clip, colours, tmp_path):
