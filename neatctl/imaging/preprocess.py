@@ -162,12 +162,14 @@ class Preprocessor(NamedTuple):
                     ffi.from_buffer("struct neat_affine[]", affines),
                 )
             )
-        return _unpack_affines(affines, self.affine.source_size)
+        return _unpack_affines(affines, self.affine.source_size, self.affine.tensor_size)
 
 
-def _unpack_affines(data: bytearray, source_size: tuple[int, int]) -> list[Affine]:
+def _unpack_affines(
+    data: bytearray, source_size: tuple[int, int], tensor_size: tuple[int, int] | None
+) -> list[Affine]:
     return [
-        Affine((fields[6:9], fields[9:]), fields[2:6], source_size)
+        Affine((fields[6:9], fields[9:]), fields[2:6], source_size, tensor_size)
         for fields in _AFFINE.iter_unpack(data)
     ]
 
@@ -348,5 +350,5 @@ def _plan(
     handle = adopt("struct neat_preprocessor **", destroy, create, source, tensor, options)
     placed = bytearray(_BLANK_AFFINE)
     check(lib.neat_preprocessor_affine(handle, ffi.from_buffer("struct neat_affine *", placed)))
-    [affine] = _unpack_affines(placed, (image.width, image.height))
+    [affine] = _unpack_affines(placed, (image.width, image.height), (tensor.width, tensor.height))
     return Preprocessor(handle, address_of(handle), affine)
