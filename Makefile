@@ -79,6 +79,7 @@ lint: build
 	ruff check
 	ruff format --check
 	mypy
+	lint-imports --cache-dir build/import-linter
 	clang-format --dry-run --Werror $(C_SOURCES)
 	tests/lab/lint
 

@@ -54,14 +54,8 @@ def buffers(segment: str | None = None) -> list[BufferStatus]:
     return [status for each in opened for status in buffer_statuses(each)]
 
 
-def open_segment(name: str) -> Any:
-    """Return a handle on the `struct neat_segment` of that name."""
-    kind = "struct neat_segment **"
-    return adopt(kind, lib.neat_segment_close, lib.neat_segment_open, encode(name))
-
-
 def peek_segment(name: str) -> Any:
-    """As `open_segment`, but only to look: the handle keeps no name alive, and is no use of it."""
+    """Return a handle that only looks at a segment: it keeps no name alive, and is no use of it."""
     kind = "struct neat_segment **"
     return adopt(kind, lib.neat_segment_close, lib.neat_segment_peek, encode(name))
 

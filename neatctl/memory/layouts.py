@@ -14,7 +14,7 @@ from typing import Any
 
 from neatctl._native import ffi
 from neatctl.errors import NeatError
-from neatctl.memory import memfd
+from neatctl.memory import fork, memfd
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.views import decode_view, encode_view
 
@@ -73,7 +73,7 @@ def _line(geometry: Geometry, ids: Iterable[int]) -> bytes:
 
 
 _ledger = _Ledger()
-os.register_at_fork(after_in_child=_ledger.renew)
+fork.resets.append(_ledger.renew)
 
 
 def note_picture(buffer_id: int, geometry: Geometry) -> None:

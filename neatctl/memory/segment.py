@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 from numpy.typing import DTypeLike
 
-from neatctl._native import adopt, check, ffi, integer, lib
-from neatctl.admin.listing import open_segment
+from neatctl._native import adopt, check, encode, ffi, integer, lib
 from neatctl.errors import InvalidArgumentError, ReleasedError
 from neatctl.memory import layouts
 from neatctl.memory.buffer import TensorBuffer, adopt_buffer
@@ -64,7 +63,14 @@ class Segment:
     @classmethod
     def open(cls, name: str) -> "Self":
         """Open the segment that any process made under that name."""
-        return cls(open_segment(name))
+        return cls(
+            adopt(
+                "struct neat_segment **",
+                lib.neat_segment_close,
+                lib.neat_segment_open,
+                encode(name),
+            )
+        )
 
     @property
     def name(self) -> str:

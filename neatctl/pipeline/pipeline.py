@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
 import weakref
 from collections.abc import Generator
 
@@ -19,18 +17,6 @@ from neatctl.pipeline.stage import Stage
 from neatctl.pipeline.tracing.collector import ConversionPolicy
 
 _QUEUE_MAX = 64
-
-_runs = weakref.WeakSet[Run]()
-
-
-def _pin_runs() -> None:
-    """Keep a forked child from freeing a decoder, which would wait for threads that it lacks."""
-    for run in _runs:
-        if not run.stopped:
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(run))
-
-
-os.register_at_fork(after_in_child=_pin_runs)
 
 
 class Pipeline:
@@ -126,7 +112,6 @@ class Pipeline:
             if self._run is not None:
                 self._run.close()
             run, previous = Run(self._graph, *self._settings), self._finalizer
-            _runs.add(run)
             # Also runs at exit, before the interpreter would stop threads inside a library.
             self._run, self._finalizer = run, weakref.finalize(self, run.close)
             if previous:

@@ -120,7 +120,7 @@ def swap(sample: Sample, slot: Slot, tensor: Tensor | None = None) -> Tensor:
     return cast("Tensor", old)
 
 
-def fork(sample: Sample, count: int) -> list[Sample]:
+def split(sample: Sample, count: int) -> list[Sample]:
     """A sample for each branch, and then the one that they came from."""
     children = [copy.copy(sample) for _ in range(count)]
     for child in children:

@@ -193,3 +193,21 @@ with neat.Timeline(sys.argv[1]):
 def test_a_trace_can_go_down_a_pipe():
     done = python('with neat.Timeline("/dev/stdout"): list(neat.Pipeline(Zeros()).run(3))')
     assert {e["args"].get("frame") for e in json.loads(done.stdout)["traceEvents"]} >= {0, 1, 2}
+
+
+def test_a_child_forked_while_the_tracing_locks_are_held_can_trace(tmp_path):
+    script = """
+import signal, threading
+from neatctl.pipeline.tracing import collector, timeline
+with neat.Timeline(sys.argv[1]):
+    holder = threading.Thread(target=collector._lock.acquire)
+    holder.start(), holder.join()
+    with timeline._lock:
+        if not os.fork():
+            signal.alarm(30)
+            with neat.Timeline(sys.argv[2]), neat.ConversionTraceCollector():
+                os._exit(len(list(neat.Pipeline(Zeros()).run(3))))
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert python(script, tmp_path / "parent", tmp_path / "child").returncode == 3
+    assert len(json.loads((tmp_path / "parent").read_text())["traceEvents"]) == 1

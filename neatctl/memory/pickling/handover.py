@@ -14,6 +14,7 @@ import time
 
 from neatctl._native import SLICE_SECONDS, lib
 from neatctl.errors import ReleasedError
+from neatctl.memory import fork
 from neatctl.memory.buffer import TensorBuffer, received_buffer
 
 LINGER_SECONDS = 5.0
@@ -64,7 +65,7 @@ def _forget_after_fork() -> None:
     _Counter.__init__(_counter)
 
 
-os.register_at_fork(after_in_child=_forget_after_fork)
+fork.resets.append(_forget_after_fork)
 
 
 def deposit(buffer: TensorBuffer) -> tuple[bytes, bytes]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _thread
 import operator
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from queue import Empty, SimpleQueue
 
 from neatctl._native import SLICE_SECONDS
 from neatctl.errors import AccessError, BusyError
+from neatctl.pipeline import fork
 from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.stage import Source, Stage
 
@@ -30,7 +30,7 @@ class OpenStage:
         self._stage = stage
         self._name = name
         self._errors = errors
-        self._key = os.getpid(), id(stage)
+        self._key = fork.pid, id(stage)
         self._opened: list[None] = []
         self.stream: Iterator[Sample] | None = None
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
-import os
 import threading
 import warnings
 from typing import Any
 
 from neatctl.errors import BusyError, ExistsError, NeatError, SegmentFullError
 from neatctl.memory.sizes import format_size
+from neatctl.pipeline import fork
 from neatctl.pipeline.contract import MemoryContract
 from neatctl.pipeline.errors import NoRoomError
 from neatctl.pipeline.graph import Graph, Vertex
@@ -24,7 +24,7 @@ from neatctl.pipeline.runtime.pools import Home
 from neatctl.pipeline.runtime.scheduler import GRACE_SECONDS, Closed, End, Node, Queue, Scheduler
 from neatctl.pipeline.runtime.sources import Sources
 from neatctl.pipeline.runtime.task import Task
-from neatctl.pipeline.sample import Sample, fork, join
+from neatctl.pipeline.sample import Sample, join, split
 from neatctl.pipeline.tracing import collector, meter, timeline
 
 _SEGMENT_MAX = 256 << 30
@@ -64,12 +64,13 @@ class Run:
         self._postponed: list[collector.ConversionRecord] = []
         self._meter = meter.Meter()
         self._may_drop = False
-        self._pid = os.getpid()
+        self._pid = fork.pid
         self._lock = threading.RLock()  # Held while planning.
         self._transition = threading.Lock()  # Held while starting and while stopping.
         self._released = False
         self.plan: Plan | None = None
         self.started = self.stopped = False
+        fork.threaded.add(self)
 
     @property
     def dropped(self) -> int:
@@ -150,7 +151,7 @@ class Run:
     def stop(self) -> None:
         """End the run, close the stages and free the pools. From any thread; may be repeated."""
         # A forked child has none of the threads, and the segments are its parent's.
-        if self._released or os.getpid() != self._pid:
+        if self._released or fork.pid != self._pid:
             return
         self.stopped = True
         # A stage, or a signal handler that has interrupted the run, would wait for itself.
@@ -162,7 +163,7 @@ class Run:
     def close(self, again: bool = False) -> None:
         """Stop, and raise what the stages raised as they closed: only once, unless `again`."""
         self.stop()
-        if os.getpid() != self._pid or meter.current.get() is self._meter:
+        if fork.pid != self._pid or meter.current.get() is self._meter:
             return
         errors = self.close_errors[0 if again else self._reported :]
         self._reported = len(self.close_errors)
@@ -205,6 +206,7 @@ class Run:
     def _release(self) -> None:
         with self._lock, contextlib.ExitStack() as cleanup:
             cleanup.callback(setattr, self, "_released", True)
+            fork.threaded.discard(self)
             self._meter.close()
             if self._sources:
                 self._sources.close()
@@ -223,7 +225,7 @@ class Run:
             raise Closed
 
     def _check_owner(self) -> None:
-        if os.getpid() != self._pid:
+        if fork.pid != self._pid:
             raise BusyError("this run belongs to the parent process. Build a pipeline in the child")
 
     def _wire(self) -> Scheduler:
@@ -272,7 +274,7 @@ class Run:
         elif vertex.branches:
             sample = join(vertex.branches, samples, self._routings[index].made)
         else:
-            return fork(samples[0], self._widths[index] - 1)
+            return split(samples[0], self._widths[index] - 1)
         if not self._widths[index]:
             # Now, since another plan may be in force by the time the application takes it.
             self._tasks[-1].deliver(sample)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from neatctl.memory.pickling import reducers
 from neatctl.memory.sizes import format_size
+from neatctl.pipeline import fork
 from neatctl.pipeline.errors import CopyError, PlanError
 from neatctl.pipeline.tracing import meter, timeline
 
@@ -86,6 +87,7 @@ route = contextvars.ContextVar[tuple[contextlib.ExitStack, str, str, str]]("rout
 _collectors: list[ConversionTraceCollector] = []
 _guards: list[list[str]] = []
 _lock = threading.RLock()
+fork.resets.append(lambda: globals().update(_lock=threading.RLock()))
 
 
 class ConversionTraceCollector:

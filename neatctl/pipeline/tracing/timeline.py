@@ -17,11 +17,20 @@ from neatctl.errors import BusyError
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.mapping import MapMode, Mapping
 from neatctl.memory.tensor import Tensor
+from neatctl.pipeline import fork
 
 current: Timeline | None = None
 _lock = threading.Lock()
 _TAIL = b"\n]}\n"
 _local = threading.local()  # `track`: the stage that this thread is in.
+
+
+def _forget_parents_timeline() -> None:
+    global current, _lock
+    current, _lock = None, threading.Lock()
+
+
+fork.resets.append(_forget_parents_timeline)
 
 
 class Timeline:
@@ -45,7 +54,7 @@ class Timeline:
             self._tids = itertools.count(1)
             self._error: OSError | None = None
             self._origin = time.perf_counter_ns()
-            self._pid = os.getpid()
+            self._pid = fork.pid
             self._write(
                 ph="M", name="process_name", args={"name": "neat"}, lead='{"traceEvents": ['
             )
@@ -57,8 +66,10 @@ class Timeline:
     def __exit__(self, *_: object) -> None:
         global current
         with _lock, self._cleanup:
+            if current is not self:  # The file is the parent process's.
+                return
             current = None
-            if self._pid == os.getpid() and not self._file.seekable():
+            if not self._file.seekable():
                 self._append(_TAIL)
             if self._error:
                 raise self._error
@@ -68,8 +79,6 @@ class Timeline:
         end = time.perf_counter_ns()
         thread = threading.current_thread()
         key, label = getattr(_local, "track", None) or (thread, thread.name)
-        if self._pid != os.getpid():
-            return
         with _lock:
             if current is not self:
                 return

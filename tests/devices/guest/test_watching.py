@@ -16,7 +16,7 @@ from neatctl.memory import status
 def syncs(name):
     found = values(segment=name)
     counted = found["neat_segment_syncs_total"], found["neat_segment_synced_bytes_total"]
-    assert status.segment_activity(listing.open_segment(name))[1] == counted
+    assert status.segment_activity(listing.peek_segment(name))[1] == counted
     return counted
 
 
