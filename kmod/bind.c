@@ -14,8 +14,8 @@ static struct device *find_device(const char *name)
 	return dev;
 }
 
-/* A device's DMA is set up when a driver probes it, and VFIO swaps its domain at will. */
-static bool has_settled_dma(struct device *dev)
+/* A device's DMA is set up only when a driver probes it. VFIO changes the domain at any time. */
+static bool has_stable_dma_setup(struct device *dev)
 {
 	if (!dev->driver)
 		return false;
@@ -32,9 +32,9 @@ int neat_bind_locked(struct device *dev, const struct neat_ioc_engine *arg, bool
 	int err;
 
 	device_lock_assert(dev);
-	if (!deviceless && !has_settled_dma(dev))
+	if (!deviceless && !has_stable_dma_setup(dev))
 		return -ENXIO;
-	/* Before the mask is touched: it may be that of an engine in use. */
+	/* Check before changing the DMA mask, since the device may be an engine already. */
 	mutex_lock(&neat_lock);
 	err = neat_engine_check_free(dev, arg->name, false);
 	mutex_unlock(&neat_lock);
@@ -94,7 +94,7 @@ int neat_bind_deviceless(const struct neat_ioc_engine *arg)
 	return err;
 }
 
-/* Only its driver knows how the engine is coherent and what it can address. */
+/* Bind a driver's engine that was unbound. The driver has set its coherence and DMA mask. */
 static int bind_again(struct neat_engine *engine, const struct neat_ioc_engine *arg)
 {
 	if (!engine->by_driver || READ_ONCE(engine->bound) ||
@@ -124,16 +124,17 @@ int neat_ioctl_engine_bind(struct neat_call *call)
 	return err;
 }
 
-static int unbind(struct neat_engine *engine)
+static int unbind(struct neat_engine *engine, bool force)
 {
+	int err = neat_engine_stop(engine, force);
 	struct device *dev = engine->dev;
 	bool listed;
 
 	/* Its driver keeps a pointer, so it stays listed and can be bound again. */
-	if (engine->by_driver)
-		return neat_engine_stop(engine);
+	if (err || engine->by_driver)
+		return err;
 
-	/* The device lock keeps a driver that is leaving from running the same action. */
+	/* The device lock keeps the driver core from running the same devres action. */
 	device_lock(dev);
 	mutex_lock(&neat_lock);
 	listed = !list_empty(&engine->node);
@@ -143,17 +144,17 @@ static int unbind(struct neat_engine *engine)
 	device_unlock(dev);
 	if (listed && engine->deviceless)
 		platform_device_unregister(to_platform_device(dev));
-	return listed ? 0 : -ENOENT;
+	return 0;
 }
 
-static int unbind_by_name(const char *name)
+static int unbind_by_name(const char *name, bool force)
 {
 	struct neat_engine *engine = neat_engine_get(name);
 	int err;
 
 	if (IS_ERR(engine))
 		return PTR_ERR(engine);
-	err = unbind(engine);
+	err = unbind(engine, force);
 	neat_engine_put(engine);
 	return err;
 }
@@ -162,7 +163,9 @@ int neat_ioctl_engine_unbind(struct neat_call *call)
 {
 	const struct neat_ioc_engine *arg = call->arg;
 
-	return arg->reserved ? -EOPNOTSUPP : unbind_by_name(arg->name);
+	if (arg->reserved)
+		return -EOPNOTSUPP;
+	return unbind_by_name(arg->name, arg->flags & NEAT_ABI_UNBIND_FORCE);
 }
 
 /* Drivers that registered an engine depend on the module, so they are gone already. */
@@ -178,6 +181,6 @@ void neat_bind_exit(void)
 			strscpy(name, engine->name, sizeof(name));
 		mutex_unlock(&neat_lock);
 		if (engine)
-			unbind_by_name(name);
+			unbind_by_name(name, true);
 	} while (engine);
 }

@@ -8,6 +8,7 @@
 #include <linux/timekeeping.h>
 
 #include "internal.h"
+#include "trace.h"
 
 static atomic64_t last_id;
 
@@ -147,8 +148,10 @@ static void buffer_release(struct kref *ref)
 	for (i = 0; buffer->foreign && i < NEAT_ABI_TAGS_MAX; i++)
 		neat_foreign_unmap(buffer, i);
 	segment->used_pages -= buffer->page_count;
-	if (buffer->id)
+	if (buffer->id) {
+		trace_neat_buffer_free(buffer);
 		rb_erase(&buffer->id_node, &segment->buffers);
+	}
 	neat_scrub_give(segment, &buffer->extent);
 	neat_extent_give(&segment->extents, &buffer->extent);
 	mutex_unlock(&segment->lock);
@@ -258,5 +261,6 @@ struct neat_buffer *neat_buffer_carve(struct neat_segment *segment, u64 nbytes,
 	mutex_unlock(&buffer->lock);
 
 	assign_id(buffer);
+	trace_neat_buffer_carve(buffer);
 	return buffer;
 }

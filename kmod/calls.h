@@ -74,12 +74,17 @@ int neat_dma_map(struct neat_dma *dma, struct device *dev, struct neat_segment *
 void neat_dma_unmap(struct neat_dma *dma);
 void neat_dma_sync(struct neat_dma *dma, u64 start, u64 end, bool for_cpu);
 
+/* driver.c */
+int neat_jobs_begin_with_file(struct neat_engine *engine, struct neat_job_request *requests,
+			      unsigned int count, long timeout, struct file **sync_file);
+
 /* engine.c */
 struct neat_engine *neat_engine_add(struct device *dev, const struct neat_engine_config *config,
 				    u32 abi_flags, bool deviceless);
 void neat_engine_remove(void *engine);
 int neat_engine_start(struct neat_engine *engine);
-int neat_engine_stop(struct neat_engine *engine);
+int neat_engine_stop(struct neat_engine *engine, bool force);
+void neat_engine_unlist(struct neat_engine *engine);
 struct neat_engine *neat_engine_find(const char *name);
 bool neat_device_is_engine(const struct device *dev);
 int neat_engine_check_free(const struct device *dev, const char *name, bool by_driver);
@@ -88,6 +93,7 @@ void neat_engine_put(struct neat_engine *engine);
 void neat_engine_describe(struct neat_engine *engine, struct neat_ioc_engine *info);
 int neat_ioctl_engine_reset(struct neat_call *call);
 int neat_ioctl_engine_query(struct neat_call *call);
+int neat_ioctl_engine_next(struct neat_call *call);
 
 /* export.c */
 struct neat_buffer *neat_export_unwrap(struct dma_buf *dmabuf);
@@ -104,7 +110,8 @@ struct neat_extent *neat_extent_next(struct neat_extents *extents, struct neat_e
 /* fence.c */
 struct dma_fence *neat_fence_create(const struct neat_job *job);
 void neat_fence_signal(struct dma_fence *fence, int error);
-int neat_fence_publish(struct neat_job *job);
+int neat_fences_publish(struct neat_job_request *requests, unsigned int count,
+			unsigned int *blocked);
 int neat_fence_wait_foreign(struct neat_buffer *buffer, bool write, long *timeout);
 
 /* foreign.c */
@@ -144,9 +151,9 @@ void neat_job_put(struct neat_job *job);
 int neat_jobs_wait_and_lock(struct neat_buffer *buffer, const struct neat_access *access,
 			    bool external_too, long *timeout);
 int neat_job_start(struct neat_job *job, long *timeout);
-bool neat_job_retire(struct neat_job *job, int error);
-void neat_job_quarantine(struct neat_job *job);
-void neat_jobs_retire_all(struct neat_engine *engine, bool running_too);
+bool neat_job_end(struct neat_job *job, int error);
+void neat_job_quarantine(struct neat_job *job, int error);
+void neat_jobs_revoke(struct neat_engine *engine, bool device_stopped);
 
 /* link.c */
 extern const struct file_operations neat_link_fops;
@@ -156,10 +163,12 @@ int neat_ioctl_link_adopt(struct neat_call *call);
 int neat_ioctl_link_fork(struct neat_call *call);
 
 /* listing.c */
-typedef int neat_hold_visitor(const struct neat_abi_hold *hold, void *context);
+typedef int neat_hold_visitor(const struct neat_buffer *buffer, const struct neat_abi_hold *hold,
+			      void *context);
 int neat_holds_walk(struct neat_segment *segment, u64 *cursor, neat_hold_visitor *visit,
 		    void *context);
 int neat_ioctl_segment_holds(struct neat_call *call);
+int neat_ioctl_engine_jobs(struct neat_call *call);
 
 /* mmap.c */
 int neat_mmap_buffer(struct neat_buffer *buffer, struct vm_area_struct *vma, unsigned long page,
@@ -171,6 +180,14 @@ int neat_netlink_init(void);
 void neat_netlink_exit(void);
 void neat_netlink_event(enum neat_nl_command command, const char *segment, const char *engine,
 			u64 buffer_id);
+
+/* quarantine.c */
+typedef void neat_job_visitor(const struct neat_job *job, void *context);
+void neat_quarantine_add(struct neat_job *job);
+void neat_quarantine_remove(struct neat_job *job);
+u64 neat_quarantine_sequence(void);
+unsigned int neat_quarantine_end(const struct neat_quarantine_filter *filter);
+unsigned int neat_quarantine_walk(const char *name, neat_job_visitor *visit, void *context);
 
 /* quota.c */
 int neat_quota_charge(kuid_t uid, u64 bytes, unsigned int segments);
@@ -220,7 +237,7 @@ int neat_tag_paddr(const struct neat_buffer *buffer, unsigned int tag,
 int neat_ioctl_buffer_address(struct neat_call *call);
 
 /* use.c */
-void neat_uses_abandon(struct neat_link *link);
+void neat_link_abort_jobs(struct neat_link *link);
 int neat_ioctl_job_begin(struct neat_call *call);
 int neat_ioctl_job_end(struct neat_call *call);
 

@@ -2,7 +2,9 @@
 /*
  * The part of compat.h that is about a reservation object's fences:
  *
- * neat_resv_add() adds one, under the object's lock.
+ * neat_resv_prepare() does the allocations for adding the last of @fences; the
+ * others will have been added just before it. It gives a reference to the fence to
+ * pass to neat_resv_add(), which can't fail. Both run under one hold of the lock.
  * neat_resv_find() gives a reference to the first that an access must wait for
  * and that @wanted accepts, or NULL. @locked: the caller holds the object's lock.
  */
@@ -17,13 +19,17 @@ typedef bool neat_fence_filter(struct dma_fence *fence, void *context);
 
 #ifdef HAVE_RESV_USAGE
 
-static inline int neat_resv_add(struct dma_resv *resv, struct dma_fence *fence, bool write)
+static inline struct dma_fence *neat_resv_prepare(struct dma_resv *resv, struct dma_fence **fences,
+						  unsigned int count, bool write)
 {
-	int err = dma_resv_reserve_fences(resv, 1);
+	int err = dma_resv_reserve_fences(resv, count);
 
-	if (!err)
-		dma_resv_add_fence(resv, fence, write ? DMA_RESV_USAGE_WRITE : DMA_RESV_USAGE_READ);
-	return err;
+	return err ? ERR_PTR(err) : dma_fence_get(fences[count - 1]);
+}
+
+static inline void neat_resv_add(struct dma_resv *resv, struct dma_fence *fence, bool write)
+{
+	dma_resv_add_fence(resv, fence, write ? DMA_RESV_USAGE_WRITE : DMA_RESV_USAGE_READ);
 }
 
 static inline struct dma_fence *neat_resv_find(struct dma_resv *resv, bool write, bool locked,
@@ -45,7 +51,7 @@ static inline struct dma_fence *neat_resv_find(struct dma_resv *resv, bool write
 
 #else
 
-/* Under the object's lock. Looks inside the arrays that neat_resv_add() makes. */
+/* Under the object's lock. Looks inside the arrays that neat_resv_prepare() makes. */
 static inline struct dma_fence *neat_resv_walk(struct dma_resv *resv, bool write,
 					       neat_fence_filter *wanted, void *context)
 {
@@ -84,40 +90,45 @@ static inline bool neat_fence_set_add(struct dma_fence *fence, void *context)
  * A writer's fence replaces all others here. Jobs on other ranges of the buffer
  * may still be running, so theirs go into an array with it.
  */
-static inline int neat_resv_add(struct dma_resv *resv, struct dma_fence *fence, bool write)
+static inline struct dma_fence *neat_resv_prepare(struct dma_resv *resv, struct dma_fence **fences,
+						  unsigned int count, bool write)
 {
 	struct neat_fence_set set = {};
 	struct dma_fence_array *array;
+	unsigned int i;
 	int err;
 
 	if (!write) {
-		err = dma_resv_reserve_shared(resv, 1);
-		if (!err)
-			dma_resv_add_shared_fence(resv, fence);
-		return err;
+		err = dma_resv_reserve_shared(resv, count);
+		return err ? ERR_PTR(err) : dma_fence_get(fences[count - 1]);
 	}
 	neat_resv_walk(resv, true, neat_fence_set_add, &set);
-	if (!set.count) {
-		dma_resv_add_excl_fence(resv, fence);
-		return 0;
-	}
+	if (!set.count && count == 1)
+		return dma_fence_get(fences[0]);
 
-	set.fences = kcalloc(set.count + 1, sizeof(*set.fences), GFP_KERNEL);
+	set.fences = kcalloc(set.count + count, sizeof(*set.fences), GFP_KERNEL);
 	if (!set.fences)
-		return -ENOMEM;
+		return ERR_PTR(-ENOMEM);
 	set.count = 0;
 	neat_resv_walk(resv, true, neat_fence_set_add, &set);
-	neat_fence_set_add(fence, &set);
+	for (i = 0; i < count; i++)
+		neat_fence_set_add(fences[i], &set);
 	array = dma_fence_array_create(set.count, set.fences, dma_fence_context_alloc(1), 1, false);
 	if (!array) {
 		while (set.count--)
 			dma_fence_put(set.fences[set.count]);
 		kfree(set.fences);
-		return -ENOMEM;
+		return ERR_PTR(-ENOMEM);
 	}
-	dma_resv_add_excl_fence(resv, &array->base);
-	dma_fence_put(&array->base);
-	return 0;
+	return &array->base;
+}
+
+static inline void neat_resv_add(struct dma_resv *resv, struct dma_fence *fence, bool write)
+{
+	if (write)
+		dma_resv_add_excl_fence(resv, fence);
+	else
+		dma_resv_add_shared_fence(resv, fence);
 }
 
 static inline struct dma_fence *neat_resv_find(struct dma_resv *resv, bool write, bool locked,

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Making an engine move bytes, so that a board's DMA path can be proved with no other software. */
-#include <linux/sync_file.h>
-
 #include "internal.h"
 
 /* The destination's fence is the caller's, so it signals last. */
@@ -102,7 +100,6 @@ static int start_copy(struct neat_call *call, struct neat_engine *engine, struct
 		      struct dma_buf *from)
 {
 	const struct neat_ioc_buffer_copy *arg = call->arg;
-	struct sync_file *sync_file;
 	struct copy *copy;
 	int err;
 
@@ -118,24 +115,15 @@ static int start_copy(struct neat_call *call, struct neat_engine *engine, struct
 	copy->sides[TO] = (struct neat_job_request){
 		to, arg->to_offset, arg->length, DMA_FROM_DEVICE
 	};
-	err = neat_jobs_begin(engine, copy->sides, SIDES, neat_timeout(arg->timeout_ns));
-	if (err)
-		goto free_copy;
-	sync_file = sync_file_create(copy->sides[TO].job->fence);
-	if (!sync_file) {
-		err = -ENOMEM;
-		goto end_jobs;
+	err = neat_jobs_begin_with_file(engine, copy->sides, SIDES, neat_timeout(arg->timeout_ns),
+					&call->file);
+	if (err) {
+		kfree(copy);
+		return err;
 	}
-	call->file = sync_file->file;
 	INIT_WORK(&copy->work, run_copy);
 	queue_work(queue, &copy->work);
 	return 0;
-
-end_jobs:
-	neat_jobs_end(copy->sides, SIDES, 0);
-free_copy:
-	kfree(copy);
-	return err;
 }
 
 int neat_ioctl_buffer_copy(struct neat_call *call)

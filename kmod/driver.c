@@ -2,19 +2,61 @@
 /* What the module exports to engines' drivers. engine.h is the manual. */
 #include <linux/device.h>
 #include <linux/export.h>
+#include <linux/file.h>
 #include <linux/sched/signal.h>
+#include <linux/sync_file.h>
 
 #include "internal.h"
+
+/*
+ * A devres action would be too late to call the ops: by then the driver's remove()
+ * has run, and the bus has detached the device from its power domain.
+ */
+static int bus_event(struct notifier_block *block, unsigned long event, void *dev)
+{
+	struct neat_engine *engine = container_of(block, struct neat_engine, bus_notifier);
+
+	if (event == BUS_NOTIFY_UNBIND_DRIVER && dev == engine->dev)
+		neat_engine_unlist(engine);
+	return NOTIFY_DONE;
+}
+
+static void unwatch_bus(void *data)
+{
+	struct neat_engine *engine = data;
+
+	bus_unregister_notifier(engine->dev->bus, &engine->bus_notifier);
+}
+
+static int watch_bus(struct neat_engine *engine)
+{
+	struct device *dev = engine->dev;
+
+	if (!dev->bus)
+		return 0;
+	engine->bus_notifier.notifier_call = bus_event;
+	return bus_register_notifier(dev->bus, &engine->bus_notifier) ?:
+	       devm_add_action_or_reset(dev, unwatch_bus, engine);
+}
 
 struct neat_engine *devm_neat_engine_register(struct device *dev,
 					      const struct neat_engine_config *config)
 {
+	struct neat_engine *engine;
+	int err;
+
 	if (!config->name || !neat_name_is_valid(config->name) || config->cache_line > PAGE_SIZE ||
 	    (config->cache_line && !is_power_of_2(config->cache_line)))
 		return ERR_PTR(-EINVAL);
 	if (config->flags & ~NEAT_ENGINE_NO_SNOOP)
 		return ERR_PTR(-EOPNOTSUPP);
-	return neat_engine_add(dev, config, NEAT_ABI_ENGINE_DRIVER, false);
+	engine = neat_engine_add(dev, config, NEAT_ABI_ENGINE_DRIVER, false);
+	if (IS_ERR(engine))
+		return engine;
+	err = watch_bus(engine);
+	if (err)
+		devm_release_action(dev, neat_engine_remove, engine);
+	return err ? ERR_PTR(err) : engine;
 }
 EXPORT_SYMBOL_GPL(devm_neat_engine_register);
 
@@ -59,9 +101,12 @@ static int start(struct neat_engine *engine, struct neat_job_request *request, l
 	return job->fence ? neat_job_start(job, timeout) : -ENOMEM;
 }
 
-/* Waits only for *@first, while it holds nothing, and leaves there the one that was in the way. */
-static int try_all(struct neat_engine *engine, struct neat_job_request *requests,
-		   unsigned int count, unsigned int *first, long *timeout)
+/*
+ * Start every job. Only request *@first may wait, and it starts first, so no wait
+ * happens while a job is held. On failure, *@first is the request that failed.
+ */
+static int start_all(struct neat_engine *engine, struct neat_job_request *requests,
+		     unsigned int count, unsigned int *first, long *timeout)
 {
 	unsigned int i, waited = *first;
 	int err = start(engine, &requests[waited], timeout);
@@ -73,15 +118,34 @@ static int try_all(struct neat_engine *engine, struct neat_job_request *requests
 		if (i != waited)
 			err = start(engine, &requests[i], &no_wait);
 	}
-	for (i = 0; i < count && !err; i++) {
-		*first = i;
-		err = neat_fence_publish(requests[i].job);
-	}
 	return err;
 }
 
-int neat_jobs_begin(struct neat_engine *engine, struct neat_job_request *requests,
-		    unsigned int count, long timeout)
+static int publish(struct neat_job_request *requests, unsigned int count, unsigned int *blocked,
+		   struct file **file)
+{
+	struct sync_file *sync_file;
+	int err;
+
+	if (!file)
+		return neat_fences_publish(requests, count, blocked);
+	sync_file = sync_file_create(requests[count - 1].job->fence);
+	if (!sync_file)
+		return -ENOMEM;
+	err = neat_fences_publish(requests, count, blocked);
+	if (err)
+		fput(sync_file->file);
+	else
+		*file = sync_file->file;
+	return err;
+}
+
+/*
+ * If @sync_file is not NULL, also make one for the last job's fence. The caller
+ * could not: nothing may be allocated between publishing a fence and signalling it.
+ */
+int neat_jobs_begin_with_file(struct neat_engine *engine, struct neat_job_request *requests,
+			      unsigned int count, long timeout, struct file **sync_file)
 {
 	unsigned int i, first = 0;
 	int err;
@@ -90,32 +154,42 @@ int neat_jobs_begin(struct neat_engine *engine, struct neat_job_request *request
 		return -EINVAL;
 	for (i = 0; i < count; i++)
 		requests[i].job = NULL;
-	while ((err = try_all(engine, requests, count, &first, &timeout))) {
-		/* No device saw them, so whoever waits for their fences may go on. */
+	for (;;) {
+		err = start_all(engine, requests, count, &first, &timeout) ?:
+		      publish(requests, count, &first, sync_file);
+		if (!err)
+			break;
 		neat_jobs_end(requests, count, 0);
 		if (err != -ETIMEDOUT || !timeout)
 			return err;
 		schedule_timeout_interruptible(1);
 		if (signal_pending(current))
 			return -EINTR;
-		timeout -= timeout != MAX_SCHEDULE_TIMEOUT;
+		if (timeout != MAX_SCHEDULE_TIMEOUT)
+			timeout--;
 	}
 	for (i = 0; i < count; i++)
 		queue_delayed_work(system_dfl_wq, &requests[i].job->watchdog, engine->timeout);
 	return 0;
 }
+
+int neat_jobs_begin(struct neat_engine *engine, struct neat_job_request *requests,
+		    unsigned int count, long timeout)
+{
+	return neat_jobs_begin_with_file(engine, requests, count, timeout, NULL);
+}
 EXPORT_SYMBOL_GPL(neat_jobs_begin);
 
-/* Letting go of a buffer takes locks that no fence may wait for, so all signal first. */
+/* Signal every fence first: putting a buffer takes locks under which memory is allocated. */
 void neat_jobs_end(struct neat_job_request *requests, unsigned int count, int error)
 {
 	unsigned int i;
 
 	for (i = 0; i < count; i++) {
 		if (requests[i].job && error == -ETIMEDOUT)
-			neat_job_quarantine(requests[i].job);
+			neat_job_quarantine(requests[i].job, error);
 		else if (requests[i].job)
-			neat_job_retire(requests[i].job, error);
+			neat_job_end(requests[i].job, error);
 	}
 	for (i = 0; i < count; i++) {
 		if (!requests[i].job)

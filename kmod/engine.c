@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * An engine: a name for a device. It is listed from neat_engine_add() until its
- * device loses its driver, and is bound, which means mapped, for most of that time.
+ * An engine is a name for a device that does DMA. It is listed in neat_engines from
+ * neat_engine_add() until it is removed or its device loses its driver. A listed
+ * engine is bound while it has its segments mapped and accepts jobs.
  */
 #include <linux/iommu.h>
+#ifdef CONFIG_ARM_DMA_USE_IOMMU
+#include <asm/dma-iommu.h>
+#endif
 
 #include "internal.h"
 
@@ -61,16 +65,8 @@ void neat_engine_put(struct neat_engine *engine)
 	kref_put(&engine->ref, engine_release);
 }
 
-static void set_bound(struct neat_engine *engine, bool bound)
-{
-	lockdep_assert_held(&neat_lock);
-	spin_lock(&engine->job_lock);
-	engine->bound = bound;
-	spin_unlock(&engine->job_lock);
-}
-
-/* So that udev can have segments.toml applied again, with no daemon listening. */
-static void announce(struct neat_engine *engine)
+/* A udev rule applies segments.toml again at this event, so no daemon has to listen. */
+static void send_uevent(struct neat_engine *engine)
 {
 	char variable[sizeof("NEAT_ENGINE=") + NEAT_ABI_NAME_SIZE];
 	char *environment[2] = { variable };
@@ -90,18 +86,20 @@ int neat_engine_start(struct neat_engine *engine)
 	} else if (engine->bound) {
 		err = -EEXIST;
 	} else {
-		set_bound(engine, true);
+		spin_lock(&engine->job_lock);
+		engine->bound = true;
+		spin_unlock(&engine->job_lock);
 		neat_tags_bind(engine);
 		neat_netlink_event(NEAT_NL_ENGINE_BOUND, NULL, engine->name, 0);
 	}
 	mutex_unlock(&neat_lock);
 	if (!err)
-		announce(engine);
+		send_uevent(engine);
 	mutex_unlock(&engine->state_lock);
 	return err;
 }
 
-/* Stop the device, and see out the copies that were running on it. */
+/* Have the driver stop the device, if it can, and wait for the copies that were running. */
 static int quiesce(struct neat_engine *engine)
 {
 	int err = engine->ops.reset ? engine->ops.reset(engine->data) : 0;
@@ -111,43 +109,69 @@ static int quiesce(struct neat_engine *engine)
 	return err;
 }
 
-static int stop(struct neat_engine *engine)
+/* Refuse new jobs, unless that would leave some behind whose DMA nothing can stop. */
+static int clear_bound(struct neat_engine *engine, bool force)
 {
-	bool stopped;
+	bool can_stop_dma = engine->iommu || engine->ops.reset;
+	int err = 0;
+
+	mutex_lock(&neat_lock);
+	spin_lock(&engine->job_lock);
+	if (!force && !can_stop_dma &&
+	    (engine->quarantined || engine->running > engine->driver_jobs))
+		err = -EBUSY;
+	else
+		engine->bound = false;
+	spin_unlock(&engine->job_lock);
+	mutex_unlock(&neat_lock);
+	return err;
+}
+
+static int stop(struct neat_engine *engine, bool force)
+{
+	bool was_reset;
+	int err;
 
 	lockdep_assert_held(&engine->state_lock);
-	if (!engine->bound)
-		return -ENOENT;
-	mutex_lock(&neat_lock);
-	set_bound(engine, false);
-	mutex_unlock(&neat_lock);
+	err = engine->bound ? clear_bound(engine, force) : -ENOENT;
+	if (err)
+		return err;
 
-	/* Their watchdogs bound this wait. */
+	/* Each job's watchdog limits this wait. */
 	wait_event(engine->idle, !READ_ONCE(engine->driver_jobs));
-	stopped = !quiesce(engine);
+	was_reset = !quiesce(engine) && engine->ops.reset;
 
 	mutex_lock(&neat_lock);
 	neat_tags_revoke(engine);
 	neat_netlink_event(NEAT_NL_ENGINE_UNBOUND, NULL, engine->name, 0);
 	mutex_unlock(&neat_lock);
 
-	/* A lazy IOMMU would go on translating for a while. */
+	/* In lazy mode, the IOMMU would go on translating the old addresses for a while. */
 	if (engine->iommu)
-		iommu_flush_iotlb_all(iommu_get_domain_for_dev(engine->dev));
-	/* With neither a reset nor an IOMMU to stop it, the device keeps its buffers. */
-	if (stopped || engine->iommu)
-		neat_jobs_retire_all(engine, true);
+		iommu_flush_iotlb_all(engine->domain);
+	neat_jobs_revoke(engine, was_reset || engine->iommu);
 	return 0;
 }
 
-int neat_engine_stop(struct neat_engine *engine)
+int neat_engine_stop(struct neat_engine *engine, bool force)
 {
 	int err;
 
 	mutex_lock(&engine->state_lock);
-	err = stop(engine);
+	err = stop(engine, force);
 	mutex_unlock(&engine->state_lock);
 	return err;
+}
+
+/* Stop the engine for good and free its name. Its ops are never called again. May be repeated. */
+void neat_engine_unlist(struct neat_engine *engine)
+{
+	mutex_lock(&engine->state_lock);
+	stop(engine, true);
+	mutex_lock(&neat_lock);
+	list_del_init(&engine->node);
+	mutex_unlock(&neat_lock);
+	mutex_unlock(&engine->state_lock);
 }
 
 /* A devres action: it runs after the driver's remove(), while DMA is still set up. */
@@ -155,18 +179,13 @@ void neat_engine_remove(void *data)
 {
 	struct neat_engine *engine = data;
 
-	mutex_lock(&engine->state_lock);
-	stop(engine);
-	mutex_lock(&neat_lock);
-	list_del_init(&engine->node);
-	mutex_unlock(&neat_lock);
-	mutex_unlock(&engine->state_lock);
+	neat_engine_unlist(engine);
 	if (engine->old_mask)
 		dma_set_mask_and_coherent(engine->dev, engine->old_mask);
 	neat_engine_put(engine);
 }
 
-/* A driver may split its device into several engines; an administrator may not. */
+/* A driver may register several engines for one device. An administrator may bind only one. */
 int neat_engine_check_free(const struct device *dev, const char *name, bool by_driver)
 {
 	if (neat_engine_find(name))
@@ -174,13 +193,33 @@ int neat_engine_check_free(const struct device *dev, const char *name, bool by_d
 	return !by_driver && neat_device_is_engine(dev) ? -EBUSY : 0;
 }
 
+/*
+ * neat maps through the DMA API, which always maps into the default domain. A driver
+ * can attach a domain of its own without declaring driver_managed_dma.
+ */
+static bool uses_dma_api_domain(struct device *dev)
+{
+	struct iommu_domain *domain = iommu_get_domain_for_dev(dev);
+
+#ifdef CONFIG_ARM_DMA_USE_IOMMU
+	/* Here the DMA API's own domain is an unmanaged one. */
+	if (to_dma_iommu_mapping(dev))
+		return to_dma_iommu_mapping(dev)->domain == domain;
+#endif
+	return !domain ||
+	       (domain->type != IOMMU_DOMAIN_UNMANAGED && domain->type != IOMMU_DOMAIN_BLOCKED);
+}
+
 /* The device lock is held. The engine that is returned lasts until neat_engine_remove(). */
 struct neat_engine *neat_engine_add(struct device *dev, const struct neat_engine_config *config,
 				    u32 abi_flags, bool deviceless)
 {
-	struct neat_engine *engine = kzalloc(sizeof(*engine), GFP_KERNEL);
+	struct neat_engine *engine;
 	int err;
 
+	if (!uses_dma_api_domain(dev))
+		return ERR_PTR(-ENXIO);
+	engine = kzalloc(sizeof(*engine), GFP_KERNEL);
 	if (!engine)
 		return ERR_PTR(-ENOMEM);
 	kref_init(&engine->ref);
@@ -200,6 +239,7 @@ struct neat_engine *neat_engine_add(struct device *dev, const struct neat_engine
 	engine->snoops = (abi_flags & NEAT_ABI_ENGINE_COHERENT) ||
 			 (neat_dev_snoops(dev) && !(config->flags & NEAT_ENGINE_NO_SNOOP));
 	engine->iommu = neat_dma_is_translated(dev);
+	engine->domain = iommu_get_domain_for_dev(dev);
 	engine->by_driver = abi_flags & NEAT_ABI_ENGINE_DRIVER;
 	engine->deviceless = deviceless;
 
@@ -247,6 +287,49 @@ int neat_ioctl_engine_query(struct neat_call *call)
 	return err;
 }
 
+int neat_ioctl_engine_next(struct neat_call *call)
+{
+	struct neat_ioc_next *arg = call->arg;
+	struct neat_engine *engine;
+	int err = -ENOENT;
+	u64 index = 0;
+
+	mutex_lock(&neat_lock);
+	list_for_each_entry(engine, &neat_engines, node) {
+		if (index++ < arg->cursor || !engine->bound)
+			continue;
+		strscpy_pad(arg->name, engine->name, sizeof(arg->name));
+		arg->cursor = index;
+		err = 0;
+		break;
+	}
+	mutex_unlock(&neat_lock);
+	return err;
+}
+
+/* @engine is NULL if none is listed as @name. Jobs of an earlier binding may be quarantined. */
+static int reset(struct neat_engine *engine, const char *name)
+{
+	/* A reset says nothing about a job that is quarantined after it began. */
+	const struct neat_quarantine_filter filter = {
+		.name = name,
+		.until = neat_quarantine_sequence(),
+		.own = !capable(CAP_SYS_ADMIN),
+	};
+	bool empty = !neat_quarantine_walk(name, NULL, NULL);
+	int err;
+
+	if (empty && !(engine && engine->bound))
+		return -ENOENT;
+	/* The driver's reset would fail other users' jobs, so only an administrator gets it. */
+	if (filter.own)
+		return neat_quarantine_end(&filter) || (empty && !engine->ops.reset) ? 0 : -EPERM;
+	err = engine ? quiesce(engine) : 0;
+	if (!err)
+		neat_quarantine_end(&filter);
+	return err;
+}
+
 int neat_ioctl_engine_reset(struct neat_call *call)
 {
 	const struct neat_ioc_engine *arg = call->arg;
@@ -254,18 +337,17 @@ int neat_ioctl_engine_reset(struct neat_call *call)
 	int err;
 
 	engine = arg->reserved ? ERR_PTR(-EOPNOTSUPP) : neat_engine_get(arg->name);
-	if (IS_ERR(engine))
+	if (IS_ERR(engine) && PTR_ERR(engine) != -ENOENT)
 		return PTR_ERR(engine);
-	mutex_lock(&engine->state_lock);
-	spin_lock(&engine->job_lock);
-	engine->resets++;
-	spin_unlock(&engine->job_lock);
-	err = engine->bound ? quiesce(engine) : -ENOENT;
-	if (!err) {
-		neat_jobs_retire_all(engine, false);
-		neat_netlink_event(NEAT_NL_ENGINE_RESET, NULL, engine->name, 0);
+	if (IS_ERR(engine)) {
+		err = reset(NULL, arg->name);
+	} else {
+		mutex_lock(&engine->state_lock);
+		err = reset(list_empty(&engine->node) ? NULL : engine, arg->name);
+		mutex_unlock(&engine->state_lock);
+		neat_engine_put(engine);
 	}
-	mutex_unlock(&engine->state_lock);
-	neat_engine_put(engine);
+	if (!err)
+		neat_netlink_event(NEAT_NL_ENGINE_RESET, NULL, arg->name, 0);
 	return err;
 }

@@ -73,10 +73,11 @@ struct neat_engine_config {
  * @config: the engine
  *
  * Call it last in probe. When the driver unbinds, neat waits for its jobs, calls
- * the reset op and revokes the mappings. That is after remove(), so whatever the
- * ops use must be device-managed too.
+ * the reset op and revokes the mappings. All that is before remove(), while the
+ * device has power. From then on no op is called, and neat_jobs_begin() fails.
  *
- * Return: the engine, or an ERR_PTR(): -EEXIST if the name is taken.
+ * Return: the engine, or an ERR_PTR(): -EEXIST if the name is taken, -ENXIO if the
+ * device is attached to an IOMMU domain that is not the DMA API's.
  */
 struct neat_engine *devm_neat_engine_register(struct device *dev,
 					      const struct neat_engine_config *config);
@@ -109,6 +110,9 @@ struct neat_job_request {
  * the caches, and adds each job's fence to its buffer. A job holds its buffer,
  * so the caller may put the DMA-BUFs, and its process may die.
  *
+ * Memory reclaim may wait for those fences. So allocate before this call, and use
+ * no GFP_KERNEL between it and neat_jobs_end().
+ *
  * Return: 0; -EACCES if the tags or a read-only DMA-BUF forbid it, -ENODEV if
  * the engine was unbound, -ETIMEDOUT, -EINTR, or another error of
  * NEAT_IOC_JOB_BEGIN.
@@ -127,8 +131,8 @@ struct dma_fence *neat_job_fence(const struct neat_job *job);
  * @requests: as neat_jobs_begin() left them
  * @count: how many
  * @error: 0, or a negative errno for the fences. -ETIMEDOUT says that the device
- *	may still be running, and quarantines the buffers until a reset or an
- *	unbind.
+ *	may still be running, and quarantines the buffers until the engine is
+ *	reset.
  */
 void neat_jobs_end(struct neat_job_request *requests, unsigned int count, int error);
 

@@ -56,7 +56,7 @@ struct dma_fence *neat_fence_create(const struct neat_job *job)
 	return &fence->base;
 }
 
-/* The first result stands. Callers hold the buffer's lock, so none can come between. */
+/* Only the first call has an effect. The caller holds buffer->lock, which orders the calls. */
 void neat_fence_signal(struct dma_fence *fence, int error)
 {
 	if (dma_fence_is_signaled(fence))
@@ -74,25 +74,112 @@ static bool is_foreign(struct dma_fence *fence, void *context)
 	return !own && !dma_fence_is_signaled(fence);
 }
 
-/*
- * Let other drivers, poll() and DMA_BUF_IOCTL_SYNC see the job. -ETIMEDOUT says
- * that a conflicting fence has come since the wait.
- */
-int neat_fence_publish(struct neat_job *job)
+static struct dma_resv *resv_of(const struct neat_job_request *request)
 {
-	struct dma_resv *resv = job->buffer->resv;
-	struct dma_fence *other;
-	int err;
+	return request->job->buffer->resv;
+}
 
-	dma_resv_lock(resv, NULL);
+/* Requests may share a reservation object. The first of them locks and unlocks it. */
+static bool is_first_user(const struct neat_job_request *requests, unsigned int index)
+{
+	unsigned int i;
+
+	for (i = 0; i < index; i++)
+		if (resv_of(&requests[i]) == resv_of(&requests[index]))
+			return false;
+	return true;
+}
+
+static void unlock_first(const struct neat_job_request *requests, unsigned int count)
+{
+	while (count--)
+		if (is_first_user(requests, count))
+			dma_resv_unlock(resv_of(&requests[count]));
+}
+
+static void lock_all(const struct neat_job_request *requests, unsigned int count,
+		     struct ww_acquire_ctx *context)
+{
+	struct dma_resv *contended = NULL;	/* locked ahead of its turn */
+	unsigned int i = 0;
+
+	while (i < count) {
+		struct dma_resv *resv = resv_of(&requests[i]);
+
+		if (resv == contended) {
+			contended = NULL;
+		} else if (is_first_user(requests, i) && dma_resv_lock(resv, context) == -EDEADLK) {
+			unlock_first(requests, i);
+			if (contended)
+				dma_resv_unlock(contended);
+			dma_resv_lock_slow(resv, context);
+			contended = resv;
+			i = 0;
+			continue;
+		}
+		i++;
+	}
+}
+
+/* Do all that can fail for one request. @scratch has room for a fence of each request. */
+static struct dma_fence *prepare(const struct neat_job_request *requests, unsigned int index,
+				 struct dma_fence **scratch)
+{
+	struct dma_resv *resv = resv_of(&requests[index]);
+	struct neat_job *job = requests[index].job;
+	unsigned int i, count = 0;
+	struct dma_fence *other;
+
 	other = neat_resv_find(resv, job->access.write, true, is_foreign, job->buffer);
-	err = other ? -ETIMEDOUT : neat_resv_add(resv, job->fence, job->access.write);
-	dma_resv_unlock(resv);
-	dma_fence_put(other);
+	if (other) {
+		dma_fence_put(other);
+		return ERR_PTR(-ETIMEDOUT);
+	}
+	for (i = 0; i <= index; i++)
+		if (resv_of(&requests[i]) == resv)
+			scratch[count++] = requests[i].job->fence;
+	return neat_resv_prepare(resv, scratch, count, job->access.write);
+}
+
+/*
+ * Let other drivers, poll() and DMA_BUF_IOCTL_SYNC see all the jobs, or none.
+ * Memory reclaim may wait for a fence once it is visible, so every lock is taken
+ * and every allocation made before the first fence is added. -ETIMEDOUT says that
+ * a conflicting fence has appeared on the buffer of request *@blocked.
+ */
+int neat_fences_publish(struct neat_job_request *requests, unsigned int count,
+			unsigned int *blocked)
+{
+	struct dma_fence **prepared = kcalloc(count, 2 * sizeof(struct dma_fence *), GFP_KERNEL);
+	struct ww_acquire_ctx context;
+	unsigned int i, ready;
+	int err = 0;
+
+	if (!prepared)
+		return -ENOMEM;
+	ww_acquire_init(&context, &reservation_ww_class);
+	lock_all(requests, count, &context);
+	for (ready = 0; ready < count; ready++) {
+		prepared[ready] = prepare(requests, ready, prepared + count);
+		err = PTR_ERR_OR_ZERO(prepared[ready]);
+		if (err) {
+			*blocked = ready;
+			break;
+		}
+	}
+	for (i = 0; i < ready; i++) {
+		if (!err)
+			neat_resv_add(resv_of(&requests[i]), prepared[i],
+				      requests[i].job->access.write);
+		dma_fence_put(prepared[i]);
+	}
+	unlock_first(requests, count);
+	ww_acquire_fini(&context);
+	kfree(prepared);
 	return err;
 }
 
-/* The buffer's own jobs are left to the caller, who knows their ranges. */
+/* Wait for other drivers' fences. The caller waits for the buffer's own jobs, by range. */
 int neat_fence_wait_foreign(struct neat_buffer *buffer, bool write, long *timeout)
 {
 	struct dma_fence *fence;

@@ -57,16 +57,17 @@ struct neat_engine {
 	bool by_driver;
 	u64 old_mask;		/* to give back to the device, if binding changed it */
 	bool deviceless;	/* @dev is a stand-in of ours */
+	struct iommu_domain *domain;	/* the one that the DMA API maps into, or NULL */
+	struct notifier_block bus_notifier;	/* only if @by_driver */
 
 	struct mutex state_lock;	/* one start, stop or reset at a time */
 	struct rw_semaphore copy_lock;	/* read-held while ops.copy runs */
 	spinlock_t job_lock;		/* the rest; @bound is written under neat_lock too */
 	bool bound;
-	struct list_head jobs;		/* the quarantined ones first */
-	unsigned int job_count;
+	struct list_head jobs;		/* those that are running */
+	unsigned int running;
 	unsigned int quarantined;
-	unsigned int resets;	/* begun */
-	unsigned int driver_jobs;	/* those of its driver that are not quarantined */
+	unsigned int driver_jobs;	/* the running jobs that its driver began */
 	wait_queue_head_t idle;
 	atomic64_t jobs_begun;
 };
@@ -265,12 +266,27 @@ struct neat_job {
 	dma_addr_t paddr;
 	struct dma_fence *fence;	/* only a driver's job has one */
 	struct delayed_work watchdog;
+	u64 id;			/* never reused */
+	u64 handle;		/* userspace's name for it; zero for a driver's job */
+	kuid_t uid;		/* these three describe the task that began it */
+	struct pid *pid;
+	char command[TASK_COMM_LEN];
 
 	enum neat_job_state state;	/* written under buffer->lock and engine->job_lock */
-	unsigned int resets;	/* the engine's, when @state last changed */
+	u64 quarantine_sequence;	/* these two are under quarantine.c's lock */
+	struct list_head quarantine_node;
 	struct list_head buffer_node;
 	struct list_head engine_node;
 	struct neat_span span;
+};
+
+/* Selects quarantined jobs. But for @until, a field that is zero selects all. */
+struct neat_quarantine_filter {
+	const struct neat_engine *engine;
+	const char *name;	/* of the engine, under any of its bindings */
+	u64 handle;
+	u64 until;		/* the last sequence number */
+	bool own;		/* only those that the caller's user began from userspace */
 };
 
 /* One ioctl. A handler that makes a file leaves it here, to be given an fd. */

@@ -36,6 +36,7 @@ union neat_argument {
 	struct neat_ioc_job job;
 	struct neat_ioc_job_end job_end;
 	struct neat_ioc_engine engine;
+	struct neat_ioc_engine_jobs engine_jobs;
 	struct neat_ioc_engine_copy engine_copy;
 	struct neat_ioc_buffer_copy buffer_copy;
 };
@@ -79,13 +80,17 @@ static const struct neat_ioctl ioctls[] = {
 	      .flags = NEAT_ABI_CPU_STAY_OPEN),
 	IOCTL(JOB_BEGIN, job_begin, job, job, .traits = ATTACHED | REPLIES,
 	      .flags = NEAT_ABI_JOB_CPU_DIRTY | NEAT_ABI_JOB_CPU_LIVE),
-	IOCTL(JOB_END, job_end, job_end, job, .traits = ATTACHED),
+	IOCTL(JOB_END, job_end, job_end, job, .traits = ATTACHED,
+	      .flags = NEAT_ABI_JOB_END_ABORT),
 	IOCTL(ENGINE_BIND, engine_bind, engine, reserved, .traits = ADMIN,
 	      .flags = NEAT_ABI_ENGINE_COHERENT),
-	IOCTL(ENGINE_UNBIND, engine_unbind, engine, reserved, .traits = ADMIN),
-	IOCTL(ENGINE_RESET, engine_reset, engine, reserved, .traits = ADMIN),
+	IOCTL(ENGINE_UNBIND, engine_unbind, engine, reserved, .traits = ADMIN,
+	      .flags = NEAT_ABI_UNBIND_FORCE),
+	IOCTL(ENGINE_RESET, engine_reset, engine, reserved),
 	IOCTL(ENGINE_QUERY, engine_query, engine, reserved, .traits = REPLIES),
 	IOCTL(ENGINE_COPY, engine_copy, engine_copy, length),
+	IOCTL(ENGINE_NEXT, engine_next, next, name, .traits = REPLIES),
+	IOCTL(ENGINE_JOBS, engine_jobs, engine_jobs, reserved, .traits = REPLIES),
 };
 
 static int run(const struct neat_ioctl *ioctl, struct neat_call *call)

@@ -1,17 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A job: one engine's turn on one range. It runs until it is retired, and if
- * nobody can say that the device has stopped, it is quarantined in between.
+ * A job is one engine's access to one range of a buffer. It is running until it
+ * ends. If the device may still be doing DMA when the job's owner gives up, the
+ * job is quarantined instead, and keeps its buffer until somebody ends it.
  */
+#include <linux/cred.h>
+#include <linux/iommu.h>
 #include <linux/module.h>
 
 #include "internal.h"
+#include "trace.h"
 
 #define JOBS_PER_BUFFER 1024
 
+static atomic64_t last_job_id;
+
 static void watchdog(struct work_struct *work)
 {
-	neat_job_quarantine(container_of(work, struct neat_job, watchdog.work));
+	neat_job_quarantine(container_of(work, struct neat_job, watchdog.work), -ETIMEDOUT);
 }
 
 /* @engine is from neat_tag_get_engine(), or NULL. The job takes its own references. */
@@ -29,6 +35,10 @@ struct neat_job *neat_job_create(struct neat_buffer *buffer, struct neat_engine 
 	kref_init(&job->ref);
 	INIT_DELAYED_WORK(&job->watchdog, watchdog);
 	INIT_LIST_HEAD(&job->span.node);
+	job->id = atomic64_inc_return(&last_job_id);
+	job->uid = current_fsuid();
+	job->pid = get_pid(task_tgid(current));
+	get_task_comm(job->command, current->group_leader);
 	job->access = *access;
 	job->tag = tag;
 	job->buffer = buffer;
@@ -45,6 +55,7 @@ static void job_release(struct kref *ref)
 {
 	struct neat_job *job = container_of(ref, struct neat_job, ref);
 
+	put_pid(job->pid);
 	dma_fence_put(job->fence);
 	neat_buffer_put(job->buffer);
 	if (job->engine)
@@ -58,7 +69,7 @@ void neat_job_put(struct neat_job *job)
 	kref_put(&job->ref, job_release);
 }
 
-/* Returns 0, -EAGAIN while a job is in the way, or -EIO if it will stay there. */
+/* Returns 0, -EAGAIN if a running job conflicts, or -EIO if a quarantined one does. */
 static int find_conflict(struct neat_buffer *buffer, const struct neat_access *access,
 			 bool external_too)
 {
@@ -70,7 +81,7 @@ static int find_conflict(struct neat_buffer *buffer, const struct neat_access *a
 		if ((!job->engine && !external_too) || (!job->access.write && !access->write) ||
 		    !neat_overlap(job->access.range, access->range, line))
 			continue;
-		/* A lost reader damages nothing, and must not lock the buffer's owner out. */
+		/* A quarantined reader corrupts nothing, and must not block the owner. */
 		if (job->state == NEAT_JOB_RUNNING)
 			err = -EAGAIN;
 		else if (job->access.write)
@@ -80,8 +91,9 @@ static int find_conflict(struct neat_buffer *buffer, const struct neat_access *a
 }
 
 /*
- * Return with buffer->lock held once nothing conflicts with @access. Whoever
- * comes through a DMA-BUF is the external engine, and must not wait for itself.
+ * Wait until no job or fence conflicts with @access, and return 0 with buffer->lock
+ * held. A caller that came through a DMA-BUF clears @external_too: it may be the
+ * external engine that such a job was begun for, and would wait for itself.
  */
 int neat_jobs_wait_and_lock(struct neat_buffer *buffer, const struct neat_access *access,
 			    bool external_too, long *timeout)
@@ -110,7 +122,7 @@ int neat_jobs_wait_and_lock(struct neat_buffer *buffer, const struct neat_access
 	}
 }
 
-/* A link's job adds no holder while the link is there to be one. */
+/* Whether the job counts in buffer->holders. A running job of userspace has its link's hold. */
 static bool is_holder(const struct neat_job *job)
 {
 	return job->state == NEAT_JOB_QUARANTINED || (job->state == NEAT_JOB_RUNNING && job->fence);
@@ -123,10 +135,12 @@ static void count_job(struct neat_job *job, int step)
 	job->buffer->holders += is_holder(job) ? step : 0;
 	if (!engine || job->state == NEAT_JOB_IDLE)
 		return;
-	engine->job_count += step;
-	if (job->state == NEAT_JOB_QUARANTINED)
+	if (job->state == NEAT_JOB_QUARANTINED) {
 		engine->quarantined += step;
-	else if (job->fence)
+		return;
+	}
+	engine->running += step;
+	if (job->fence)
 		engine->driver_jobs += step;
 }
 
@@ -134,12 +148,18 @@ static void count_job(struct neat_job *job, int step)
 static int set_state(struct neat_job *job, enum neat_job_state state)
 {
 	struct neat_engine *engine = job->engine;
+	enum neat_job_state old = job->state;
 
 	lockdep_assert_held(&job->buffer->lock);
 	if (!engine) {
 		job->state = state;
 		return 0;
 	}
+	/* Join one list before leaving the other, so that neat_jobs_revoke() misses no job. */
+	if (state == NEAT_JOB_QUARANTINED)
+		neat_quarantine_add(job);
+	else if (old == NEAT_JOB_QUARANTINED)
+		neat_quarantine_remove(job);
 	spin_lock(&engine->job_lock);
 	if (state == NEAT_JOB_RUNNING && !engine->bound) {
 		spin_unlock(&engine->job_lock);
@@ -147,13 +167,10 @@ static int set_state(struct neat_job *job, enum neat_job_state state)
 	}
 	count_job(job, -1);
 	job->state = state;
-	job->resets = engine->resets;
 	count_job(job, 1);
 	if (state == NEAT_JOB_RUNNING)
 		list_add_tail(&job->engine_node, &engine->jobs);
-	else if (state == NEAT_JOB_QUARANTINED)
-		list_move(&job->engine_node, &engine->jobs);
-	else
+	else if (old == NEAT_JOB_RUNNING)
 		list_del(&job->engine_node);
 	if (!engine->driver_jobs)
 		wake_up_all(&engine->idle);
@@ -166,6 +183,9 @@ static int find_paddr(struct neat_job *job)
 	struct neat_segment *segment = job->buffer->segment;
 	int err;
 
+	/* The device's driver may have attached a domain of its own since the binding. */
+	if (iommu_get_domain_for_dev(job->engine->dev) != job->engine->domain)
+		return -EXDEV;
 	down_read(&segment->tag_lock);
 	err = neat_tag_paddr(job->buffer, job->tag, job->engine, &job->paddr);
 	job->paddr += job->access.range.start;
@@ -181,7 +201,7 @@ int neat_job_start(struct neat_job *job, long *timeout)
 	err = neat_jobs_wait_and_lock(buffer, &job->access, !job->fence, timeout);
 	if (err)
 		return err;
-	/* Revoking takes buffer->lock, so a job that the engine accepts keeps this address. */
+	/* Unbinding takes buffer->lock before it unmaps, so it will see a job that starts here. */
 	if (job->engine)
 		err = find_paddr(job);
 	if (!err && buffer->job_count == JOBS_PER_BUFFER)
@@ -197,6 +217,7 @@ int neat_job_start(struct neat_job *job, long *timeout)
 			atomic64_inc(&job->engine->jobs_begun);
 		list_add_tail(&job->buffer_node, &buffer->jobs);
 		neat_buffer_publish_status(buffer);
+		trace_neat_job_begin(job, 0);
 		neat_cache_to_engine(job);
 	}
 	mutex_unlock(&buffer->lock);
@@ -205,11 +226,11 @@ int neat_job_start(struct neat_job *job, long *timeout)
 
 	err = neat_foreign_to_engine(job);
 	if (err)
-		neat_job_retire(job, err);
+		neat_job_end(job, err);
 	return err;
 }
 
-static void announce(struct neat_job *job, int error)
+static void wake_waiters(struct neat_job *job, int error)
 {
 	struct neat_buffer *buffer = job->buffer;
 
@@ -220,8 +241,8 @@ static void announce(struct neat_job *job, int error)
 	wake_up_all(&buffer->changed);
 }
 
-/* The device is done. Returns false if the job had been retired before. */
-bool neat_job_retire(struct neat_job *job, int error)
+/* The device has stopped using the range. Returns false if the job had already ended. */
+bool neat_job_end(struct neat_job *job, int error)
 {
 	struct neat_buffer *buffer = job->buffer;
 	bool active;
@@ -233,7 +254,8 @@ bool neat_job_retire(struct neat_job *job, int error)
 		buffer->job_count--;
 		list_del(&job->buffer_node);
 		set_state(job, NEAT_JOB_IDLE);
-		announce(job, error);
+		trace_neat_job_end(job, error);
+		wake_waiters(job, error);
 	}
 	mutex_unlock(&buffer->lock);
 	if (active)
@@ -241,8 +263,8 @@ bool neat_job_retire(struct neat_job *job, int error)
 	return active;
 }
 
-/* For a device engine's job: it keeps its buffer, and those who wait for it give up. */
-void neat_job_quarantine(struct neat_job *job)
+/* Only for a device engine's job. It keeps its buffer, and its waiters fail. */
+void neat_job_quarantine(struct neat_job *job, int error)
 {
 	struct neat_buffer *buffer = job->buffer;
 	bool running;
@@ -251,7 +273,8 @@ void neat_job_quarantine(struct neat_job *job)
 	running = job->state == NEAT_JOB_RUNNING;
 	if (running) {
 		set_state(job, NEAT_JOB_QUARANTINED);
-		announce(job, -ETIMEDOUT);
+		trace_neat_job_quarantine(job, error);
+		wake_waiters(job, error);
 	}
 	mutex_unlock(&buffer->lock);
 	if (running)
@@ -259,32 +282,32 @@ void neat_job_quarantine(struct neat_job *job)
 				   buffer->id);
 }
 
-static struct neat_job *get_next(struct neat_engine *engine, bool running_too)
-{
-	struct neat_job *job, *found = NULL;
-
-	spin_lock(&engine->job_lock);
-	list_for_each_entry(job, &engine->jobs, engine_node) {
-		if (!running_too && job->state != NEAT_JOB_QUARANTINED)
-			break;
-		/* A reset says nothing of a job that was quarantined after it began. */
-		if (running_too || job->resets != engine->resets) {
-			kref_get(&job->ref);
-			found = job;
-			break;
-		}
-	}
-	spin_unlock(&engine->job_lock);
-	return found;
-}
-
-void neat_jobs_retire_all(struct neat_engine *engine, bool running_too)
+static struct neat_job *get_running(struct neat_engine *engine)
 {
 	struct neat_job *job;
 
-	while ((job = get_next(engine, running_too))) {
-		neat_job_retire(job, -ENODEV);
+	spin_lock(&engine->job_lock);
+	job = list_first_entry_or_null(&engine->jobs, struct neat_job, engine_node);
+	if (job)
+		kref_get(&job->ref);
+	spin_unlock(&engine->job_lock);
+	return job;
+}
+
+/* The engine is no longer bound. End all its jobs if @device_stopped, else quarantine them. */
+void neat_jobs_revoke(struct neat_engine *engine, bool device_stopped)
+{
+	const struct neat_quarantine_filter all = { .engine = engine, .until = U64_MAX };
+	struct neat_job *job;
+
+	while ((job = get_running(engine))) {
+		if (device_stopped)
+			neat_job_end(job, -ENODEV);
+		else
+			neat_job_quarantine(job, -ENODEV);
 		neat_job_put(job);
 		cond_resched();
 	}
+	if (device_stopped)
+		neat_quarantine_end(&all);
 }

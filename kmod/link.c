@@ -32,7 +32,7 @@ static void link_free(struct neat_link *link)
 {
 	if (link->segment) {
 		/* First, so that a buffer under DMA never looks free. */
-		neat_uses_abandon(link);
+		neat_link_abort_jobs(link);
 		neat_holds_drop_all(link);
 		if (link->owner)
 			neat_segment_disown(link->segment);

@@ -5,6 +5,9 @@
 
 #include "internal.h"
 
+#define CREATE_TRACE_POINTS
+#include "trace.h"
+
 static ssize_t backings_show(struct device *dev, struct device_attribute *attribute, char *text)
 {
 	const struct neat_backing *backing;
@@ -52,7 +55,7 @@ static int __init neat_init(void)
 	err = neat_netlink_init();
 	if (err)
 		goto exit_copy;
-	/* Whoever can open the device finds the board's segments there. */
+	/* Before /dev/neat appears, so that its first user finds the board's segments. */
 	neat_devicetree_init();
 	err = misc_register(&neat_device);
 	if (err)

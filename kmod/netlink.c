@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Listings and events, over generic netlink. */
+#include <linux/cred.h>
 #include <net/genetlink.h>
 
 #include "internal.h"
@@ -10,7 +11,8 @@ static struct genl_family family;
 struct dump {
 	struct sk_buff *skb;
 	struct netlink_callback *cb;
-	const struct neat_segment *segment;
+	struct neat_segment *segment;
+	bool admin;
 };
 
 /* Where the next round starts; kept in netlink_callback.ctx. */
@@ -78,7 +80,40 @@ static int put_segment(const struct dump *dump, struct neat_segment *segment)
 		      put_tags(skb, &info));
 }
 
-static int put_hold(const struct neat_abi_hold *hold, void *context)
+static bool put_address(struct sk_buff *skb, const char *engine, dma_addr_t paddr)
+{
+	struct nlattr *nest = nla_nest_start(skb, NEAT_NL_A_ADDRESS);
+
+	if (!nest || nla_put_string(skb, NEAT_NL_A_ENGINE, engine) ||
+	    put_u64(skb, NEAT_NL_A_PADDR, paddr))
+		return true;
+	nla_nest_end(skb, nest);
+	return false;
+}
+
+/* Only for a caller who could hold the buffer by its id, and so ask for its addresses. */
+static bool put_addresses(const struct dump *dump, const struct neat_buffer *buffer)
+{
+	struct neat_segment *segment = dump->segment;
+	bool full = false;
+	dma_addr_t paddr;
+	unsigned int i;
+
+	if (!dump->admin && !uid_eq(buffer->uid, current_fsuid()))
+		return false;
+	down_read(&segment->tag_lock);
+	for (i = 0; i < segment->tag_count && !full; i++) {
+		const struct neat_engine *engine = segment->tags[i].engine;
+
+		if (engine && !neat_tag_paddr(buffer, i, engine, &paddr))
+			full = put_address(dump->skb, engine->name, paddr);
+	}
+	up_read(&segment->tag_lock);
+	return full;
+}
+
+static int put_hold(const struct neat_buffer *buffer, const struct neat_abi_hold *hold,
+		    void *context)
 {
 	const struct dump *dump = context;
 	void *header = begin(dump, NEAT_NL_GET_HOLDS);
@@ -92,11 +127,13 @@ static int put_hold(const struct neat_abi_hold *hold, void *context)
 		      put_u64(skb, NEAT_NL_A_BUFFER_ID, hold->id) ||
 		      put_u64(skb, NEAT_NL_A_OFFSET, hold->offset) ||
 		      put_u64(skb, NEAT_NL_A_NBYTES, hold->nbytes) ||
-		      put_u64(skb, NEAT_NL_A_AGE_NS, hold->age_ns));
+		      put_u64(skb, NEAT_NL_A_AGE_NS, hold->age_ns) ||
+		      put_addresses(dump, buffer));
 }
 
 static int put_engine(const struct dump *dump, struct neat_engine *engine)
 {
+	unsigned int quarantined = neat_quarantine_walk(engine->name, NULL, NULL);
 	void *header = begin(dump, NEAT_NL_GET_ENGINES);
 	struct sk_buff *skb = dump->skb;
 	struct neat_ioc_engine info;
@@ -108,8 +145,8 @@ static int put_engine(const struct dump *dump, struct neat_engine *engine)
 		      nla_put_u32(skb, NEAT_NL_A_FLAGS, info.flags) ||
 		      nla_put_u32(skb, NEAT_NL_A_DMA_BITS, info.dma_bits) ||
 		      put_u64(skb, NEAT_NL_A_JOBS_BEGUN, atomic64_read(&engine->jobs_begun)) ||
-		      nla_put_u32(skb, NEAT_NL_A_JOBS, READ_ONCE(engine->job_count)) ||
-		      nla_put_u32(skb, NEAT_NL_A_QUARANTINED, READ_ONCE(engine->quarantined)));
+		      nla_put_u32(skb, NEAT_NL_A_JOBS, READ_ONCE(engine->running) + quarantined) ||
+		      nla_put_u32(skb, NEAT_NL_A_QUARANTINED, quarantined));
 }
 
 static int dump_segments_or_holds(struct sk_buff *skb, struct netlink_callback *cb, bool holds)
@@ -120,6 +157,7 @@ static int dump_segments_or_holds(struct sk_buff *skb, struct netlink_callback *
 	unsigned long index;
 	int full = 0;
 
+	dump.admin = ns_capable_noaudit(&init_user_ns, CAP_SYS_ADMIN);
 	mutex_lock(&neat_lock);
 	xa_for_each_start(&neat_segments, index, segment, position->index) {
 		u64 cursor = index == position->index ? position->cursor : 0;
@@ -171,12 +209,14 @@ static int dump_engines(struct sk_buff *skb, struct netlink_callback *cb)
 void neat_netlink_event(enum neat_nl_command command, const char *segment, const char *engine,
 			u64 buffer_id)
 {
+	/* The fences of other jobs may be about to signal, and reclaim can wait for those. */
+	gfp_t gfp = command == NEAT_NL_QUARANTINED ? GFP_ATOMIC | __GFP_NOWARN : GFP_KERNEL;
 	struct sk_buff *skb;
 	void *header;
 
 	if (!genl_has_listeners(&family, &init_net, 0))
 		return;
-	skb = genlmsg_new(3 * nla_total_size(NEAT_ABI_NAME_SIZE), GFP_KERNEL);
+	skb = genlmsg_new(3 * nla_total_size(NEAT_ABI_NAME_SIZE), gfp);
 	header = skb ? genlmsg_put(skb, 0, 0, &family, 0, command) : NULL;
 	if (finish(skb, header, !header ||
 		   (segment && nla_put_string(skb, NEAT_NL_A_SEGMENT, segment)) ||
@@ -186,7 +226,7 @@ void neat_netlink_event(enum neat_nl_command command, const char *segment, const
 		genl_set_err(&family, &init_net, 0, 0, -ENOBUFS);
 		return;
 	}
-	genlmsg_multicast(&family, skb, 0, 0, GFP_KERNEL);
+	genlmsg_multicast(&family, skb, 0, 0, gfp);
 }
 
 static const struct genl_small_ops operations[] = {

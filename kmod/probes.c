@@ -58,6 +58,12 @@ static const void *exists = vm_flags_set;
 static_assert(sizeof(((struct device *)0)->dma_io_tlb_mem->defpool));
 #endif
 
+/* 6.11; only the test drivers ask */
+#ifdef PROBE_IOMMU_PAGING_DOMAIN_ALLOC
+#include <linux/iommu.h>
+static const void *exists = iommu_paging_domain_alloc;
+#endif
+
 /* 6.17 */
 #ifdef PROBE_SYSTEM_DFL_WQ
 #include <linux/workqueue.h>

@@ -5,7 +5,9 @@
  */
 #include "internal.h"
 
-#define JOBS_PER_LINK XA_LIMIT(1, BIT(20))
+/* A job's handle is its id, above its slot in link->jobs. So no handle is ever reused. */
+#define SLOT_BITS	21
+#define SLOTS		XA_LIMIT(1, BIT(20))
 
 static struct neat_job *create(struct neat_call *call)
 {
@@ -34,63 +36,94 @@ int neat_ioctl_job_begin(struct neat_call *call)
 	struct neat_link *link = call->link;
 	struct neat_job *job = create(call);
 	int err;
-	u32 id;
+	u32 slot;
 
 	if (IS_ERR(job))
 		return PTR_ERR(job);
 	job->flags = arg->flags;
 
-	/* Reserve the id, so that nothing can fail once the job runs. */
-	err = xa_alloc_cyclic(&link->jobs, &id, NULL, JOBS_PER_LINK, &link->next_job, GFP_KERNEL);
+	/* Reserve the slot, so that nothing can fail once the job runs. */
+	err = xa_alloc_cyclic(&link->jobs, &slot, NULL, SLOTS, &link->next_job, GFP_KERNEL);
 	if (err < 0) {
 		neat_job_put(job);
 		return err == -EBUSY ? -EMLINK : err;
 	}
+	job->handle = job->id << SLOT_BITS | slot;
 	err = neat_job_start(job, &timeout);
 	if (err) {
-		xa_erase(&link->jobs, id);
+		xa_erase(&link->jobs, slot);
 		neat_job_put(job);
 		return err;
 	}
 	arg->paddr = job->paddr;
-	arg->job = id;
-	xa_store(&link->jobs, id, job, GFP_KERNEL);
+	arg->job = job->handle;
+	xa_store(&link->jobs, slot, job, GFP_KERNEL);
 	return 0;
+}
+
+/* Remove a job from the link, and return it with the link's reference. */
+static struct neat_job *take_job(struct neat_link *link, u64 handle)
+{
+	unsigned long slot = handle & (BIT(SLOT_BITS) - 1);
+	struct neat_job *job;
+
+	xa_lock(&link->jobs);
+	job = xa_load(&link->jobs, slot);
+	if (job && job->handle == handle)
+		__xa_erase(&link->jobs, slot);
+	else
+		job = NULL;
+	xa_unlock(&link->jobs);
+	return job;
+}
+
+/* An external engine's job just ends: that engine's driver holds the DMA-BUF while it needs it. */
+static void abort_job(struct neat_job *job)
+{
+	if (job->engine)
+		neat_job_quarantine(job, -ECANCELED);
+	else
+		neat_job_end(job, -ECANCELED);
+}
+
+static int end_aborted(u64 handle)
+{
+	const struct neat_quarantine_filter filter = {
+		.handle = handle,
+		.until = U64_MAX,
+		.own = true,
+	};
+
+	return handle && neat_quarantine_end(&filter) ? 0 : -ENOENT;
 }
 
 int neat_ioctl_job_end(struct neat_call *call)
 {
 	const struct neat_ioc_job_end *arg = call->arg;
-	struct xarray *jobs = &call->link->jobs;
-	struct neat_job *job;
-	bool was_running;
+	struct neat_job *job = take_job(call->link, arg->job);
+	bool aborts = arg->flags & NEAT_ABI_JOB_END_ABORT;
+	bool running;
 
-	if (arg->job > U32_MAX)
-		return -ENOENT;
-	/* A bare erase would also take an id that is only reserved. */
-	xa_lock(jobs);
-	job = xa_load(jobs, arg->job);
-	if (job)
-		__xa_erase(jobs, arg->job);
-	xa_unlock(jobs);
 	if (!job)
-		return -ENOENT;
-	was_running = neat_job_retire(job, 0);
+		return aborts ? -ENOENT : end_aborted(arg->job);
+	/* Only unbinding changes the state of a job that a link still has. */
+	running = READ_ONCE(job->state) == NEAT_JOB_RUNNING;
+	if (aborts)
+		abort_job(job);
+	else
+		running &= neat_job_end(job, 0);
 	neat_job_put(job);
-	return was_running ? 0 : -ENODEV;
+	return running || aborts ? 0 : -ENODEV;
 }
 
-/* The link is closing. An external engine's driver pins the DMA-BUF for as long as it needs. */
-void neat_uses_abandon(struct neat_link *link)
+/* The link is closing. */
+void neat_link_abort_jobs(struct neat_link *link)
 {
 	struct neat_job *job;
-	unsigned long id;
+	unsigned long slot;
 
-	xa_for_each(&link->jobs, id, job) {
-		if (job->engine)
-			neat_job_quarantine(job);
-		else
-			neat_job_retire(job, 0);
+	xa_for_each(&link->jobs, slot, job) {
+		abort_job(job);
 		neat_job_put(job);
 		cond_resched();
 	}

@@ -196,11 +196,12 @@ struct neat_ioc_plain {
 };
 
 /**
- * struct neat_ioc_next - NEAT_IOC_SEGMENT_NEXT
+ * struct neat_ioc_next - NEAT_IOC_SEGMENT_NEXT and NEAT_IOC_ENGINE_NEXT
  * @size: sizeof(struct neat_ioc_next)
  * @flags: zero
  * @cursor: zero at first, then as the last call left it
- * @name: out: the next segment that the caller may open. ENOENT ends the walk.
+ * @name: out: the next segment that the caller may open, or the next engine that
+ *	is bound. ENOENT ends the walk.
  */
 struct neat_ioc_next {
 	__u32 size;
@@ -409,9 +410,9 @@ enum neat_abi_job_flags {
  * @job: out: for NEAT_IOC_JOB_END
  *
  * Hands a range to a device that userspace drives. Errors are those of
- * NEAT_IOC_BUFFER_ADDRESS, EBUSY, and EMLINK if the buffer has too many jobs. If
- * the link closes first, a device engine's job is quarantined, with its buffer,
- * until a reset or an unbind.
+ * NEAT_IOC_BUFFER_ADDRESS, EBUSY, EMLINK if the buffer has too many jobs, and
+ * EXDEV if the device's driver has attached an IOMMU domain of its own. Closing
+ * the link aborts its jobs, as NEAT_ABI_JOB_END_ABORT does.
  */
 struct neat_ioc_job {
 	__u32 size;
@@ -423,12 +424,20 @@ struct neat_ioc_job {
 	__aligned_u64 job;
 };
 
+#define NEAT_ABI_JOB_END_ABORT	(1 << 0)
+
 /**
  * struct neat_ioc_job_end - NEAT_IOC_JOB_END
  * @size: sizeof(struct neat_ioc_job_end)
- * @flags: zero
- * @job: one of this link's. It is gone even if the call gives ENODEV, which
- *	says that the engine was unbound meanwhile.
+ * @flags: NEAT_ABI_JOB_END_ABORT: the device may still be running
+ * @job: one of this link's, or one that the caller's user aborted
+ *
+ * Says that the device is done. The job is gone even if the call gives ENODEV,
+ * which says that the engine was unbound meanwhile.
+ *
+ * An abort takes the job from the link. A device engine's job is then quarantined,
+ * with its buffer, until it is ended without the flag or the engine is reset; after
+ * a reset, ending it gives ENOENT. An external engine's job just ends.
  */
 struct neat_ioc_job_end {
 	__u32 size;
@@ -450,18 +459,20 @@ enum neat_abi_engine_flags {
 	NEAT_ABI_ENGINE_COPY = 1 << 3,
 };
 
+#define NEAT_ABI_UNBIND_FORCE	(1 << 0)
+
 /**
  * struct neat_ioc_engine - NEAT_IOC_ENGINE_BIND, _UNBIND, _RESET and _QUERY
  * @size: sizeof(struct neat_ioc_engine)
  * @flags: enum neat_abi_engine_flags. BIND takes NEAT_ABI_ENGINE_COHERENT as
- *	the caller's word; the others take zero.
+ *	the caller's word. UNBIND takes NEAT_ABI_UNBIND_FORCE, and the others zero.
  * @name: as for a segment
  * @device: for BIND, the sysfs name of a PCI or platform device; empty for
  *	logic that has no device and no IOMMU
  * @dma_bits: for BIND, 24 to 64; zero keeps the device's mask, or means 32
  * @reserved: zero
  *
- * QUERY fills every field; the others need CAP_SYS_ADMIN.
+ * QUERY fills every field. BIND and UNBIND need CAP_SYS_ADMIN.
  *
  * BIND maps each segment that names the engine. EEXIST: the name is bound.
  * ENODEV: no such device. ENXIO: it has no driver, or one that manages its own
@@ -470,8 +481,14 @@ enum neat_abi_engine_flags {
  * change. An engine that its driver registered is bound again by its name.
  *
  * UNBIND waits for the driver's jobs, revokes the mappings, and ends all other
- * jobs. RESET has the driver stop the device, or without one takes the caller's
- * word that it has stopped, and then empties the engine's quarantine.
+ * jobs. With neither an IOMMU nor a driver that can reset the device, nothing stops
+ * their DMA: the call gives EBUSY, or with NEAT_ABI_UNBIND_FORCE quarantines them.
+ *
+ * RESET has the driver stop the device, or without one takes the caller's word that
+ * it has stopped. Then it ends the quarantined jobs of that name, also those left
+ * by an earlier binding. Without CAP_SYS_ADMIN it always takes the caller's word,
+ * and ends only jobs that the caller's user began with NEAT_IOC_JOB_BEGIN. EPERM:
+ * there is none, and the capability would have made a difference.
  */
 struct neat_ioc_engine {
 	__u32 size;
@@ -479,6 +496,30 @@ struct neat_ioc_engine {
 	char name[NEAT_ABI_NAME_SIZE];
 	char device[NEAT_ABI_NAME_SIZE];
 	__u32 dma_bits;
+	__u32 reserved;
+};
+
+/**
+ * struct neat_ioc_engine_jobs - NEAT_IOC_ENGINE_JOBS
+ * @size: sizeof(struct neat_ioc_engine_jobs)
+ * @flags: zero
+ * @name: the engine
+ * @holds: pointer to an array of struct neat_abi_hold. Each gets a job's buffer and
+ *	the process that began it. Other users' jobs need CAP_SYS_ADMIN.
+ * @count: in: the array's length, which may be zero. Out: how many were stored,
+ *	which is at most 64.
+ * @running: out: how many jobs of all users are running
+ * @quarantined: out: how many are quarantined
+ * @reserved: zero
+ */
+struct neat_ioc_engine_jobs {
+	__u32 size;
+	__u32 flags;
+	char name[NEAT_ABI_NAME_SIZE];
+	__aligned_u64 holds;
+	__u32 count;
+	__u32 running;
+	__u32 quarantined;
 	__u32 reserved;
 };
 
@@ -563,14 +604,17 @@ struct neat_ioc_buffer_copy {
 #define NEAT_IOC_ENGINE_RESET		_IO(NEAT_IOC_TYPE, 0x16)
 #define NEAT_IOC_ENGINE_QUERY		_IO(NEAT_IOC_TYPE, 0x17)
 #define NEAT_IOC_ENGINE_COPY		_IO(NEAT_IOC_TYPE, 0x18)
+#define NEAT_IOC_ENGINE_NEXT		_IO(NEAT_IOC_TYPE, 0x19)
+#define NEAT_IOC_ENGINE_JOBS		_IO(NEAT_IOC_TYPE, 0x1a)
 
 /**
  * DOC: Generic netlink
  *
- * The family only reports, and never shows an engine's addresses. Its three
- * requests are dumps without attributes. Anyone may list segments and engines;
- * holds are listed for the segments that the caller may open. Events go to the
- * multicast group NEAT_NL_GROUP, in the initial network namespace.
+ * The family only reports. Its three requests are dumps without attributes. Anyone
+ * may list segments and engines; holds are listed for the segments that the caller
+ * may open. A buffer's addresses are shown only to the user who carved it, and to
+ * CAP_SYS_ADMIN. Events go to the multicast group NEAT_NL_GROUP, in the initial
+ * network namespace.
  */
 #define NEAT_NL_FAMILY	"neat"
 #define NEAT_NL_VERSION	1
@@ -631,6 +675,9 @@ enum neat_nl_command {
  * @NEAT_NL_A_SYNCS: u64, S
  * @NEAT_NL_A_SYNCED_BYTES: u64, S
  * @NEAT_NL_A_JOBS_BEGUN: u64, E: all jobs so far
+ * @NEAT_NL_A_ADDRESS: nested, H, once for each engine that has the buffer mapped, in
+ *	the order of the tags: ENGINE and PADDR
+ * @NEAT_NL_A_PADDR: u64, in ADDRESS: that engine's address of the buffer
  */
 enum neat_nl_attribute {
 	NEAT_NL_A_UNSPEC,
@@ -660,6 +707,8 @@ enum neat_nl_attribute {
 	NEAT_NL_A_SYNCS,
 	NEAT_NL_A_SYNCED_BYTES,
 	NEAT_NL_A_JOBS_BEGUN,
+	NEAT_NL_A_ADDRESS,
+	NEAT_NL_A_PADDR,
 };
 
 #endif

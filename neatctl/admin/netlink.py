@@ -76,7 +76,14 @@ class Message(netlink.genlmsg):  # type: ignore[misc]
         ("SYNCS", "uint64"),
         ("SYNCED_BYTES", "uint64"),
         ("JOBS_BEGUN", "uint64"),
+        ("ADDRESS", "address"),
+        ("PADDR", "uint64"),
     )
+
+    class address(netlink.nla):  # type: ignore[misc]
+        """One engine's address of a buffer. The numbers are those of the outer attributes."""
+
+        nla_map = ((3, "ENGINE", "asciiz"), (28, "PADDR", "uint64"))
 
     class text(netlink.nlmsg_atoms.cdata):  # type: ignore[misc]
         """A string. A process may give itself a name that is not UTF-8."""

@@ -153,3 +153,28 @@ def test_a_listener_that_falls_behind_is_told_so_and_goes_on(name):
         assert len(kept) < 40
         with neat.Segment.create(f"{name}.later", PAGE):
             assert events.get(5) == Event("segment_created", f"{name}.later")
+
+
+def test_addresses_are_shown_only_to_the_buffers_user_and_to_root(name):
+    def addresses():
+        return {
+            hold.get_attr("BUFFER_ID"): {
+                each.get_attr("ENGINE"): each.get_attr("PADDR")
+                for each in hold.get_attrs("ADDRESS")
+            }
+            for hold in netlink.dump(netlink.Command.GET_HOLDS)
+            if hold.get_attr("SEGMENT") == name
+        }
+
+    def expected(buffer):
+        return {buffer.buffer_id: {tag: buffer.paddr_for(tag) for tag in ("mla", "ev74")}}
+
+    def as_another_user():
+        with neat.Segment.open(name).alloc(1) as own:
+            assert addresses() == {roots.buffer_id: {}} | expected(own)
+
+    tags = ["mla", "absent", "ev74:ro"]
+    with neat.Segment.create(name, "1MiB", engines=tags, permissions=0o660) as segment:
+        roots = segment.alloc(1)
+        assert addresses() == expected(roots)
+        as_user(1234, as_another_user, groups=["neat"])

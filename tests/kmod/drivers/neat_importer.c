@@ -71,13 +71,18 @@ static int fill(struct dma_buf *dmabuf, u8 value)
 
 static int add_fence(struct dma_buf *dmabuf, int fd, bool write)
 {
-	struct dma_fence *fence = sync_file_get_fence(fd);
+	struct dma_fence *prepared, *fence = sync_file_get_fence(fd);
 	int err;
 
 	if (!fence)
 		return -EBADF;
 	dma_resv_lock(dmabuf->resv, NULL);
-	err = neat_resv_add(dmabuf->resv, fence, write);
+	prepared = neat_resv_prepare(dmabuf->resv, &fence, 1, write);
+	err = PTR_ERR_OR_ZERO(prepared);
+	if (!err) {
+		neat_resv_add(dmabuf->resv, prepared, write);
+		dma_fence_put(prepared);
+	}
 	dma_resv_unlock(dmabuf->resv);
 	dma_fence_put(fence);
 	return err;

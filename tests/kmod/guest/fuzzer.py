@@ -102,11 +102,12 @@ class Fuzzer:
             "CPU_BEGIN": {"access": access, "flags": pick([0, 1])},
             "CPU_END": {"access": access, "flags": pick([0, 2])},
             "JOB_BEGIN": {"access": access, "engine": engine, "flags": chance.randrange(4)},
-            "JOB_END": {"job": pick(link.jobs or [1])},
+            "JOB_END": {"job": pick(link.jobs or [1]), "flags": pick([0, 0, 0, 1])},
             "ENGINE_BIND": {"name": engine},
             "ENGINE_UNBIND": {"name": pick(["spare", engine])},
             "ENGINE_RESET": {"name": engine},
             "ENGINE_QUERY": {"name": engine},
+            "ENGINE_JOBS": {"name": engine, "holds": pointer, "count": 4},
             "ENGINE_COPY": copy,
         }.get(call, {})
 
@@ -134,7 +135,7 @@ class Fuzzer:
         if call == "SEGMENT_CREATE" and b"dmabuf:" in argument.backing and not self.read_only_heaps:
             for tag in argument.tags:
                 tag.flags &= ~1
-        if call == "SEGMENT_HOLDS":
+        if call in ("SEGMENT_HOLDS", "ENGINE_JOBS"):
             if argument.holds != ctypes.addressof(self.scratch):
                 argument.holds = self.chance.choice([0, 8, 1 << 63, 2**64 - 8])
             else:

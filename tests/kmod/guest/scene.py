@@ -54,6 +54,7 @@ class Scene:
             "ENGINE_UNBIND": {"name": "spare"},
             "ENGINE_RESET": {"name": "cache1"},
             "ENGINE_QUERY": {"name": "cache0"},
+            "ENGINE_JOBS": {"name": "cache0", "holds": pointer, "count": 1},
             "ENGINE_COPY": {**copy, "to": paddr + PAGE, "from": paddr},
         }.get(call, {})
 

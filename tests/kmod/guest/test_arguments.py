@@ -40,6 +40,7 @@ def test_layouts_are_frozen_and_have_no_holes():
         "ioc_job": 128,
         "ioc_job_end": 16,
         "ioc_engine": 144,
+        "ioc_engine_jobs": 96,
         "ioc_engine_copy": 96,
         "ioc_buffer_copy": 120,
     }
@@ -189,6 +190,8 @@ def bad_fields(call, scene):
         "ENGINE_UNBIND": found,
         "ENGINE_RESET": found,
         "ENGINE_QUERY": found,
+        "ENGINE_NEXT": [({"cursor": MAX}, "ENOENT")],
+        "ENGINE_JOBS": found,
         "ENGINE_COPY": [*copy, ({"to": MAX}, "EOVERFLOW"), ({"from": MAX}, "EOVERFLOW")],
     }[call]
 

@@ -108,16 +108,17 @@ def test_each_ioctl(fail_nth, name, call):
         if call == "SEGMENT_CREATE":
             fields = segment_fields(name + "-2", 2 * PAGE, ["cache0", "mla:ro"])
         if call == "JOB_END":
-            scene.cleanup.callback(end_first_job, caller)
+            scene.cleanup.callback(end_jobs, caller)
         return as_work(scene, caller, call, fields)
 
     # A page fault of Python's can take a failure that was meant for the call, so sweep again.
     assert any(each_failure(fail_nth, name, prepare) >= 2 for _ in range(3))
 
 
-def end_first_job(link):
-    with contextlib.suppress(FileNotFoundError):
-        link.job_end(job=1)
+def end_jobs(link):
+    link.close()
+    with Link() as other:
+        other.engine_reset(name="cache0")
 
 
 @pytest.mark.parametrize("step", ["import", "carve", "use", "copy"])
@@ -133,7 +134,7 @@ def test_foreign_memory(fail_nth, name, step):
             fields = {**scene.good("BUFFER_COPY")[1], "from_fd": fd}
             return as_work(scene, link, "BUFFER_COPY", fields)
         fields = {"access": access(link.buffer_import(fd=fd)), "engine": "cache0"}
-        scene.cleanup.callback(end_first_job, link)
+        scene.cleanup.callback(end_jobs, link)
         return as_work(scene, link, "JOB_BEGIN", fields)
 
     assert each_failure(fail_nth, name, prepare) > 4

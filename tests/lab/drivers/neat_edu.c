@@ -166,7 +166,6 @@ static int edu_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 	if (unit >= ARRAY_SIZE(units))
 		return -ENODEV;
 
-	/* All is device-managed, since neat calls edu_reset() after remove(). */
 	edu = devm_kzalloc(&pdev->dev, sizeof(*edu), GFP_KERNEL);
 	if (!edu)
 		return -ENOMEM;
