@@ -34,6 +34,7 @@ struct view {
 };
 
 extern PyTypeObject hold_type, view_type, window_type, span_type;
+extern PyTypeObject job_type, use_type;
 extern PyTypeObject port_type, dispenser_type, sender_type, receiver_type;
 
 /* clang-format off */

@@ -151,7 +151,8 @@ PyMODINIT_FUNC PyInit__neat_frames(void)
 		.m_methods = functions,
 	};
 	PyTypeObject *types[] = { &hold_type, &view_type,      &window_type, &span_type,
-				  &port_type, &dispenser_type, &sender_type, &receiver_type };
+				  &port_type, &dispenser_type, &sender_type, &receiver_type,
+				  &job_type,  &use_type };
 	PyObject *module;
 
 #define INTERN(name)                                                                               \

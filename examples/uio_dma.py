@@ -43,15 +43,24 @@ class Edu:
 
     def copy(self, to: int, source: int, count: int) -> None:
         """Move up to 4095 bytes, by way of the device's buffer."""
-        self._transfer(SCRATCH, source, count, RUN)
-        self._transfer(to, SCRATCH, count, RUN | TO_MEMORY)
+        self.start(SCRATCH, source, count, RUN)
+        self.halt()
+        self.start(to, SCRATCH, count, RUN | TO_MEMORY)
+        self.halt()
 
-    def _transfer(self, to: int, source: int, count: int, command: int) -> None:
+    def start(self, to: int, source: int, count: int, command: int) -> None:
         self.registers[SOURCE] = source
         self.registers[DESTINATION] = to
         self.registers[COUNT] = count
         self.registers[COMMAND] = command
-        while self.registers[COMMAND] & RUN:
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.registers[COMMAND] & RUN)
+
+    def halt(self) -> None:
+        """Return once no DMA is running. This device can't cancel a transfer, so wait for it."""
+        while self.busy:
             time.sleep(0.01)
 
 
@@ -67,9 +76,10 @@ def main(engine: str) -> None:
             mapping.array[:] = np.arange(256)
 
         # Inside the block the buffers are the device's. It must be done before the block ends.
+        # After an exception or Ctrl-C, neat calls `stop`; without one it quarantines the buffer.
         with (
-            sent.use(engine, neat.MapMode.READ) as source,
-            received.use(engine, neat.MapMode.WRITE) as to,
+            sent.use(engine, neat.MapMode.READ, stop=edu.halt) as source,
+            received.use(engine, neat.MapMode.WRITE, stop=edu.halt) as to,
         ):
             edu.copy(to, source, sent.nbytes)
 

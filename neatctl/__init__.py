@@ -27,6 +27,7 @@ _EXPORTS = {
     ],
     "memory.geometry": ["Quant"],
     "memory.image": ["ImageFormat"],
+    "memory.job": ["Job"],
     "admin.listing": ["backend", "buffers", "segments"],
     "memory.mapping": ["MapMode", "Mapping"],
     "memory.pool": ["Pool"],

@@ -31,6 +31,7 @@ from neatctl.ipc.channel import Subscriber as Subscriber
 from neatctl.memory.buffer import TensorBuffer as TensorBuffer
 from neatctl.memory.geometry import Quant as Quant
 from neatctl.memory.image import ImageFormat as ImageFormat
+from neatctl.memory.job import Job as Job
 from neatctl.memory.mapping import MapMode as MapMode
 from neatctl.memory.mapping import Mapping as Mapping
 from neatctl.memory.pool import Pool as Pool

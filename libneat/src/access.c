@@ -36,7 +36,7 @@ int access_check_own_uses(struct neat_buffer *buffer, const struct access *acces
 	struct neat_use *use;
 
 	LIST_FOREACH (use, &buffer->uses, sibling)
-		if (!use->inherited && pthread_equal(use->thread, pthread_self()) &&
+		if (use->scoped && !use->inherited && pthread_equal(use->thread, pthread_self()) &&
 		    (use->job.access.mode | access->mode) & NEAT_WRITE &&
 		    access_overlaps(&use->job.access, access))
 			return fail(EDEADLK,

@@ -109,6 +109,9 @@ struct backend {
 	int (*job_begin)(struct link *link, const struct extent *extent, struct job *job,
 			 int64_t timeout_ns);
 	int (*job_end)(struct link *link, const struct extent *extent, const struct job *job);
+	/* Only for device engines: quarantine a job, and end one that may be quarantined. */
+	int (*job_abort)(struct link *link, const struct job *job);
+	int (*job_end_aborted)(struct link *link, const struct job *job);
 
 	/* A NULL @engine is the segment's first device engine. */
 	int (*get_paddr)(struct link *link, const struct extent *extent, const char *engine,

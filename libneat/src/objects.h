@@ -106,10 +106,12 @@ struct neat_mapping {
 };
 
 struct neat_use {
-	struct neat_buffer *buffer;
+	struct neat_buffer *buffer;   /* NULL once aborted: then the quarantine holds it */
+	struct neat_segment *segment; /* once aborted, with a reference of its own */
 	struct job job;
 	char engine[NEAT_NAME_MAX + 1];
 	pthread_t thread;
+	bool scoped;	/* @thread, which began it, is also the one that will end it */
 	bool inherited; /* the job is the parent's to end */
 	LIST_ENTRY(neat_use) sibling;
 };

@@ -225,7 +225,7 @@ static int fail_exhausted(struct neat_pool *pool)
 		pool->count, segment_name(pool->segment), here, subscriber, *holders ? "; " : "",
 		holders,
 		pool->idle_count && !*holders && !*subscriber
-			? "; engines or other handles hold the rest"
+			? "; engines, the quarantine or other handles hold the rest"
 			: "");
 }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* An engine's access to a buffer. */
+/* Jobs: an engine's access to a range of a buffer. A struct neat_use is the handle of one. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,7 +111,7 @@ static void remove_use(struct neat_use *use)
 	buffer_put_unlock(use->buffer);
 }
 
-static int begin(struct neat_buffer *buffer, const char *engine, struct access access,
+static int begin(struct neat_buffer *buffer, const char *engine, struct access access, bool scoped,
 		 int64_t timeout_ns, struct neat_use **out)
 {
 	struct neat_segment *segment = buffer->segment;
@@ -123,6 +123,7 @@ static int begin(struct neat_buffer *buffer, const char *engine, struct access a
 		return fail_no_memory();
 	use->buffer = buffer;
 	use->thread = pthread_self();
+	use->scoped = scoped;
 	use->job.access = access;
 	use->job.engine = engine ? strcpy(use->engine, engine) : NULL;
 
@@ -152,13 +153,22 @@ int neat_buffer_use(struct neat_buffer *buffer, const char *engine, enum neat_mo
 	struct access access = { .offset = offset, .length = length, .mode = mode };
 
 	return check_tag(buffer->segment, engine, mode)
-		       ?: begin(buffer, engine, access, timeout_ns, use);
+		       ?: begin(buffer, engine, access, true, timeout_ns, use);
+}
+
+int neat_buffer_begin(struct neat_buffer *buffer, const char *engine, enum neat_mode mode,
+		      uint64_t offset, uint64_t length, int64_t timeout_ns, struct neat_use **use)
+{
+	struct access access = { .offset = offset, .length = length, .mode = mode };
+
+	return check_tag(buffer->segment, engine, mode)
+		       ?: begin(buffer, engine, access, false, timeout_ns, use);
 }
 
 int neat_buffer_use_fd(struct neat_buffer *buffer, enum neat_mode mode, int64_t timeout_ns,
 		       struct neat_use **use)
 {
-	return begin(buffer, NULL, (struct access){ .mode = mode }, timeout_ns, use);
+	return begin(buffer, NULL, (struct access){ .mode = mode }, true, timeout_ns, use);
 }
 
 uint64_t neat_use_get_paddr(const struct neat_use *use)
@@ -168,7 +178,59 @@ uint64_t neat_use_get_paddr(const struct neat_use *use)
 
 int neat_use_get_fd(const struct neat_use *use)
 {
-	return use->job.engine ? -1 : use->buffer->use_fd;
+	return use->job.engine || !use->buffer ? -1 : use->buffer->use_fd;
+}
+
+int neat_use_abort(struct neat_use *use)
+{
+	struct neat_buffer *buffer = use ? use->buffer : NULL;
+	struct neat_segment *segment;
+	int err = 0;
+
+	if (!buffer)
+		return 0;
+	segment = buffer->segment;
+	if (use->job.engine && !use->inherited)
+		err = segment->backend->job_abort(segment->link, &use->job);
+	else if (!use->inherited)
+		segment->backend->job_end(segment->link, &buffer->extent, &use->job);
+	/* The job is still running, so it must keep its buffer. */
+	if (err)
+		return err;
+
+	/* Let go of the buffer, so that a reset frees it even while this handle lives. */
+	segment_lock(segment);
+	LIST_REMOVE(use, sibling);
+	use->buffer = NULL;
+	use->segment = segment;
+	segment->refs++;
+	buffer_put_unlock(buffer);
+	return 0;
+}
+
+static void free_aborted(struct neat_use *use)
+{
+	segment_lock(use->segment);
+	segment_put_unlock(use->segment);
+	free(use);
+}
+
+void neat_use_abandon(struct neat_use *use)
+{
+	/* If the abort fails, the handle is leaked, which keeps the buffer from being reused. */
+	if (use && !neat_use_abort(use))
+		free_aborted(use);
+}
+
+static int end_aborted(struct neat_use *use)
+{
+	struct neat_segment *segment = use->segment;
+	int err = 0;
+
+	if (use->job.engine && !use->inherited)
+		err = segment->backend->job_end_aborted(segment->link, &use->job);
+	free_aborted(use);
+	return err;
 }
 
 int neat_use_end(struct neat_use *use)
@@ -178,6 +240,8 @@ int neat_use_end(struct neat_use *use)
 
 	if (!use)
 		return 0;
+	if (!use->buffer)
+		return end_aborted(use);
 	segment = use->buffer->segment;
 	if (!use->inherited)
 		err = segment->backend->job_end(segment->link, &use->buffer->extent, &use->job);

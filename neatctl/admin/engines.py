@@ -78,15 +78,21 @@ def bind_engine(
     check(lib.neat_engine_bind(encode(name), where, bits, flags))
 
 
-def unbind_engine(name: str) -> None:
-    """Revoke the engine's addresses and end its jobs. Buffers stay valid. Needs root."""
-    check(lib.neat_engine_unbind(encode(name)))
+def unbind_engine(name: str, *, force: bool = False) -> None:
+    """Revoke the engine's addresses and end its jobs. Buffers stay valid. Needs root.
+
+    With neither an IOMMU nor a driver that can reset the device, nothing stops a job's DMA. Jobs
+    then raise `BusyError`; with `force` they stay in quarantine until `reset_engine`.
+    """
+    unbind = lib.neat_engine_force_unbind if force else lib.neat_engine_unbind
+    check(unbind(encode(name)))
 
 
 def reset_engine(name: str) -> None:
-    """Give back the buffers that are quarantined for the engine. Needs root.
+    """Give back the buffers that are quarantined for the engine.
 
-    An engine's driver stops the device first. One that userspace drives, you must have stopped.
+    Root gets back everybody's, and has the engine's driver, if any, stop the device first. Other
+    users get back those of their own jobs. Unless a driver does it, stop the device yourself.
     """
     check(lib.neat_engine_reset(encode(name)))
 

@@ -8,6 +8,7 @@ from neatctl._text import count
 from neatctl.admin import engines as devices
 from neatctl.admin.engines import SOFTWARE, EngineStatus
 from neatctl.cli import output
+from neatctl.errors import BusyError
 
 
 @click.group()
@@ -29,13 +30,7 @@ def list_(as_json: bool) -> None:
         map(_row, found),
         right=["bits", "jobs"],
     )
-    for status in found:
-        if status.quarantined:
-            first = "Run" if status.driver else "Stop the device, then run"
-            output.note(
-                f"{status.name} has {count(status.quarantined, 'job')} in quarantine. "
-                f"{first}: neatctl engines reset {status.name}"
-            )
+    _note_quarantines(found)
 
 
 @engines.command()
@@ -61,12 +56,23 @@ def bind(name: str, device: str | None, dma_bits: int | None, coherent: bool) ->
 
 @engines.command()
 @click.argument("name")
-def unbind(name: str) -> None:
+@click.option("--force", is_flag=True, help="Leave jobs that nothing can stop in quarantine.")
+def unbind(name: str, force: bool) -> None:
     """Revoke the addresses of the engine NAME, and end its jobs. Buffers stay valid.
 
-    Without an IOMMU nothing can revoke an address, so stop the device first.
+    With neither an IOMMU nor a driver that can reset the device, nothing stops a job's DMA, so
+    an engine that has jobs is refused.
     """
-    devices.unbind_engine(name)
+    try:
+        devices.unbind_engine(name)
+    except BusyError:
+        if not force:
+            raise
+        devices.unbind_engine(name, force=True)
+        output.note(
+            "Its jobs' buffers stay in quarantine. "
+            f"Stop the device, then run: neatctl engines reset {name}"
+        )
     output.say(f"Unbound engine '{name}'.")
 
 
@@ -75,10 +81,22 @@ def unbind(name: str) -> None:
 def reset(name: str) -> None:
     """Give back the buffers that are quarantined for the engine NAME.
 
-    An engine's driver stops the device first. If userspace drives it, stop it yourself.
+    Root gets back everybody's, and has the engine's driver, if any, stop the device first. Other
+    users get back those of their own jobs. Unless a driver does it, stop the device yourself.
     """
     devices.reset_engine(name)
     output.say(f"Reset engine '{name}'.")
+    _note_quarantines([status for status in devices.engines() if status.name == name])
+
+
+def _note_quarantines(found: list[EngineStatus]) -> None:
+    for status in found:
+        if status.quarantined:
+            first = "Run" if status.driver else "Stop the device, then run"
+            output.note(
+                f"{status.name} has {count(status.quarantined, 'job')} in quarantine. "
+                f"{first}, as root or as the jobs' user: neatctl engines reset {status.name}"
+            )
 
 
 def _row(status: EngineStatus) -> list[object]:

@@ -42,7 +42,7 @@ def of_engine(buffer: TensorBuffer, engine: str, mode: MapMode) -> Cost:
     """The engine is handed the buffer, but not started."""
 
     def hand_over(length: int | None = None) -> None:
-        with buffer.use(engine, mode, 0, length):
+        with buffer.use(engine, mode, 0, length, stop=lambda: None):
             pass
 
     mapped = _best(lambda: _time(lambda: hand_over(1)))

@@ -2,18 +2,19 @@
 
 import errno
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy.typing import DTypeLike
 
-from neatctl._native import _frames, address_of, adopt, check, encode, ffi, integer, lib, wait_for
+from neatctl._native import _frames, address_of, adopt, check, encode, ffi, integer, lib
 from neatctl.errors import AccessError, BackendError, InvalidArgumentError, ReleasedError
 from neatctl.memory import layouts
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import lay_out
+from neatctl.memory.job import Begin, Job, Use, begin_job
 from neatctl.memory.mapping import MapMode, check_mode
 from neatctl.memory.tensor import Tensor
 
@@ -114,7 +115,22 @@ class TensorBuffer(_frames.Hold):
         check(lib.neat_buffer_get_paddr(self._live(), encode(engine), paddr))
         return int(paddr[0])
 
-    @contextmanager
+    def begin(
+        self,
+        engine: str,
+        mode: MapMode = MapMode.READ_WRITE,
+        offset: int = 0,
+        length: int | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Job:
+        """Hand a range to a device engine until the job's `end`, which any thread may call.
+
+        An access that conflicts with the job waits for it, also in the thread that began it.
+        """
+        arguments = encode(engine), self._check_mode(mode), *self._range(offset, length)
+        return begin_job(self._bind(lib.neat_buffer_begin, *arguments), timeout)
+
     def use(
         self,
         engine: str,
@@ -123,22 +139,25 @@ class TensorBuffer(_frames.Hold):
         length: int | None = None,
         *,
         timeout: float | None = None,
-    ) -> Iterator[int]:
-        """Hand a range to a device engine for a `with` block, which gets the range's paddr."""
-        arguments = encode(engine), self._check_mode(mode), *self._range(offset, length)
-        with self._using(timeout, lib.neat_buffer_use, *arguments) as use:
-            yield lib.neat_use_get_paddr(use)
+        stop: Callable[[], object] | None = None,
+    ) -> AbstractContextManager[int]:
+        """Hand a range to a device engine for a `with` block, which gets the range's paddr.
 
-    @contextmanager
+        The device must be done when the block ends normally. If the block raises, `stop()` is
+        called, and must return only once the device has halted. Without `stop`, or if it raises
+        too, the buffer is quarantined until `reset_engine`.
+        """
+        arguments = encode(engine), self._check_mode(mode), *self._range(offset, length)
+        return Use(self._bind(lib.neat_buffer_use, *arguments), timeout, stop)
+
     def use_fd(
         self, mode: MapMode = MapMode.READ_WRITE, *, timeout: float | None = None
-    ) -> Iterator[int]:
+    ) -> AbstractContextManager[int]:
         """Hand the buffer to an external engine for a `with` block, which gets a DMA-BUF fd.
 
         The fd is the same each time, so runtimes can cache it. Do not close it.
         """
-        with self._using(timeout, lib.neat_buffer_use_fd, self._check_mode(mode)) as use:
-            yield lib.neat_use_get_fd(use)
+        return Use(self._bind(lib.neat_buffer_use_fd, self._check_mode(mode)), timeout)
 
     def export_dmabuf(self, mode: MapMode | None = None) -> int:
         """Return a new DMA-BUF fd, which holds the buffer until it is closed.
@@ -241,14 +260,8 @@ class TensorBuffer(_frames.Hold):
                 "Use a larger buffer, or check the strides and offsets"
             )
 
-    @contextmanager
-    def _using(self, timeout: float | None, call: Callable[..., int], *args: Any) -> Iterator[Any]:
-        out = ffi.new("struct neat_use **")
-        try:
-            wait_for(lambda ns: call(self._live(), *args, ns, out), timeout)
-            yield out[0]
-        finally:
-            check(lib.neat_use_end(out[0]))
+    def _bind(self, call: Callable[..., int], *args: Any) -> Begin:
+        return lambda timeout_ns, out: call(self._live(), *args, timeout_ns, out)
 
 
 def _on_release(context: Any) -> None:

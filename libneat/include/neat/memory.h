@@ -242,6 +242,9 @@ int neat_mapping_close(struct neat_mapping *mapping);
 int neat_buffer_use(struct neat_buffer *buffer, const char *engine, enum neat_mode mode,
 		    uint64_t offset, uint64_t length, int64_t timeout_ns, struct neat_use **use);
 
+int neat_buffer_begin(struct neat_buffer *buffer, const char *engine, enum neat_mode mode,
+		      uint64_t offset, uint64_t length, int64_t timeout_ns, struct neat_use **use);
+
 /* Hand the whole buffer to an external engine, which takes a DMA-BUF fd. */
 int neat_buffer_use_fd(struct neat_buffer *buffer, enum neat_mode mode, int64_t timeout_ns,
 		       struct neat_use **use);
@@ -254,6 +257,12 @@ int neat_use_get_fd(const struct neat_use *use);
 
 /* Say that the engine is done. The handle is gone even if this fails. */
 int neat_use_end(struct neat_use *use);
+
+/* Say that the device may still be running: quarantine the buffer. The handle stays. */
+int neat_use_abort(struct neat_use *use);
+
+/* Abort the job and free its handle. Only a reset of the engine can then end the quarantine. */
+void neat_use_abandon(struct neat_use *use);
 
 /* Pools */
 

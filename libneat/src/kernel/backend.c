@@ -207,7 +207,24 @@ static int kernel_job_end(struct link *link, const struct extent *extent, const 
 			    ", so its work may "
 			    "be unfinished. Bind it, and do the work again",
 			    job->engine, extent->id);
-	return err ? explain_call(err, "end the use") : 0;
+	return err ? explain_call(err, "end the job") : 0;
+}
+
+static int kernel_job_abort(struct link *link, const struct job *job)
+{
+	struct neat_ioc_job_end end = { .flags = NEAT_ABI_JOB_END_ABORT, .job = job->cookie };
+	int err = kernel_call(kernel_of(link)->fd, JOB_END, &end);
+
+	return err ? explain_call(err, "abort the job") : 0;
+}
+
+static int kernel_job_end_aborted(struct link *link, const struct job *job)
+{
+	struct neat_ioc_job_end end = { .job = job->cookie };
+	int err = kernel_call(kernel_of(link)->fd, JOB_END, &end);
+
+	/* ENOENT: a reset or an unbind has ended it already. */
+	return err && err != -ENOENT ? explain_call(err, "end the job") : 0;
 }
 
 /* NULL where each buffer is mapped by itself. While the first tag is mapped, it is the default. */
@@ -290,6 +307,8 @@ const struct backend kernel_backend = {
 	.cpu_end = kernel_cpu_end,
 	.job_begin = kernel_job_begin,
 	.job_end = kernel_job_end,
+	.job_abort = kernel_job_abort,
+	.job_end_aborted = kernel_job_end_aborted,
 	.get_paddr = kernel_get_paddr,
 	.export = kernel_export,
 	.import = kernel_import,

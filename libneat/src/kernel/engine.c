@@ -1,14 +1,18 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Administration of device engines, and copies by them. */
+/* Listing and administering device engines, and copies by them. */
+#include <inttypes.h>
 #include <linux/sync_file.h>
 #include <neat/engine.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "clock.h"
 #include "kernel.h"
 #include "objects.h"
+
+#define JOBS_NAMED 4
 
 /* Check the engine's name, store it in @field, and open the device. */
 static int open_for(const char *name, char field[NEAT_ABI_NAME_SIZE])
@@ -49,7 +53,8 @@ static int explain_bind(int err, const struct neat_ioc_engine *engine)
 	case ENXIO:
 		return fail(ENXIO,
 			    "device '%s' has no driver, or one such as VFIO that manages its own "
-			    "IOMMU domain. Bind it to uio_pci_generic or uio_pdrv_genirq first",
+			    "IOMMU domain. Bind it to uio_pci_generic or uio_pdrv_genirq first, or "
+			    "give its driver DMA-BUF fds instead",
 			    engine->device);
 	case EBUSY:
 		return fail(EBUSY, "device '%s' is an engine already. See: neatctl engines list",
@@ -101,27 +106,122 @@ int neat_engine_bind(const char *name, const char *device, uint32_t dma_bits, ui
 	return err ? explain_bind(err, &engine) : 0;
 }
 
-static int administer(const char *name, bool reset)
+static int fail_has_jobs(int fd, const char *name)
+{
+	struct neat_abi_hold holds[JOBS_NAMED];
+	struct neat_ioc_engine_jobs jobs = { .holds = (uintptr_t)holds, .count = JOBS_NAMED };
+	char text[JOBS_NAMED * 96] = "";
+	size_t length = 0;
+
+	strcpy(jobs.name, name);
+	if (kernel_call(fd, ENGINE_JOBS, &jobs))
+		jobs.count = 0;
+	for (uint32_t i = 0; i < jobs.count; i++)
+		length += snprintf(text + length, sizeof(text) - length,
+				   "%s pid %d (%.16s) has buffer %" PRIu64 "%s", i ? "," : ":",
+				   holds[i].pid, holds[i].command, (uint64_t)holds[i].id,
+				   holds[i].flags & NEAT_ABI_HOLD_QUARANTINED ? " in quarantine"
+									      : "");
+	if (jobs.running + jobs.quarantined > jobs.count)
+		snprintf(text + length, sizeof(text) - length, ", and %u more",
+			 jobs.running + jobs.quarantined - jobs.count);
+	return fail(EBUSY,
+		    "engine '%s' has jobs, and no IOMMU to stop their DMA%s.\n"
+		    "Stop the device, end those programs and run: neatctl engines reset %s. Or "
+		    "unbind with --force, which keeps the buffers in quarantine",
+		    name, text, name);
+}
+
+static int unbind(const char *name, uint32_t flags)
+{
+	struct neat_ioc_engine engine = { .flags = flags };
+	int err, fd = open_for(name, engine.name);
+
+	if (fd < 0)
+		return fd;
+	err = kernel_call(fd, ENGINE_UNBIND, &engine);
+	if (err)
+		err = err == -EBUSY ? fail_has_jobs(fd, name) : explain_admin(err, "unbind", name);
+	close(fd);
+	return err;
+}
+
+int neat_engine_unbind(const char *name)
+{
+	return unbind(name, 0);
+}
+
+int neat_engine_force_unbind(const char *name)
+{
+	return unbind(name, NEAT_ABI_UNBIND_FORCE);
+}
+
+int neat_engine_reset(const char *name)
 {
 	struct neat_ioc_engine engine = { 0 };
 	int err, fd = open_for(name, engine.name);
 
 	if (fd < 0)
 		return fd;
-	err = reset ? kernel_call(fd, ENGINE_RESET, &engine)
-		    : kernel_call(fd, ENGINE_UNBIND, &engine);
+	err = kernel_call(fd, ENGINE_RESET, &engine);
 	close(fd);
-	return err ? explain_admin(err, reset ? "reset" : "unbind", name) : 0;
+	if (err == -EPERM)
+		return fail(EPERM,
+			    "this user has no job in the quarantine of engine '%s'. Only root may "
+			    "end others' jobs, or have a driver reset its device. Run it with sudo",
+			    name);
+	return err ? explain_admin(err, "reset", name) : 0;
 }
 
-int neat_engine_unbind(const char *name)
+int neat_engine_list(neat_name_visitor *visit, void *context)
 {
-	return administer(name, false);
+	struct neat_ioc_next next = { 0 };
+	const char *backend;
+	int fd, err = neat_backend_name(&backend);
+
+	if (err || strcmp(backend, kernel_backend.name))
+		return err;
+	fd = kernel_open_device();
+	if (fd < 0)
+		return fd;
+	while (!err) {
+		err = kernel_call(fd, ENGINE_NEXT, &next);
+		if (err) {
+			err = err == -ENOENT ? 0 : explain_call(err, "list the engines");
+			break;
+		}
+		err = visit(next.name, context);
+	}
+	close(fd);
+	return err;
 }
 
-int neat_engine_reset(const char *name)
+int neat_engine_query(const char *name, struct neat_engine_info *info)
 {
-	return administer(name, true);
+	struct neat_ioc_engine_jobs jobs = { 0 };
+	struct neat_ioc_engine engine = { 0 };
+	int err, fd = open_for(name, engine.name);
+
+	if (fd < 0)
+		return fd;
+	strcpy(jobs.name, name);
+	err = kernel_call(fd, ENGINE_QUERY, &engine) ?: kernel_call(fd, ENGINE_JOBS, &jobs);
+	close(fd);
+	if (err)
+		return err == -ENOENT ? explain_admin(err, "query", name)
+				      : explain_call(err, "query the engine");
+	*info = (struct neat_engine_info){
+		.dma_bits = engine.dma_bits,
+		.jobs = jobs.running + jobs.quarantined,
+		.quarantined = jobs.quarantined,
+		.coherent = engine.flags & NEAT_ABI_ENGINE_COHERENT,
+		.iommu = engine.flags & NEAT_ABI_ENGINE_IOMMU,
+		.driver = engine.flags & NEAT_ABI_ENGINE_DRIVER,
+		.can_copy = engine.flags & NEAT_ABI_ENGINE_COPY,
+	};
+	strcpy(info->name, engine.name);
+	strcpy(info->device, engine.device);
+	return 0;
 }
 
 static int explain_copy(int err, const char *name)

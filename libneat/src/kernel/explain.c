@@ -108,10 +108,16 @@ int explain_engine(int err, const char *engine, const char *segment)
 			"mapping %s would pass this user's quota. Release other imports, or have "
 			"root raise /sys/module/neat/parameters/quota_mb",
 			memory);
+	case EXDEV:
+		return fail(
+			EXDEV,
+			"the driver of engine '%s' has attached an IOMMU domain of its own, where "
+			"neat's addresses mean nothing. Give that driver DMA-BUF fds instead",
+			engine);
 	case EMLINK:
 		return fail(
 			EMLINK,
-			"%s is in too many uses, or mapped by more than %d engines. End some uses",
+			"%s has too many jobs, or is mapped by more than %d engines. End some jobs",
 			memory, NEAT_ENGINES_MAX);
 	default:
 		return explain_call(err, "hand the buffer to the engine");
@@ -215,9 +221,9 @@ int explain_wait(int err, uint64_t buffer_id)
 	case EIO:
 		return fail(
 			EIO,
-			"buffer %" PRIu64 " is quarantined: a job on it timed out or lost its "
-			"process, so a device may still be using it. Stop the device, then run: "
-			"neatctl engines reset NAME",
+			"buffer %" PRIu64 " is quarantined: a job on it was aborted, timed out or "
+			"lost its process, so a device may still be using it. Stop the device, then "
+			"end that job or run: neatctl engines reset NAME",
 			buffer_id);
 	case EBUSY:
 		return fail(EBUSY,

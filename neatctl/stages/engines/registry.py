@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from neatctl.errors import ExistsError, InvalidArgumentError, NotFoundError
@@ -51,6 +52,12 @@ class PreprocessEngine(abc.ABC):
     def run(self, job: PreprocessJob) -> None:
         """Do the job, and return once the engine is done. Several stages may call at once."""
 
+    halt: Callable[[], object] | None = None
+    """For a device engine: a method that stops its DMA, and is called if `run` raises.
+
+    Without one, the job's buffers are quarantined until the engine is reset.
+    """
+
 
 def register_engine(engine: PreprocessEngine) -> None:
     """Let `Preprocess(engine=NAME)` find this engine. A later one of that name replaces it."""
@@ -95,10 +102,9 @@ def submit(
         def hand(tensor: Tensor, mode: MapMode) -> int | None:
             if contract.kind == "software" or (buffer := tensor.buffer) is None:
                 return None
-            device = contract.kind == "device"
-            return stack.enter_context(
-                buffer.use(contract.engine, mode) if device else buffer.use_fd(mode)
-            )
+            if contract.kind == "device":
+                return stack.enter_context(buffer.use(contract.engine, mode, stop=engine.halt))
+            return stack.enter_context(buffer.use_fd(mode))
 
         src, dst = hand(frame, MapMode.READ), hand(out, MapMode.WRITE)
         engine.run(PreprocessJob(frame=frame, out=out, input=wish, affine=affine, src=src, dst=dst))

@@ -67,5 +67,6 @@ def test_after_an_unbind_the_device_faults_and_the_buffer_lives(name, fpga, uio_
         data, paddr = write(buffer, os.urandom(64)), buffer.paddr
         neat.unbind_engine("fpga")
         with kernel_log.iommu_fault(uio_edu, "Write"):
-            fpga._transfer(paddr, 0x40000, 64, 3)
+            fpga.start(paddr, 0x40000, 64, 3)
+            fpga.halt()
         assert (buffer.paddr, read(buffer)) == (None, data)
