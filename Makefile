@@ -5,11 +5,11 @@ SYSTEM_PATH := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 SEED = 1
-STRESS_GUEST = $(addprefix tests/stress/test_,model.py kills.py races.py soak.py)
-C_SOURCES = $(shell find bindings libneat examples benchmarks tests -name '*.[ch]' -not -path 'tests/lab/*' -not -path 'tests/kmod/*')
+STRESS_GUEST = $(addprefix tests/stress/test_,model.py kills.py races.py soak.py) tests/stress/guest
+C_SOURCES = $(shell find bindings libneat examples benchmarks tests -regex '.*\.[ch]\(pp\)?' -not -path 'tests/lab/*' -not -path 'tests/kmod/*')
 
 .PHONY: build demo bench test test-host test-guest test-cameras stress matrix compile-checks lint api format clean
-.PHONY: deb install uninstall
+.PHONY: guest-programs deb install uninstall
 
 build: build/build.ninja
 	@ninja --quiet -C build
@@ -35,7 +35,7 @@ bench: build
 test: test-cameras test-guest test-host compile-checks
 
 test-host: build
-	@tools/need graphviz pkg-config zsh fish groff-base gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
+	@tools/need g++ graphviz pkg-config zsh fish groff-base gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
 		gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
 	@tools/need gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-libav \
 		gir1.2-gst-rtsp-server-1.0 python3-gi
@@ -49,12 +49,21 @@ test-cameras: build build/fake-camera.so
 	@tools/need libcamera-ipa $(addprefix gstreamer1.0-,libav libcamera plugins-good)
 	tests/lab/run --timeout 1200 -- pytest tests/cameras/guest
 
-test-guest: build
+# A compiler would take minutes in the guest.
+LINK_NEAT = -Wall -Wextra -Werror -Ilibneat/include -Lbuild/libneat -lneat -Wl,-rpath,'$$ORIGIN/../libneat'
+guest-programs: build
+	@tools/need g++
+	@mkdir -p build/examples
+	$(CC) examples/uio_dma.c $(LINK_NEAT) -o build/examples/uio_dma
+	$(CXX) -std=c++17 examples/copy.cpp $(LINK_NEAT) -o build/examples/copy
+	$(CXX) -std=c++17 tests/libneat/guest/jobs.cpp $(LINK_NEAT) -pthread -o build/examples/jobs
+
+test-guest: build guest-programs
 	@tools/need python3-pyroute2
 	@$(MAKE) -s -C tests/stress workers
 	tests/lab/run --timeout 1500 -- pytest $(addprefix tests/diagnosis/guest/test_,doctor.py selftest.py) \
 		$(STRESS_GUEST) tests/memory tests/ipc tests/admin/test_apply.py tests/kmod tests/devices tests/heaps \
-		tests/watch
+		tests/watch tests/libneat/guest
 	tests/lab/run --timeout 600 --no-module -- pytest tests/heaps/guest tests/stress/test_races.py
 	tests/lab/run --timeout 600 --no-module --append "intel_iommu=off cma=0 swiotlb=force" -- \
 		pytest tests/diagnosis/guest/test_broken_boot.py

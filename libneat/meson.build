@@ -35,7 +35,7 @@ if get_option('library')
     soversion: 0,
     install: true,
   )
-  install_headers('include/neat.h')
+  install_headers('include/neat.h', 'include/neat.hpp')
   install_headers(neat_headers, subdir: 'neat')
   import('pkgconfig').generate(
     libneat,

@@ -27,13 +27,20 @@ def prefix(tmp_path_factory):
     return folder
 
 
-def test_the_example_builds_against_the_installed_library(prefix):
+@pytest.mark.parametrize(
+    ("compiler", "source", "output"),
+    [
+        (["cc", "-std=c11"], "frame.c", "RGB 1.0 0.0 0.0"),
+        (["c++", "-std=c++17"], "copy.cpp", "the sum is 32640"),
+    ],
+)
+def test_an_example_builds_against_the_installed_library(prefix, compiler, source, output):
     flags = run(
         "pkg-config", "--cflags", "--libs", "neat", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig"
     )
-    strict = "-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"
-    run("cc", *strict, ROOT / "examples/frame.c", *flags.split(), "-o", prefix / "frame")
-    assert "RGB 1.0 0.0 0.0" in run(prefix / "frame", LD_LIBRARY_PATH=f"{prefix}/lib")
+    strict = "-Wall", "-Wextra", "-Wpedantic", "-Werror"
+    run(*compiler, *strict, ROOT / "examples" / source, *flags.split(), "-o", prefix / "example")
+    assert output in run(prefix / "example", LD_LIBRARY_PATH=f"{prefix}/lib")
 
 
 def test_exactly_the_declared_functions_are_exported_with_a_version(prefix):
