@@ -68,6 +68,8 @@ def test_other_outputs_pass_through(shape):
         "{0: 'rot',\n 1: 'grün',\n 2: 'blau'}",
         "rot\r\ngrün\r\nblau".encode("utf-16"),
         "['rot', \"gr\\xfcn\",  # (2: 'x')\n 'blau',]",
+        "rot,0\nblau,2\ngrün,1",
+        "Colours\n\ndisplay_name\tindex\tnote\nrot\t0.0\tx\ngrün\t1.0\t\nblau\t2.0\t",
         "0 rot\n1  grün\n\n2\tblau\n",
         "Colours\r\n2: blau\r\n0: 'rot'\r\n1: grün",
         'id;name\n"0";"rot"\n"1";"grün"\n"2";"blau"\n;\n',
@@ -99,6 +101,7 @@ def test_names_in_the_metadata(tmp_path, names, label):
     [
         (b'{"a": 0, "b": 0, "c": 2}', "two entries have the number 0"),
         (b"0 a\n1 b\n1 c", "two entries have the number 1"),
+        (b"id,name\n0,a\nx,b", "line 3 has no index"),
         (b"0 a\nb\n2 c", "line 2 does not"),
         (b"0 a\n9999999 b", "not from 0 to"),
         (b"item {\n  id: 1\n  name: 'a'\n}", "TensorFlow label map"),
@@ -192,8 +195,11 @@ def test_a_classifier_that_also_gives_its_features():
 
 
 def test_a_list_that_has_one_entry_in_some_frames_is_no_classifier(tmp_path):
-    path = media.identity(tmp_path / "m.onnx", ("n", 7))
-    arrays = [np.ones((count, 7), np.float32) for count in (2, 1)]
+    nodes = [("Greater", "x zero", "used"), ("Compress", "table used", "y", {"axis": 0})]
+    ports = {"x": ("float32", (2,))}, {"y": ("float32", ("n", 7))}
+    constants = {"zero": np.float32(0), "table": np.ones((2, 7), np.float32)}
+    path = media.model(tmp_path / "m.onnx", nodes, *ports, constants)
+    arrays = [np.float32([1, 1]), np.float32([1, 0])]
     pipe = neat.Pipeline(media.Arrays(arrays), neat.Model(path), neat.Postprocess())
     assert [sample.top for sample in pipe] == [None, None]
 

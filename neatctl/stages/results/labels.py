@@ -6,6 +6,8 @@ Names are a tuple, indexed by class. A class that a numbered list leaves out has
 from __future__ import annotations
 
 import ast
+import csv
+import itertools
 import json
 import os
 import re
@@ -32,7 +34,11 @@ _OTHER_FORMATS = {
 }
 # Such as "12 stop sign", "12: stop sign", "12. stop sign" or a spreadsheet's '"12","stop sign"'.
 _NUMBERED = re.compile(r"""["']?([0-9]{1,7})["']?(?:\s*[:,;=|]|[.)]?\s(?:\s*-\s)?)\s*(\S.*)""")
-_HEADER = re.compile(r"(?i)\W*(id|index|idx|no|number|class\w*)\W+(name|label|class)\w*\W*")
+_NUMBER_LAST = re.compile(r"(\D.*)[,;:\t] ?([0-9]{1,7})")  # Such as "stop sign,12".
+# The headings of a table's two columns that matter.
+_INDEX_HEADING = re.compile(r"(?i)(class|label|category)?[ _]?(id|index|idx|no|number|#)")
+_NAME_HEADING = re.compile(r"(?i)(class|label|category|display)?[ _]?names?|label|class|category")
+_TITLE_LINES_MAX = 8
 # The parts of a Python literal that JSON spells otherwise. A string matches even if it is not
 # closed, so that no text is scanned twice.
 _PYTHON = re.compile(
@@ -126,22 +132,49 @@ def _parse(raw: bytes) -> tuple[str, ...]:
         for kind, pattern in _OTHER_FORMATS.items():
             if pattern.search(text):
                 raise ValueError(f"it is {kind}")
-        lines = [line.strip() for line in re.split(r"\r\n?|\n", text.rstrip())]
+        lines = re.split(r"\r\n?|\n", text.rstrip())
+        table, lines = _table(lines), [line.strip() for line in lines]
         # In a plain list a blank line keeps its place, as for a background class.
-        names = _numbered(lines) or (_names(lines) if any(lines) else ())
+        names = table or _numbered(lines) or (_names(lines) if any(lines) else ())
     if not names:
         raise ValueError("it is empty")
     return names
 
 
+def _table(lines: list[str]) -> tuple[str, ...]:
+    """The names in a CSV file that has a heading for its indices and its names, or ()."""
+    for start, delimiter in itertools.product(range(min(len(lines), _TITLE_LINES_MAX)), ",;\t|"):
+        headings = [cell.strip("\"' ") for cell in lines[start].split(delimiter)]
+        indices = [at for at, heading in enumerate(headings) if _INDEX_HEADING.fullmatch(heading)]
+        names = [at for at, heading in enumerate(headings) if _NAME_HEADING.fullmatch(heading)]
+        if indices and names:
+            break
+    else:
+        return ()
+    entries = []
+    rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in rows:
+            if any(row) and not row[0].startswith(("#", "```")):
+                entries.append((int(row[indices[0]].removesuffix(".0")), row[names[-1]].strip()))
+    except (ValueError, IndexError, csv.Error):
+        raise ValueError(f"line {start + 1 + rows.line_num} has no index and name") from None
+    if not entries:
+        raise ValueError("it has only headings")
+    return _names(_by_index(entries))
+
+
 def _numbered(lines: list[str]) -> tuple[str, ...]:
-    """The names of lines that start with their class's index, or () if they do not."""
+    """The names of lines that start or end with their class's index, or () if they do not."""
+    last = list(itertools.takewhile(bool, map(_NUMBER_LAST.fullmatch, filter(None, lines))))
+    if len(last) == len(lines) - lines.count("") and any(m and int(m[2]) == 0 for m in last):
+        return _names(_by_index([(int(m[2]), _unquoted(m[1])) for m in last if m]))
     entries: list[tuple[int, str]] = []
     others = []  # The number of each other line, and how many entries come before it.
     for number, line in enumerate(lines, 1):
         if match := _NUMBERED.fullmatch(line):
             entries.append((int(match[1]), _unquoted(match[2].rstrip(",; \t"))))
-        elif line.strip(',; \t"') and not line.startswith("#") and not _HEADER.fullmatch(line):
+        elif line.strip(',; \t"') and not line.startswith(("#", "```")):
             others.append((number, len(entries)))
     # In "30 km/h" and "50 km/h" the numbers belong to the names, which would repeat without them.
     if len(entries) <= len(others) or len({name for _, name in entries}) <= len(entries) * 3 / 4:
