@@ -146,8 +146,9 @@ static PyMethodDef hold_methods[] = {
 	METHOD("map", hold_map, KEYWORDS,
 	       "map($self, mode=None, offset=0, length=None, *, wait=True, timeout=None)\n--\n\n"
 	       "Give the CPU a range, once the engines are done with it and the caches are in "
-	       "step.\n\nThe default mode is READ_WRITE, or READ if the buffer is read-only. "
-	       "With `wait=False`,\ndo not wait for engines: to read behind a cyclic DMA."),
+	       "step.\n\nThe default mode is READ_WRITE, or READ if the buffer is read-only or a "
+	       "subscriber has it.\nA write waits for such subscribers. With `wait=False` nothing "
+	       "is waited for, such as to\nread behind a cyclic DMA."),
 	METHOD("share", hold_share, KEYWORDS,
 	       "share($self, *, readonly=False)\n--\n\n"
 	       "Return a second hold on the buffer, which is released on its own.\n\n"

@@ -2,6 +2,8 @@
 /* The base of Mapping, and the object under each of its arrays. */
 #include "frames.h"
 
+#include "src/sharing.h"
+
 /* Owns a mapping, which therefore lasts as long as any array over it. */
 struct span {
 	PyObject base;
@@ -117,6 +119,10 @@ static struct span *span_open(struct hold *hold, struct request *request, int64_
 	/* Another thread may release the hold during the wait. */
 	request->buffer = neat_buffer_ref(hold->buffer);
 	writable = !neat_buffer_is_read_only(request->buffer);
+	/* A publisher may go on reading what it has sent, without a wait for its subscribers. */
+	if (!request->mode && !request->flags &&
+	    buffer_is_being_read(request->buffer, request->offset, request->length))
+		request->mode = NEAT_READ;
 	if (!request->mode)
 		request->mode = hold_is_read_only(hold) ? NEAT_READ : NEAT_READ_WRITE;
 	result = wait_for(attempt_map, request, timeout_ns, !slow, NULL);

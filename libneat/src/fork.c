@@ -86,6 +86,7 @@ static void inherit_buffer(struct neat_buffer *buffer)
 
 	buffer->on_release = NULL;
 	buffer->own = false;
+	buffer->sent_range = (struct access){ 0 }; /* the readers are the parent's */
 	if (buffer->origin)
 		buffer->origin->ops->after_fork_in_child(buffer);
 	LIST_FOREACH (use, &buffer->uses, sibling)

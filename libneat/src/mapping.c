@@ -6,7 +6,7 @@
 #include "objects.h"
 
 static int add_mapping(struct neat_buffer *buffer, struct access *access, bool no_wait,
-		       struct neat_mapping **out)
+		       int64_t timeout_ns, struct neat_mapping **out)
 {
 	struct neat_segment *segment = buffer->segment;
 	const uint64_t offset = access->offset;
@@ -22,6 +22,8 @@ static int add_mapping(struct neat_buffer *buffer, struct access *access, bool n
 	err = access_check(buffer, access) ?: buffer_mmap(buffer);
 	if (!err && !no_wait && !LIST_EMPTY(&buffer->uses))
 		err = access_check_own_uses(buffer, access);
+	if (!err && !no_wait && buffer->sent_range.length)
+		err = readers_wait(buffer, access, timeout_ns);
 	if (err)
 		return err;
 
@@ -36,6 +38,7 @@ static int add_mapping(struct neat_buffer *buffer, struct access *access, bool n
 	mapping->data = (char *)buffer->address + offset;
 	mapping->no_wait = no_wait;
 	mapping->finished = false;
+	mapping->sent = false;
 	mapping->label[0] = '\0';
 	LIST_INSERT_HEAD(&buffer->mappings, mapping, sibling);
 	buffer->refs++;
@@ -71,7 +74,7 @@ int neat_buffer_map(struct neat_buffer *buffer, enum neat_mode mode, uint64_t of
 		return fail(EOPNOTSUPP, "map flags %#x are unknown to libneat " NEAT_VERSION,
 			    flags);
 	segment_lock(segment);
-	err = add_mapping(buffer, &access, no_wait, &mapping);
+	err = add_mapping(buffer, &access, no_wait, timeout_ns, &mapping);
 	status = err ? 0 : buffer_status(buffer);
 	segment_unlock(segment);
 

@@ -91,7 +91,9 @@ struct neat_buffer {
 	bool own;  /* this process carved it, or brought it in from outside neat */
 	bool sent; /* it has had a reader */
 	LIST_HEAD(, reader) readers;
-	struct origin *origin; /* or NULL */
+	struct access sent_range; /* covers all that readers may be reading; or has no length */
+	int64_t blocked_since_ns; /* when a writer began to wait for them, or 0 */
+	struct origin *origin;	  /* or NULL */
 	LIST_ENTRY(neat_buffer) sibling;
 };
 
@@ -101,6 +103,7 @@ struct neat_mapping {
 	void *data;
 	bool no_wait;
 	bool finished;
+	bool sent; /* its bytes were sent to a reader while it was open */
 	char label[96];
 	LIST_ENTRY(neat_mapping) sibling;
 };
@@ -170,6 +173,12 @@ int readers_get_pid(const struct neat_buffer *buffer);
 /* Stop counting the readers that have died. */
 void readers_reap(struct neat_buffer *buffer);
 void readers_detach(struct neat_buffer *buffer);
+/* Note that @range is being sent. */
+void readers_add_range(struct neat_buffer *buffer, const struct access *range);
+/* Whether @range was sent before, and has been mapped for writing ever since. */
+bool readers_may_have_lost(const struct neat_buffer *buffer, const struct access *range);
+/* Wait until no reader would see @access change its bytes. Drops the lock meanwhile. */
+int readers_wait(struct neat_buffer *buffer, const struct access *access, int64_t timeout_ns);
 
 static inline void segment_lock(struct neat_segment *segment)
 {

@@ -85,12 +85,13 @@ static int get_use_fd(struct neat_use *use)
 	return err;
 }
 
-static int add_use(struct neat_use *use, view_name stale)
+static int add_use(struct neat_use *use, int64_t timeout_ns, view_name stale)
 {
 	struct neat_buffer *buffer = use->buffer;
 	struct job *job = &use->job;
 	int err = access_check(buffer, &job->access) ?: access_check_own_uses(buffer, &job->access);
 
+	err = err ?: readers_wait(buffer, &job->access, timeout_ns);
 	if (err)
 		return err;
 	find_views(buffer, job, stale);
@@ -128,7 +129,7 @@ static int begin(struct neat_buffer *buffer, const char *engine, struct access a
 	use->job.engine = engine ? strcpy(use->engine, engine) : NULL;
 
 	segment_lock(segment);
-	err = add_use(use, stale);
+	err = add_use(use, timeout_ns, stale);
 	segment_unlock(segment);
 	if (err)
 		goto free_use;

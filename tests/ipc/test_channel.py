@@ -44,7 +44,7 @@ def test_the_triple_crosses_and_the_bytes_do_not(segment, tx):
         tx.send(tensor, {"boxes": np.eye(1), "name": "é"}, timestamp_ns=0)
         meta = {"boxes": [[1.0]], "name": "é"}
         assert child.step() == (tensor.buffer.buffer_id, segment.name, meta, 0, [1.5, 0])
-        tensor.poke(1, 2)
+        tensor.map(neat.MapMode.WRITE, wait=False).array[1] = 2
         assert child.step() == [1.5, 2]
 
 

@@ -90,7 +90,7 @@ static void fuzz_view(void)
 		else
 			spoil(&seed, &view, offsetof(struct neat_view, shape));
 	}
-	if (!WORKS(view_check(&view, nbytes), EINVAL))
+	if (!WORKS(view_check(&view, nbytes, &(struct access){ 0 }), EINVAL))
 		return;
 	accepted++;
 	CHECK(strlen(view.dtype) < sizeof(view.dtype) && strlen(view.layout) < sizeof(view.layout));

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
 
@@ -41,8 +42,10 @@ static void reader_detached(struct reader *reader)
 {
 	struct loan *loan = (struct loan *)reader;
 
-	loan->stands = false;
-	endpoint_ring_bell(&loan->peer->publisher->endpoint);
+	loan->attached = false;
+	/* The thread polls for the end of any other loan. */
+	if (loan->persistent)
+		endpoint_ring_bell(&loan->peer->publisher->endpoint);
 }
 
 static const struct reader_ops reader_ops = {
@@ -72,16 +75,14 @@ static bool end(struct loan *loan)
 	struct packet forget = PACKET(PACKET_FORGET, .loan = loan->number);
 	struct peer *peer = loan->peer;
 	/* With the one message of any other loan, the buffer went to the application. */
-	bool kept = loan->segment || loan->sent == loan->start;
+	bool kept = loan->persistent || loan->sent == loan->start;
 
 	if (kept && !peer->left && packet_send(peer->connection->socket, &forget) == -EAGAIN)
 		return false;
-	if (loan->segment) {
-		segment_lock(loan->segment);
-		if (loan->stands)
-			LIST_REMOVE(&loan->reader, sibling);
-		segment_put_unlock(loan->segment);
-	}
+	segment_lock(loan->segment);
+	if (loan->attached)
+		LIST_REMOVE(&loan->reader, sibling);
+	segment_put_unlock(loan->segment);
 	peer->loans[loan->number] = NULL;
 	while (peer->loan_count && !peer->loans[peer->loan_count - 1])
 		peer->loan_count--;
@@ -96,7 +97,7 @@ bool loans_collect(struct peer *peer, struct releases *releases)
 
 	for (uint32_t i = 0; i < peer->loan_count; i++) {
 		struct loan *loan = peer->loans[i];
-		bool ends = loan && (!loan->stands || peer->left);
+		bool ends = loan && (!loan->persistent || !loan->attached || peer->left);
 
 		if (!ends && !(loan && loan->guard))
 			continue;
@@ -147,9 +148,10 @@ static int offer(struct peer *peer, struct neat_buffer *buffer, struct loan *loa
 	err = err ?: packet_send(peer->connection->socket, &lend);
 	lend.fds[FD_LIFELINE] = -1;
 	packet_close(&lend);
-	if (err || !stands)
+	if (err)
 		return err;
-	loan->stands = true;
+	loan->persistent = stands;
+	loan->attached = true;
 	loan->segment = buffer->segment;
 	loan->segment->refs++;
 	loan->reader.ops = &reader_ops;
@@ -184,13 +186,40 @@ static int lend(struct peer *peer, struct neat_buffer *buffer)
 	peer->chosen = peer->loans[number] = loan;
 	if (peer->loan_count <= loan->number)
 		peer->loan_count = loan->number + 1;
-	peer->publisher->chores |= !loan->segment;
+	peer->publisher->chores |= !loan->persistent;
 	return 0;
 }
 
-int loans_choose(struct neat_publisher *publisher, struct neat_buffer *buffer, struct peer **slow)
+/* Choose the persistent loans that the buffer has. Under the segment's lock too. */
+static int reuse_loans(struct neat_publisher *publisher, struct neat_buffer *buffer,
+		       const struct access *range)
 {
+	bool overwritten = readers_may_have_lost(buffer, range);
 	struct reader *reader;
+
+	LIST_FOREACH (reader, &buffer->readers, sibling) {
+		struct loan *loan = (struct loan *)reader;
+
+		if (loan->peer->publisher != publisher || loan->peer->left)
+			continue;
+		if (overwritten && is_out(loan))
+			return fail(
+				EBUSY,
+				"pid %d has yet to release buffer %" PRIu64
+				", which has stayed mapped for writing since it was last sent, so "
+				"that frame may have changed. Take a buffer from a pool for each "
+				"frame, or close the mapping and delete its arrays before a send",
+				loan->peer->pid, buffer->extent.id);
+		if (loan->persistent)
+			loan->peer->chosen = loan;
+	}
+	readers_add_range(buffer, range);
+	return 0;
+}
+
+int loans_choose(struct neat_publisher *publisher, struct neat_buffer *buffer,
+		 const struct access *range, struct peer **slow)
+{
 	struct peer *peer;
 	bool guarded, known;
 	int err;
@@ -198,13 +227,7 @@ int loans_choose(struct neat_publisher *publisher, struct neat_buffer *buffer, s
 	LIST_FOREACH (peer, &publisher->peers, sibling)
 		peer->chosen = NULL;
 	segment_lock(buffer->segment);
-	err = buffer_take(buffer);
-	LIST_FOREACH (reader, &buffer->readers, sibling) {
-		struct loan *loan = (struct loan *)reader;
-
-		if (loan->peer->publisher == publisher && !loan->peer->left)
-			loan->peer->chosen = loan;
-	}
+	err = buffer_take(buffer) ?: reuse_loans(publisher, buffer, range);
 	guarded = buffer->origin || buffer->on_release || !*segment_name(buffer->segment);
 	known = buffer->sent;
 	segment_unlock(buffer->segment);

@@ -41,7 +41,7 @@ void neat_publisher_close(struct neat_publisher *publisher)
 	endpoint_close_unlock(&publisher->endpoint);
 }
 
-static int check_message(const struct neat_message *message)
+static int check_message(const struct neat_message *message, struct access *range)
 {
 	int err = message_check_size(message);
 
@@ -54,7 +54,8 @@ static int check_message(const struct neat_message *message)
 			EINVAL,
 			"the meta takes %u bytes, and the limit is %d. Send bulk data in a buffer",
 			message->meta_bytes, NEAT_META_MAX);
-	return message->view ? view_check(message->view, message->buffer->extent.nbytes) : 0;
+	*range = (struct access){ .length = message->buffer->extent.nbytes };
+	return message->view ? view_check(message->view, range->length, range) : 0;
 }
 
 /* -EAGAIN: *@slow has a full queue. */
@@ -109,7 +110,7 @@ static void post(struct peer *peer, const struct neat_message *message, struct e
 }
 
 static int try_send(struct neat_publisher *publisher, const struct neat_message *message,
-		    struct peer **slow)
+		    const struct access *range, struct peer **slow)
 {
 	struct envelope envelope = {
 		.sequence = publisher->sequence,
@@ -117,7 +118,8 @@ static int try_send(struct neat_publisher *publisher, const struct neat_message 
 		.meta_bytes = message->meta_bytes,
 		.has_view = !!message->view,
 	};
-	int err = check_room(publisher, slow) ?: loans_choose(publisher, message->buffer, slow);
+	int err = check_room(publisher, slow)
+			  ?: loans_choose(publisher, message->buffer, range, slow);
 	struct peer *peer;
 
 	if (err)
@@ -159,14 +161,15 @@ static int wait_for_room(struct neat_publisher *publisher, struct peer *slow, in
 int neat_publisher_send(struct neat_publisher *publisher, const struct neat_message *message,
 			int64_t timeout_ns)
 {
-	int err = check_message(message) ?: endpoint_enter(&publisher->endpoint);
+	struct access range;
+	int err = check_message(message, &range) ?: endpoint_enter(&publisher->endpoint);
 	bool listened = false;
 	int64_t start = 0;
 	struct peer *slow;
 
 	if (err)
 		return err;
-	while (!err && (err = try_send(publisher, message, &slow)) == -EAGAIN) {
+	while (!err && (err = try_send(publisher, message, &range, &slow)) == -EAGAIN) {
 		int64_t left = time_left(timeout_ns, &start);
 
 		err = left > 0 || listened ? wait_for_room(publisher, slow, left) : 0;

@@ -13,7 +13,7 @@
 #include "endpoint.h"
 
 struct loan {
-	struct reader reader; /* first; on the buffer's list while @stands */
+	struct reader reader; /* first; on the buffer's list while @attached */
 	struct peer *peer;
 	uint32_t number;
 	uint32_t serial;
@@ -21,9 +21,9 @@ struct loan {
 	_Atomic uint32_t sent; /* less what was retracted */
 	/* A reference while it is out, for a buffer whose release tells its owner to reuse it. */
 	struct neat_buffer *guard;
-	/* For one that stands, or stood. Its lock covers the rest. */
-	struct neat_segment *segment;
-	_Atomic bool stands;
+	bool persistent;
+	struct neat_segment *segment; /* the buffer's, with a reference; its lock covers @reader */
+	_Atomic bool attached;
 };
 
 struct peer {
@@ -64,7 +64,8 @@ struct releases {
 
 /* loan.c, under the publisher's lock. */
 /* Set each peer's chosen loan on @buffer. -EAGAIN: *@slow can't take one now. */
-int loans_choose(struct neat_publisher *publisher, struct neat_buffer *buffer, struct peer **slow);
+int loans_choose(struct neat_publisher *publisher, struct neat_buffer *buffer,
+		 const struct access *range, struct peer **slow);
 uint32_t loans_count_out(const struct peer *peer);
 /* End the loans that have no more use. Returns whether some are left to end later. */
 bool loans_collect(struct peer *peer, struct releases *releases);

@@ -121,6 +121,7 @@ static int take(struct neat_subscriber *subscriber, struct source *source,
 {
 	struct neat_buffer *buffer;
 	struct envelope envelope;
+	struct access range;
 	int err = claim(source, message, &envelope);
 
 	/* A ticket is sent before its message, so at worst it is in the socket. */
@@ -133,7 +134,7 @@ static int take(struct neat_subscriber *subscriber, struct source *source,
 	buffer = source->loans[envelope.loan].buffer;
 	if (message->view && !envelope.has_view)
 		message->view->size = 0;
-	else if (message->view && view_check(message->view, buffer->extent.nbytes))
+	else if (message->view && view_check(message->view, buffer->extent.nbytes, &range))
 		return fail(EPROTO, "a message is damaged: %s", neat_last_error());
 
 	if (!receipt_take(buffer))

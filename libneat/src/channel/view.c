@@ -2,6 +2,7 @@
 /* The checks that both ends make of a message. */
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "wire.h"
 
@@ -13,7 +14,8 @@ int message_check_size(const struct neat_message *message)
 		    message->size);
 }
 
-static bool tensor_fits(const struct neat_view *view, uint64_t nbytes)
+/* Whether the tensor lies within @nbytes. If so, *@range is the bytes that it spans. */
+static bool tensor_fits(const struct neat_view *view, uint64_t nbytes, struct access *range)
 {
 	int64_t low = view->offset, high = view->offset;
 
@@ -27,10 +29,13 @@ static bool tensor_fits(const struct neat_view *view, uint64_t nbytes)
 		    __builtin_add_overflow(*end, reach, end))
 			return false;
 	}
-	return low >= 0 && (uint64_t)high + view->item_bytes <= nbytes;
+	if (low < 0 || (uint64_t)high + view->item_bytes > nbytes)
+		return false;
+	*range = (struct access){ .offset = low, .length = high - low + view->item_bytes };
+	return true;
 }
 
-static int check_image(const struct neat_view *view, uint64_t nbytes)
+static int check_image(const struct neat_view *view, uint64_t nbytes, struct access *range)
 {
 	struct neat_image image = view->image;
 	uint64_t span;
@@ -49,10 +54,17 @@ static int check_image(const struct neat_view *view, uint64_t nbytes)
 		return fail(EINVAL,
 			    "the image spans %" PRIu64 " bytes, but the buffer has %" PRIu64, span,
 			    nbytes);
-	return err;
+	if (err)
+		return err;
+	range->offset = span;
+	for (int plane = 0; plane < neat_format_planes(image.format); plane++)
+		range->offset =
+			MIN(range->offset, image.strides[plane] < 0 ? 0 : image.offsets[plane]);
+	range->length = span - range->offset;
+	return 0;
 }
 
-int view_check(const struct neat_view *view, uint64_t nbytes)
+int view_check(const struct neat_view *view, uint64_t nbytes, struct access *range)
 {
 	if (view->size != sizeof(*view))
 		return fail(EINVAL, "the view's size is %u. Set it to sizeof(struct neat_view)",
@@ -62,8 +74,8 @@ int view_check(const struct neat_view *view, uint64_t nbytes)
 		return fail(EINVAL, "a view has up to %d axes, and its texts end with a NUL",
 			    NEAT_AXES_MAX);
 	if (view->image.format)
-		return check_image(view, nbytes);
-	if (!view->item_bytes || !tensor_fits(view, nbytes))
+		return check_image(view, nbytes, range);
+	if (!view->item_bytes || !tensor_fits(view, nbytes, range))
 		return fail(EINVAL,
 			    "the view is empty, or does not lie within the buffer's %" PRIu64
 			    " bytes. Check its item_bytes, shape, strides and offset",

@@ -122,7 +122,8 @@ int ticket_redeem(const struct packet *packet, struct origin *origin, struct nea
 void loans_prefetch(void);
 
 /* view.c */
-int view_check(const struct neat_view *view, uint64_t nbytes);
+/* Check that @view lies within @nbytes, and set *@range to the bytes that it spans. */
+int view_check(const struct neat_view *view, uint64_t nbytes, struct access *range);
 int message_check_size(const struct neat_message *message);
 
 static inline struct connection *connection_get(struct connection *connection)
