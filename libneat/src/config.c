@@ -57,7 +57,7 @@ static int add_tag(struct neat_segment_info *info, const char *text)
 	return 0;
 }
 
-static int find_group(const char *name, uint32_t *gid)
+int group_find(const char *name, uint32_t *gid)
 {
 	struct group entry, *found = NULL;
 	char scratch[16384], *end;
@@ -117,6 +117,6 @@ int config_check(const struct neat_segment_config *config, struct neat_segment_i
 	for (const char *const *tag = config->engines; tag && *tag && !err; tag++)
 		err = add_tag(info, *tag);
 	if (!err && config->group)
-		err = find_group(config->group, &info->gid);
+		err = group_find(config->group, &info->gid);
 	return err;
 }

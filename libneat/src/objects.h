@@ -136,6 +136,8 @@ void segment_put_unlock(struct neat_segment *segment);
 
 /* config.c */
 int name_check(const char *kind, const char *name);
+/* Look a group up by its name or its number. */
+int group_find(const char *name, uint32_t *gid);
 int config_check(const struct neat_segment_config *config, struct neat_segment_info *info);
 
 /* holders.c, under the segment's lock. Only buffers that @wanted accepts are counted. */

@@ -37,6 +37,18 @@ void folder_unlock(struct folder *folder)
 	close(folder->fd);
 }
 
+/* Closes the folder if it fails. */
+static int take_lock(struct folder *folder)
+{
+	for (int64_t start = 0; flock(folder->fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;) {
+		if (lock_pause(&start, "folder", folder->path)) {
+			close(folder->fd);
+			return -EBUSY;
+		}
+	}
+	return 0;
+}
+
 int folder_lock(struct folder *folder, const char *path)
 {
 	const char *configured = path ?: getenv("NEAT_RUNTIME_DIR");
@@ -65,11 +77,46 @@ int folder_lock(struct folder *folder, const char *path)
 			    "NEAT_RUNTIME_DIR to a folder that is yours alone",
 			    configured);
 	}
-	for (int64_t start = 0; flock(folder->fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;) {
-		if (lock_pause(&start, "folder", folder->path)) {
-			close(folder->fd);
-			return -EBUSY;
-		}
+	return take_lock(folder);
+}
+
+/* Made under another name, so that no other member finds it before it is the group's. */
+static int make_group_folder(const char *path, gid_t gid)
+{
+	char draft[] = "/dev/shm/.neat-group-XXXXXX";
+	int err = 0;
+
+	if (!mkdtemp(draft))
+		return fail(ENODEV, "can't make %s: %s", path, strerror(errno));
+	if (chown(draft, -1, gid) || chmod(draft, S_ISGID | 0770) ||
+	    renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE)) {
+		if (errno != EEXIST)
+			err = fail(ENODEV, "can't make %s: %s", path, strerror(errno));
+		rmdir(draft);
 	}
-	return 0;
+	return err;
+}
+
+int folder_lock_group(struct folder *folder, gid_t gid)
+{
+	struct stat status;
+	int err = 0;
+
+	snprintf(folder->path, sizeof(folder->path), "/dev/shm/neat-group-%u", gid);
+	if (lstat(folder->path, &status))
+		err = make_group_folder(folder->path, gid);
+	if (err)
+		return err;
+	/* Anyone can plant something under this name, but only a member can give it the group. */
+	folder->fd = open(folder->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW);
+	if (folder->fd < 0 && errno != EACCES && errno != ENOTDIR && errno != ELOOP)
+		return fail(errno, "can't open %.200s: %m", folder->path);
+	if (folder->fd >= 0 && !fstat(folder->fd, &status) && status.st_gid == gid &&
+	    (status.st_mode & 07777) == (S_ISGID | 0770))
+		return take_lock(folder);
+	if (folder->fd >= 0)
+		close(folder->fd);
+	return fail(EACCES,
+		    "%.200s is not a folder of group %u with mode 2770. Have root remove it",
+		    folder->path, gid);
 }

@@ -14,6 +14,8 @@ struct folder {
 
 /* Open and lock @path, or for NULL this user's runtime folder, which is made if need be. */
 int folder_lock(struct folder *folder, const char *path);
+/* The same for the folder that the members of a group share. The caller is one of them. */
+int folder_lock_group(struct folder *folder, gid_t gid);
 void folder_unlock(struct folder *folder);
 
 /*

@@ -45,24 +45,34 @@ class Channel(_frames.Port):
         self.name = name
 
     @staticmethod
-    def publisher(name: str, *, depth: int = 16) -> "Publisher":
-        """Become the channel's one publisher. Up to `depth` items wait for each subscriber."""
-        depth = integer(depth, "depth", 1, lib.NEAT_DEPTH_MAX)
-        calls = lib.neat_publisher_close, lib.neat_publisher_open
-        return Publisher(name, adopt("struct neat_publisher **", *calls, encode(name), depth))
+    def publisher(name: str, *, depth: int = 16, group: str | int | None = None) -> "Publisher":
+        """Become the channel's one publisher. Up to `depth` items wait for each subscriber.
+
+        The channel is this user's own, unless both ends give the same `group`. Then any member
+        of that group may join it. That needs the kernel backend.
+        """
+        arguments = encode(name), _group(group), integer(depth, "depth", 1, lib.NEAT_DEPTH_MAX)
+        calls = lib.neat_publisher_close, lib.neat_publisher_open_group
+        return Publisher(name, adopt("struct neat_publisher **", *calls, *arguments))
 
     @staticmethod
-    def subscriber(name: str, keep: str = "all", *, wait: str = "block") -> "Subscriber":
+    def subscriber(
+        name: str, keep: str = "all", *, wait: str = "block", group: str | int | None = None
+    ) -> "Subscriber":
         """Get what this and every later publisher of the channel sends from now on.
 
         With `keep="all"` a full queue makes the publisher wait; with "latest" a new item replaces
         one that was not received. With `wait="poll"`, `recv` spins on a CPU and does not sleep.
+        `group` is the publisher's.
         """
-        latest = choice(keep, "keep", ("all", "latest")) == "latest"
-        poll = choice(wait, "wait", ("block", "poll")) == "poll"
-        flags = latest * lib.NEAT_SUBSCRIBER_LATEST | poll * lib.NEAT_SUBSCRIBER_POLL
-        calls = lib.neat_subscriber_close, lib.neat_subscriber_open
-        return Subscriber(name, adopt("struct neat_subscriber **", *calls, encode(name), flags))
+        flags = 0
+        if choice(keep, "keep", ("all", "latest")) == "latest":
+            flags |= lib.NEAT_SUBSCRIBER_LATEST
+        if choice(wait, "wait", ("block", "poll")) == "poll":
+            flags |= lib.NEAT_SUBSCRIBER_POLL
+        arguments = encode(name), _group(group), flags
+        calls = lib.neat_subscriber_close, lib.neat_subscriber_open_group
+        return Subscriber(name, adopt("struct neat_subscriber **", *calls, *arguments))
 
     def close(self) -> None:
         """Leave the channel. May be repeated."""
@@ -199,6 +209,10 @@ class Subscriber(Channel, _frames.Receiver):
     def _wake(self, loop: "asyncio.AbstractEventLoop") -> None:
         for event in self._waiters.get(loop, ()):
             event.set()
+
+
+def _group(group: str | int | None) -> Any:
+    return ffi.NULL if group is None else encode(str(group))
 
 
 def _refuse_item(item: object) -> NoReturn:

@@ -233,3 +233,11 @@ def test_bad_input_is_refused_and_sends_nothing(segment, tx, rx):
             call()
     tx.send(item, "x" * 65534)
     assert (len(rx.recv(0).meta), rx.try_recv()) == (65534, None)
+
+
+def test_a_group_must_exist_and_needs_the_module():
+    with pytest.raises(neat.InvalidArgumentError, match="no group 'no-such-group'"):
+        Channel.subscriber("cam0", group="no-such-group")
+    if neat.backend() == "host":
+        with pytest.raises(neat.UnsupportedError, match="between users"):
+            Channel.publisher("cam0", group=os.getgid())

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "thread.h"
 
@@ -143,12 +144,35 @@ static int start_thread(struct endpoint *endpoint)
 	return err ? fail(err, "can't start a thread for channel '%s': %m", endpoint->name) : 0;
 }
 
+static int join_group(struct endpoint *endpoint, const char *group, const char *backend)
+{
+	int err = group_find(group, &endpoint->gid);
+
+	if (err)
+		return err;
+	/* There, the fd that brings one buffer would give write access to its whole segment. */
+	if (strcmp(backend, "kernel"))
+		return fail(EOPNOTSUPP,
+			    "the %s backend can't share a channel between users. Load the neat "
+			    "module, or run both ends as one user and give no group",
+			    backend);
+	if (geteuid() && getegid() != endpoint->gid && !group_member(endpoint->gid))
+		return fail(EACCES,
+			    "this process is not in the group '%.40s'. Add its user to that group, "
+			    "and log in again",
+			    group);
+	return 0;
+}
+
 int endpoint_open(struct endpoint *endpoint, const struct endpoint_ops *ops, const char *name,
-		  const char *role)
+		  const char *group, const char *role)
 {
 	const char *backend;
 	int err = name_check("channel", name) ?: neat_backend_name(&backend);
 
+	endpoint->gid = NO_GROUP;
+	if (!err && group)
+		err = join_group(endpoint, group, backend);
 	if (err) {
 		free(endpoint);
 		return err;

@@ -15,6 +15,8 @@
 
 #include "wire.h"
 
+#define NO_GROUP UINT32_MAX
+
 #define ROLE_PUBLISHER "publisher"
 #define ROLE_ALL "all."
 #define ROLE_LATEST "latest."
@@ -41,6 +43,7 @@ struct endpoint {
 	const struct endpoint_ops *ops;
 	char name[NEAT_NAME_MAX + 1];
 	role_name role;
+	uint32_t gid; /* of the group that shares the channel, or NO_GROUP */
 	int folder, listener, events, bell;
 	pthread_t thread;
 	bool closed;
@@ -62,7 +65,7 @@ void forks_lock(void);
 void forks_unlock(void);
 /* Opening frees @endpoint if it fails. */
 int endpoint_open(struct endpoint *endpoint, const struct endpoint_ops *ops, const char *name,
-		  const char *role);
+		  const char *group, const char *role);
 int endpoint_watch(struct endpoint *endpoint, int socket);
 void endpoint_unwatch(struct endpoint *endpoint, int socket);
 void endpoint_ring_bell(struct endpoint *endpoint);

@@ -7,6 +7,12 @@
 
 int neat_publisher_open(const char *name, uint32_t depth, struct neat_publisher **out)
 {
+	return neat_publisher_open_group(name, NULL, depth, out);
+}
+
+int neat_publisher_open_group(const char *name, const char *group, uint32_t depth,
+			      struct neat_publisher **out)
+{
 	struct neat_publisher *publisher;
 	int err;
 
@@ -16,7 +22,7 @@ int neat_publisher_open(const char *name, uint32_t depth, struct neat_publisher 
 	if (!publisher)
 		return fail_no_memory();
 	publisher->depth = depth;
-	err = endpoint_open(&publisher->endpoint, &publisher_ops, name, ROLE_PUBLISHER);
+	err = endpoint_open(&publisher->endpoint, &publisher_ops, name, group, ROLE_PUBLISHER);
 	if (err)
 		return err;
 	endpoint_lock(&publisher->endpoint);

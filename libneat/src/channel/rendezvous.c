@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -99,13 +100,20 @@ static int sweep(struct endpoint *endpoint, bool probe)
 		/* The wrong type: a live socket refuses it in other words, and is not disturbed. */
 		int fd = probe ? connect_to(address, SOCK_DGRAM) : -1;
 
-		if (fd == -ECONNREFUSED)
+		/* EACCES: another user died between the bind and the chmod of bind_locked(). */
+		if (fd == -ECONNREFUSED || (fd == -EACCES && endpoint->gid != NO_GROUP))
 			unlink(address.sun_path);
 		else
 			subscribers += is_subscriber(endpoint, name, role);
 		close_fd(&fd);
 	}
 	return subscribers;
+}
+
+/* Connecting needs write permission, which the umask takes away. */
+static int open_to_group(const struct endpoint *endpoint, const char *path)
+{
+	return endpoint->gid == NO_GROUP ? 0 : fchmodat(AT_FDCWD, path, 0660, AT_SYMLINK_NOFOLLOW);
 }
 
 static int bind_locked(struct endpoint *endpoint, bool publisher)
@@ -125,6 +133,7 @@ static int bind_locked(struct endpoint *endpoint, bool publisher)
 	endpoint->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
 	if (endpoint->listener >= 0 &&
 	    !bind(endpoint->listener, (struct sockaddr *)&address, sizeof(address)) &&
+	    !open_to_group(endpoint, address.sun_path) &&
 	    !listen(endpoint->listener, 2 * NEAT_SUBSCRIBERS_MAX))
 		return 0;
 	if (errno == EADDRINUSE && publisher)
@@ -140,7 +149,8 @@ int rendezvous_listen(struct endpoint *endpoint, const char *role)
 	bool publisher = !strcmp(role, ROLE_PUBLISHER);
 	struct folder folder;
 	uint32_t number;
-	int err = folder_lock(&folder, NULL);
+	int err = endpoint->gid == NO_GROUP ? folder_lock(&folder, NULL)
+					    : folder_lock_group(&folder, endpoint->gid);
 
 	if (err)
 		return err;

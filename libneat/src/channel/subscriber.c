@@ -24,6 +24,12 @@ static void ring_doorbell(struct neat_subscriber *subscriber)
 
 int neat_subscriber_open(const char *name, uint32_t flags, struct neat_subscriber **out)
 {
+	return neat_subscriber_open_group(name, NULL, flags, out);
+}
+
+int neat_subscriber_open_group(const char *name, const char *group, uint32_t flags,
+			       struct neat_subscriber **out)
+{
 	struct neat_subscriber *subscriber;
 	int err;
 
@@ -36,7 +42,7 @@ int neat_subscriber_open(const char *name, uint32_t flags, struct neat_subscribe
 	TAILQ_INIT(&subscriber->sources);
 	subscriber->flags = flags;
 	subscriber->ready = subscriber->alarm = -1;
-	err = endpoint_open(&subscriber->endpoint, &subscriber_ops, name,
+	err = endpoint_open(&subscriber->endpoint, &subscriber_ops, name, group,
 			    flags & NEAT_SUBSCRIBER_LATEST ? ROLE_LATEST : ROLE_ALL);
 	if (err)
 		return err;
