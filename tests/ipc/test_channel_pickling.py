@@ -8,7 +8,7 @@ from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-from support.processes import Child, ends_at_ctrl_c
+from support.processes import Child, ends_at_ctrl_c, eventually
 
 import neatctl as neat
 from neatctl.memory.pickling import reducers
@@ -47,6 +47,27 @@ def test_a_worker_that_exits_still_delivers(name):
     buffers = [queue.get(timeout=30) for _ in range(3)]
     process.join()
     assert [buffer.map().array.tolist() for buffer in buffers] == [[0], [0, 0], [0, 0, 0]]
+
+
+def queue_results(name, queue):
+    segment = neat.Segment.open(name)
+    for number in range(300):
+        (tensor := segment.tensor(1, "int32")).poke(0, number)
+        queue.put(tensor) if number % 100 == 0 else ForkingPickler.dumps(tensor)
+
+
+def test_results_outlive_their_worker_for_as_long_as_its_parent(segment):
+    def parent():
+        queue = context.Queue()
+        process = context.Process(target=queue_results, args=(segment.name, queue))
+        process.start()
+        process.join()
+        yield [queue.get(timeout=30).peek(0) for _ in range(3)]
+
+    with Child(parent) as child:
+        assert child.step() == [0, 100, 200]
+        assert segment.status().buffers == 297
+    eventually(lambda: segment.status().buffers == 0)
 
 
 def test_a_received_frame_stays_read_only_and_out_of_its_pool(segment):

@@ -48,23 +48,23 @@ def reduce_to_hold(item: Tensor | TensorBuffer) -> Recipe:
         assert isinstance(item, Tensor)
         return reduce_to_bytes(item)
     try:
-        receipt = handover.deposit(buffer)
+        claim = handover.deposit(buffer)
     except ReleasedError:
         # A queue pickles on a thread, where an error would only leave the receiver waiting.
         if threading.current_thread().name != "QueueFeederThread":
             raise
         return _raise_released, (buffer.buffer_id,)
     extras = buffer._meta, buffer._timestamp_ns, buffer._sequence
-    return _collect, (receipt, geometry, extras, buffer.readonly)
+    return _collect, (claim, geometry, extras, buffer.readonly)
 
 
 def _collect(
-    receipt: tuple[bytes, bytes],
+    claim: tuple[bytes, bytes],
     geometry: Geometry | None,
     extras: tuple[bytes | None, int, int],
     readonly: bool,
 ) -> Tensor | TensorBuffer:
-    buffer = handover.collect(*receipt).share(readonly=readonly)
+    buffer = handover.collect(*claim).share(readonly=readonly)
     buffer._meta, buffer._timestamp_ns, buffer._sequence = extras
     return buffer if geometry is None else Tensor(buffer, geometry, owner=True)
 
