@@ -70,6 +70,8 @@ static bool is_visible(const struct neat_detection_filter *filter, const struct 
 
 	if (!isfinite(box->score) || !has_area(box->corners) || !isfinite(area(box->corners)))
 		return false;
+	if (has_area(filter->content) && !overlaps(filter->content, box->corners, 0))
+		return false;
 	if (!filter->width)
 		return true;
 	map_to_image(filter, box->corners, mapped);

@@ -189,6 +189,14 @@ def test_fractions_are_of_the_whole_input_even_if_its_padding_is_uneven():
     assert found(array, affine, detector="end2end") == [(0, 0.9, (0, 10 - top, 22, 20 - top))]
 
 
+def test_a_box_in_a_regions_padding_is_dropped_though_the_frame_goes_on_there():
+    frame = neat.Tensor.borrow(np.zeros((200, 200, 3), np.uint8), "RGB")
+    batch = np.empty((1, 3, 64, 64), np.float32)
+    (affine,) = neat.preprocess(frame, batch, regions=[(50, 80, 114, 112)], fit="letterbox")
+    array = output("yolov8", [(0, 0.9, (0, 2, 20, 14)), (1, 0.8, (10, 20, 30, 40))])
+    assert found(array, affine) == [(1, 0.8, (60, 84, 80, 104))]
+
+
 def test_boxes_in_fractions_of_the_input():
     array = output("yolov8", [(5, 0.9, (0.25, 0.25, 0.5, 0.75))], (1, 300, 84))
     assert found(array, LETTERBOX, detector="yolov8") == [(5, 0.9, (320, 40, 640, 680))]

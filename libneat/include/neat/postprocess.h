@@ -79,6 +79,8 @@ struct neat_detection_filter {
 	double max_overlap;	/* intersection over union; 1: suppress nothing */
 	uint32_t width, height; /* of the image; both 0: neither map nor clip */
 	double matrix[6];	/* to the image, as in struct neat_affine */
+	float content[4]; /* the corners of the input's part that is not padding; all 0: no padding
+			   */
 };
 
 /**
@@ -87,8 +89,8 @@ struct neat_detection_filter {
  * @boxes: Changed in place. Those that stay come first, best first, clipped to the image.
  * @count: How many boxes there are.
  *
- * A box goes if it is not finite, has no area in the image, or overlaps a better box of its class
- * by more than @filter->max_overlap. A tie goes to the lower candidate.
+ * A box goes if it is not finite, lies wholly in the padding or outside the image, or overlaps a
+ * better box of its class by more than @filter->max_overlap. A tie goes to the lower candidate.
  *
  * Return: The number of boxes that stay. -EINVAL if @filter is not valid, or for a @count above
  * INT32_MAX.

@@ -139,6 +139,8 @@ class BoxDecoder(ResultDecoder):
             (a, b, c), (d, e, f) = affine.matrix
             x, y = self.input_size(affine) if found.fractions else (1, 1)
             limits.matrix = a * x, b * y, c, d * x, e * y, f
+            left, top, width, height = affine.content
+            limits.content = left / x, top / y, (left + width) / x, (top + height) / y
             limits.width, limits.height = affine.source_size
         records = found._records
         kept = records[: check(lib.neat_detections_filter(limits, _pointer(records), len(records)))]
