@@ -55,6 +55,7 @@ _EXPORTS = {
         "ConversionTraceCollector",
         "zero_copy",
     ],
+    "runtimes.runtime": ["ModelPort", "Runtime"],
     "stages.gst.camera": ["CameraInput"],
     "stages.engines.registry": ["PreprocessEngine", "PreprocessJob", "register_engine"],
     "stages.gst.source": ["GstSource"],

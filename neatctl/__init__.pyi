@@ -69,6 +69,8 @@ from neatctl.pipeline.tracing.collector import ConversionRecord as ConversionRec
 from neatctl.pipeline.tracing.collector import ConversionTraceCollector as ConversionTraceCollector
 from neatctl.pipeline.tracing.collector import zero_copy as zero_copy
 from neatctl.pipeline.tracing.timeline import Timeline as Timeline
+from neatctl.runtimes.runtime import ModelPort as ModelPort
+from neatctl.runtimes.runtime import Runtime as Runtime
 from neatctl.stages.engines.registry import PreprocessEngine as PreprocessEngine
 from neatctl.stages.engines.registry import PreprocessJob as PreprocessJob
 from neatctl.stages.engines.registry import register_engine as register_engine

@@ -166,7 +166,9 @@ class Segment:
         """Carve `count` items for reuse: all of them, or none.
 
         Give `nbytes` for buffers, the arguments of `tensor` for tensors, or those of `image`.
+        `padding` adds that many bytes to the end of each item.
         """
+        padding = integer(item.pop("padding", 0), "padding")
         count = integer(count, "a pool's count", 1, lib.NEAT_POOL_MAX)
         geometry = None
         if nbytes is None and {"shape", "dtype"} <= item.keys() and "format" not in item:
@@ -180,7 +182,7 @@ class Segment:
                 "say what the pool holds, in one way: nbytes; shape and dtype; or width, height "
                 "and format"
             )
-        size = geometry.end if geometry else parse_size(nbytes or 0)
+        size = (geometry.end if geometry else parse_size(nbytes or 0)) + padding
         kind, close = "struct neat_pool **", lib.neat_pool_close
         handle = adopt(kind, close, lib.neat_pool_create, self._live(), count, size)
         return Pool(handle, self, count, size, geometry)

@@ -34,6 +34,8 @@ class TensorSpec:
     """Set for a picture, which travels as `Sample.frame`."""
     dense: bool = True
     """False if it may be strided, or have padded rows."""
+    padding: int = field(default=0, repr=False)
+    """The bytes to allocate after the last element, for a reader that reads past it."""
     labels: tuple[str, ...] = field(default=(), repr=False)
     """The names of the classes that it scores."""
     metadata: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
@@ -119,7 +121,7 @@ def allocation(spec: TensorSpec, stride: int = 1) -> dict[str, Any]:
         step = rows[0] if index == axis else step
         strides.insert(0, step)
         step *= sides[index]
-    names = "shape", "dtype", "quant", "tile", "layout"
+    names = "shape", "dtype", "quant", "tile", "layout", "padding"
     return {name: getattr(spec, name) for name in names} | {"strides": strides}
 
 
@@ -162,5 +164,6 @@ def footprint(spec: TensorSpec, stride: int = 1) -> int:
     nbytes = spec.nbytes or 0
     if stride > 1:
         lay = allocation(spec, stride)
+        lay.pop("padding", None)
         nbytes = lay_out(**lay)[2] if spec.image else Geometry.of(**lay).end
-    return whole_pages(nbytes)
+    return whole_pages(nbytes + spec.padding)

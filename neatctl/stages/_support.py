@@ -61,8 +61,8 @@ def check_file(path: str | os.PathLike[str], what: str, error: type[NeatError]) 
     except (OSError, ValueError) as cause:
         problem = str(getattr(cause, "strerror", cause)).lower()
         if "://" in text:
-            # Not repeated, since a URL may hold a password.
-            way = "Download it" + ", or use GstSource" * (what == "video")
+            # The message leaves the URL out, since it may hold a password.
+            way = "Download it, or use GstSource" if what == "video" else "Download it"
             raise error(f"the {what} is a URL, but only files are read. {way}") from None
     else:
         if stat.S_ISDIR(status.st_mode):

@@ -1,18 +1,17 @@
-"""Inference by ONNX Runtime, which reads and writes neat's buffers by address."""
+"""The stage that runs a model: all that the runtimes share."""
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
+import dataclasses
+import inspect
 import os
-import re
-import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from neatctl.errors import InvalidArgumentError
+from neatctl._text import printable
+from neatctl.errors import InvalidArgumentError, NeatError
 from neatctl.memory.mapping import MapMode
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract, StageContext
@@ -21,31 +20,20 @@ from neatctl.pipeline.input import InputContract
 from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.spec import TensorSpec, is_dense
 from neatctl.pipeline.stage import Stage
-from neatctl.stages._support import check_file, check_threads, quoted, require
-from neatctl.stages.signature import Port, Signature
-
-_CPU = "CPUExecutionProvider"
-_READ, _WRITE = MapMode.READ, MapMode.WRITE
-_BINDINGS_MAX = 256
-_FATAL_ONLY = 4  # Its errors come as exceptions; logged too, the user would read each twice.
-_NOISE = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .* failed:)?|/\S+:\d+ ")
-
-_sessions = weakref.WeakSet[Any]()
-
-
-def _pin_sessions() -> None:
-    """Keep a forked child from freeing a session, which would wait for threads that it lacks."""
-    for session in _sessions:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
-
-
-os.register_at_fork(after_in_child=_pin_sessions)
+from neatctl.pipeline.tracing.collector import Conversion, ConversionKind
+from neatctl.runtimes.registry import find_runtime
+from neatctl.runtimes.runtime import ModelPort, Runtime, Shape, count_bytes
+from neatctl.stages._support import check_file, check_threads, quoted
+from neatctl.stages.signature import Signature
 
 
 class Model(Stage):
-    """Run an ONNX model on the sample's tensors, which are its inputs in order.
+    """Run a model on the sample's tensors, which go to its inputs by name, or else in order.
 
-    `providers` are ONNX Runtime's, by default the CPU alone; `threads` is for its operators.
+    The kind of file chooses the runtime, unless `runtime` does: "onnx", "litert", the name of an
+    installed one, or a `Runtime` subclass. `providers` are ONNX Runtime's, by default the CPU
+    alone. `delegate` is an external LiteRT delegate: a library, or a library and its options.
+    `threads` is for the model's operators. Other `options` go to the runtime.
     """
 
     def __init__(
@@ -54,154 +42,156 @@ class Model(Stage):
         providers: Sequence[Any] | None = None,
         *,
         threads: int | None = None,
+        runtime: str | type[Runtime] | None = None,
+        delegate: Any = None,
+        **options: Any,
     ) -> None:
         self.path = check_file(path, "model", ModelError)
         self._name = quoted(self.path)
-        # Its Linux wheels report to their maker by default, from a thread that also hangs the
-        # exit of a forked child. A board must not call out because it runs a model.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        self._ort = require("onnxruntime", "running a model")
-        self._threads = check_threads(threads) or 0
-        self._providers = self._check_providers(providers)
-        self._load()
-        self._signature = Signature(self._name, self._session)
-        self._tried: tuple[object, list[TensorSpec]] = None, []
-
-    def _load(self) -> None:
-        options = self._ort.SessionOptions()
-        options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = self._threads
-        # Between frames the cores belong to the decoder.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
-            self._session = self._ort.InferenceSession(
-                self.path, options, self._providers, enable_fallback=False
-            )
-        except Exception as error:  # Its exceptions share no base class.
-            raise ModelError(
-                f"{self._name} is not an ONNX model that can be loaded: {_gist(error)}"
-            ) from None
-        _sessions.add(self._session)
-        self._pid = os.getpid()
+        options["threads"] = check_threads(threads)
+        if providers:
+            options["providers"] = providers
+        if delegate is not None:
+            options["delegate"] = delegate
+        self._runtime = self._load(find_runtime(self.path, runtime), options)
+        self._runtime.copying = self.copying
+        self._signature = Signature(self.path, self._runtime)
 
     @property
     def files(self) -> tuple[str, ...]:
-        """Every file that the model was read from, its own first."""
-        return (self.path,)
+        """Every file that the model is read from: its own, then its weights and configuration."""
+        return (*self._runtime.files, *self._signature.files)
 
     def open(self) -> None:
-        if self._pid != os.getpid():
-            self._load()
-        self._options = self._ort.RunOptions()
-        self._options.log_severity_level = _FATAL_ONLY
-        # The default, stated: asking for an absent entry costs a C++ exception on every run.
-        self._options.add_run_config_entry("gpu_graph_id", "0")
-        self._bindings: dict[object, tuple[Any, object]] = {}
+        try:
+            self._runtime.open()
+        except Exception as error:
+            raise self._failure(error, "can't be started: ") from error.__cause__
+        self._prepared: tuple[object, Sequence[Shape]] = None, ()
 
     def interrupt(self) -> None:
-        self._options.terminate = True
+        self._runtime.interrupt()
 
     def close(self) -> None:
-        del self._bindings
+        self._runtime.close()
 
     def wants(self) -> InputContract:
         return self._signature.input_contract()
 
     def contract(self, context: StageContext) -> MemoryContract:
-        ports = self._signature.inputs
-        if len(context.tensors) != len(ports):
-            raise PlanError(
-                f"model {self._name} takes {'; '.join(map(str, ports)) or 'no input'}, but "
-                f"{len(context.tensors)} tensors reach it. Put Preprocess() before it"
-            )
+        runtime, signature = self._runtime, self._signature
+        self._order = self._match([spec.name for spec in context.tensors])
+        self._checked: object = None
+        inputs = [context.tensors[index] for index in self._order]
         # Several sizes fill the same number of tiles, so the graph's shape can't show this.
-        if self._signature.is_tiled and context.tensors[0].tile:
-            given, own = context.tensors[0], self.wants().spec
+        if signature.is_tiled and inputs[0].tile:
+            given, own = inputs[0], self.wants().spec
             if (given.shape, given.layout) != (own.shape, own.layout):
                 raise self._misfit(own, given)
-        shapes = [
-            self._fit(port, spec.storage_shape, spec.dtype)
-            for port, spec in zip(ports, context.tensors, strict=True)
-        ]
-        if shapes != self._tried[0]:
-            self._tried = shapes, self._try(shapes)
-        writes = self._tried[1]
-        self._bindings.clear()
+        shapes = list(map(self._fit, runtime.inputs, inputs))
+        if shapes != self._prepared[0]:
+            self._prepared = shapes, self._prepare(shapes)
+
+        self._stored = list(map(signature.output_spec, runtime.outputs, self._prepared[1]))
+        writes = list(self._stored)
+        self._widened = [i for i, port in enumerate(runtime.outputs) if _widens(port, writes[i])]
+        for index in self._widened:
+            writes[index] = dataclasses.replace(writes[index], dtype="float32")
+        needs = runtime.contract(inputs, self._stored)
+        if self._widened and needs.kind != "software":
+            raise PlanError(
+                f"model {self._name} writes {runtime.outputs[self._widened[0]]} on a device, but "
+                "only the CPU can turn that output into floats. Export it with one scale"
+            )
+        conversions = [_widening(self._stored[index]) for index in self._widened]
+        # The planner requantises a tensor that arrives with another scale than the model's.
+        expects: list[TensorSpec | None] = [None] * len(context.tensors)
+        for index, port, spec in zip(self._order, runtime.inputs, inputs, strict=True):
+            if spec.quant and (quant := signature.input_quant(port)) not in (None, spec.quant):
+                expects[index] = dataclasses.replace(spec, quant=quant)
         encoded = any(spec.quant or spec.tile for spec in writes)
-        return MemoryContract(
-            engine="onnxruntime",
-            cpu="explicit",
+        return dataclasses.replace(
+            needs,
             reads=["tensors"],
-            dense=True,
-            writes=writes,
-            segment="mla_output" if encoded else "model_output",
-            settings={"file": self.path, "providers": ", ".join(self._session.get_providers())},
+            expects=expects,
+            writes=[dataclasses.replace(spec, padding=runtime.padding) for spec in writes],
+            segment=needs.segment or ("mla_output" if encoded else "model_output"),
+            conversions=[*needs.conversions, *conversions],
+            settings={"file": self.path, **needs.settings},
         )
 
     def process(self, sample: Sample, outputs: list[Any]) -> None:
-        mappings, addresses, geometries = [], [], []
+        inputs = [sample.tensors[index] for index in self._order]
+        # A runtime trusts an address, and an earlier stage may have swapped a planned tensor.
+        forms = [(tensor.storage_shape, tensor.dtype, tensor.strides) for tensor in inputs]
+        if forms != self._checked:
+            for port, tensor in zip(self._runtime.inputs, inputs, strict=True):
+                self._fit(port, tensor)
+                if not is_dense(tensor):
+                    raise PlanError(
+                        f"a strided tensor reached {self.name}, and no contract said so"
+                    )
+            self._checked = forms
+        stored = outputs.copy() if self._widened else outputs
+        for index in self._widened:
+            stored[index] = None
         try:
-            for tensor in sample.tensors:
-                mappings.append(mapping := tensor.map(_READ))
-                addresses.append(mapping.address)
-                geometries.append(tensor._geometry)
-            for tensor in outputs:
-                if tensor is not None:
-                    mappings.append(mapping := tensor.map(_WRITE))
-                    addresses.append(mapping.address)
-            # Pools bring the same few buffers round again, and binding costs more than a small run.
-            binding, bound = self._bindings.get(key := tuple(addresses), (None, None))
-            if binding is None or bound != geometries:
-                binding = self._bind(sample.tensors, outputs, iter(key))
-                if all(outputs) and len(self._bindings) < _BINDINGS_MAX:
-                    self._bindings[key] = binding, geometries
-            try:
-                self._session.run_with_iobinding(binding, self._options)
-            except Exception as error:
-                raise ModelError(
-                    f"model {self._name} failed on frame {sample.index}: {_gist(error)}"
-                ) from None
-        finally:
-            for mapping in mappings:
-                mapping.close()
-        if not all(outputs):
-            for index, value in enumerate(binding.get_outputs()):
-                if outputs[index] is None:
-                    outputs[index] = Tensor.borrow(value.numpy())
+            self._runtime.run(inputs, stored)
+        except Exception as error:
+            raise self._failure(error, f"failed on frame {sample.index}: ") from error.__cause__
+        if self._widened:
+            for index, tensor in enumerate(stored):
+                if index in self._widened:
+                    tensor = self._widen(self._runtime.outputs[index], tensor, outputs[index])
+                outputs[index] = tensor
 
-    def _bind(self, inputs: Sequence[Tensor], outputs: list[Any], addresses: Iterator[Any]) -> Any:
-        """Bind each tensor's own type and shape, since ONNX Runtime trusts an address."""
-        binding = self._session.io_binding()
-        for port, tensor in zip(self._signature.inputs, inputs, strict=True):
-            if not is_dense(tensor):
-                raise PlanError(f"a strided tensor reached {self.name}, and no contract said so")
-            shape = self._fit(port, tensor.storage_shape, tensor.dtype)
-            binding.bind_input(port.name, "cpu", 0, tensor.dtype.type, shape, next(addresses))
-        for port, output in zip(self._signature.outputs, outputs, strict=True):
-            if output is None:
-                binding.bind_output(port.name, "cpu")
-            else:
-                layout = output.dtype.type, output.storage_shape
-                binding.bind_output(port.name, "cpu", 0, *layout, next(addresses))
-        return binding
+    def _load(self, runtime: type[Runtime], options: dict[str, Any]) -> Runtime:
+        try:
+            inspect.signature(runtime).bind(self.path, **options)
+        except TypeError as error:
+            raise InvalidArgumentError(
+                f"model {self._name} runs on {runtime.__name__}, which {error}. Leave that out"
+            ) from None
+        try:
+            return runtime(self.path, **options)
+        except Exception as error:
+            what = "" if isinstance(error, ModelError) else "can't be loaded: "
+            raise self._failure(error, what) from error.__cause__
 
-    def _check_providers(self, providers: Sequence[Any] | None) -> list[Any]:
-        """ONNX Runtime would only warn of one that it lacks, and then use the CPU."""
-        chosen = [providers] if isinstance(providers, str) else list(providers or [_CPU])
-        available = self._ort.get_available_providers()
-        for provider in chosen:
-            if (name := provider if isinstance(provider, str) else provider[0]) not in available:
-                raise InvalidArgumentError(
-                    f"this ONNX Runtime has no provider {name!r}. It has: {', '.join(available)}"
-                )
-        return chosen
+    def _failure(self, error: Exception, what: str) -> Exception:
+        """Name the model in a runtime's error. neat's other errors are complete as they are."""
+        if isinstance(error, NeatError) and not isinstance(error, ModelError):
+            return error
+        return ModelError(f"model {self._name} {what}{printable(error) or type(error).__name__}")
 
-    def _fit(self, port: Port, shape: tuple[Any, ...], dtype: Any) -> tuple[Any, ...]:
-        """The shape under which the model takes such a tensor: some have no batch axis."""
-        seen = shape[1:] if len(shape) == len(port.dims) + 1 and shape[0] == 1 else shape
-        if dtype != port.type or not port.accepts(seen):
-            raise self._misfit(port, TensorSpec(tuple(side or None for side in shape), dtype))
-        return seen
+    def _match(self, names: Sequence[str]) -> list[int]:
+        """For each input, the index of its tensor: the one of its name, or else the next free one.
+
+        After a `Parallel`, a tensor is called "branch.name", and either part may be the input's.
+        """
+        ports = self._runtime.inputs
+        named: dict[str, int] = {}
+        for spell in (str, lambda n: n.partition(".")[0], lambda n: n.rpartition(".")[2]):
+            free = {i: spell(name) for i, name in enumerate(names) if i not in named.values()}
+            for port in ports:
+                found = [index for index, name in free.items() if name == port.name]
+                # The planner numbers unnamed tensors, and PyTorch numbers unnamed inputs.
+                if len(found) == 1 and not port.name.isdigit():
+                    named.setdefault(port.name, found[0])
+        if not names or (len(named) < len(ports) and len(names) != len(ports)):
+            raise PlanError(
+                f"model {self._name} takes {'; '.join(map(str, ports)) or 'no input'}, but "
+                f"{len(names)} tensors reach it. Put Preprocess() before it"
+            )
+        rest = (index for index in range(len(names)) if index not in named.values())
+        return [named[port.name] if port.name in named else next(rest) for port in ports]
+
+    def _fit(self, port: ModelPort, given: Tensor | TensorSpec) -> Shape:
+        shape = port.fit(given.storage_shape)
+        if shape is None or given.dtype != port.dtype:
+            sides = tuple(side or None for side in given.storage_shape)
+            raise self._misfit(port, TensorSpec(sides, given.dtype))
+        return shape
 
     def _misfit(self, own: object, given: TensorSpec) -> PlanError:
         return PlanError(
@@ -209,52 +199,49 @@ class Model(Stage):
             "A size, layout or type that the model fixes can't be overridden"
         )
 
-    def _try(self, shapes: list[tuple[Any, ...]]) -> list[TensorSpec]:
-        """Run on zeros, to fail before the first frame, and to learn the outputs' shapes.
-
-        A dimension is trusted if the graph fixes it or ties it to an input's, and the run agrees.
-        Any other may depend on the data, so ONNX Runtime allocates that output.
-        """
-        signature = self._signature
-        symbols: dict[Any, Any] = {}
-        for port, shape in zip(signature.inputs, shapes, strict=True):
-            symbols |= {d: side for d, side in zip(port.dims, shape, strict=True) if d is not None}
-        varies = any(None in shape for shape in shapes)
-        found = [port.dims for port in signature.outputs] if varies else self._shapes_for(shapes)
-
-        sure: list[list[int | None]] = []
-        for port, shape in zip(signature.outputs, found, strict=True):
-            dims = port.dims if len(port.dims) == len(shape) else (None,) * len(shape)
-            sure.append(
-                [
-                    side if isinstance(side, int) and side and symbols.get(d, d) == side else None
-                    for d, side in zip(dims, shape, strict=True)
-                ]
-            )
-        # Some exporters name each batch axis anew. An axis is one if it follows the input's.
-        doubtful = [i for i, s in enumerate(sure) if s[:1] == [None] and found[i][0] == 1]
-        if doubtful and not varies:
-            with contextlib.suppress(ModelError):
-                doubled = self._shapes_for([(2, *shape[1:]) for shape in shapes])
-                for index in doubtful:
-                    sure[index][0] = 1 if doubled[index][:1] == (2,) else None
-        return list(map(signature.output_spec, signature.outputs, map(tuple, sure)))
-
-    def _shapes_for(self, shapes: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-        ports = self._signature.inputs
-        zeros = {p.name: np.zeros(shape, p.type) for p, shape in zip(ports, shapes, strict=True)}
-        names = [port.name for port in self._signature.outputs]
+    def _prepare(self, shapes: list[Shape]) -> Sequence[Shape]:
         try:
-            return [array.shape for array in self._session.run(names, zeros, self._options)]
+            return [tuple(shape) for shape in self._runtime.prepare(shapes)]
         except Exception as error:
-            is_open = any(not isinstance(d, int) for port in ports for d in port.dims[1:])
             given = ", ".join("x".join(map(str, shape)) for shape in shapes)
-            raise ModelError(
-                f"model {self._name} fails on an input of {given}: {_gist(error)}"
-                + " If it needs another size, give --size." * is_open
-            ) from None
+            failure = self._failure(error, f"fails on an input of {given}: ")
+            sides = (side for port in self._runtime.inputs for side in port.shape[1:])
+            if isinstance(failure, ModelError) and not all(isinstance(s, int) for s in sides):
+                failure = ModelError(f"{failure} If it needs another size, give --size.")
+            raise failure from error.__cause__
+
+    def _widen(self, port: ModelPort, stored: Tensor, out: Tensor | None) -> Tensor:
+        """Write the values that a runtime's output stands for, as float32."""
+        out = out or Tensor.borrow(np.empty(stored.shape, np.float32))
+        with (
+            self.copying(_widening(stored)),
+            stored.map(MapMode.READ) as source,
+            out.map(MapMode.WRITE) as target,
+        ):
+            if port.dtype == "bfloat16":  # It is the upper half of a float32.
+                np.left_shift(source.array, 16, out=target.array.view(np.uint32), dtype=np.uint32)
+            else:
+                shape = [-1 if axis == port.axis else 1 for axis in range(len(stored.shape))]
+                scales, zero_points = (
+                    np.array(values, np.float32).reshape(shape)
+                    for values in zip(*port.quant, strict=True)
+                )
+                np.subtract(source.array, zero_points, out=target.array)
+                np.multiply(target.array, scales, out=target.array)
+        return out
 
 
-def _gist(error: Exception) -> str:
-    """ONNX Runtime's message in one line, without its codes and its own source paths."""
-    return " ".join(_NOISE.sub("", str(error)).split())[:400]
+def _widens(port: ModelPort, spec: TensorSpec) -> bool:
+    """Whether an output is in a form that a `Tensor` can't describe to later stages."""
+    return port.dtype == "bfloat16" or (bool(port.quant) and not spec.quant)
+
+
+def _widening(stored: Tensor | TensorSpec) -> Conversion:
+    return Conversion(
+        kind=ConversionKind.CONVERT,
+        src="the runtime's output",
+        dst="float32",
+        bytes_copied=count_bytes(stored) // stored.dtype.itemsize * 4,
+        reason="Later stages read floats, or 8-bit tensors of a fixed shape with one scale",
+        remedy="Export the model with such an output",
+    )

@@ -6,12 +6,15 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from neatctl._native import choice
 from neatctl.errors import InvalidArgumentError
 from neatctl.imaging.preprocess import Preprocessor, prepare, simd
+from neatctl.memory.image import ImageFormat
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import PlanError
-from neatctl.pipeline.input import InputContract, spell
+from neatctl.pipeline.input import InputContract, format_numbers
 from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.stage import Stage
 from neatctl.stages._support import check_threads
@@ -35,9 +38,17 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "bgr": False,
         "fit": "letterbox",
         "antialias": False,
+        "interpolation": "bilinear",
     },
 }
-_GUESSED = frozenset({"size", "mean", "std", "bgr", "fit"})
+_UNSTATED = frozenset({"size", "mean", "std", "bgr", "fit"})
+_WAYS_OUT = {
+    "mean": "a preset (--preset), or mean and std (--mean, --std)",
+    "fit": "a preset (--preset), or a fit (--fit)",
+    "interpolation": "an interpolation (--interpolation)",
+}
+# Calibration may cut off the extremes of a pixel's range, but not two thirds of it.
+_KEPT_MIN = 1 / 3
 
 
 class Preprocess(Stage):
@@ -63,6 +74,8 @@ class Preprocess(Stage):
         fit: str | None = None,
         pad: int | None = None,
         antialias: bool | None = None,
+        crop_pct: float | None = None,
+        interpolation: str | None = None,
         layout: str | None = None,
         dtype: str | None = None,
         threads: int | None = None,
@@ -77,28 +90,34 @@ class Preprocess(Stage):
             "fit": fit,
             "pad": pad,
             "antialias": antialias,
+            "crop_pct": crop_pct,
+            "interpolation": interpolation,
             "layout": layout,
             "dtype": dtype,
         }
-        self._default = InputContract(size=(1, 1), assumed=_GUESSED)
-        self._default._override(**self._given)  # To refuse a bad one now.
+        self._default = InputContract(size=(1, 1), assumed=_UNSTATED)
+        self._default._override(**self._given)  # Refuses a bad argument now.
         self._threads = check_threads(threads)
         self._engine = find_engine(engine)
 
     def _precede(self, stage: Stage | None) -> None:
-        # A model only reads its input, and then takes it out of the sample. A subclass might draw.
+        # `Model` never writes to its input, and no later stage sees that tensor, so letterbox
+        # borders stay intact from one use of a buffer to the next. A subclass might write to it.
         self._has_sole_reader = type(self) is Preprocess and type(stage) is Model
 
     def contract(self, context: StageContext) -> MemoryContract:
-        if context.frame is None:
+        if context.frame is None or context.frame.image is None:
             raise PlanError(f"{self.name} needs a frame, but the stages before it give none")
-        wish = self._resolve(context.wanted())
+        stated = self._resolve(context.wanted(), context.frame.image)
+        wish, settings = stated._with_one_scale(), _describe(stated)
         mean, std = (wish.mean, wish.std) if wish.normalised else (0, 1)
-        self._options = wish.fit, mean, std, wish.pad, wish.antialias, self._threads, wish.bgr
+        self._options = (
+            *(wish.fit, mean, std, wish.pad, wish.antialias, self._threads, wish.bgr),
+            *(wish.crop_pct, wish.interpolation),
+        )
         self._job: Preprocessor | None = None
         self._geometries: object = None
         self._padded: set[int] = set()  # The buffers that have the job's borders in them, by id.
-        settings = _describe(wish)
         if self._engine is None:
             own = MemoryContract(engine="preproc", cpu="explicit", settings={"simd": simd()})
         else:
@@ -131,7 +150,7 @@ class Preprocess(Stage):
                 self._padded.add(out._memory.buffer_id)
         sample.affine = job.affine
 
-    def _resolve(self, wanted: InputContract | None) -> InputContract:
+    def _resolve(self, wanted: InputContract | None, image: ImageFormat) -> InputContract:
         if wanted is None and not (self._preset or self._given["size"]):
             raise PlanError(
                 f"{self.name} does not know what to make. Put a Model after it, or give it a size"
@@ -144,6 +163,12 @@ class Preprocess(Stage):
                 f"mean and std do not apply: a {wish.dtype} input with no scale takes plain "
                 "pixels. Leave them out, or declare its scale and zero point in the model"
             )
+        for name, reason in wish.unsupported:
+            if name != "mean" or wish.normalised:
+                raise PlanError(
+                    f"{self.name} can't prepare the picture as the model asks: {reason}. "
+                    f"To choose for yourself, give {_WAYS_OUT.get(name, name)}"
+                )
         if wanted is not None and wish.normalised and {"mean", "std"} <= wish.assumed:
             raise PlanError(
                 f"{self.name} can't tell how the model's input is normalised, and a wrong guess "
@@ -151,7 +176,41 @@ class Preprocess(Stage):
                 "RGB / 255), or mean and std (--mean, --std), or put the model's "
                 "preprocessor_config.json or timm config.json beside it"
             )
+        _check_range(wish)
+        if wish.size_from_frame:
+            wish = wish._override(size=_size_for(image, *wish.size_from_frame))
         return wish
+
+
+def _size_for(
+    image: ImageFormat, shortest: int, longest: int | None, divisor: int
+) -> tuple[int, int]:
+    """The size with the upright picture's aspect, rounded as transformers rounds it."""
+    sides = image.width * image.pixel_aspect, image.height
+    width, height = sides[::-1] if image.rotation % 180 else sides
+    short, long = sorted(sides)
+    side = min(shortest, longest * short / long) if longest else shortest
+    fitted = round(side), int(side * long / short)
+    small, large = (max(each - each % divisor, divisor) for each in fitted)
+    return (small, large) if width < height else (large, small)
+
+
+def _check_range(wish: InputContract) -> None:
+    """Refuse a normalisation that the model's own scale shows to be wrong."""
+    folded = wish._with_one_scale()
+    if folded.quant is None:
+        return
+    limits, (scale, zero_point) = np.iinfo(wish.dtype), folded.quant
+    for mean, std in zip(folded.mean, folded.std, strict=True):
+        black, white = ((pixel - mean) / std / scale + zero_point for pixel in (0, 1))
+        kept = min(white, limits.max) - max(black, limits.min)
+        if kept < (white - black) * _KEPT_MIN:
+            low, high = ((level - zero_point) * scale for level in (limits.min, limits.max))
+            raise PlanError(
+                f"mean {format_numbers(wish.mean)} and std {format_numbers(wish.std)} can't be "
+                f"this model's: its {wish.dtype} input holds only {low:.3g} to {high:.3g}, so most "
+                "pixel values would be clipped. Give the mean and std that it was quantised with"
+            )
 
 
 def _describe(wish: InputContract) -> dict[str, str]:
@@ -160,10 +219,15 @@ def _describe(wish: InputContract) -> dict[str, str]:
         "layout": wish.layout + (" in {}x{} tiles".format(*wish.tile) if wish.tile else ""),
         "fit": wish.fit + (", antialiased" if wish.antialias else ""),
     }
+    if wish.crop_pct not in (None, 1):
+        settings["crop_pct"] = f"{wish.crop_pct:.4g}"
+    if wish.interpolation != "bilinear":
+        settings["interpolation"] = wish.interpolation
     if wish.channels == 3:
         settings["bgr"] = "yes" if wish.bgr else "no"
     if wish.normalised:
-        settings |= {"mean": spell(wish.mean), "std": spell(wish.std)}
-    if wish.quant:
-        settings["quant"] = f"scale {wish.quant.scale:.4g}, zero point {wish.quant.zero_point}"
+        settings |= {"mean": format_numbers(wish.mean), "std": format_numbers(wish.std)}
+    if quants := [wish.quant] if wish.quant else wish.channel_quant:
+        scales, zero_points = map(format_numbers, zip(*quants, strict=True))
+        settings["quant"] = f"scale {scales}, zero point {zero_points}"
     return settings

@@ -1,83 +1,59 @@
-"""What an ONNX model declares about its tensors, in its graph and in its metadata."""
+"""What a model says of its tensors: in its graph, its metadata, and the files beside it."""
 
 from __future__ import annotations
 
+import contextlib
 import json
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from neatctl._native import choice
 from neatctl.errors import InvalidArgumentError
 from neatctl.imaging.preprocess import DTYPES
-from neatctl.memory.geometry import LAYOUTS
+from neatctl.memory.geometry import LAYOUTS, Quant
 from neatctl.pipeline.errors import ModelError
 from neatctl.pipeline.input import InputContract, check_sides
 from neatctl.pipeline.spec import TensorSpec
+from neatctl.runtimes.runtime import ModelPort, Runtime, Shape
+from neatctl.stages._support import quoted
 from neatctl.stages.results.labels import from_metadata, literal
+from neatctl.stages.sidecar import read_sidecar
 
 _VERSION = 1
 _USUAL_SIDE = 224
 _QUANT_KEYS = ("scale", "zero_point")
-_INPUT_KEYS = ("size", "layout", "tile", "mean", "std", "bgr", "fit", "pad", "antialias")
+_INPUT_KEYS = (
+    *("size", "layout", "tile", "mean", "std", "bgr", "fit", "pad", "antialias"),
+    *("crop_pct", "interpolation"),
+)
 _OUTPUT_KEYS = ("shape", "layout", "tile")
-_NUMPY_NAMES = {"float": "float32", "double": "float64"}
-
-
-class Port(NamedTuple):
-    """An input or an output of the graph. A dimension is a number, a symbol or None."""
-
-    name: str
-    type: str
-    dims: tuple[int | str | None, ...]
-
-    @classmethod
-    def of(cls, argument: Any) -> Port:
-        kind = argument.type.removeprefix("tensor(").removesuffix(")")
-        dims = (None if isinstance(d, int) and d < 0 else d for d in argument.shape or ())
-        return cls(argument.name, _NUMPY_NAMES.get(kind, kind), tuple(dims))
-
-    @property
-    def is_numeric(self) -> bool:
-        return self.type in np.sctypeDict and np.dtype(self.type).kind in "biuf"
-
-    def accepts(self, shape: Sequence[int | None]) -> bool:
-        return len(shape) == len(self.dims) and all(
-            not isinstance(dim, int) or side in (dim, None)
-            for dim, side in zip(self.dims, shape, strict=True)
-        )
-
-    def __str__(self) -> str:
-        dims = "x".join(str(dim) if isinstance(dim, int) else "?" for dim in self.dims)
-        return f"{self.name!r}, {dims or 'scalar'} {self.type}"
 
 
 class Signature:
-    def __init__(self, model: str, session: Any) -> None:
-        self._model = model
-        self.inputs = [Port.of(argument) for argument in session.get_inputs()]
-        outputs = [Port.of(argument) for argument in session.get_outputs()]
-        # Some exporters add the best class's name, or a map of scores. Those are left unbound.
-        self.outputs = [port for port in outputs if port.is_numeric] or outputs
-        for port in (*self.inputs, *self.outputs):
-            if not port.is_numeric:
+    def __init__(self, path: str, runtime: Runtime) -> None:
+        self._model = quoted(path)
+        self._runtime = runtime
+        for port in (*runtime.inputs, *runtime.outputs):
+            is_numeric = port.dtype in np.sctypeDict and np.dtype(port.dtype).kind in "biuf"
+            if not is_numeric and (port.dtype != "bfloat16" or port in runtime.inputs):
                 raise ModelError(
-                    f"model {model} has {port.name!r} of type {port.type}, but only tensors of "
-                    "numbers can be bound to buffers"
+                    f"model {self._model} has {port.name!r} of type {port.dtype}, but only "
+                    "tensors of numpy's number types can be bound to buffers"
                 )
-        # ONNX Runtime would leave such an output's buffer unwritten.
-        for name in {port.name for port in self.inputs} & {port.name for port in self.outputs}:
+        # A runtime would leave such an output's buffer unwritten.
+        for name in {p.name for p in runtime.inputs} & {p.name for p in runtime.outputs}:
             raise ModelError(
-                f"model {model} has {name!r} as both an input and an output. Put an Identity node "
-                "between them"
+                f"model {self._model} has {name!r} as both an input and an output. Put an "
+                "Identity node between them"
             )
-        metadata = session.get_modelmeta().custom_metadata_map
-        self._metadata = metadata
-        self.labels = from_metadata(metadata.get("names", ""))
-        self._trained_size = literal(metadata.get("imgsz", ""))
+        self._sidecar = read_sidecar(path)
+        self.files = self._sidecar.files
+        self._labels = from_metadata(runtime.metadata.get("names", "")) or self._sidecar.labels
         try:
-            self._read_declarations(metadata.get("neat", "{}"))
+            self._read_declarations(runtime.metadata.get("neat", "{}"))
         except (ValueError, RecursionError) as error:
             raise self._bad_metadata(error) from None
 
@@ -85,46 +61,69 @@ class Signature:
     def is_tiled(self) -> bool:
         return "tile" in self._input
 
+    def input_quant(self, port: ModelPort) -> Quant | None:
+        """The one scale and zero point of an input, if it has just one."""
+        declared = _pop_quant(dict(self._input))
+        return declared or (port.quant[0] if len(port.quant) == 1 else None)
+
     def input_contract(self) -> InputContract:
         """How the model wants its picture, or ModelError if it takes none."""
+        ports = self._runtime.inputs
         # Inputs that are alike take a picture each, from the branches of a Parallel.
-        kinds = {port[1:] if len(port.dims) >= 3 else port for port in self.inputs}
+        kinds = {(p.shape, p.dtype, *p.quant) if len(p.shape) >= 3 else p.name for p in ports}
         if len(kinds) != 1:
-            names = "; ".join(map(str, self.inputs))
             raise ModelError(
-                f"model {self._model} does not take an image alone: it has {len(self.inputs)} "
-                f"inputs ({names}). Give it a stage of your own that writes them all"
+                f"model {self._model} does not take an image alone: it has {len(ports)} inputs "
+                f"({'; '.join(map(str, ports))}). Give it a stage of your own that writes them all"
             )
-        port = self.inputs[0]
-        declared = dict(self._input)
+        port, declared = ports[0], dict(self._input)
         try:
-            quant = _quant(declared)
-            shown = _tiled_input(port, declared) if self.is_tiled else self._plain(port)
-            guessed = {"mean", "std", "bgr", "fit", *shown.pop("assumed", ())} - set(declared)
+            form = _tiled_input(port, declared) if self.is_tiled else self._plain(port)
+            sides = form.pop("sides", (None, None))
+            quant = self._input_quantisation(port, form["layout"], _pop_quant(declared))
             wish = InputContract(
-                **shown | declared, dtype=port.type, quant=quant, assumed=frozenset(guessed)
+                size=declared.get("size", _USUAL_SIDE) if None in sides else sides,
+                dtype=port.dtype,
+                padding=self._runtime.padding,
+                assumed=frozenset({"mean", "std", "bgr", "fit", "size", *form.pop("assumed", ())}),
+                **form | quant,
             )
+            # From the least to the most specific source.
+            if not declared.keys() & {"mean", "std"}:
+                wish = wish._override(**_pixel_levels(wish))
+            wish = self._with_settings(wish, self._sidecar.settings, "configuration")
+            wish = self._with_settings(wish, _ultralytics(self._runtime), "metadata")
+            wish = self._with_settings(wish, port.preprocessing or {}, "metadata")
+            if sides != (None, None):
+                size = tuple(own or other for own, other in zip(sides, wish.size, strict=True))
+                is_guess = None in sides and "size" in wish.assumed
+                wish = wish._override(size=size, assumed={"size"} if is_guess else set())
+            wish = wish._override(**declared)
         except InvalidArgumentError as error:
             raise self._bad_metadata(error) from None
-        if not port.accepts(wish.spec.storage_shape[-len(port.dims) :]):
+        if port.fit(wish.spec.storage_shape) is None:
             raise self._bad_metadata(f"it describes {wish.spec}, but the input is {port}")
         return wish
 
-    def output_spec(self, port: Port, shape: tuple[int | None, ...]) -> TensorSpec:
-        """Describe an output whose shape in the graph is `shape`."""
+    def output_spec(self, port: ModelPort, shape: Shape) -> TensorSpec:
+        """Describe an output as the runtime writes it. `shape` is its shape in the graph."""
         declared = dict(self._outputs.get(port.name, {}))
+        quant = _pop_quant(declared)
+        if not quant and port.quant_error:
+            raise self._unknown_scale(port, port.quant_error)
+        if not quant and len(port.quant) == 1 and None not in shape:
+            quant = port.quant[0] if port.dtype in ("int8", "uint8") else None
         try:
-            quant = _quant(declared)
             logical = declared.pop("shape", shape)
             if declared and not isinstance(logical, (list, tuple)):
                 raise InvalidArgumentError(f"the shape of {port.name!r} is not a list")
             spec = TensorSpec(
                 logical,
-                port.type,
+                "uint16" if port.dtype == "bfloat16" else port.dtype,
                 name=port.name,
                 quant=quant,
-                labels=self.labels,
-                metadata=self._metadata,
+                labels=tuple(port.labels or self._labels),
+                metadata=self._runtime.metadata,
                 **declared,
             )
         except (InvalidArgumentError, TypeError) as error:
@@ -133,23 +132,44 @@ class Signature:
             raise self._bad_metadata(f"it describes {spec}, but the output is {port}")
         if spec.nbytes is None and (quant or spec.tile):
             raise self._bad_metadata(f"{port} can't be quantised, since its shape varies")
+        if spec.tile and (port.dtype == "bfloat16" or (port.quant and not quant)):
+            raise self._bad_metadata(f"{port} can't be tiled, since it has no single 8-bit scale")
         return spec
 
-    def _plain(self, port: Port) -> dict[str, Any]:
-        """What the shape of an untiled input shows."""
-        if len(port.dims) not in (3, 4):
+    def _with_settings(
+        self, wish: InputContract, settings: Mapping[str, Any], source: str
+    ) -> InputContract:
+        try:
+            return wish._override(**settings)
+        except InvalidArgumentError as error:
+            reason = f"its {source} can't be used: {error}"
+            return wish._override(unsupported=(("mean", reason), ("fit", reason)))
+
+    def _input_quantisation(self, port: ModelPort, layout: str, declared: Any) -> dict[str, Any]:
+        """The `quant` or the `channel_quant` of an input's contract."""
+        if not declared and port.quant_error:
+            raise self._unknown_scale(port, port.quant_error)
+        if declared or len(port.quant) <= 1:
+            return {"quant": self.input_quant(port)}
+        if self.is_tiled or port.axis != len(port.shape) - (3 if layout == "NCHW" else 1):
+            raise self._unknown_scale(port, f"it has scales along axis {port.axis}, not by channel")
+        return {"channel_quant": tuple(port.quant)}
+
+    def _plain(self, port: ModelPort) -> dict[str, Any]:
+        """What the shape of an untiled input shows. An open one of its `sides` is None."""
+        if len(port.shape) not in (3, 4):
             raise self._no_image(f"its input is {port}")
-        if port.type not in DTYPES:
+        if port.dtype not in DTYPES:
             raise ModelError(
                 f"model {self._model} takes {port}, but preprocessing makes only "
                 f"{', '.join(DTYPES)}. Export it with one of those"
             )
-        batch, a, b, c = (1, *(d if isinstance(d, int) else None for d in port.dims))[-4:]
+        batch, a, b, c = (1, *(d if isinstance(d, int) else None for d in port.shape))[-4:]
         readings = {"NCHW": (a, b, c), "NHWC": (c, a, b)}
         if "layout" in self._input:
             readings = {self._input["layout"]: readings[self._input["layout"]]}
         # Three axes with a 1 first are far more often a batch of sequences than a grey picture.
-        wanted = (3, 1, None) if len(port.dims) == 4 else (3,)
+        wanted = (3, 1, None) if len(port.shape) == 4 else (3,)
         fitting = [name for want in wanted for name in readings if readings[name][0] == want]
         if not fitting:
             raise self._no_image(f"its input is {port}, with no axis of 3 or 1 channels")
@@ -159,17 +179,12 @@ class Signature:
                 "Export it with a batch size of 1, or a dynamic one"
             )
         channels, height, width = readings[fitting[0]]
-        shown: dict[str, Any] = {"layout": fitting[0], "channels": channels or 3, "assumed": []}
-        if channels is None:
-            shown["assumed"].append("layout")
-        if height is None or width is None:
-            try:
-                usual = check_sides("imgsz", self._trained_size)
-            except ValueError:  # Also from a number too long to be quoted in the refusal.
-                usual = (_USUAL_SIDE, _USUAL_SIDE)
-                shown["assumed"].append("size")
-            height, width = height or usual[0], width or usual[1]
-        return shown | {"size": (width, height)}
+        return {
+            "layout": fitting[0],
+            "channels": channels or 3,
+            "sides": (width, height),
+            "assumed": () if channels else ("layout",),
+        }
 
     def _read_declarations(self, text: str) -> None:
         top = _table(json.loads(text), "the value", ("version", "input", "outputs"))
@@ -178,7 +193,8 @@ class Signature:
         self._input = _table(top.get("input", {}), "input", _INPUT_KEYS + _QUANT_KEYS)
         if "layout" in self._input:
             self._input["layout"] = choice(self._input["layout"], "layout", LAYOUTS)
-        outputs = _table(top.get("outputs", {}), "outputs", [port.name for port in self.outputs])
+        names = [port.name for port in self._runtime.outputs]
+        outputs = _table(top.get("outputs", {}), "outputs", names)
         self._outputs = {
             name: _table(value, name, _OUTPUT_KEYS + _QUANT_KEYS) for name, value in outputs.items()
         }
@@ -189,17 +205,59 @@ class Signature:
             "An image model has one input, such as 1x3x224x224 float32"
         )
 
+    def _unknown_scale(self, port: ModelPort, why: str) -> ModelError:
+        return ModelError(
+            f"model {self._model} has the quantised tensor {port}, whose scale can't be used: "
+            f"{why}. Export it with float inputs and outputs, or declare the scale and zero point "
+            "in its 'neat' metadata"
+        )
+
     def _bad_metadata(self, why: object) -> ModelError:
         return ModelError(f"the 'neat' metadata of model {self._model} is wrong: {why}")
 
 
-def _tiled_input(port: Port, declared: Mapping[str, Any]) -> dict[str, Any]:
-    if "size" not in declared or len(port.dims) != 6:
+def _tiled_input(port: ModelPort, declared: Mapping[str, Any]) -> dict[str, Any]:
+    if "size" not in declared or len(port.shape) != 6:
         raise InvalidArgumentError(f"a tiled input needs a size, and 6 axes; this one is {port}")
-    return {"channels": port.dims[5 if declared.get("layout") == "NHWC" else 3]}
+    layout = declared.get("layout", "NCHW")
+    return {"layout": layout, "channels": port.shape[5 if layout == "NHWC" else 3]}
 
 
-def _quant(declared: dict[str, Any]) -> Any:
+def _pixel_levels(wish: InputContract) -> dict[str, Any]:
+    """The normalisation of an 8-bit input whose 256 levels span 0 to 1, -1 to 1, or 0 to 255.
+
+    Such a scale was made to fit the 256 levels of a pixel. Any other says too little.
+    """
+    if wish.quant is None:
+        return {}
+    scale, lowest = wish.quant.scale, int(np.iinfo(wish.dtype).min)
+    low, high = ((level - wish.quant.zero_point) * scale for level in (lowest, lowest + 255))
+    for ends in (0, 1), (-1, 1), (0, 255):
+        if max(abs(low - ends[0]), abs(high - ends[1])) <= 1.01 * scale:
+            return {"mean": abs(low) / (high - low), "std": 1 / (high - low)}
+    return {}
+
+
+def _ultralytics(runtime: Runtime) -> dict[str, Any]:
+    """How Ultralytics' predictors prepare a picture, for a model with that exporter's metadata."""
+    metadata, settings = runtime.metadata, dict[str, Any]()
+    # A ValueError also comes from a number too long to be quoted in the refusal.
+    with contextlib.suppress(ValueError):
+        settings["size"] = check_sides("imgsz", literal(metadata.get("imgsz", "")))[::-1]
+    # YOLOv5 writes only these two keys, and normalises its classifiers in another way.
+    is_v5 = {"stride", "names"} <= metadata.keys() and len(runtime.outputs[0].shape) == 3
+    if not (is_v5 or metadata.get("author") == "Ultralytics"):
+        return settings
+    fit = "letterbox"
+    if metadata.get("task") == "classify":
+        fit, settings["crop_pct"] = "crop", 1.0
+    elif re.search("rt-?detr", metadata.get("description", ""), re.IGNORECASE):
+        fit = "stretch"
+    resize = {"fit": fit, "antialias": fit == "crop", "interpolation": "bilinear", "pad": 114}
+    return settings | resize | {"mean": 0, "std": 1, "bgr": False}
+
+
+def _pop_quant(declared: dict[str, Any]) -> Any:
     """Take the scale and the zero point out of a declaration."""
     if not any(key in declared for key in _QUANT_KEYS):
         return None

@@ -41,7 +41,10 @@ def test_each_engine_is_given_the_address_that_the_one_before_wrote(clip, colour
     monkeypatch.setattr(neat.Tensor, "borrow", borrow)
     monkeypatch.setattr(onnxruntime.InferenceSession, "run_with_iobinding", run)
     monkeypatch.setattr(onnxruntime.IOBinding, "bind_input", bind)
-    for sample in media.standard(clip, colours):
+    pipe = media.standard(clip, colours)
+    pipe.plan()
+    seen["input"], seen["output"] = [], []  # Planning ran the model on zeros.
+    for sample in pipe:
         seen["result"].append(np.asarray(sample.tensors[0]).ctypes.data)
         assert seen["result"][-1] == sample.tensors[0].buffer.vaddr
         with open("/proc/self/maps") as maps:

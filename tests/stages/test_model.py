@@ -365,3 +365,29 @@ if not os.fork():
 assert os.wait()[1] == 0
 """
     subprocess.run([sys.executable, "-Wignore", "-c", script, clip, colours], check=True)
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [("ab", 9), ("ba", -9), ("xy", 9), ("bx", -9), ("xa", -9), ("bxa", 90)],
+)
+def test_inputs_are_bound_by_name_and_else_in_order(path, names, expected):
+    def fill(_, outputs):
+        for tensor, value in zip(outputs, (10, 1, 100), strict=False):
+            np.asarray(tensor)[:] = value
+
+    port = "float32", (1,)
+    media.model(path, [("Sub", "a b", "y")], {"a": port, "b": port}, {"y": port})
+    stage = media.Custom(fill, writes=[neat.TensorSpec((1,), name=name) for name in names])
+    (sample,) = neat.Pipeline(media.Pictures(media.noise(1)), stage, neat.Model(path))
+    assert np.asarray(sample.tensors[0]).item() == expected
+
+
+def test_a_branch_feeds_the_input_of_its_name(path):
+    port = "float32", (1,)
+    media.model(path, [("Sub", "left right", "y")], {"left": port, "right": port}, {"y": port})
+    eyes = neat.Parallel(
+        right=media.Arrays(np.float32([[1]])), left=media.Arrays(np.float32([[10]]))
+    )
+    (sample,) = neat.Pipeline(eyes, neat.Model(path))
+    assert np.asarray(sample.tensors[0]).item() == 9

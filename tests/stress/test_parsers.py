@@ -200,14 +200,9 @@ def test_channel_messages(segment, counted):
         check()
 
 
-def session_with(metadata, dims, dtype):
-    """ONNX Runtime hands the metadata over as text, unread, so no graph is needed."""
-    port = lambda name: [types.SimpleNamespace(name=name, type=f"tensor({dtype})", shape=dims)]  # noqa: E731
-    return types.SimpleNamespace(
-        get_inputs=lambda: port("x"),
-        get_outputs=lambda: port("y"),
-        get_modelmeta=lambda: types.SimpleNamespace(custom_metadata_map=metadata),
-    )
+def runtime_with(metadata, dims, dtype):
+    inputs, outputs = ([neat.ModelPort(name, tuple(dims), dtype)] for name in "xy")
+    return SimpleNamespace(inputs=inputs, outputs=outputs, metadata=metadata, padding=0)
 
 
 def table(**good):
@@ -242,16 +237,17 @@ def test_model_metadata(counted):
     @given(
         st.fixed_dictionaries({}, optional={"neat": texts, "names": LITERALS, "imgsz": LITERALS}),
         st.sampled_from([[1, 3, 8, 8], ["n", 3, "h", "w"], [1, 2, 2, 3, 4, 4]]),
-        st.sampled_from(["int8", "float"]),
+        st.sampled_from(["int8", "float32"]),
     )
     def check(metadata, dims, dtype):
         with counted():
-            signature = Signature("'m.onnx'", session_with(metadata, dims, dtype))
-            "".join(signature.labels).encode()
-            (port,) = signature.outputs
+            runtime = runtime_with(metadata, dims, dtype)
+            signature, (port,) = Signature("m.onnx", runtime), runtime.outputs
             shape = tuple(side if isinstance(side, int) else None for side in dims)
-            assert signature.output_spec(port, shape).storage_shape == shape
-            assert port.accepts(signature.input_contract().spec.storage_shape)
+            spec = signature.output_spec(port, shape)
+            "".join(spec.labels).encode()
+            assert spec.storage_shape == shape
+            assert port.fit(signature.input_contract().spec.storage_shape)
 
     check()
 

@@ -96,7 +96,7 @@ def submit(
     wish: InputContract,
 ) -> Affine:
     """Hand both buffers to the engine for one job."""
-    affine = placement(frame, out, wish.fit)
+    affine = placement(frame, out, wish.fit, wish.crop_pct)
     with contextlib.ExitStack() as stack:
 
         def hand(tensor: Tensor, mode: MapMode) -> int | None:
