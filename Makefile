@@ -63,7 +63,7 @@ test-guest: build guest-programs
 	@$(MAKE) -s -C tests/stress workers
 	tests/lab/run --timeout 1500 -- pytest $(addprefix tests/diagnosis/guest/test_,doctor.py selftest.py) \
 		$(STRESS_GUEST) tests/memory tests/ipc tests/admin/test_apply.py tests/kmod tests/devices tests/heaps \
-		tests/watch tests/libneat/guest
+		tests/watch tests/libneat/guest tests/runtimes/guest
 	tests/lab/run --timeout 600 --no-module -- pytest tests/heaps/guest tests/stress/test_races.py
 	tests/lab/run --timeout 600 --no-module --append "intel_iommu=off cma=0 swiotlb=force" -- \
 		pytest tests/diagnosis/guest/test_broken_boot.py

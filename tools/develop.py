@@ -24,6 +24,7 @@ def main(*groups: str) -> None:
         *config["build-system"]["requires"],
         *config["project"]["dependencies"],
         *config["project"]["optional-dependencies"]["video"],
+        *config["project"]["optional-dependencies"]["litert"],
         *(each for group in ("dev", *groups) for each in config["dependency-groups"][group]),
     ]
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]

@@ -33,13 +33,22 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[fl
         ) from None
 
 
+def _pairs(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text:
+            raise click.BadParameter(f"{text!r} is not of the form KEY=VALUE")
+    return dict(text.split("=", 1) for text in texts)
+
+
 def _choice(flag: str, *choices: str, help: str) -> Callable[[_Command], _Command]:
     return click.option(flag, type=click.Choice(choices, case_sensitive=False), help=help)
 
 
 _OPTIONS: list[Callable[[Any], Any]] = [
     click.argument("source"),
-    click.option("-m", "--model", required=True, metavar="M.onnx", help="The ONNX model."),
+    click.option(
+        "-m", "--model", required=True, metavar="M.onnx", help="An ONNX or .tflite model."
+    ),
     _choice("--preset", "imagenet", "yolo", help="Usual mean, std and fit for such a model."),
     click.option("--mean", callback=_numbers, metavar="R,G,B", help="For pixels in 0 to 1."),
     click.option("--std", callback=_numbers, metavar="R,G,B", help="For pixels in 0 to 1."),
@@ -49,6 +58,8 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         "--size", callback=parse_sides, metavar="WxH", help="If the model leaves it open."
     ),
     click.option("--antialias/--no-antialias", default=None, help="Average when shrinking."),
+    click.option("--crop-pct", type=float, metavar="F", help="Fraction of each side to keep."),
+    _choice("--interpolation", "bilinear", "bicubic", help="The filter that resizes."),
     click.option("--labels", metavar="FILE", help="Class names: lines, numbered or not, or JSON."),
     click.option("--top", type=int, default=5, metavar="N", help="Answers a frame. [default: 5]"),
     click.option(
@@ -76,6 +87,16 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         metavar="P",
         help="An ONNX Runtime execution provider. May be repeated.",
     ),
+    click.option("--runtime", metavar="NAME", help="If the kind of model file does not tell."),
+    click.option("--delegate", metavar="LIB.so", help="An external LiteRT delegate."),
+    click.option(
+        "--delegate-option",
+        "delegate_options",
+        multiple=True,
+        callback=_pairs,
+        metavar="KEY=VALUE",
+        help="An option of the delegate. May be repeated.",
+    ),
     click.option("--engine", metavar="NAME", help="An installed engine to preprocess on."),
     click.option("--threads", type=int, metavar="N", help="For preprocessing, and for the model."),
     click.option("--decoder-threads", type=int, metavar="N", help="For the decoder."),
@@ -97,7 +118,8 @@ def build(options: dict[str, Any]) -> tuple[neat.Pipeline, tuple[str, ...]]:
 
     # The model is loaded last, so that a slip in any other argument is reported at once.
     preprocess = neat.Preprocess(
-        **pick("preset", "mean", "std", "bgr", "fit", "size", "antialias", "threads", "engine")
+        **pick("preset", "mean", "std", "bgr", "fit", "size", "antialias", "threads", "engine"),
+        **pick("crop_pct", "interpolation"),
     )
     postprocess = neat.Postprocess(
         task=options["task"] or "auto",
@@ -105,6 +127,11 @@ def build(options: dict[str, Any]) -> tuple[neat.Pipeline, tuple[str, ...]]:
         **pick("top", "labels", "conf", "iou"),
     )
     source = sources.make(options)
-    model = neat.Model(options["model"], **pick("providers", "threads"))
+    if options["delegate_options"] and not options["delegate"]:
+        raise click.UsageError("--delegate-option needs --delegate.")
+    delegate = (options["delegate"], options["delegate_options"]) if options["delegate"] else None
+    model = neat.Model(
+        options["model"], delegate=delegate, **pick("providers", "threads", "runtime")
+    )
     policy = neat.ConversionPolicy["STRICT" if options["strict"] else "ALLOW_WITH_TRACE"]
     return neat.Pipeline(source, preprocess, model, postprocess, policy=policy), model.files
