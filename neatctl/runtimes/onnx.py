@@ -172,10 +172,10 @@ class OnnxRuntime(Runtime):
                 self.path, options, self._providers, enable_fallback=False
             )
         except Exception as error:  # ONNX Runtime's exceptions share no base class.
-            where = "" if names == [_CPU] else f" on {', '.join(names)}"
-            raise neat.ModelError(
-                f"is not an ONNX model that can be loaded{where}: {_gist(error)}"
-            ) from None
+            what = "is not an ONNX model that can be loaded"
+            if names != [_CPU]:
+                what = f"can't be loaded on {', '.join(names)}"
+            raise neat.ModelError(f"{what}: {_gist(error)}") from None
         _fork.threaded.add(self._session)
         self._pid = os.getpid()
         # When a provider's libraries or device are missing, ONNX Runtime goes on with the CPU.

@@ -66,7 +66,7 @@ class Model(Stage):
         try:
             self._runtime.open()
         except Exception as error:
-            raise self._failure(error, "can't be started: ") from error.__cause__
+            raise self._failure(error, "can't be started: ") from _cause(error)
         self._prepared: tuple[object, Sequence[Shape]] = None, ()
 
     def interrupt(self) -> None:
@@ -138,7 +138,7 @@ class Model(Stage):
         try:
             self._runtime.run(inputs, stored)
         except Exception as error:
-            raise self._failure(error, f"failed on frame {sample.index}: ") from error.__cause__
+            raise self._failure(error, f"failed on frame {sample.index}: ") from _cause(error)
         if self._widened:
             for index, tensor in enumerate(stored):
                 if index in self._widened:
@@ -156,13 +156,14 @@ class Model(Stage):
             return runtime(self.path, **options)
         except Exception as error:
             what = "" if isinstance(error, ModelError) else "can't be loaded: "
-            raise self._failure(error, what) from error.__cause__
+            raise self._failure(error, what) from _cause(error)
 
     def _failure(self, error: Exception, what: str) -> Exception:
         """Name the model in a runtime's error. neat's other errors are complete as they are."""
         if isinstance(error, NeatError) and not isinstance(error, ModelError):
             return error
-        return ModelError(f"model {self._name} {what}{printable(error) or type(error).__name__}")
+        text = printable(" ".join(str(error).split())) or type(error).__name__
+        return ModelError(f"model {self._name} {what}{text}")
 
     def _match(self, names: Sequence[str]) -> list[int]:
         """For each input, the index of its tensor: the one of its name, or else the next free one.
@@ -208,7 +209,7 @@ class Model(Stage):
             sides = (side for port in self._runtime.inputs for side in port.shape[1:])
             if isinstance(failure, ModelError) and not all(isinstance(s, int) for s in sides):
                 failure = ModelError(f"{failure} If it needs another size, give --size.")
-            raise failure from error.__cause__
+            raise failure from _cause(error)
 
     def _widen(self, port: ModelPort, stored: Tensor, out: Tensor | None) -> Tensor:
         """Write the values that a runtime's output stands for, as float32."""
@@ -229,6 +230,11 @@ class Model(Stage):
                 np.subtract(source.array, zero_points, out=target.array)
                 np.multiply(target.array, scales, out=target.array)
         return out
+
+
+def _cause(error: Exception) -> BaseException | None:
+    """Keep the traceback of a runtime's own exception, for the author of that runtime."""
+    return error.__cause__ if isinstance(error, NeatError) else error
 
 
 def _widens(port: ModelPort, spec: TensorSpec) -> bool:

@@ -202,7 +202,7 @@ def test_channel_messages(segment, counted):
 
 def runtime_with(metadata, dims, dtype):
     inputs, outputs = ([neat.ModelPort(name, tuple(dims), dtype)] for name in "xy")
-    return SimpleNamespace(inputs=inputs, outputs=outputs, metadata=metadata, padding=0)
+    return types.SimpleNamespace(inputs=inputs, outputs=outputs, metadata=metadata, padding=0)
 
 
 def table(**good):
