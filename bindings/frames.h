@@ -35,7 +35,7 @@ struct view {
 
 extern PyTypeObject hold_type, view_type, window_type, span_type;
 extern PyTypeObject job_type, use_type;
-extern PyTypeObject port_type, dispenser_type, sender_type, receiver_type;
+extern PyTypeObject channel_type, pool_type, publisher_type, subscriber_type;
 
 /* clang-format off */
 /* What the Python layer provides, each before its first use. */

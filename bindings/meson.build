@@ -9,7 +9,7 @@ source = custom_target(
 # A top-level module, so that `import neatctl` also works from a source tree.
 extension = python.extension_module(
   '_neat',
-  [source, 'hold.c', 'job.c', 'module.c', 'port.c', 'stages.c', 'window.c'],
+  [source, 'hold.c', 'job.c', 'module.c', 'pool_channel.c', 'stages.c', 'window.c'],
   c_args: ['-Wno-unused-parameter', '-Wno-missing-field-initializers'],
   include_directories: [neat_include, '../libneat'],
   link_whole: neat_objects,

@@ -150,9 +150,9 @@ PyMODINIT_FUNC PyInit__neat_frames(void)
 		.m_size = -1,
 		.m_methods = functions,
 	};
-	PyTypeObject *types[] = { &hold_type, &view_type,      &window_type, &span_type,
-				  &port_type, &dispenser_type, &sender_type, &receiver_type,
-				  &job_type,  &use_type };
+	PyTypeObject *types[] = { &hold_type,	 &view_type, &window_type,    &span_type,
+				  &channel_type, &pool_type, &publisher_type, &subscriber_type,
+				  &job_type,	 &use_type };
 	PyObject *module;
 
 #define INTERN(name)                                                                               \

@@ -54,7 +54,7 @@ struct job {
 };
 
 /* A hold that is no link's, and can cross a socket. Its fds are the caller's to close. */
-struct ticket {
+struct token {
 	uint64_t id;
 	int fd;
 	int memory_fd; /* a second one, or -1 */
@@ -122,12 +122,12 @@ struct backend {
 	/* Make a disowned link that holds the buffer: neat's own keeps its id and segment. */
 	int (*import)(int fd, struct link **link, struct extent *extent);
 
-	/* Make the ticket's fds. */
-	int (*lend)(struct link *link, const struct extent *extent, struct ticket *ticket);
-	/* Optional: can this link, which an earlier ticket made, redeem this one too? */
-	bool (*accepts)(struct link *link, const struct ticket *ticket);
+	/* Make the token's fds. */
+	int (*lend)(struct link *link, const struct extent *extent, struct token *token);
+	/* Optional: can this link, which an earlier token made, redeem this one too? */
+	bool (*accepts)(struct link *link, const struct token *token);
 	/* Hold its buffer in *@link, or in a new, disowned link if that is NULL. */
-	int (*redeem)(const struct ticket *ticket, struct link **link, struct extent *extent);
+	int (*redeem)(const struct token *token, struct link **link, struct extent *extent);
 };
 
 extern const struct backend host_backend;

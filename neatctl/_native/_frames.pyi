@@ -71,17 +71,19 @@ class Window:
     def __enter__(self) -> Self: ...
     def __exit__(self, *exc_info: object) -> None: ...
 
-class Port:
+class _Wrapper:
     _handle: Any
     def _attach(
         self, handle: Any, address: int, segment: Segment = ..., geometry: Geometry | None = ..., /
     ) -> None: ...
     def __enter__(self) -> Self: ...
 
-class Dispenser(Port, Generic[_Item]):
+class Channel(_Wrapper): ...
+
+class Pool(_Wrapper, Generic[_Item]):
     def acquire(self, timeout: float | None = 5.0) -> _Item: ...
 
-class Sender(Port):
+class Publisher(Channel):
     def send(
         self,
         item: Tensor | TensorBuffer,
@@ -91,7 +93,7 @@ class Sender(Port):
         timestamp_ns: int | None = None,
     ) -> None: ...
 
-class Receiver(Port):
+class Subscriber(Channel):
     def recv(self, timeout: float | None = None) -> Tensor | TensorBuffer: ...
     def try_recv(self) -> Tensor | TensorBuffer | None: ...
 

@@ -29,10 +29,10 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
-_NAP_S = 0.5  # A scribble on the queue could keep its fd from ever becoming readable.
+_SLEEP_MAX_S = 0.5  # A corrupted queue might never make its fd readable.
 
 
-class Channel(_frames.Port):
+class Channel(_frames.Channel):
     """One end of a named channel, from `Channel.publisher` or `Channel.subscriber`.
 
     The ends may start, close or die in any order. What was received stays valid after a close.
@@ -92,7 +92,7 @@ class Channel(_frames.Port):
         return handle
 
 
-class Publisher(Channel, _frames.Sender):
+class Publisher(Channel, _frames.Publisher):
     """The end that sends."""
 
     @property
@@ -126,7 +126,7 @@ class Publisher(Channel, _frames.Sender):
             await asyncio.sleep(0.001)
 
 
-class Subscriber(Channel, _frames.Receiver):
+class Subscriber(Channel, _frames.Subscriber):
     """The end that receives. Iterating over it, with `for` or `async for`, ends at its `close`."""
 
     def __init__(self, name: str, handle: Any) -> None:
@@ -153,10 +153,12 @@ class Subscriber(Channel, _frames.Receiver):
 
         limit, start = nanoseconds(timeout), time.monotonic_ns()
         while (item := self.try_recv()) is None:
-            left = _NAP_S if limit < 0 else (limit - (time.monotonic_ns() - start)) / 1e9
+            left = _SLEEP_MAX_S if limit < 0 else (limit - (time.monotonic_ns() - start)) / 1e9
             if left <= 0:
                 return self.recv(0)
-            await self._readable(asyncio.get_running_loop(), asyncio.Event(), min(left, _NAP_S))
+            await self._readable(
+                asyncio.get_running_loop(), asyncio.Event(), min(left, _SLEEP_MAX_S)
+            )
         return item
 
     def close(self) -> None:
@@ -187,7 +189,7 @@ class Subscriber(Channel, _frames.Receiver):
     async def _readable(
         self, loop: "asyncio.AbstractEventLoop", event: "asyncio.Event", seconds: float
     ) -> None:
-        # A loop has one reader for an fd, so its tasks share one. The handle keeps the fd open.
+        # asyncio allows one reader for each fd, so tasks share it. `handle` keeps the fd open.
         handle = self._live()
         fd = check(lib.neat_subscriber_get_fd(handle))
         events = self._waiters.setdefault(loop, set())

@@ -16,7 +16,7 @@ from neatctl.memory.mapping import MapMode, Mapping, check_mode
 _READ = MapMode.READ
 
 
-class _Loan(NamedTuple):
+class _Foreign(NamedTuple):
     source: Any  # keeps the memory alive
     array: NDArray[Any] | None  # None if the planes are separate allocations
     addresses: tuple[int, ...]
@@ -41,21 +41,21 @@ class _BorrowedMapping(Mapping):
 
     @property
     def array(self) -> NDArray[Any]:
-        loan: _Loan = self._live()
-        if loan.array is None:
+        foreign: _Foreign = self._live()
+        if foreign.array is None:
             raise UnsupportedError("the planes of this image are separate. Use map(...).planes")
-        view = loan.array.view()
+        view = foreign.array.view()
         if self.mode is MapMode.READ:
             view.flags.writeable = False
         return view
 
     @property
     def planes(self) -> tuple[NDArray[Any], ...]:
-        loan, image = self._live(), self._image()
+        foreign, image = self._live(), self._image()
         return tuple(
-            np.asarray(_Pointer(loan.source, address, plane, stride, self.mode is MapMode.READ))
+            np.asarray(_Pointer(foreign.source, address, plane, stride, self.mode is MapMode.READ))
             for address, plane, stride in zip(
-                loan.addresses, image.planes, image.strides, strict=True
+                foreign.addresses, image.planes, image.strides, strict=True
             )
         )
 
@@ -66,17 +66,17 @@ class _BorrowedMapping(Mapping):
     @property
     def plane_addresses(self) -> tuple[int, ...]:
         self._image()
-        loan: _Loan = self._data or self._live()
-        return loan.addresses
+        foreign: _Foreign = self._data or self._live()
+        return foreign.addresses
 
 
 class Borrowed:
-    """Stands where a tensor's buffer would."""
+    """Takes the place of a TensorBuffer under a borrowed tensor."""
 
-    __slots__ = ("_loan", "_protected", "_readonly")
+    __slots__ = ("_foreign", "_protected", "_readonly")
 
-    def __init__(self, loan: _Loan | None, readonly: bool) -> None:
-        self._loan = loan
+    def __init__(self, foreign: _Foreign | None, readonly: bool) -> None:
+        self._foreign = foreign
         self._readonly = readonly
         self._protected = False  # Read-only for now: the stages of a pipeline share it.
 
@@ -88,13 +88,13 @@ class Borrowed:
         return Borrowed(self._live(), bool(readonly) or self.readonly)
 
     def release(self) -> None:
-        self._loan = None
+        self._foreign = None
 
-    def _live(self) -> _Loan:
-        loan = self._loan
-        if loan is None:
+    def _live(self) -> _Foreign:
+        foreign = self._foreign
+        if foreign is None:
             raise ReleasedError("this borrowed tensor was released. Borrow its source again")
-        return loan
+        return foreign
 
     def map(self, mode: MapMode | None, geometry: Geometry) -> Mapping:
         if mode is None:
@@ -107,20 +107,20 @@ class Borrowed:
                 "Map it with MapMode.READ, and write to a tensor of your own. A stage that "
                 "changes its input must say in_place=True in its contract"
             )
-        return _BorrowedMapping(self._loan or self._live(), geometry, mode)
+        return _BorrowedMapping(self._foreign or self._live(), geometry, mode)
 
 
 def borrow(source: Any, format: str | None, *colour: Any) -> tuple[Borrowed, Geometry]:
     """Describe `source`; `colour` has a value, or None, for each of `TAGS`."""
     if pyav.is_video_frame(source):
         geometry, addresses = pyav.read(source, format, *colour)
-        return Borrowed(_Loan(source, None, addresses), True), geometry
+        return Borrowed(_Foreign(source, None, addresses), True), geometry
     if format is None:
         if any(value is not None for value in colour):
             raise InvalidArgumentError("only an image has colour or rotation. Give its format too")
         array = _as_array(source)
-        loan = _Loan(array, array, (array.ctypes.data,))
-        return Borrowed(loan, not array.flags.writeable), _geometry(array)
+        foreign = _Foreign(array, array, (array.ctypes.data,))
+        return Borrowed(foreign, not array.flags.writeable), _geometry(array)
 
     whole = None if isinstance(source, list | tuple) else _as_array(source)
     planes = [_as_array(plane) for plane in source] if whole is None else _split(whole, format)
@@ -129,8 +129,8 @@ def borrow(source: Any, format: str | None, *colour: Any) -> tuple[Borrowed, Geo
     strides = tuple(p.strides[0] if len(p) > 1 else p[0].nbytes for p in planes)
     tags = dict(zip(TAGS, colour, strict=True))
     image = describe(format, width, height, strides, (0,) * len(planes), **tags)
-    loan = _Loan(planes, whole, tuple(plane.ctypes.data for plane in planes))
-    memory = Borrowed(loan, not all(plane.flags.writeable for plane in planes))
+    foreign = _Foreign(planes, whole, tuple(plane.ctypes.data for plane in planes))
+    memory = Borrowed(foreign, not all(plane.flags.writeable for plane in planes))
     if whole is None:
         return memory, Geometry.of_bytes(sum(plane.nbytes for plane in planes), image)
     return memory, replace(_geometry(whole), image=image)
@@ -152,7 +152,7 @@ def crop_image(
         row = top if whole.shape[0] >= image.height else top // 2
         column = left if whole.shape[1] >= image.width else left // 2
         planes.append(plane[row : row + part.shape[0], column : column + part.shape[1]])
-    memory = Borrowed(_Loan(planes, None, tuple(plane.ctypes.data for plane in planes)), True)
+    memory = Borrowed(_Foreign(planes, None, tuple(plane.ctypes.data for plane in planes)), True)
     image = replace(image, width=width, height=height)
     return memory, Geometry.of_bytes(sum(plane.nbytes for plane in planes), image)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item", TensorBuffer, Tensor)
 
 
-class Pool(_frames.Dispenser[Item]):
+class Pool(_frames.Pool[Item]):
     """Buffers or tensors of one size, from `Segment.pool`. They are reused without zeroing."""
 
     def __init__(

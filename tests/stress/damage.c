@@ -52,7 +52,7 @@ void scribble_on_queue(struct connection *connection)
 		{ &ring->tail, 8 },
 		{ &ring->want_message, 12 },
 		{ ring->returned, 16 },
-		{ slot, 8 + sizeof(slot->envelope) },
+		{ slot, 8 + sizeof(slot->header) },
 		{ &slot->view, offsetof(struct neat_view, shape[2]) },
 		{ slot->view.strides, 16 },
 		{ &slot->view.image, sizeof(slot->view.image) },
@@ -72,7 +72,7 @@ void send_bad_packet(int socket, uint32_t kind, struct neat_buffer *buffer)
 
 	if (buffer) {
 		segment_lock(buffer->segment);
-		ticket_make(buffer, false, true, &packet);
+		token_make(buffer, false, true, &packet);
 		segment_unlock(buffer->segment);
 	}
 	if (below(&seed, 2)) {

@@ -11,7 +11,7 @@ extern uint64_t seed, scribbles, packets;
 
 void scribble_on_table(struct neat_segment *segment);
 void scribble_on_queue(struct connection *connection);
-/* A true ticket for @buffer, unless that is NULL, with false fields, fds or length. */
+/* A true token for @buffer, unless that is NULL, with false fields, fds or length. */
 void send_bad_packet(int socket, uint32_t kind, struct neat_buffer *buffer);
 
 #endif

@@ -173,7 +173,7 @@ static void use(void)
 	case 3:
 		/* Sent back into its own channel, an item would keep its subscriber's socket open.
 		 */
-		if (some && !some->receipt)
+		if (some && !some->origin)
 			tried(hand_over(some));
 		break;
 	case 4 ... 6:

@@ -17,7 +17,7 @@ static void close_fds(struct endpoint *endpoint)
 	close_fd(&endpoint->listener);
 	close_fd(&endpoint->folder);
 	close_fd(&endpoint->events);
-	close_fd(&endpoint->bell);
+	close_fd(&endpoint->wakeup);
 }
 
 void forks_lock(void)
@@ -39,7 +39,7 @@ static void before_fork(void)
 		endpoint_lock(endpoint);
 }
 
-/* A child never frees what it inherits, since its buffers may point there. */
+/* A child never frees the endpoints that it inherits, since its buffers may point to them. */
 static void after_fork(bool child)
 {
 	struct endpoint *endpoint;
@@ -48,7 +48,7 @@ static void after_fork(bool child)
 	LIST_FOREACH (endpoint, &endpoints, listed) {
 		if (child) {
 			endpoint->inherited = true;
-			endpoint->ops->forsake(endpoint);
+			endpoint->ops->close_in_child(endpoint);
 			close_fds(endpoint);
 		}
 		endpoint_unlock(endpoint);
@@ -84,31 +84,31 @@ static void endpoint_free(struct endpoint *endpoint)
 	free(endpoint);
 }
 
-static void *attend(void *context)
+static void *run_thread(void *context)
 {
 	struct endpoint *endpoint = context;
-	bool done = false, lingering = false;
+	bool done = false, detached = false;
 	int timeout_ms = -1;
 
 	while (!done) {
 		struct epoll_event events[16];
-		bool news = epoll_wait(endpoint->events, events, 16, timeout_ms) > 0;
-		eventfd_t rings;
+		bool woken = epoll_wait(endpoint->events, events, 16, timeout_ms) > 0;
+		eventfd_t wakeups;
 
-		if (news)
-			eventfd_read(endpoint->bell, &rings);
-		timeout_ms = endpoint->ops->tend(endpoint, news);
+		if (woken)
+			eventfd_read(endpoint->wakeup, &wakeups);
+		timeout_ms = endpoint->ops->service(endpoint, woken);
 		endpoint_lock(endpoint);
 		done = endpoint->closed && endpoint->ops->is_idle(endpoint);
-		lingering = endpoint->lingering;
+		detached = endpoint->detached;
 		endpoint_unlock(endpoint);
 	}
-	if (lingering)
+	if (detached)
 		endpoint_free(endpoint);
 	return NULL;
 }
 
-/* By edge, so that something which can't be dealt with now does not keep the thread awake. */
+/* Edge-triggered, so that a socket which can't be served now does not make the thread spin. */
 int endpoint_watch(struct endpoint *endpoint, int socket)
 {
 	struct epoll_event event = { .events = EPOLLIN | EPOLLET };
@@ -123,10 +123,10 @@ void endpoint_unwatch(struct endpoint *endpoint, int socket)
 	epoll_ctl(endpoint->events, EPOLL_CTL_DEL, socket, NULL);
 }
 
-void endpoint_ring_bell(struct endpoint *endpoint)
+void endpoint_wake(struct endpoint *endpoint)
 {
-	if (endpoint->bell >= 0)
-		eventfd_write(endpoint->bell, 1);
+	if (endpoint->wakeup >= 0)
+		eventfd_write(endpoint->wakeup, 1);
 }
 
 static int start_thread(struct endpoint *endpoint)
@@ -135,12 +135,12 @@ static int start_thread(struct endpoint *endpoint)
 
 	endpoint->events = epoll_create1(EPOLL_CLOEXEC);
 	if (endpoint->events >= 0)
-		endpoint->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	err = endpoint_watch(endpoint, endpoint->bell)
+		endpoint->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	err = endpoint_watch(endpoint, endpoint->wakeup)
 		      ?: endpoint_watch(endpoint, endpoint->listener);
 	if (err)
 		return err;
-	err = thread_start(&endpoint->thread, attend, endpoint);
+	err = thread_start(&endpoint->thread, run_thread, endpoint);
 	return err ? fail(err, "can't start a thread for channel '%s': %m", endpoint->name) : 0;
 }
 
@@ -180,7 +180,7 @@ int endpoint_open(struct endpoint *endpoint, const struct endpoint_ops *ops, con
 	pthread_mutex_init(&endpoint->lock, NULL);
 	strcpy(endpoint->name, name);
 	endpoint->ops = ops;
-	endpoint->folder = endpoint->listener = endpoint->events = endpoint->bell = -1;
+	endpoint->folder = endpoint->listener = endpoint->events = endpoint->wakeup = -1;
 
 	forks_lock();
 	LIST_INSERT_HEAD(&endpoints, endpoint, listed);
@@ -196,16 +196,16 @@ int endpoint_open(struct endpoint *endpoint, const struct endpoint_ops *ops, con
 void endpoint_close_unlock(struct endpoint *endpoint)
 {
 	/* An on_release that the thread runs may close its publisher. */
-	bool lingering = !endpoint->ops->is_idle(endpoint) ||
-			 pthread_equal(endpoint->thread, pthread_self());
+	bool detached = !endpoint->ops->is_idle(endpoint) ||
+			pthread_equal(endpoint->thread, pthread_self());
 
 	endpoint->closed = true;
-	endpoint->lingering = lingering;
-	endpoint_ring_bell(endpoint);
-	if (lingering)
+	endpoint->detached = detached;
+	endpoint_wake(endpoint);
+	if (detached)
 		pthread_detach(endpoint->thread);
 	endpoint_unlock(endpoint);
-	if (lingering)
+	if (detached)
 		return;
 	pthread_join(endpoint->thread, NULL);
 	endpoint_free(endpoint);

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * What publishers and subscribers share: a listening socket in the runtime folder,
- * and a thread that sees to newcomers, deaths and loans. No message waits for it.
+ * and a thread that handles connections, hang-ups and the end of loans. Messages
+ * do not pass through that thread.
  *
- * The publisher makes each connection, so one that starts late reaches everybody
- * with its first message. A late subscriber connects only to ring its doorbell.
+ * The publisher makes each connection, so a publisher that starts late reaches
+ * every subscriber with its first message. A subscriber that starts late connects
+ * to the publisher's socket only as a doorbell, to make it search the folder again.
  *
  * An endpoint's mutex is taken before the registry's. Each fd of a channel is made
  * and closed under one of the mutexes that fork() takes, since a child that kept a
@@ -28,26 +30,28 @@ struct endpoint;
 
 struct endpoint_ops {
 	/*
-	 * The thread's work, without the lock; @news: a socket or the bell woke it.
-	 * Returns the milliseconds until the next call, or -1 for none without news.
+	 * The thread's work, without the lock; @woken: one of its fds woke it.
+	 * Returns the milliseconds until the next call, or -1 to wait for an fd.
 	 */
-	int (*tend)(struct endpoint *endpoint, bool news);
+	int (*service)(struct endpoint *endpoint, bool woken);
 	/* These two under the lock. */
 	bool (*is_idle)(struct endpoint *endpoint);
-	void (*forsake)(struct endpoint *endpoint); /* in a forked child: close every fd */
+	void (*close_in_child)(struct endpoint *endpoint); /* in a forked child: close every fd */
 };
 
-/* Comes first in a malloc()ed object, which goes with it. */
+/* The first member of a malloc()ed publisher or subscriber, which is freed with it. */
 struct endpoint {
 	pthread_mutex_t lock;
 	const struct endpoint_ops *ops;
 	char name[NEAT_NAME_MAX + 1];
 	role_name role;
 	uint32_t gid; /* of the group that shares the channel, or NO_GROUP */
-	int folder, listener, events, bell;
+	int folder, listener;
+	int events; /* the thread's epoll */
+	int wakeup; /* an eventfd in @events */
 	pthread_t thread;
 	bool closed;
-	bool lingering; /* closed, and the thread's to free once it is idle */
+	bool detached; /* closed; the thread frees it once no loan is out */
 	bool inherited;
 	LIST_ENTRY(endpoint) listed;
 };
@@ -68,7 +72,7 @@ int endpoint_open(struct endpoint *endpoint, const struct endpoint_ops *ops, con
 		  const char *group, const char *role);
 int endpoint_watch(struct endpoint *endpoint, int socket);
 void endpoint_unwatch(struct endpoint *endpoint, int socket);
-void endpoint_ring_bell(struct endpoint *endpoint);
+void endpoint_wake(struct endpoint *endpoint);
 void endpoint_close_unlock(struct endpoint *endpoint);
 
 static inline void endpoint_lock(struct endpoint *endpoint)

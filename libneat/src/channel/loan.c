@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+/* The publisher's loans. See publisher.h. */
 #include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -15,15 +16,15 @@ static bool is_out(const struct loan *loan)
 	       loan->sent != atomic_load(&loan->peer->connection->ring->returned[loan->number]);
 }
 
-/* The count that a pool last read for this thread. Only ever prefetched, so it may dangle. */
-static _Thread_local const void *last_asked;
+/* The entry of ring->returned that this thread last read. Only prefetched, so it may dangle. */
+static _Thread_local const void *last_read;
 
 static int get_reader_pid(const struct reader *reader)
 {
 	const struct loan *loan = (const struct loan *)reader;
 
 	if (!loan->peer->dead)
-		last_asked = &loan->peer->connection->ring->returned[loan->number];
+		last_read = &loan->peer->connection->ring->returned[loan->number];
 	return is_out(loan) ? loan->peer->pid : -1;
 }
 
@@ -45,7 +46,7 @@ static void reader_detached(struct reader *reader)
 	loan->attached = false;
 	/* The thread polls for the end of any other loan. */
 	if (loan->persistent)
-		endpoint_ring_bell(&loan->peer->publisher->endpoint);
+		endpoint_wake(&loan->peer->publisher->endpoint);
 }
 
 static const struct reader_ops reader_ops = {
@@ -65,16 +66,16 @@ uint32_t loans_count_out(const struct peer *peer)
 
 void loans_prefetch(void)
 {
-	if (last_asked)
-		__builtin_prefetch(last_asked);
+	if (last_read)
+		__builtin_prefetch(last_read);
 }
 
-/* False: the subscriber can't be told yet. The loan has no guard. */
+/* False: the subscriber's socket is full, so try later. The loan must have no reference. */
 static bool end(struct loan *loan)
 {
 	struct packet forget = PACKET(PACKET_FORGET, .loan = loan->number);
 	struct peer *peer = loan->peer;
-	/* With the one message of any other loan, the buffer went to the application. */
+	/* The subscriber forgets a one-message loan by itself, when it receives that message. */
 	bool kept = loan->persistent || loan->sent == loan->start;
 
 	if (kept && !peer->left && packet_send(peer->connection->socket, &forget) == -EAGAIN)
@@ -99,58 +100,58 @@ bool loans_collect(struct peer *peer, struct releases *releases)
 		struct loan *loan = peer->loans[i];
 		bool ends = loan && (!loan->persistent || !loan->attached || peer->left);
 
-		if (!ends && !(loan && loan->guard))
+		if (!ends && !(loan && loan->reference))
 			continue;
 		if (is_out(loan) || releases->count == room) {
 			more = true;
 			continue;
 		}
-		if (loan->guard)
-			releases->buffers[releases->count++] = loan->guard;
-		loan->guard = NULL;
+		if (loan->reference)
+			releases->buffers[releases->count++] = loan->reference;
+		loan->reference = NULL;
 		more |= ends && !end(loan);
 	}
 	return more;
 }
 
-static int vacant_number(struct peer *peer)
+static int free_number(struct peer *peer)
 {
 	for (uint32_t i = 0; i < NEAT_LOANS_MAX; i++)
 		if (!peer->loans[i])
 			return i;
 	for (uint32_t i = 0; i < NEAT_LOANS_MAX; i++)
-		if (!is_out(peer->loans[i]) && !peer->loans[i]->guard)
+		if (!is_out(peer->loans[i]) && !peer->loans[i]->reference)
 			return end(peer->loans[i]) ? (int)i : -EAGAIN;
 	return -EAGAIN;
 }
 
 /*
- * A weak hold is safe only if nobody would recycle the buffer after this process
- * died. One that is sent just once gets none, so that its release frees it at once.
+ * A weak hold is safe only if no other process would reuse the buffer after this one
+ * died. A buffer that is sent just once gets none, so that its release frees it at once.
  */
-static bool may_stand(const struct neat_buffer *buffer)
+static bool may_persist(const struct neat_buffer *buffer)
 {
 	if (buffer->origin)
-		return receipt_get_lifeline(receipt_of(buffer)) >= 0;
+		return received_get_owner_socket(received_of(buffer)) >= 0;
 	return buffer->own && (buffer->pool || buffer->sent || !*segment_name(buffer->segment));
 }
 
 /* Under the segment's lock too. */
 static int offer(struct peer *peer, struct neat_buffer *buffer, struct loan *loan)
 {
-	bool stands = may_stand(buffer);
+	bool persistent = may_persist(buffer);
 	struct packet lend = PACKET(PACKET_LEND, .count = loan->start, .loan = loan->number,
 				    .serial = loan->serial);
-	int err = ticket_make(buffer, stands, true, &lend);
+	int err = token_make(buffer, persistent, true, &lend);
 
-	if (stands && buffer->origin)
-		lend.fds[FD_LIFELINE] = receipt_get_lifeline(receipt_of(buffer));
+	if (persistent && buffer->origin)
+		lend.fds[FD_OWNER_SOCKET] = received_get_owner_socket(received_of(buffer));
 	err = err ?: packet_send(peer->connection->socket, &lend);
-	lend.fds[FD_LIFELINE] = -1;
+	lend.fds[FD_OWNER_SOCKET] = -1;
 	packet_close(&lend);
 	if (err)
 		return err;
-	loan->persistent = stands;
+	loan->persistent = persistent;
 	loan->attached = true;
 	loan->segment = buffer->segment;
 	loan->segment->refs++;
@@ -162,7 +163,7 @@ static int offer(struct peer *peer, struct neat_buffer *buffer, struct loan *loa
 static int lend(struct peer *peer, struct neat_buffer *buffer)
 {
 	struct pollfd socket = { .fd = peer->connection->socket, .events = POLLOUT };
-	int err, number = vacant_number(peer);
+	int err, number = free_number(peer);
 	struct loan *loan;
 
 	if (number < 0)
@@ -186,7 +187,7 @@ static int lend(struct peer *peer, struct neat_buffer *buffer)
 	peer->chosen = peer->loans[number] = loan;
 	if (peer->loan_count <= loan->number)
 		peer->loan_count = loan->number + 1;
-	peer->publisher->chores |= !loan->persistent;
+	peer->publisher->cleanup_due |= !loan->persistent;
 	return 0;
 }
 
@@ -221,14 +222,14 @@ int loans_choose(struct neat_publisher *publisher, struct neat_buffer *buffer,
 		 const struct access *range, struct peer **slow)
 {
 	struct peer *peer;
-	bool guarded, known;
+	bool needs_reference, known;
 	int err;
 
 	LIST_FOREACH (peer, &publisher->peers, sibling)
 		peer->chosen = NULL;
 	segment_lock(buffer->segment);
 	err = buffer_take(buffer) ?: reuse_loans(publisher, buffer, range);
-	guarded = buffer->origin || buffer->on_release || !*segment_name(buffer->segment);
+	needs_reference = buffer->origin || buffer->on_release || !*segment_name(buffer->segment);
 	known = buffer->sent;
 	segment_unlock(buffer->segment);
 
@@ -236,16 +237,16 @@ int loans_choose(struct neat_publisher *publisher, struct neat_buffer *buffer,
 		if (!err && !peer->left && !peer->chosen)
 			err = lend(peer, buffer);
 		if (err == -EPIPE)
-			peer_dismiss(peer);
+			peer_disconnect(peer);
 		if (err == -EPIPE || (err == -EAGAIN && peer->latest))
 			err = 0;
 		if (err) {
 			*slow = peer;
 			return err;
 		}
-		if (guarded && peer->chosen && !peer->chosen->guard) {
-			peer->chosen->guard = neat_buffer_ref(buffer);
-			publisher->chores = true;
+		if (needs_reference && peer->chosen && !peer->chosen->reference) {
+			peer->chosen->reference = neat_buffer_ref(buffer);
+			publisher->cleanup_due = true;
 		}
 	}
 	if (!known) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* A publisher's subscribers, as they come and go. */
+/* The publisher's connections to its subscribers, and its thread. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -43,7 +43,7 @@ static void add_peer(struct endpoint *endpoint, const char *role)
 	peer->pid = credentials.pid;
 	peer->latest = !strncmp(role, ROLE_LATEST, strlen(ROLE_LATEST));
 	strcpy(peer->role, role);
-	/* Tickets can't be retracted, so let few pile up for one that has stopped. */
+	/* Tokens can't be retracted, so limit how many a stopped subscriber holds. */
 	if (peer->latest)
 		setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &(int){ 4096 }, sizeof(int));
 	LIST_INSERT_HEAD(&publisher->peers, peer, sibling);
@@ -70,7 +70,7 @@ void peer_retract(struct peer *peer, uint32_t keep)
 {
 	struct connection *connection = peer->connection;
 
-	/* Each round moves the tail on, unless it is being scribbled on. */
+	/* Bounded, since a corrupted tail might never advance. */
 	for (uint32_t round = 0; round < connection->slots; round++) {
 		struct loan *loan;
 		uint64_t tail;
@@ -86,28 +86,28 @@ void peer_retract(struct peer *peer, uint32_t keep)
 	}
 }
 
-/* What waits for it can still be received. */
-void peer_dismiss(struct peer *peer)
+/* Send no more to the subscriber. It can still receive the messages that wait. */
+void peer_disconnect(struct peer *peer)
 {
 	peer->left = true;
 	peer->chosen = NULL;
-	peer->publisher->chores = true;
+	peer->publisher->cleanup_due = true;
 	shutdown(peer->connection->socket, SHUT_WR);
 	wake_if_wanted(&peer->connection->ring->want_room);
 }
 
-void peers_listen(struct neat_publisher *publisher)
+void peers_poll(struct neat_publisher *publisher)
 {
 	struct peer *peer;
 
 	LIST_FOREACH (peer, &publisher->peers, sibling) {
 		struct packet packet = PACKET(PACKET_BYE);
 
-		/* A subscriber has only one thing to say. */
+		/* A subscriber sends only PACKET_BYE, so any packet or hang-up means that. */
 		if (packet_recv(peer->connection->socket, &packet) == -EAGAIN)
 			continue;
 		packet_close(&packet);
-		peer_dismiss(peer);
+		peer_disconnect(peer);
 		peer_retract(peer, 0);
 		if (connection_is_dead(peer->connection)) {
 			peer->connection->ring->abandoned = true;
@@ -129,10 +129,10 @@ void peers_collect(struct neat_publisher *publisher)
 	struct releases releases;
 
 	releases.count = 0;
-	publisher->chores = false;
+	publisher->cleanup_due = false;
 	for (struct peer *next, *peer = LIST_FIRST(&publisher->peers); peer; peer = next) {
 		next = LIST_NEXT(peer, sibling);
-		publisher->chores |= loans_collect(peer, &releases);
+		publisher->cleanup_due |= loans_collect(peer, &releases);
 		if (peer->left && !peer->loan_count)
 			remove_peer(peer);
 	}
@@ -144,17 +144,17 @@ void peers_collect(struct neat_publisher *publisher)
 	endpoint_lock(&publisher->endpoint);
 }
 
-/* A subscriber wakes nobody when it lets go, so the thread looks: less often as time passes. */
-static int tend(struct endpoint *endpoint, bool news)
+/* A release makes no system call, so the thread polls for them, backing off while idle. */
+static int service(struct endpoint *endpoint, bool woken)
 {
 	struct neat_publisher *publisher = publisher_of(endpoint);
 	int doorbell, tick_ms;
 
 	endpoint_lock(endpoint);
-	if (news)
-		peers_listen(publisher);
-	while (news && (doorbell = rendezvous_accept(endpoint)) >= 0) {
-		peers_listen(publisher);
+	if (woken)
+		peers_poll(publisher);
+	while (woken && (doorbell = rendezvous_accept(endpoint)) >= 0) {
+		peers_poll(publisher);
 		peers_find(publisher);
 		close(doorbell);
 	}
@@ -162,8 +162,8 @@ static int tend(struct endpoint *endpoint, bool news)
 
 	tick_ms = publisher->tick_ms;
 	if (publisher->sequence != publisher->ticked_sequence)
-		tick_ms = tick_ms || publisher->chores;
-	else if (!publisher->chores)
+		tick_ms = tick_ms || publisher->cleanup_due;
+	else if (!publisher->cleanup_due)
 		tick_ms = 0;
 	else if (tick_ms < TICK_MAX_MS)
 		tick_ms++;
@@ -178,7 +178,7 @@ static bool is_idle(struct endpoint *endpoint)
 	return LIST_EMPTY(&publisher_of(endpoint)->peers);
 }
 
-static void forsake(struct endpoint *endpoint)
+static void close_in_child(struct endpoint *endpoint)
 {
 	struct peer *peer;
 
@@ -186,4 +186,6 @@ static void forsake(struct endpoint *endpoint)
 		connection_close_fds(peer->connection);
 }
 
-const struct endpoint_ops publisher_ops = { .tend = tend, .is_idle = is_idle, .forsake = forsake };
+const struct endpoint_ops publisher_ops = { .service = service,
+					    .is_idle = is_idle,
+					    .close_in_child = close_in_child };

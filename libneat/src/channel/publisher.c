@@ -40,9 +40,9 @@ void neat_publisher_close(struct neat_publisher *publisher)
 		return;
 	endpoint_lock(&publisher->endpoint);
 	rendezvous_leave(&publisher->endpoint);
-	peers_listen(publisher);
+	peers_poll(publisher);
 	LIST_FOREACH (peer, &publisher->peers, sibling)
-		peer_dismiss(peer);
+		peer_disconnect(peer);
 	peers_collect(publisher);
 	endpoint_close_unlock(&publisher->endpoint);
 }
@@ -75,7 +75,7 @@ static int check_room(struct neat_publisher *publisher, struct peer **slow)
 		if (peer->left || peer->head - peer->tail < depth)
 			continue;
 		if (!peer_read_tail(peer) || (peer->latest && peer->head - peer->tail >= depth)) {
-			peer_dismiss(peer);
+			peer_disconnect(peer);
 			peers_find(publisher);
 			return fail(EPROTO,
 				    "pid %d damaged its queue on channel '%s', and was given a new "
@@ -90,7 +90,7 @@ static int check_room(struct neat_publisher *publisher, struct peer **slow)
 	return 0;
 }
 
-static void post(struct peer *peer, const struct neat_message *message, struct envelope envelope)
+static void post(struct peer *peer, const struct neat_message *message, struct slot_header header)
 {
 	struct connection *connection = peer->connection;
 	struct ring_slot *slot = slot_at(connection, peer->head);
@@ -101,12 +101,12 @@ static void post(struct peer *peer, const struct neat_message *message, struct e
 		slot->view = *message->view;
 	if (message->meta_bytes)
 		memcpy(slot->meta, message->meta, message->meta_bytes);
-	envelope.loan = loan->number;
-	envelope.serial = loan->serial;
+	header.loan = loan->number;
+	header.serial = loan->serial;
 	peer->queued[peer->head & (connection->slots - 1)] = loan->number;
-	/* No pool looks at this while the caller holds the buffer. */
+	/* Relaxed: no pool reads this while the caller holds the buffer. */
 	atomic_store_explicit(&loan->sent, loan->sent + 1, memory_order_relaxed);
-	slot->envelope = envelope;
+	slot->header = header;
 	atomic_store(&slot->stamp, ++peer->head);
 
 	if (peer->latest)
@@ -118,7 +118,7 @@ static void post(struct peer *peer, const struct neat_message *message, struct e
 static int try_send(struct neat_publisher *publisher, const struct neat_message *message,
 		    const struct access *range, struct peer **slow)
 {
-	struct envelope envelope = {
+	struct slot_header header = {
 		.sequence = publisher->sequence,
 		.timestamp_ns = message->timestamp_ns < 0 ? now_ns() : message->timestamp_ns,
 		.meta_bytes = message->meta_bytes,
@@ -132,7 +132,7 @@ static int try_send(struct neat_publisher *publisher, const struct neat_message 
 		return err;
 	LIST_FOREACH (peer, &publisher->peers, sibling)
 		if (peer->chosen)
-			post(peer, message, envelope);
+			post(peer, message, header);
 	publisher->sequence++;
 	return 0;
 }
@@ -156,7 +156,7 @@ static int wait_for_room(struct neat_publisher *publisher, struct peer *slow, in
 		return 0;
 	connection_get(connection);
 	endpoint_unlock(&publisher->endpoint);
-	/* Only room in the queue is announced. */
+	/* The subscriber wakes this for room in the queue, but not for a released loan. */
 	err = futex_wait(&connection->ring->want_room, WANT_WAKE,
 			 full || left < NS_PER_MS ? left : NS_PER_MS);
 	endpoint_lock(&publisher->endpoint);
@@ -179,17 +179,17 @@ int neat_publisher_send(struct neat_publisher *publisher, const struct neat_mess
 		int64_t left = time_left(timeout_ns, &start);
 
 		err = left > 0 || listened ? wait_for_room(publisher, slow, left) : 0;
-		/* Before giving up, see whether it has died. */
+		/* Before giving up, see whether the subscriber has died. */
 		if (!err && left <= 0) {
-			peers_listen(publisher);
+			peers_poll(publisher);
 			listened = true;
 		}
 	}
-	if (publisher->chores)
+	if (publisher->cleanup_due)
 		peers_collect(publisher);
-	if (publisher->chores && publisher->tick_ms != 1) {
+	if (publisher->cleanup_due && publisher->tick_ms != 1) {
 		publisher->tick_ms = 1;
-		endpoint_ring_bell(&publisher->endpoint);
+		endpoint_wake(&publisher->endpoint);
 	}
 	endpoint_unlock(&publisher->endpoint);
 	return err;
@@ -208,11 +208,11 @@ int neat_publisher_wait(struct neat_publisher *publisher, uint32_t count, int64_
 		int64_t left = time_left(timeout_ns, &start);
 		struct peer *peer;
 
-		peers_listen(publisher);
+		peers_poll(publisher);
 		LIST_FOREACH (peer, &publisher->peers, sibling)
 			present += !peer->left;
-		if (publisher->chores)
-			endpoint_ring_bell(&publisher->endpoint);
+		if (publisher->cleanup_due)
+			endpoint_wake(&publisher->endpoint);
 		endpoint_unlock(&publisher->endpoint);
 		if (present >= count)
 			return present;

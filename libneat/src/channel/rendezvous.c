@@ -47,7 +47,7 @@ int rendezvous_accept(struct endpoint *endpoint)
 	return accept4(endpoint->listener, NULL, NULL, SOCKET_FLAGS);
 }
 
-/* The role of the folder's next socket, whose channel is then in @name. */
+/* Return the next socket's role, and put its channel in @name. Closes @files at the end. */
 static const char *next_socket(DIR *files, char name[NEAT_NAME_MAX + 1])
 {
 	for (struct dirent *file; files && (file = readdir(files));) {
@@ -88,7 +88,7 @@ void rendezvous_visit_subscribers(struct endpoint *endpoint,
 			visit(endpoint, role);
 }
 
-/* Count this channel's subscribers. With @probe, first remove the sockets of the dead. */
+/* Count this channel's subscribers. With @probe, first remove the sockets of dead processes. */
 static int sweep(struct endpoint *endpoint, bool probe)
 {
 	DIR *files = open_folder(endpoint);
@@ -97,7 +97,7 @@ static int sweep(struct endpoint *endpoint, bool probe)
 
 	for (const char *role; (role = next_socket(files, name));) {
 		struct sockaddr_un address = address_of(endpoint, name, role);
-		/* The wrong type: a live socket refuses it in other words, and is not disturbed. */
+		/* SOCK_DGRAM is the wrong type: a live socket gives EPROTOTYPE, unwoken. */
 		int fd = probe ? connect_to(address, SOCK_DGRAM) : -1;
 
 		/* EACCES: another user died between the bind and the chmod of bind_locked(). */

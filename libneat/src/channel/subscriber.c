@@ -8,9 +8,9 @@
 #include <sys/eventfd.h>
 
 #define DOORBELL_MS 2000 /* a publisher that has been stopped answers later */
-#define SPINS 4096	 /* between looks at the clock */
+#define SPINS 4096	 /* between two readings of the clock */
 
-/* Have the publisher connect, if there is one. It hangs up once it has. Drops the lock. */
+/* Ask the publisher, if any, to connect, and wait for its hang-up. Drops the lock. */
 static void ring_doorbell(struct neat_subscriber *subscriber)
 {
 	struct endpoint *endpoint = &subscriber->endpoint;
@@ -39,9 +39,9 @@ int neat_subscriber_open_group(const char *name, const char *group, uint32_t fla
 	subscriber = calloc(1, sizeof(*subscriber));
 	if (!subscriber)
 		return fail_no_memory();
-	TAILQ_INIT(&subscriber->sources);
+	TAILQ_INIT(&subscriber->senders);
 	subscriber->flags = flags;
-	subscriber->ready = subscriber->alarm = -1;
+	subscriber->ready = subscriber->error_signal = -1;
 	err = endpoint_open(&subscriber->endpoint, &subscriber_ops, name, group,
 			    flags & NEAT_SUBSCRIBER_LATEST ? ROLE_LATEST : ROLE_ALL);
 	if (err)
@@ -58,17 +58,17 @@ void neat_subscriber_close(struct neat_subscriber *subscriber)
 		return;
 	endpoint_lock(&subscriber->endpoint);
 	rendezvous_leave(&subscriber->endpoint);
-	while (!TAILQ_EMPTY(&subscriber->sources))
-		source_remove(subscriber, TAILQ_FIRST(&subscriber->sources));
+	while (!TAILQ_EMPTY(&subscriber->senders))
+		sender_remove(subscriber, TAILQ_FIRST(&subscriber->senders));
 	close_fd(&subscriber->ready);
-	close_fd(&subscriber->alarm);
+	close_fd(&subscriber->error_signal);
 	endpoint_close_unlock(&subscriber->endpoint);
 }
 
 static inline void prefetch_for_write(const void *address)
 {
 #ifdef __x86_64__
-	/* For x86-64 at large, compilers turn the builtin into a prefetch for reading. */
+	/* For generic x86-64, compilers turn the builtin into a prefetch for reading. */
 	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)address));
 #else
 	__builtin_prefetch(address, 1);
@@ -79,9 +79,9 @@ static inline void prefetch_for_write(const void *address)
  * Copy the message out first and claim it afterwards: if the claim fails, the
  * publisher had retracted it, and the copy may be torn. -EAGAIN: there is none.
  */
-static int claim(struct source *source, struct neat_message *message, struct envelope *envelope)
+static int claim(struct sender *sender, struct neat_message *message, struct slot_header *header)
 {
-	struct connection *connection = source->connection;
+	struct connection *connection = sender->connection;
 	struct ring *ring = connection->ring;
 
 	for (;;) {
@@ -91,83 +91,83 @@ static int claim(struct source *source, struct neat_message *message, struct env
 
 		if (stamp == tail + 1 - connection->slots)
 			return -EAGAIN;
-		*envelope = *(volatile struct envelope *)&slot->envelope;
-		if (stamp != tail + 1 || envelope->meta_bytes > NEAT_META_MAX ||
-		    envelope->loan >= NEAT_LOANS_MAX) {
+		*header = *(volatile struct slot_header *)&slot->header;
+		if (stamp != tail + 1 || header->meta_bytes > NEAT_META_MAX ||
+		    header->loan >= NEAT_LOANS_MAX) {
 			if (atomic_load(&ring->tail) == tail)
 				return fail(EPROTO, "its queue is damaged");
 			continue;
 		}
 		/* The publisher's pool has just read this line, and the release will write it. */
-		prefetch_for_write(&ring->returned[envelope->loan]);
-		if (message->meta && envelope->meta_bytes > message->meta_bytes)
+		prefetch_for_write(&ring->returned[header->loan]);
+		if (message->meta && header->meta_bytes > message->meta_bytes)
 			return fail(EMSGSIZE,
 				    "the next message has %u bytes of meta, but room for %u",
-				    envelope->meta_bytes, message->meta_bytes);
-		if (message->meta && envelope->meta_bytes)
-			memcpy(message->meta, slot->meta, envelope->meta_bytes);
-		if (message->view && envelope->has_view)
+				    header->meta_bytes, message->meta_bytes);
+		if (message->meta && header->meta_bytes)
+			memcpy(message->meta, slot->meta, header->meta_bytes);
+		if (message->view && header->has_view)
 			memcpy(message->view, &slot->view, sizeof(slot->view));
 		if (atomic_compare_exchange_strong(&ring->tail, &tail, tail + 1)) {
-			source->tail++;
+			sender->tail++;
 			wake_if_wanted(&ring->want_room);
 			return 0;
 		}
 	}
 }
 
-static bool has_loan(const struct source *source, const struct envelope *envelope)
+static bool has_loan(const struct sender *sender, const struct slot_header *header)
 {
-	return source->loans[envelope->loan].buffer &&
-	       source->loans[envelope->loan].serial == envelope->serial;
+	return sender->loans[header->loan].buffer &&
+	       sender->loans[header->loan].serial == header->serial;
 }
 
-static int take(struct neat_subscriber *subscriber, struct source *source,
+static int take(struct neat_subscriber *subscriber, struct sender *sender,
 		struct neat_message *message)
 {
 	struct neat_buffer *buffer;
-	struct envelope envelope;
+	struct slot_header header;
 	struct access range;
-	int err = claim(source, message, &envelope);
+	int err = claim(sender, message, &header);
 
-	/* A ticket is sent before its message, so at worst it is in the socket. */
-	if (!err && !has_loan(source, &envelope) && (err = source_listen(subscriber, source)))
+	/* A token is sent before its message, so at worst it is in the socket. */
+	if (!err && !has_loan(sender, &header) && (err = sender_read_packets(subscriber, sender)))
 		err = err == -EPIPE ? 0 : err;
 	if (err)
 		return err;
-	if (!has_loan(source, &envelope))
+	if (!has_loan(sender, &header))
 		return fail(EPROTO, "a message names a buffer that was never sent");
-	buffer = source->loans[envelope.loan].buffer;
-	if (message->view && !envelope.has_view)
+	buffer = sender->loans[header.loan].buffer;
+	if (message->view && !header.has_view)
 		message->view->size = 0;
 	else if (message->view && view_check(message->view, buffer->extent.nbytes, &range))
 		return fail(EPROTO, "a message is damaged: %s", neat_last_error());
 
-	if (!receipt_take(buffer))
-		source->loans[envelope.loan].buffer = NULL;
-	subscriber->dropped += envelope.sequence - source->sequence;
-	source->sequence = envelope.sequence + 1;
+	if (!received_take(buffer))
+		sender->loans[header.loan].buffer = NULL;
+	subscriber->dropped += header.sequence - sender->sequence;
+	sender->sequence = header.sequence + 1;
 	message->buffer = buffer;
-	message->meta_bytes = message->meta ? envelope.meta_bytes : 0;
-	message->timestamp_ns = envelope.timestamp_ns;
-	message->sequence = envelope.sequence;
+	message->meta_bytes = message->meta ? header.meta_bytes : 0;
+	message->timestamp_ns = header.timestamp_ns;
+	message->sequence = header.sequence;
 	return 0;
 }
 
 static int try_recv(struct neat_subscriber *subscriber, struct neat_message *message)
 {
-	struct source *source, *next;
+	struct sender *sender, *next;
 	int err = -EAGAIN;
 
-	sources_drop_replaced(subscriber);
-	for (source = TAILQ_FIRST(&subscriber->sources); source && err == -EAGAIN; source = next) {
-		next = TAILQ_NEXT(source, sibling);
-		if (source->connection->ring) {
-			err = take(subscriber, source, message);
+	senders_drop_replaced(subscriber);
+	for (sender = TAILQ_FIRST(&subscriber->senders); sender && err == -EAGAIN; sender = next) {
+		next = TAILQ_NEXT(sender, sibling);
+		if (sender->connection->ring) {
+			err = take(subscriber, sender, message);
 			if (err && err != -EAGAIN && err != -EMSGSIZE)
-				source_fail(subscriber, source, err);
-			else if (source->ended && !source_has_message(source))
-				source_remove(subscriber, source);
+				sender_fail(subscriber, sender, err);
+			else if (sender->ended && !sender_has_message(sender))
+				sender_remove(subscriber, sender);
 		}
 	}
 	return err;
@@ -175,9 +175,9 @@ static int try_recv(struct neat_subscriber *subscriber, struct neat_message *mes
 
 static struct connection *live_connection(struct neat_subscriber *subscriber)
 {
-	struct source *source = TAILQ_LAST(&subscriber->sources, sources);
+	struct sender *sender = TAILQ_LAST(&subscriber->senders, senders);
 
-	return source && !source->ended && source->connection->ring ? source->connection : NULL;
+	return sender && !sender->ended && sender->connection->ring ? sender->connection : NULL;
 }
 
 static inline void relax(void)
@@ -189,8 +189,8 @@ static inline void relax(void)
 #endif
 }
 
-/* Wait without the lock until there may be news. */
-static int wait_for_news(struct neat_subscriber *subscriber, int64_t left)
+/* Wait, without the lock, until there may be a message or another publisher. */
+static int wait_for_change(struct neat_subscriber *subscriber, int64_t left)
 {
 	struct connection *connection = live_connection(subscriber);
 	uint32_t changes = subscriber->changes, wanted = 0;
@@ -230,8 +230,8 @@ static int report_error(struct neat_subscriber *subscriber)
 	eventfd_t count;
 
 	subscriber->error = 0;
-	if (subscriber->alarm >= 0)
-		eventfd_read(subscriber->alarm, &count);
+	if (subscriber->error_signal >= 0)
+		eventfd_read(subscriber->error_signal, &count);
 	ring_doorbell(subscriber);
 	return err;
 }
@@ -245,17 +245,19 @@ int neat_subscriber_recv(struct neat_subscriber *subscriber, int64_t timeout_ns,
 	if (err)
 		return err;
 	do {
-		/* A publisher that has just started may be ahead of the thread. */
+		/* A publisher that has just started may not have been accepted yet. */
 		if (!live_connection(subscriber))
-			sources_listen(subscriber);
+			senders_poll(subscriber);
 		err = subscriber->error ?: try_recv(subscriber, message);
 		if (err != -EAGAIN)
 			break;
 		left = time_left(timeout_ns, &start);
 		/* Not before the first wait, which is on the frame path. */
 		if (waits++ || left <= 0)
-			sources_audit(subscriber);
-		err = subscriber->error ?: left > 0 ? wait_for_news(subscriber, left) : -ETIMEDOUT;
+			senders_check(subscriber);
+		err = subscriber->error
+			      ?: left > 0 ? wait_for_change(subscriber, left)
+					  : -ETIMEDOUT;
 	} while (!err);
 
 	if (err && subscriber->error)
@@ -265,29 +267,30 @@ int neat_subscriber_recv(struct neat_subscriber *subscriber, int64_t timeout_ns,
 		     subscriber->endpoint.name,
 		     live_connection(subscriber) ? "its publisher sent none"
 						 : "it has no publisher");
-	sources_signal(subscriber);
+	senders_signal(subscriber);
 	endpoint_unlock(&subscriber->endpoint);
 	return err;
 }
 
 static int make_ready(struct neat_subscriber *subscriber)
 {
-	struct source *source;
+	struct sender *sender;
 
-	subscriber->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	subscriber->ready = subscriber->alarm < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);
-	if (subscriber->ready < 0 || epoll_ctl(subscriber->ready, EPOLL_CTL_ADD, subscriber->alarm,
-					       &(struct epoll_event){ .events = EPOLLIN })) {
+	subscriber->error_signal = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	subscriber->ready = subscriber->error_signal < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);
+	if (subscriber->ready < 0 ||
+	    epoll_ctl(subscriber->ready, EPOLL_CTL_ADD, subscriber->error_signal,
+		      &(struct epoll_event){ .events = EPOLLIN })) {
 		int err = fail(errno, "can't make an fd for channel '%s': %m",
 			       subscriber->endpoint.name);
 
 		close_fd(&subscriber->ready);
-		close_fd(&subscriber->alarm);
+		close_fd(&subscriber->error_signal);
 		return err;
 	}
-	TAILQ_FOREACH (source, &subscriber->sources, sibling)
-		source_watch(subscriber, source);
-	sources_listen(subscriber);
+	TAILQ_FOREACH (sender, &subscriber->senders, sibling)
+		sender_watch(subscriber, sender);
+	senders_poll(subscriber);
 	return subscriber->ready;
 }
 
@@ -308,7 +311,7 @@ bool neat_subscriber_is_connected(struct neat_subscriber *subscriber)
 
 	if (endpoint_enter(&subscriber->endpoint))
 		return false;
-	sources_listen(subscriber);
+	senders_poll(subscriber);
 	connected = live_connection(subscriber);
 	endpoint_unlock(&subscriber->endpoint);
 	return connected;

@@ -41,7 +41,7 @@ static int check_image(const struct neat_view *view, uint64_t nbytes, struct acc
 	uint64_t span;
 	int err;
 
-	/* Elsewhere a larger size means that more follows, but here nothing does. */
+	/* The struct is embedded, so a larger size can't mean that more fields follow. */
 	if (image.size != sizeof(image))
 		return fail(EINVAL,
 			    "the view's image has size %u. Set it to sizeof(struct neat_image)",

@@ -69,7 +69,7 @@ int packet_recv(int socket, struct packet *packet)
 	int fds[PACKET_FDS], count = 0, used = 0;
 	ssize_t length;
 
-	/* A reset comes ahead of the packets that were sent before it. */
+	/* The kernel reports ECONNRESET once, ahead of packets that still wait. */
 	do
 		length = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 	while (length < 0 && errno == ECONNRESET);
@@ -139,7 +139,7 @@ int connection_offer(struct connection *connection, uint32_t depth, uint64_t seq
 		err = fail(errno, "can't make a channel's queue: %m");
 	else
 		err = map_ring(connection, fd, hello.count);
-	/* As if a lap had gone before, so that each slot has just two sane stamps at any time. */
+	/* Stamp each slot as if used once already, so that it always has just two valid stamps. */
 	for (uint64_t i = 0; !err && i < hello.count; i++)
 		slot_at(connection, i)->stamp = i + 1 - hello.count;
 	err = err ?: packet_send(connection->socket, &hello);
@@ -153,7 +153,7 @@ int connection_accept(struct connection *connection, struct packet *hello)
 	uint32_t slots = hello->count;
 	struct stat status;
 
-	/* Unless it is sealed, the other side could cut it short under this one's feet. */
+	/* Without the seal, the other side could shrink the memfd and cause a SIGBUS here. */
 	if (connection->ring || slots < 2 || slots > NEAT_DEPTH_MAX || slots & (slots - 1) ||
 	    seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) ||
 	    (uint64_t)status.st_size < ring_bytes(slots) || hello->fds[FD_SIGNAL] < 0)
@@ -188,8 +188,8 @@ void connection_put(struct connection *connection)
 
 int futex_wait(_Atomic uint32_t *word, uint32_t value, int64_t timeout_ns)
 {
-	/* The call's own timespec, which libc's is not where time_t is wider than long. */
-	long timeout[2] = { 0, timeout_ns < NAP_NS ? timeout_ns : NAP_NS };
+	/* SYS_futex takes two longs, which is not a struct timespec if time_t is wider. */
+	long timeout[2] = { 0, timeout_ns < SLEEP_MAX_NS ? timeout_ns : SLEEP_MAX_NS };
 
 	if (syscall(SYS_futex, word, FUTEX_WAIT, value, timeout) && errno == EINTR)
 		return fail(EINTR, "a signal ended the wait");

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * What lies between a publisher and one subscriber: a socket, and a ring in a
- * sealed memfd. The socket carries each buffer's fd once, and its hang-up is the
- * news of a death. The ring carries the messages.
+ * sealed memfd. The socket carries each buffer's fd once, and hangs up when the
+ * other side dies. The ring carries the messages.
  *
- * Either side may scribble on the ring, so each number read from it is copied,
- * then checked, then used. Everything has one layout for 32 and 64 bits.
+ * Either side may corrupt the ring, so each number read from it is copied, then
+ * checked, then used. Everything has one layout for 32 and 64 bits.
  */
 #ifndef NEAT_WIRE_H
 #define NEAT_WIRE_H
@@ -19,10 +19,10 @@
 #define WIRE_MAGIC UINT32_C(0x6e656101) /* changes with the layout */
 #define LINE 128			/* CPUs fetch cache lines in pairs */
 
-/* A death wakes no futex but through a thread, which a scribble could fool. */
-#define NAP_NS (500 * NS_PER_MS)
+/* No sleep is longer: a corrupted futex word in the ring could lose a wake-up. */
+#define SLEEP_MAX_NS (500 * NS_PER_MS)
 
-struct envelope {
+struct slot_header {
 	uint64_t sequence;
 	int64_t timestamp_ns;
 	uint32_t loan;
@@ -33,7 +33,7 @@ struct envelope {
 
 struct ring_slot {
 	alignas(LINE) _Atomic uint64_t stamp; /* its position plus 1, written last */
-	struct envelope envelope;
+	struct slot_header header;
 	alignas(LINE) struct neat_view view;
 	char meta[NEAT_META_MAX];
 };
@@ -44,11 +44,11 @@ enum {
 };
 
 struct ring {
-	/* Whoever moves this on has the message: the subscriber, or a publisher that retracts. */
+	/* Advancing this claims a message: to receive it, or in the publisher to retract it. */
 	alignas(LINE) _Atomic uint64_t tail;
 	alignas(LINE) _Atomic uint32_t want_message;
 	_Atomic uint32_t want_room;
-	_Atomic uint32_t abandoned; /* the publisher saw the subscriber go, and took all back */
+	_Atomic uint32_t abandoned; /* the publisher saw the subscriber die, and ended its loans */
 	/* For each loan, how many of its messages the subscriber is done with. */
 	alignas(LINE) _Atomic uint32_t returned[NEAT_LOANS_MAX];
 	struct ring_slot slots[];
@@ -56,25 +56,25 @@ struct ring {
 
 enum packet_kind {
 	PACKET_HELLO,  /* the ring and the eventfd */
-	PACKET_LEND,   /* a ticket, and perhaps a lifeline */
-	PACKET_FORGET, /* let go of a loan's buffer, which nothing refers to */
-	PACKET_BYE,    /* from a subscriber: send no more, though I may hold some yet */
-	PACKET_BUFFER, /* a ticket, for neat_buffer_recv() */
+	PACKET_LEND,   /* a token, and for a relayed buffer the owner's socket */
+	PACKET_FORGET, /* the loan has ended: release its buffer */
+	PACKET_BYE,    /* the subscriber has closed, but may still hold buffers */
+	PACKET_BUFFER, /* a token, for neat_buffer_recv() */
 };
 
 enum packet_fd {
 	FD_RING = 0,
 	FD_SIGNAL = 1,
-	FD_TICKET = 0,
+	FD_TOKEN = 0,
 	FD_MEMORY = 1,
-	FD_LIFELINE = 2,
+	FD_OWNER_SOCKET = 2,
 	PACKET_FDS,
 };
 
 struct packet {
 	uint32_t magic;
 	uint32_t kind;
-	uint64_t number; /* HELLO: the next sequence. Else a ticket's id. */
+	uint64_t number; /* HELLO: the next sequence. Else a token's id. */
 	uint32_t count;	 /* HELLO: slots. LEND: where the loan's count of returns starts. */
 	uint32_t loan;
 	uint32_t serial;
@@ -109,14 +109,14 @@ bool connection_is_dead(const struct connection *connection);
 void connection_close_fds(struct connection *connection);
 void connection_put(struct connection *connection);
 
-/* Sleeps for a nap at most. Returns 0 or -EINTR. */
+/* Sleeps for SLEEP_MAX_NS at most. Returns 0 or -EINTR. */
 int futex_wait(_Atomic uint32_t *word, uint32_t value, int64_t timeout_ns);
 void futex_wake(_Atomic uint32_t *word);
 
-/* ticket.c */
-int ticket_make(struct neat_buffer *buffer, bool weak, bool read_only, struct packet *packet);
+/* token.c */
+int token_make(struct neat_buffer *buffer, bool weak, bool read_only, struct packet *packet);
 /* The buffer owns @origin if this succeeds. */
-int ticket_redeem(const struct packet *packet, struct origin *origin, struct neat_buffer **buffer);
+int token_redeem(const struct packet *packet, struct origin *origin, struct neat_buffer **buffer);
 
 /* loan.c. A thread that has just received a message is likely to acquire a buffer next. */
 void loans_prefetch(void);
@@ -137,7 +137,7 @@ static inline struct ring_slot *slot_at(const struct connection *connection, uin
 	return &connection->ring->slots[position & (connection->slots - 1)];
 }
 
-/* Call after the store that someone may be waiting for. Returns what they wanted. */
+/* Call after a store that the other side may be waiting for. Returns its WANT_ bits. */
 static inline uint32_t wake_if_wanted(_Atomic uint32_t *word)
 {
 	uint32_t wanted = atomic_load(word) ? atomic_exchange(word, 0) : 0;
@@ -153,7 +153,7 @@ static inline int64_t time_left(int64_t timeout_ns, int64_t *start)
 	int64_t now;
 
 	if (timeout_ns <= 0)
-		return timeout_ns ? NAP_NS : 0;
+		return timeout_ns ? SLEEP_MAX_NS : 0;
 	now = now_ns();
 	*start = *start ?: now;
 	return timeout_ns - (now - *start);

@@ -113,7 +113,7 @@ static int visit_holders(struct host_link *host, uint32_t page, neat_hold_visito
 			err = visit(&hold, context);
 		}
 	}
-	/* Only a ticket has it. */
+	/* Only a token has it. */
 	return err || hold.pid ? err : visit(&hold, context);
 }
 

@@ -246,7 +246,7 @@ static int check_idle(struct link *link)
 									: 0;
 }
 
-/* A link that a ticket made knows no folder, and the configured one may have a namesake. */
+/* A link that a token made knows no folder, and the configured one may have a namesake. */
 static int remove_name(struct folder *folder, struct host_link *host)
 {
 	struct stat ours, named;

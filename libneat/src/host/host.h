@@ -29,12 +29,12 @@ enum lock_byte {
 	BYTE_OWNERS,			     /* shared by the links that keep the name alive */
 	BYTE_SLOTS,			     /* one for each slot: exclusive while its link lives */
 	BYTE_JOBS = BYTE_SLOTS + HOST_SLOTS, /* one for each entry: held by its use_fd jobs */
-					     /* Then as many for each kind of ticket. */
+					     /* Then as many for each kind of token. */
 };
 
-enum ticket_kind {
-	TICKET_WEAK = 1,
-	TICKET_STRONG = 2,
+enum token_kind {
+	TOKEN_WEAK = 1,
+	TOKEN_STRONG = 2,
 };
 
 enum host_state {
@@ -60,7 +60,7 @@ struct header {
 	struct neat_segment_info info;
 	struct slot slots[HOST_SLOTS];
 	uint64_t weak[HOST_SLOTS / 64]; /* the slots whose holds do not make a buffer shared */
-	uint32_t has_tickets;
+	uint32_t has_tokens;
 	uint32_t padding;
 	_Atomic uint64_t syncs;
 	_Atomic uint64_t synced_bytes;
@@ -74,7 +74,7 @@ struct entry {
 	uint64_t inode; /* of its DMA-BUF, in a budget */
 	uint64_t holders[HOST_SLOTS / 64];
 	_Atomic uint32_t status;
-	uint32_t tickets; /* the kinds that there may be */
+	uint32_t tokens; /* the kinds that there may be */
 };
 
 /* A descriptor for locks, and the slot that it keeps alive. */
@@ -89,7 +89,7 @@ struct host_link {
 	struct seat seat;
 	struct seat child_seat; /* during fork() */
 	bool owner;
-	char *folder; /* NULL if a ticket made the link */
+	char *folder; /* NULL if a token made the link */
 	struct header *header;
 	size_t file_size;
 	size_t page_size;
@@ -98,7 +98,7 @@ struct host_link {
 	char *data;
 	struct held *held; /* in a budget: one for each entry */
 	bool first_importer;
-	bool ticketed; /* made by a ticket, which set these two: */
+	bool from_token; /* made by a token, which set these two: */
 	bool weak, read_only;
 };
 
@@ -168,7 +168,7 @@ void table_set_holder(struct host_link *host, uint32_t page, int slot, bool hold
 void table_set_weak(struct host_link *host, int slot, bool weak);
 /* Publish whether the buffer is shared, or free it if nobody holds it. */
 void table_settle(struct host_link *host, uint32_t page);
-void tickets_reap(struct host_link *host);
+void tokens_reap(struct host_link *host);
 /* The first page of the next buffer at or after @page, or -1; @count is its pages. */
 int table_next(struct host_link *host, uint32_t page, uint32_t *count);
 
@@ -200,10 +200,10 @@ extern const struct backend host_budget_backend;
 uint64_t dmabuf_inode(int fd);
 void held_set_fd(struct held *held, int fd);
 
-/* tickets.c */
-int host_lend(struct link *link, const struct extent *extent, struct ticket *ticket);
-bool host_accepts(struct link *link, const struct ticket *ticket);
-int host_redeem(const struct ticket *ticket, struct link **link, struct extent *extent);
+/* tokens.c */
+int host_lend(struct link *link, const struct extent *extent, struct token *token);
+bool host_accepts(struct link *link, const struct token *token);
+int host_redeem(const struct token *token, struct link **link, struct extent *extent);
 
 /* import.c */
 int host_import(int fd, struct link **link, struct extent *extent);

@@ -147,8 +147,8 @@ void table_settle(struct host_link *host, uint32_t page)
 {
 	struct entry *entry = &host->entries[page];
 	uint32_t count = pages_at(host, page);
-	int strong = !!(entry->tickets & TICKET_STRONG);
-	bool held = entry->tickets;
+	int strong = !!(entry->tokens & TOKEN_STRONG);
+	bool held = entry->tokens;
 
 	for (int word = 0; word < HOST_SLOTS / 64; word++) {
 		strong += __builtin_popcountll(entry->holders[word] & ~host->header->weak[word]);
@@ -241,7 +241,7 @@ void table_reap(struct host_link *host)
 		if (host->header->slots[slot].pid && slot != host->seat.slot &&
 		    !byte_is_locked(host->seat.fd, BYTE_SLOTS + slot))
 			vacate(host, slot);
-	tickets_reap(host);
+	tokens_reap(host);
 }
 
 static void sign(struct slot *slot)
@@ -323,7 +323,7 @@ int table_carve(struct host_link *host, uint64_t nbytes, uint32_t *page, uint32_
 	memset(entry->holders, 0, sizeof(entry->holders));
 	entry->nbytes = nbytes;
 	entry->inode = 0;
-	entry->tickets = 0;
+	entry->tokens = 0;
 	entry->born_ns = now_ns();
 	/* Ids wrap, below 2^63, only after 2^36 buffers from even the largest segment. */
 	header->next_serial = header->next_serial % (INT64_MAX / host->runs.pages - 1) + 1;

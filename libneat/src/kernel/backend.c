@@ -96,9 +96,9 @@ static int kernel_import(int dmabuf, struct link **link, struct extent *extent)
 	return import(dmabuf, 0, link, extent);
 }
 
-static int kernel_redeem(const struct ticket *ticket, struct link **link, struct extent *extent)
+static int kernel_redeem(const struct token *token, struct link **link, struct extent *extent)
 {
-	return import(ticket->fd, ticket->weak ? NEAT_ABI_IMPORT_WEAK : 0, link, extent);
+	return import(token->fd, token->weak ? NEAT_ABI_IMPORT_WEAK : 0, link, extent);
 }
 
 static void kernel_drop(struct link *link, const struct extent *extent)
@@ -279,11 +279,11 @@ static int kernel_export(struct link *link, const struct extent *extent, enum ne
 	return 0;
 }
 
-static int kernel_lend(struct link *link, const struct extent *extent, struct ticket *ticket)
+static int kernel_lend(struct link *link, const struct extent *extent, struct token *token)
 {
-	enum neat_mode mode = ticket->read_only ? NEAT_READ : NEAT_READ_WRITE;
+	enum neat_mode mode = token->read_only ? NEAT_READ : NEAT_READ_WRITE;
 
-	return kernel_export(link, extent, mode, ticket->weak, &ticket->fd);
+	return kernel_export(link, extent, mode, token->weak, &token->fd);
 }
 
 const struct backend kernel_backend = {

@@ -234,7 +234,7 @@ def _place(tensor: Tensor) -> object:
     """Where the tensor's memory starts, or None once it is released."""
     memory = tensor._memory
     if isinstance(memory, Borrowed):
-        return memory._loan and memory._loan.addresses
+        return memory._foreign and memory._foreign.addresses
     return (memory.buffer_id, tensor.offset) if memory._address else None
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from neatctl._native import _frames, address_of, check, decode, encode, lib
 from neatctl._text import printable, redact
 from neatctl.memory import layouts
-from neatctl.memory.borrow import Borrowed, _Loan
+from neatctl.memory.borrow import Borrowed, _Foreign
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import MATRICES, RANGES, SITINGS, ImageFormat, describe, usual_matrix
@@ -181,7 +181,7 @@ class Bridge:
         if not frame.buffer:
             image = _image(picture, in_buffer=False)
             nbytes = sum(s * p.shape[0] for s, p in zip(image.strides, image.planes, strict=True))
-            loan = _Loan(frame, None, tuple(picture.offsets[0 : len(image.strides)]))
+            loan = _Foreign(frame, None, tuple(picture.offsets[0 : len(image.strides)]))
             return Tensor(Borrowed(loan, True), Geometry.of_bytes(nbytes, image), owner=True)
         where = address_of(lib.neat_buffer_get_segment(frame.buffer))
         segment = self._segments.get(where) if frame.place == self._lib.BRIDGE_POOL else None

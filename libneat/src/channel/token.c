@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Holds on their way between processes. */
+/* Tokens: holds on buffers, as fds that can cross a socket. */
 #include "endpoint.h"
 
 /* Under the segment's lock. */
-int ticket_make(struct neat_buffer *buffer, bool weak, bool read_only, struct packet *packet)
+int token_make(struct neat_buffer *buffer, bool weak, bool read_only, struct packet *packet)
 {
 	struct neat_segment *segment = buffer->segment;
-	struct ticket ticket = {
+	struct token token = {
 		.id = buffer->extent.id,
 		.fd = -1,
 		.memory_fd = -1,
@@ -14,18 +14,18 @@ int ticket_make(struct neat_buffer *buffer, bool weak, bool read_only, struct pa
 		.read_only = read_only || buffer->extent.read_only,
 	};
 	int err = buffer_take(buffer)
-			  ?: segment->backend->lend(segment->link, &buffer->extent, &ticket);
+			  ?: segment->backend->lend(segment->link, &buffer->extent, &token);
 
-	packet->number = ticket.id;
-	packet->weak = ticket.weak;
-	packet->read_only = ticket.read_only;
-	packet->fds[FD_TICKET] = ticket.fd;
-	packet->fds[FD_MEMORY] = ticket.memory_fd;
+	packet->number = token.id;
+	packet->weak = token.weak;
+	packet->read_only = token.read_only;
+	packet->fds[FD_TOKEN] = token.fd;
+	packet->fds[FD_MEMORY] = token.memory_fd;
 	return err;
 }
 
-/* -EAGAIN: this segment's link is not the one for it. */
-static int redeem_into(struct neat_segment *segment, const struct ticket *ticket,
+/* -EAGAIN: this segment can't take the token. */
+static int redeem_into(struct neat_segment *segment, const struct token *token,
 		       struct origin *origin, struct neat_buffer **buffer)
 {
 	struct neat_buffer *held;
@@ -33,13 +33,13 @@ static int redeem_into(struct neat_segment *segment, const struct ticket *ticket
 	int err;
 
 	if (!segment->refs || !segment->backend->accepts ||
-	    !segment->backend->accepts(segment->link, ticket))
+	    !segment->backend->accepts(segment->link, token))
 		return -EAGAIN;
-	held = buffer_find(segment, ticket->id);
-	/* An origin tells when one delivery's last reference goes, so it shares with none. */
+	held = buffer_find(segment, token->id);
+	/* An origin reports the buffer's last release, so that buffer can't be shared. */
 	if (held && (origin || held->origin || held->state != HOLD_TAKEN))
 		return -EAGAIN;
-	err = segment->backend->redeem(ticket, &segment->link, &extent);
+	err = segment->backend->redeem(token, &segment->link, &extent);
 	if (err || !held)
 		return err ?: buffer_adopt(segment, &extent, buffer);
 	held->refs++;
@@ -47,11 +47,11 @@ static int redeem_into(struct neat_segment *segment, const struct ticket *ticket
 	return 0;
 }
 
-int ticket_redeem(const struct packet *packet, struct origin *origin, struct neat_buffer **buffer)
+int token_redeem(const struct packet *packet, struct origin *origin, struct neat_buffer **buffer)
 {
-	const struct ticket ticket = {
+	const struct token token = {
 		.id = packet->number,
-		.fd = packet->fds[FD_TICKET],
+		.fd = packet->fds[FD_TOKEN],
 		.memory_fd = packet->fds[FD_MEMORY],
 		.weak = packet->weak,
 		.read_only = packet->read_only,
@@ -66,20 +66,20 @@ int ticket_redeem(const struct packet *packet, struct origin *origin, struct nea
 		return err;
 	for (err = -EAGAIN; err == -EAGAIN && (segment = registry_next(segment));) {
 		segment_lock(segment);
-		err = redeem_into(segment, &ticket, origin, buffer);
+		err = redeem_into(segment, &token, origin, buffer);
 		if (!err)
 			(*buffer)->origin = origin;
 		segment_unlock(segment);
 	}
 	if (err == -EAGAIN)
-		err = backend->redeem(&ticket, &link, &extent)
+		err = backend->redeem(&token, &link, &extent)
 			      ?: segment_adopt(backend, link, &segment);
 	if (err || !link) {
 		registry_unlock();
 		return err;
 	}
 
-	/* Locked before the next ticket can find it. */
+	/* Locked before the next token can find it. */
 	segment_lock(segment);
 	registry_unlock();
 	err = buffer_adopt(segment, &extent, buffer);
@@ -94,9 +94,9 @@ int neat_buffer_send(struct neat_buffer *buffer, int socket)
 	struct packet packet = PACKET(PACKET_BUFFER);
 	int err;
 
-	/* Under the lock, no fork() copies the ticket. */
+	/* Under the lock, no fork() copies the token. */
 	segment_lock(buffer->segment);
-	err = ticket_make(buffer, false, false, &packet) ?: packet_send(socket, &packet);
+	err = token_make(buffer, false, false, &packet) ?: packet_send(socket, &packet);
 	packet_close(&packet);
 	segment_unlock(buffer->segment);
 	return err;
@@ -112,7 +112,7 @@ static int recv_locked(int socket, struct neat_buffer **buffer)
 	if (err)
 		return err;
 	if (packet.kind == PACKET_BUFFER && !packet.weak)
-		err = ticket_redeem(&packet, NULL, buffer);
+		err = token_redeem(&packet, NULL, buffer);
 	else
 		err = fail(EPROTO, "what came from fd %d is not from neat_buffer_send()", socket);
 	packet_close(&packet);
@@ -123,7 +123,7 @@ int neat_buffer_recv(int socket, struct neat_buffer **buffer)
 {
 	int err;
 
-	/* A child with a copy of the ticket would hold the buffer without knowing. */
+	/* A child with a copy of the token would hold the buffer without knowing. */
 	forks_lock();
 	err = recv_locked(socket, buffer);
 	forks_unlock();

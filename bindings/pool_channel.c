@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The bases of Pool, Publisher and Subscriber: where items come from, and go to. */
+/* The bases of Pool, Publisher and Subscriber, which share the handling of a cffi handle. */
 #include "frames.h"
 
 #define DEFAULT_TIMEOUT_NS INT64_C(5000000000)
 
-struct port {
+struct wrapper {
 	PyObject base;
 	PyObject *handle; /* cffi's, which closes @pointer when it goes; None once closed */
 	void *pointer;
-	/* A pool's own. For a channel those of the last item, which the next is likely to share. */
+	/* Of a pool's items; or of a channel's last item, cached for the next. */
 	PyObject *segment;
 	PyObject *geometry;
 	PyObject *view; /* @geometry, as the bytes of a struct neat_view */
@@ -21,41 +21,41 @@ struct call {
 	struct neat_message message;
 };
 
-static PyObject *port_attach(struct port *port, PyObject *args)
+static PyObject *wrapper_attach(struct wrapper *wrapper, PyObject *args)
 {
 	PyObject *handle, *segment = Py_None, *geometry = Py_None;
 	unsigned long long address;
 
 	if (!PyArg_ParseTuple(args, "OK|OO", &handle, &address, &segment, &geometry))
 		return NULL;
-	port->pointer = (void *)(uintptr_t)address;
-	Py_XSETREF(port->handle, Py_NewRef(handle));
-	Py_XSETREF(port->segment, Py_NewRef(segment));
-	Py_XSETREF(port->geometry, Py_NewRef(geometry));
+	wrapper->pointer = (void *)(uintptr_t)address;
+	Py_XSETREF(wrapper->handle, Py_NewRef(handle));
+	Py_XSETREF(wrapper->segment, Py_NewRef(segment));
+	Py_XSETREF(wrapper->geometry, Py_NewRef(geometry));
 	Py_RETURN_NONE;
 }
 
-static void port_dealloc(struct port *port)
+static void wrapper_dealloc(struct wrapper *wrapper)
 {
-	Py_XDECREF(port->handle);
-	Py_XDECREF(port->segment);
-	Py_XDECREF(port->geometry);
-	Py_XDECREF(port->view);
-	Py_TYPE(port)->tp_free(port);
+	Py_XDECREF(wrapper->handle);
+	Py_XDECREF(wrapper->segment);
+	Py_XDECREF(wrapper->geometry);
+	Py_XDECREF(wrapper->view);
+	Py_TYPE(wrapper)->tp_free(wrapper);
 }
 
 /* A failure has an exception set, unless it is a timeout. */
-static int port_call(struct port *port, int (*attempt)(void *call, int64_t timeout_ns),
-		     struct call *call, int64_t timeout_ns)
+static int wrapper_call(struct wrapper *wrapper, int (*attempt)(void *call, int64_t timeout_ns),
+			struct call *call, int64_t timeout_ns)
 {
-	PyObject *handle = Py_XNewRef(port->handle);
+	PyObject *handle = Py_XNewRef(wrapper->handle);
 	int result = -ECANCELED;
 
-	call->pointer = port->pointer;
+	call->pointer = wrapper->pointer;
 	if (handle && handle != Py_None)
-		result = wait_for(attempt, call, timeout_ns, true, &port->handle);
+		result = wait_for(attempt, call, timeout_ns, true, &wrapper->handle);
 	if (result == -ECANCELED && !PyErr_Occurred())
-		raise_from((PyObject *)port, "_live");
+		raise_from((PyObject *)wrapper, "_live");
 	else if (result && result != -ETIMEDOUT)
 		raise_result(result);
 	Py_XDECREF(handle);
@@ -69,7 +69,7 @@ static int attempt_acquire(void *context, int64_t timeout_ns)
 	return neat_pool_acquire(call->pointer, timeout_ns, &call->message.buffer);
 }
 
-static PyObject *acquire(struct port *port, PyObject *const *args, Py_ssize_t count,
+static PyObject *acquire(struct wrapper *wrapper, PyObject *const *args, Py_ssize_t count,
 			 PyObject *keywords)
 {
 	static const struct signature signature = { "acquire", 0, 1, { "timeout" } };
@@ -81,10 +81,10 @@ static PyObject *acquire(struct port *port, PyObject *const *args, Py_ssize_t co
 	if (unpack(&signature, args, count, keywords, &timeout) ||
 	    to_nanoseconds(timeout, DEFAULT_TIMEOUT_NS, &timeout_ns))
 		return NULL;
-	result = port_call(port, attempt_acquire, &call, timeout_ns);
+	result = wrapper_call(wrapper, attempt_acquire, &call, timeout_ns);
 	if (result)
 		return raise_result(result);
-	return item_new(hold_new(call.message.buffer, port->segment), port->geometry);
+	return item_new(hold_new(call.message.buffer, wrapper->segment), wrapper->geometry);
 }
 
 static int attempt_send(void *context, int64_t timeout_ns)
@@ -94,16 +94,16 @@ static int attempt_send(void *context, int64_t timeout_ns)
 	return neat_publisher_send(call->pointer, &call->message, timeout_ns);
 }
 
-static PyObject *view_for(struct port *port, PyObject *geometry)
+static PyObject *view_for(struct wrapper *wrapper, PyObject *geometry)
 {
 	PyObject *view;
 
-	if (geometry == port->geometry)
-		return Py_NewRef(port->view);
+	if (geometry == wrapper->geometry)
+		return Py_NewRef(wrapper->view);
 	view = PyObject_CallOneArg(python.encode_view, geometry);
 	if (view) {
-		Py_XSETREF(port->view, Py_NewRef(view));
-		Py_SETREF(port->geometry, Py_NewRef(geometry));
+		Py_XSETREF(wrapper->view, Py_NewRef(view));
+		Py_SETREF(wrapper->geometry, Py_NewRef(geometry));
 	}
 	return view;
 }
@@ -122,7 +122,7 @@ static int to_timestamp(PyObject *given, int64_t *timestamp_ns)
 	return 0;
 }
 
-static PyObject *send_item(struct port *port, PyObject *const *args, Py_ssize_t count,
+static PyObject *send_item(struct wrapper *wrapper, PyObject *const *args, Py_ssize_t count,
 			   PyObject *keywords)
 {
 	static const struct signature signature = {
@@ -149,7 +149,7 @@ static PyObject *send_item(struct port *port, PyObject *const *args, Py_ssize_t 
 	/* Another thread may release the item meanwhile. */
 	call.message.buffer = neat_buffer_ref(hold->buffer);
 
-	if (is_view && !(view = view_for(port, ((struct view *)values[0])->geometry)))
+	if (is_view && !(view = view_for(wrapper, ((struct view *)values[0])->geometry)))
 		goto out;
 	if (values[1] && values[1] != Py_None &&
 	    !(meta = PyObject_CallOneArg(python.encode_meta, values[1])))
@@ -157,7 +157,7 @@ static PyObject *send_item(struct port *port, PyObject *const *args, Py_ssize_t 
 	call.message.view = view ? (void *)PyBytes_AS_STRING(view) : NULL;
 	call.message.meta = meta ? PyBytes_AS_STRING(meta) : NULL;
 	call.message.meta_bytes = meta ? Py_MIN((size_t)PyBytes_GET_SIZE(meta), UINT32_MAX) : 0;
-	result = port_call(port, attempt_send, &call, timeout_ns);
+	result = wrapper_call(wrapper, attempt_send, &call, timeout_ns);
 out:
 	if (result)
 		raise_result(result);
@@ -174,51 +174,51 @@ static int attempt_recv(void *context, int64_t timeout_ns)
 	return neat_subscriber_recv(call->pointer, timeout_ns, &call->message);
 }
 
-static PyObject *segment_of(struct port *port, struct neat_buffer *buffer)
+static PyObject *segment_of(struct wrapper *wrapper, struct neat_buffer *buffer)
 {
 	struct neat_segment *pointer = neat_buffer_get_segment(buffer);
 	const struct neat_segment_info *info = neat_segment_get_info(pointer);
 	PyObject *segment;
 
-	if (port->segment != Py_None && !memcmp(info, &port->info, sizeof(*info)))
-		return Py_NewRef(port->segment);
+	if (wrapper->segment != Py_None && !memcmp(info, &wrapper->info, sizeof(*info)))
+		return Py_NewRef(wrapper->segment);
 	segment = PyObject_CallFunction(python.segment_at, "N", PyLong_FromVoidPtr(pointer));
 	if (segment) {
-		memcpy(&port->info, info, sizeof(*info));
-		Py_SETREF(port->segment, Py_NewRef(segment));
+		memcpy(&wrapper->info, info, sizeof(*info));
+		Py_SETREF(wrapper->segment, Py_NewRef(segment));
 	}
 	return segment;
 }
 
-static PyObject *geometry_of(struct port *port, const struct neat_view *view, uint64_t nbytes)
+static PyObject *geometry_of(struct wrapper *wrapper, const struct neat_view *view, uint64_t nbytes)
 {
 	PyObject *bytes, *geometry;
 
 	if (!view->size)
 		return Py_NewRef(Py_None);
-	if (port->view && !memcmp(view, PyBytes_AS_STRING(port->view), sizeof(*view)) &&
-	    nbytes == port->nbytes)
-		return Py_NewRef(port->geometry);
+	if (wrapper->view && !memcmp(view, PyBytes_AS_STRING(wrapper->view), sizeof(*view)) &&
+	    nbytes == wrapper->nbytes)
+		return Py_NewRef(wrapper->geometry);
 	bytes = PyBytes_FromStringAndSize((const char *)view, sizeof(*view));
 	geometry = bytes ? PyObject_CallFunction(python.decode_view, "OK", bytes,
 						 (unsigned long long)nbytes)
 			 : NULL;
 	if (geometry) {
-		port->nbytes = nbytes;
-		Py_XSETREF(port->view, Py_NewRef(bytes));
-		Py_SETREF(port->geometry, Py_NewRef(geometry));
+		wrapper->nbytes = nbytes;
+		Py_XSETREF(wrapper->view, Py_NewRef(bytes));
+		Py_SETREF(wrapper->geometry, Py_NewRef(geometry));
 	}
 	Py_XDECREF(bytes);
 	return geometry;
 }
 
-static PyObject *item_of(struct port *port, const struct neat_message *message)
+static PyObject *item_of(struct wrapper *wrapper, const struct neat_message *message)
 {
-	PyObject *segment = segment_of(port, message->buffer), *geometry, *item;
+	PyObject *segment = segment_of(wrapper, message->buffer), *geometry, *item;
 	struct hold *hold = hold_new(message->buffer, segment ?: Py_None);
 
 	Py_XDECREF(segment);
-	geometry = segment && hold ? geometry_of(port, message->view, hold->nbytes) : NULL;
+	geometry = segment && hold ? geometry_of(wrapper, message->view, hold->nbytes) : NULL;
 	if (geometry && message->meta_bytes &&
 	    !(hold->meta = PyBytes_FromStringAndSize(message->meta, message->meta_bytes)))
 		Py_CLEAR(geometry);
@@ -233,21 +233,21 @@ static PyObject *item_of(struct port *port, const struct neat_message *message)
 	return item;
 }
 
-static PyObject *receive(struct port *port, int64_t timeout_ns, bool must)
+static PyObject *receive(struct wrapper *wrapper, int64_t timeout_ns, bool must)
 {
 	char meta[NEAT_META_MAX];
 	struct neat_view view;
 	struct call call = {
 		.message = { sizeof(call.message), sizeof(meta), .view = &view, .meta = meta },
 	};
-	int result = port_call(port, attempt_recv, &call, timeout_ns);
+	int result = wrapper_call(wrapper, attempt_recv, &call, timeout_ns);
 
 	if (result == -ETIMEDOUT && !must)
 		Py_RETURN_NONE;
-	return result ? raise_result(result) : item_of(port, &call.message);
+	return result ? raise_result(result) : item_of(wrapper, &call.message);
 }
 
-static PyObject *recv_item(struct port *port, PyObject *const *args, Py_ssize_t count,
+static PyObject *recv_item(struct wrapper *wrapper, PyObject *const *args, Py_ssize_t count,
 			   PyObject *keywords)
 {
 	static const struct signature signature = { "recv", 0, 1, { "timeout" } };
@@ -257,56 +257,63 @@ static PyObject *recv_item(struct port *port, PyObject *const *args, Py_ssize_t 
 	if (unpack(&signature, args, count, keywords, &timeout) ||
 	    to_nanoseconds(timeout, -1, &timeout_ns))
 		return NULL;
-	return receive(port, timeout_ns, true);
+	return receive(wrapper, timeout_ns, true);
 }
 
-static PyObject *try_recv(struct port *port, PyObject *unused)
+static PyObject *try_recv(struct wrapper *wrapper, PyObject *unused)
 {
-	return receive(port, 0, false);
+	return receive(wrapper, 0, false);
 }
 
-static PyMethodDef port_methods[] = {
-	METHOD("_attach", port_attach, METH_VARARGS, NULL),
+static PyMethodDef channel_methods[] = {
+	METHOD("_attach", wrapper_attach, METH_VARARGS, NULL),
 	METHOD("__enter__", enter, METH_NOARGS, NULL),
-	METHOD("__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL),
 	{ 0 },
 };
 
-static PyMemberDef port_members[] = {
-	{ "_handle", T_OBJECT, offsetof(struct port, handle) },
+static PyMemberDef wrapper_members[] = {
+	{ "_handle", T_OBJECT, offsetof(struct wrapper, handle) },
 	{ 0 },
 };
 
-PyTypeObject port_type = {
-	.ob_base = { PyObject_HEAD_INIT(NULL) },
-	.tp_name = "_neat_frames.Port",
-	.tp_basicsize = sizeof(struct port),
-	.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-	.tp_new = PyType_GenericNew,
-	.tp_dealloc = (destructor)port_dealloc,
-	.tp_methods = port_methods,
-	.tp_members = port_members,
-};
+#define WRAPPER_TYPE(name, methods)                                                                \
+	{                                                                                          \
+		.ob_base = { PyObject_HEAD_INIT(NULL) },                                           \
+		.tp_name = "_neat_frames." name,                                                   \
+		.tp_basicsize = sizeof(struct wrapper),                                            \
+		.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,                              \
+		.tp_new = PyType_GenericNew,                                                       \
+		.tp_dealloc = (destructor)wrapper_dealloc,                                         \
+		.tp_methods = methods,                                                             \
+		.tp_members = wrapper_members,                                                     \
+	}
 
-#define PORT_TYPE(name, ...)                                                                       \
+#define CHANNEL_TYPE(name, ...)                                                                    \
 	{                                                                                          \
 		.ob_base = { PyObject_HEAD_INIT(NULL) },                                           \
 		.tp_name = "_neat_frames." name,                                                   \
 		.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,                              \
-		.tp_base = &port_type,                                                             \
+		.tp_base = &channel_type,                                                          \
 		.tp_methods = (PyMethodDef[]){ __VA_ARGS__, { 0 } },                               \
 	}
 
-PyTypeObject dispenser_type = PORT_TYPE(
-	"Dispenser",
+static PyMethodDef pool_methods[] = {
+	METHOD("_attach", wrapper_attach, METH_VARARGS, NULL),
+	METHOD("__enter__", enter, METH_NOARGS, NULL),
+	METHOD("__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL),
 	METHOD("acquire", acquire, KEYWORDS,
 	       "acquire($self, timeout=5.0)\n--\n\n"
 	       "Take an item that nobody holds. It returns when its last holder lets go.\n\n"
 	       "If none is free within `timeout` seconds, raise a `TimeoutError` that names the "
-	       "holders."));
+	       "holders."),
+	{ 0 },
+};
 
-PyTypeObject sender_type = PORT_TYPE(
-	"Sender",
+PyTypeObject pool_type = WRAPPER_TYPE("Pool", pool_methods);
+PyTypeObject channel_type = WRAPPER_TYPE("Channel", channel_methods);
+
+PyTypeObject publisher_type = CHANNEL_TYPE(
+	"Publisher",
 	METHOD("send", send_item, KEYWORDS,
 	       "send($self, item, meta=None, *, timeout=5.0, timestamp_ns=None)\n--\n\n"
 	       "Hand a tensor or a buffer to every subscriber. It stays yours to release.\n\n"
@@ -314,8 +321,8 @@ PyTypeObject sender_type = PORT_TYPE(
 	       "`time.monotonic_ns()`.\nIf a subscriber's queue stays full for `timeout` seconds, "
 	       "nobody gets the item, and\na `TimeoutError` names that subscriber."));
 
-PyTypeObject receiver_type = PORT_TYPE(
-	"Receiver",
+PyTypeObject subscriber_type = CHANNEL_TYPE(
+	"Subscriber",
 	METHOD("recv", recv_item, KEYWORDS,
 	       "recv($self, timeout=None)\n--\n\n"
 	       "Return the next item, read-only, or raise `TimeoutError` after `timeout` seconds."),
