@@ -34,7 +34,7 @@ _EXPORTS = {
     "imaging.preprocess": ["detessellate", "preprocess", "simd"],
     "memory.segment": ["Segment"],
     "memory.sizes": ["format_size", "parse_size"],
-    "memory.status": ["BufferStatus", "Holder", "SegmentStatus"],
+    "memory.status": ["Address", "BufferStatus", "Holder", "SegmentStatus"],
     "memory.tensor": ["Tensor"],
     "pipeline.answers": ["Detection", "Prediction"],
     "pipeline.contract": ["MemoryContract", "StageContext"],

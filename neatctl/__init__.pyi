@@ -38,6 +38,7 @@ from neatctl.memory.pool import Pool as Pool
 from neatctl.memory.segment import Segment as Segment
 from neatctl.memory.sizes import format_size as format_size
 from neatctl.memory.sizes import parse_size as parse_size
+from neatctl.memory.status import Address as Address
 from neatctl.memory.status import BufferStatus as BufferStatus
 from neatctl.memory.status import Holder as Holder
 from neatctl.memory.status import SegmentStatus as SegmentStatus

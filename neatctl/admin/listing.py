@@ -13,6 +13,7 @@ from neatctl.memory.status import (
     SegmentStatus,
     Syncs,
     buffer_statuses,
+    describe_segment,
     segment_activity,
     segment_names,
 )
@@ -51,7 +52,16 @@ def buffers(segment: str | None = None) -> list[BufferStatus]:
 
         return netlink.buffers()
     opened = _peek_each() if segment is None else [peek_segment(segment)]
-    return [status for each in opened for status in buffer_statuses(each)]
+    return [status for each in opened for status in buffers_of(each)]
+
+
+def buffers_of(handle: Any) -> list[BufferStatus]:
+    """Return the buffers of a `struct neat_segment`, with the addresses that only netlink gives."""
+    found = buffer_statuses(handle)
+    if not found or backend() != "kernel" or not describe_segment(handle).engines:
+        return found
+    addresses = {status.buffer_id: status.addresses for status in buffers()}
+    return [status._replace(addresses=addresses.get(status.buffer_id, ())) for status in found]
 
 
 def peek_segment(name: str) -> Any:

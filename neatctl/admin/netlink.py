@@ -21,7 +21,15 @@ from pyroute2.netlink.nlsocket import Marshal
 
 from neatctl._native import SLICE_SECONDS
 from neatctl.errors import BackendError, NeatTimeoutError, ReleasedError
-from neatctl.memory.status import CPU_LEVELS, BufferStatus, Event, Holder, SegmentStatus, Syncs
+from neatctl.memory.status import (
+    CPU_LEVELS,
+    Address,
+    BufferStatus,
+    Event,
+    Holder,
+    SegmentStatus,
+    Syncs,
+)
 
 _FAMILY, _GROUP, _VERSION = "neat", "events", 1
 _PERSISTENT, _UNCACHED, _PINNABLE = 1, 2, 4  # enum neat_abi_segment_flags
@@ -142,7 +150,16 @@ def buffers() -> list[BufferStatus]:
     for message in dump(Command.GET_HOLDS):
         get = message.get_attr
         known = found.get(get("BUFFER_ID")) or BufferStatus(
-            get("BUFFER_ID"), get("SEGMENT"), get("OFFSET"), get("NBYTES"), get("AGE_NS") / 1e9, ()
+            buffer_id=get("BUFFER_ID"),
+            segment=get("SEGMENT"),
+            offset=get("OFFSET"),
+            nbytes=get("NBYTES"),
+            age=get("AGE_NS") / 1e9,
+            holders=(),
+            addresses=tuple(
+                Address(each.get_attr("ENGINE"), each.get_attr("PADDR"))
+                for each in message.get_attrs("ADDRESS")
+            ),
         )
         holder = Holder(get("PID"), get("COMMAND"))
         if holder not in known.holders:

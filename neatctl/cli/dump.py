@@ -1,10 +1,12 @@
-"""neatctl buffers dump: a look at a buffer of another process, as a PNG."""
+"""neatctl buffers dump: a look at a buffer of another process, as a PNG or as bytes."""
 
 from __future__ import annotations
 
+import contextlib
 import struct
 import time
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,12 +22,18 @@ _SETTLE_TRIES = 10
 _ENGINE_WAIT_SECONDS = 5.0
 
 
-def tap(buffer_id: int, given: tuple[int, int, str] | None) -> tuple[NDArray[Any], str, bool]:
-    """Return the buffer as upright RGB, what it holds, and whether it held still to be read."""
-    status = next((s for s in neat.buffers() if s.buffer_id == buffer_id and s.segment), None)
-    if status is None:
-        raise neat.NotFoundError(f"no segment has a buffer {buffer_id}. See: neatctl buffers list")
-    with neat.Segment.open(status.segment) as segment, segment.buffer(buffer_id) as buffer:
+def read_bytes(buffer_id: int) -> tuple[bytes, bool]:
+    """Return the buffer's bytes, and whether they stayed the same while they were read."""
+    with _opened(buffer_id) as (buffer, _):
+        data, still = _read_settled(buffer)
+    return data.tobytes(), still
+
+
+def read_picture(
+    buffer_id: int, given: tuple[int, int, str] | None
+) -> tuple[NDArray[Any], str, bool]:
+    """Return the buffer as upright RGB, what it holds, and whether it stayed the same."""
+    with _opened(buffer_id) as (buffer, status):
         said = (layouts.find(holder.pid, buffer_id, buffer.nbytes) for holder in status.holders)
         if given:
             view = buffer.image(*given)
@@ -34,15 +42,9 @@ def tap(buffer_id: int, given: tuple[int, int, str] | None) -> tuple[NDArray[Any
         else:
             raise neat.UnsupportedError(
                 f"no holder of buffer {buffer_id} says that it is a picture. If it is a packed "
-                "one, give --resolution and --format"
+                "one, give --resolution and --format. For its bytes, give --raw"
             )
-        # No pool hands out a buffer that is held, so at most its present writer has yet to finish.
-        data, still = _read(buffer), False
-        for _ in range(_SETTLE_TRIES):
-            time.sleep(_SETTLE_SECONDS)
-            before, data = data, _read(buffer)
-            if still := np.array_equal(before, data):
-                break
+        data, still = _read_settled(buffer)
     if image := view.image:
         planes = [
             np.ndarray(plane.shape, plane.dtype, data, offset, plane.strides(stride))
@@ -76,6 +78,26 @@ def _checked(buffer: neat.TensorBuffer, g: Geometry) -> neat.Tensor:
     if i := g.image:
         return buffer.image(i.width, i.height, i.format, i.strides, i.offsets, **image_tags(i))
     return buffer.tensor(g.shape, g.dtype, g.strides, g.offset, g.quant, g.tile, g.layout)
+
+
+@contextlib.contextmanager
+def _opened(buffer_id: int) -> Iterator[tuple[neat.TensorBuffer, neat.BufferStatus]]:
+    status = next((s for s in neat.buffers() if s.buffer_id == buffer_id and s.segment), None)
+    if status is None:
+        raise neat.NotFoundError(f"no segment has a buffer {buffer_id}. See: neatctl buffers list")
+    with neat.Segment.open(status.segment) as segment, segment.buffer(buffer_id) as buffer:
+        yield buffer, status
+
+
+def _read_settled(buffer: neat.TensorBuffer) -> tuple[NDArray[Any], bool]:
+    # No pool hands out a buffer that is held, so at most its present writer has yet to finish.
+    data = _read(buffer)
+    for _ in range(_SETTLE_TRIES):
+        time.sleep(_SETTLE_SECONDS)
+        before, data = data, _read(buffer)
+        if np.array_equal(before, data):
+            return data, True
+    return data, False
 
 
 def _read(buffer: neat.TensorBuffer) -> NDArray[Any]:

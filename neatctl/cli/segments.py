@@ -8,7 +8,7 @@ from neatctl._text import count
 from neatctl.admin import listing
 from neatctl.cli import apply, output
 from neatctl.memory.sizes import format_size, parse_size
-from neatctl.memory.status import CPU_LEVELS, SegmentStatus, buffer_statuses, segment_status
+from neatctl.memory.status import CPU_LEVELS, SegmentStatus, segment_status
 
 # More would scroll the picture off a console.
 _BUFFERS_SHOWN = 8
@@ -47,7 +47,7 @@ def show(name: str, as_json: bool) -> None:
     from neatctl.cli import buffers, occupancy
 
     handle = listing.peek_segment(name)
-    status, held = segment_status(handle), buffer_statuses(handle)
+    status, held = segment_status(handle), listing.buffers_of(handle)
     del handle  # A pager may keep us waiting, and the handle would keep the memory.
     if as_json:
         lists = {

@@ -50,6 +50,13 @@ class Holder(NamedTuple):
     command: str
 
 
+class Address(NamedTuple):
+    """Where a device engine reaches a buffer."""
+
+    engine: str
+    paddr: int
+
+
 class BufferStatus(NamedTuple):
     """A buffer at one moment. `age` is the seconds since it was carved."""
 
@@ -59,6 +66,8 @@ class BufferStatus(NamedTuple):
     nbytes: int
     age: float
     holders: tuple[Holder, ...]
+    addresses: tuple[Address, ...] = ()
+    """For each bound engine of its segment. Only root and the user who carved it see them."""
 
 
 def describe_segment(segment: Any) -> SegmentStatus:

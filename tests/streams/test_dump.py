@@ -97,3 +97,13 @@ def test_a_segment_that_is_closed_to_the_cpu_stays_so(name, tmp_path):
     with neat.Segment.create(name, "1M", cpu="none") as segment, segment.image(8, 8, "RGB") as x:
         message = refusal("buffers", "dump", x.buffer.buffer_id, tmp_path / "x.png", status=1)
     assert "closed to the CPU" in message
+
+
+def test_raw_gives_the_bytes_of_any_buffer(segment, tmp_path):
+    data, path = os.urandom(5001), tmp_path / "out.bin"
+    with segment.alloc(len(data)) as buffer:
+        with buffer.map() as mapping:
+            mapping.array[:] = list(data)
+        assert "--raw" in refusal("buffers", "dump", buffer.buffer_id, path, status=2)
+        call("buffers", "dump", buffer.buffer_id, path, "--raw")
+    assert path.read_bytes() == data

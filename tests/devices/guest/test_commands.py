@@ -106,3 +106,20 @@ def test_the_udev_rule_gives_the_node_to_the_group():
             udev.terminate()
     node = os.stat("/dev/neat")
     assert (grp.getgrgid(node.st_gid).gr_name, stat.S_IMODE(node.st_mode)) == ("neat", 0o660)
+
+
+def test_listings_show_each_engines_paddr(neatctl, name):
+    with neat.Segment.create(name, "1MiB", engines=["mla", "absent", "cache0:ro"]) as segment:
+        _, buffer = segment.alloc(1), segment.alloc(1)
+        expected = [{"engine": e, "paddr": buffer.paddr_for(e)} for e in ("mla", "cache0")]
+        for arguments in (
+            ("buffers", "list"),
+            ("buffers", "list", name),
+            ("segments", "show", name),
+        ):
+            assert f"cache0={expected[1]['paddr']:#x}" in neatctl(*arguments).stdout
+            rows = json.loads(neatctl(*arguments, "--json").stdout)
+            rows = rows["buffer_list"] if "show" in arguments else rows
+            assert [r["addresses"] for r in rows if r["buffer_id"] == buffer.buffer_id] == [
+                expected
+            ]
