@@ -61,7 +61,7 @@ guest-programs: build
 test-guest: build guest-programs
 	@tools/need python3-pyroute2
 	@$(MAKE) -s -C tests/stress workers
-	tests/lab/run --timeout 1500 -- pytest $(addprefix tests/diagnosis/guest/test_,doctor.py selftest.py) \
+	tests/lab/run --timeout 1500 -- pytest $(addprefix tests/diagnosis/guest/test_,doctor.py selftest.py uio_bringup.py) \
 		$(STRESS_GUEST) tests/memory tests/ipc tests/admin/test_apply.py tests/kmod tests/devices tests/heaps \
 		tests/watch tests/libneat/guest tests/runtimes/guest
 	tests/lab/run --timeout 600 --no-module -- pytest tests/heaps/guest tests/stress/test_races.py

@@ -154,8 +154,9 @@ class Build:
             text = text.replace("/usr/bin/neatctl", str(self.prefix / "bin/neatctl"))
             write(self.staged(base / place), text)
         write(self.stage / CONFIG, (ROOT / "udev/segments.toml").read_text())
-        example = (ROOT / "udev/example.toml").read_text()
-        write(self.staged(self.prefix / "share/neat/example.toml"), example)
+        for name in ("example.toml", "61-neat-uio.rules"):
+            text = (ROOT / "udev" / name).read_text()
+            write(self.staged(self.prefix / "share/neat" / name), text)
 
     def lay_out(self, parts: list[str]) -> None:
         if "module" in parts:

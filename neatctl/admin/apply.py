@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 from neatctl import errors
 from neatctl._native import check, ffi, lib
 from neatctl._text import count
-from neatctl.admin import listing
-from neatctl.admin.config import SegmentConfig, nearest
+from neatctl.admin import binding, listing
+from neatctl.admin.config import Config, SegmentConfig, nearest
 from neatctl.admin.engines import engines
 from neatctl.memory.creation import create_segment, scratch_name
 from neatctl.memory.sizes import format_size, whole_pages
 from neatctl.memory.status import SegmentStatus, buffer_statuses, describe_segment, segment_names
 
 _PATIENCE_S = 120
-_UNCHANGED = "Nothing was changed"
+_UNCHANGED = "No segment was changed"
 
 
 class Change(NamedTuple):
@@ -61,10 +61,18 @@ def plan(configs: Sequence[SegmentConfig]) -> list[Change]:
     return changes
 
 
-def apply(configs: Sequence[SegmentConfig], dry_run: bool = False) -> list[Change]:
-    """Carry out the `plan`, and return it. After an error, the segments are as they were."""
-    with _turn():
-        changes = plan(configs)
+def apply(wanted: Config, dry_run: bool = False) -> tuple[list[binding.Binding], list[Change]]:
+    """Bind the engines, then make the segments. After an error, the segments are as they were.
+
+    Engines come first, because they decide what the backing "auto" is. They stay bound after an
+    error: binding one starts another apply, so to undo it would never end.
+    """
+    with _locked():
+        bindings = binding.plan(wanted.engines)
+        for each in bindings:
+            if not dry_run or each.action == "conflict":
+                binding.bind(each)
+        changes = plan(wanted.segments)
         needed = [change for change in changes if change.action != "keep"]
         for change in needed:
             config = change.config
@@ -79,11 +87,11 @@ def apply(configs: Sequence[SegmentConfig], dry_run: bool = False) -> list[Chang
         if not dry_run:
             with _uninterrupted():
                 _commit(needed)
-    return changes
+    return bindings, changes
 
 
 @contextlib.contextmanager
-def _turn() -> Iterator[None]:
+def _locked() -> Iterator[None]:
     """One apply at a time: each engine that appears starts one.
 
     The lock is not on the file, which an editor replaces, and which any user could keep locked.

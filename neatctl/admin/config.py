@@ -20,6 +20,9 @@ FILE_BYTES_MAX = 64 << 10
 _SIZE_MAX = 256 << 30
 _LINE_MAX = 2000
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}")
+# As in sysfs, or without the domain, as lspci prints it.
+_PCI_ADDRESS = re.compile(r"([0-9a-f]{4}:)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
+_OWNERS = {"segments": "a segment", "engines": "an engine"}
 _BACKINGS = ("auto", "heap", "cma", "reserved", "dmabuf", "ion")
 _HEAPS = ("system", "cma", "udmabuf")
 _TRUTHS = {"true": True, "false": False, "yes": True, "no": False}
@@ -46,13 +49,31 @@ class SegmentConfig(NamedTuple):
         return self.places.get(key) or self.places[""]
 
 
-def read_config(path: str | os.PathLike[str]) -> list[SegmentConfig]:
-    """Return the segments of a file, in its order. A mistake is an `InvalidArgumentError`."""
+class EngineConfig(NamedTuple):
+    """One [engines.NAME] table."""
+
+    name: str
+    device: str | None = None
+    dma_bits: int | None = None
+    coherent: bool = False
+    places: Mapping[str, str] = {}
+    """As in `SegmentConfig`."""
+
+
+class Config(NamedTuple):
+    """A file's tables, each kind in the file's order."""
+
+    segments: list[SegmentConfig]
+    engines: list[EngineConfig]
+
+
+def read_config(path: str | os.PathLike[str]) -> Config:
+    """Read a file. A mistake in it is an `InvalidArgumentError`."""
     with open(path, "rb") as file:
         return parse_config(file.read(FILE_BYTES_MAX + 1), os.fspath(path))
 
 
-def parse_config(data: bytes, source: str = "segments.toml") -> list[SegmentConfig]:
+def parse_config(data: bytes, source: str = "segments.toml") -> Config:
     """As `read_config`, for the bytes of a file that messages call `source`."""
     source = printable(source)
     if len(data) > FILE_BYTES_MAX:
@@ -60,7 +81,7 @@ def parse_config(data: bytes, source: str = "segments.toml") -> list[SegmentConf
             f"{source} is larger than {format_size(FILE_BYTES_MAX)}. Give a segments.toml"
         )
     try:
-        return _segments(_text(data), source)
+        return _config(_text(data), source)
     except Mistake as mistake:
         raise InvalidArgumentError(f"{source}: line {mistake.line}: {printable(mistake)}") from None
 
@@ -76,15 +97,15 @@ def _text(data: bytes) -> str:
     return text
 
 
-def _segments(text: str, source: str) -> list[SegmentConfig]:
+def _config(text: str, source: str) -> Config:
     found = list(settings(text))
     # First, because a later format may have keys that this release would call mistakes.
     for setting in found:
         if [word.lower() for word in setting.path] == ["version"]:
             _check_version(setting)
 
-    tables: dict[str, dict[str, Any]] = {}
-    lines: dict[str, dict[str, int]] = {}
+    tables: dict[tuple[str, ...], dict[str, Any]] = {}
+    lines: dict[tuple[str, ...], dict[str, int]] = {}
     seen: dict[tuple[str, ...], int] = {}
     for setting in found:
         path = _spell(setting)
@@ -92,17 +113,23 @@ def _segments(text: str, source: str) -> list[SegmentConfig]:
             raise Mistake(setting.line, f"'{path[-1]}' is on line {seen[path]} already. Keep one")
         seen[path] = setting.line
         if len(path) > 1:
-            lines.setdefault(path[1], {"": setting.line})
-            table = tables.setdefault(path[1], {})
+            lines.setdefault(path[:2], {"": setting.line})
+            table = tables.setdefault(path[:2], {})
             if len(path) > 2:
-                table[path[2]] = _value(setting, path[2])
-                lines[path[1]][path[2]] = setting.line
+                table[path[2]] = _value(setting, path[0], path[2])
+                lines[path[:2]][path[2]] = setting.line
 
-    for name, table in tables.items():
-        if "size" not in table:
-            raise Mistake(lines[name][""], f"segment '{name}' has no size. Add one: size = \"16M\"")
-        table["places"] = {key: f"{source}: line {line}" for key, line in lines[name].items()}
-    return [SegmentConfig(name, **table) for name, table in tables.items()]
+    config = Config([], [])
+    for (section, name), table in tables.items():
+        at = lines[section, name]
+        table["places"] = {key: f"{source}: line {line}" for key, line in at.items()}
+        if section == "engines":
+            config.engines.append(EngineConfig(name, **table))
+        elif "size" in table:
+            config.segments.append(SegmentConfig(name, **table))
+        else:
+            raise Mistake(at[""], f"segment '{name}' has no size. Add one: size = \"16M\"")
+    return config
 
 
 def _check_version(setting: Setting) -> None:
@@ -121,46 +148,50 @@ def _check_version(setting: Setting) -> None:
 def _spell(setting: Setting) -> tuple[str, ...]:
     """Return its path with the keywords in lower case, if the format has such a path."""
     line, (top, *rest), value = setting
-    if top.lower() == "version" and not rest:
+    section = top.lower()
+    if section == "version" and not rest:
         return ("version",)
-    if top.lower() in _KEYS and not rest:
-        raise Mistake(line, f"'{top}' belongs to a segment. Put it under [segments.NAME]")
-    if top.lower() != "segments":
+    for owner, known in _KEYS.items():
+        if section in known and not rest and value is not None:
+            raise Mistake(line, f"'{top}' belongs to {_OWNERS[owner]}. Put it under [{owner}.NAME]")
+    if section not in _KEYS:
         what = "table" if rest or value is None else "key"
-        hint = nearest(top, ["segments"] if what == "table" else ["version", "segments"])
+        hint = nearest(top, _KEYS if what == "table" else ["version", "segments"])
         raise Mistake(line, f"unknown {what} '{top[:70]}'. {hint or 'Write [segments.NAME]'}")
+    kind, known = section.removesuffix("s"), _KEYS[section]
     if len(rest) < 2 and value is not None:
-        raise Mistake(line, f"'{setting.path[-1]}' is outside any segment. Write [segments.NAME]")
+        raise Mistake(line, f"'{setting.path[-1]}' is outside any {kind}. Write [{section}.NAME]")
     if not rest:
-        return ("segments",)
+        return (section,)
 
     name, *keys = rest
     try:
-        _name(name, "segment")
+        _name(name, kind)
     except ValueError as error:
         raise Mistake(line, str(error)) from None
     if not keys:
-        return "segments", name
+        return section, name
     key = keys[0].lower()
-    if key not in _KEYS and (value is None or keys[1:]):
+    if key not in known and (value is None or keys[1:]):
         dotted = f"{name}.{keys[0][:70]}"
-        raise Mistake(line, f'a name with a dot needs quotes: [segments."{dotted}"]')
+        raise Mistake(line, f'a name with a dot needs quotes: [{section}."{dotted}"]')
     if key == "version":
         raise Mistake(line, "'version' belongs above the first table. Move it there")
-    if key not in _KEYS:
-        hint = nearest(key, _KEYS, _MEANT) or f"The keys are: {', '.join(_KEYS)}"
-        raise Mistake(line, f"unknown key '{keys[0][:70]}' in segment '{name}'. {hint}")
+    if key not in known:
+        meant = {word: right for word, right in _MEANT.items() if right in known}
+        hint = nearest(key, known, meant) or f"The keys are: {', '.join(known)}"
+        raise Mistake(line, f"unknown key '{keys[0][:70]}' in {kind} '{name}'. {hint}")
     if value is None or keys[1:]:
         raise Mistake(line, f"{key}: this is a table. Give a value")
-    return "segments", name, key
+    return section, name, key
 
 
-def _value(setting: Setting, key: str) -> Any:
+def _value(setting: Setting, section: str, key: str) -> Any:
     value = setting.value
     try:
         if key != "engines" and not isinstance(value, str):
             raise ValueError("this is a list. Give one value")
-        return _KEYS[key](value.strip() if isinstance(value, str) else value)
+        return _KEYS[section][key](value.strip() if isinstance(value, str) else value)
     except ValueError as error:
         raise Mistake(setting.line, f"{key}: {error}") from None
 
@@ -247,13 +278,34 @@ def _group(text: str) -> str:
     return text
 
 
-_KEYS: dict[str, Callable[[Any], object]] = {
-    "size": _size,
-    "backing": _backing,
-    "cpu": lambda text: _one_of(text, CPU_LEVELS),
-    "engines": _engines,
-    "uncached": _truth,
-    "pinnable": _truth,
-    "permissions": _permissions,
-    "group": _group,
+def _device(text: str) -> str:
+    if not re.fullmatch(r"[!-.0-~]{1,63}", text):
+        raise ValueError(
+            f"'{text[:70]}' is no device's name. Give the last part of its path in sysfs, such as "
+            "'a0000000.dma' or '0000:01:00.0'"
+        )
+    if address := _PCI_ADDRESS.fullmatch(text.lower()):
+        return (address[1] or "0000:") + address[2]
+    return text
+
+
+def _dma_bits(text: str) -> int:
+    if not re.fullmatch("[0-9]{2}", text) or not 24 <= int(text) <= 64:
+        raise ValueError(f"'{text[:70]}' is no address width. Give a number from 24 to 64")
+    return int(text)
+
+
+#: For each kind of table, its keys and the readers of their values.
+_KEYS: dict[str, dict[str, Callable[[Any], object]]] = {
+    "segments": {
+        "size": _size,
+        "backing": _backing,
+        "cpu": lambda text: _one_of(text, CPU_LEVELS),
+        "engines": _engines,
+        "uncached": _truth,
+        "pinnable": _truth,
+        "permissions": _permissions,
+        "group": _group,
+    },
+    "engines": {"device": _device, "dma_bits": _dma_bits, "coherent": _truth},
 }

@@ -10,7 +10,8 @@ from neatctl.memory.sizes import format_size
 if TYPE_CHECKING:
     from neatctl.admin.apply import Change
 
-_DONE = {"create": "Created", "replace": "Replaced", "keep": "Kept"}
+_FIELDS = "kind", "name", "action", "reasons", "unbound"
+_DONE = {"create": "Created", "replace": "Replaced", "keep": "Kept", "bind": "Bound"}
 
 
 @click.command()
@@ -18,7 +19,7 @@ _DONE = {"create": "Created", "replace": "Replaced", "keep": "Kept"}
 @click.option("--dry-run", is_flag=True, help="Check and report, but change nothing.")
 @output.json_option
 def apply(file: IO[bytes], dry_run: bool, as_json: bool) -> None:
-    """Create or replace the segments that FILE describes: all or none.
+    """Bind the engines of FILE, and make its segments: all or none.
 
     FILE is /etc/neat/segments.toml by default, and - is stdin. A segment that is in use is never
     replaced, and those that FILE does not name are left alone.
@@ -27,22 +28,28 @@ def apply(file: IO[bytes], dry_run: bool, as_json: bool) -> None:
     from neatctl.admin import config
 
     source = str(getattr(file, "name", "<stdin>"))
-    configs = config.parse_config(file.read(config.FILE_BYTES_MAX + 1), source)
-    changes = segments.apply(configs, dry_run)
+    wanted = config.parse_config(file.read(config.FILE_BYTES_MAX + 1), source)
+    bindings, changes = segments.apply(wanted, dry_run)
     if as_json:
-        output.print_json([_to_dict(change) for change in changes])
-    elif not changes:
+        rows = [
+            *(("engine", b.config.name, b.action, b.reasons, ()) for b in bindings),
+            *(("segment", c.name, c.action, c.reasons, c.unbound) for c in changes),
+        ]
+        output.print_json([dict(zip(_FIELDS, row, strict=True)) for row in rows])
+    elif not (bindings or changes):
         output.say(f"{source} has no segments. Add a [segments.NAME] table with a size.")
     else:
+        for engine, action, reasons in bindings:
+            if action == "wait":
+                output.say(f"Engine {engine.name} waits: {reasons[0]}.")
+            else:
+                verb = f"Would {action}" if dry_run else _DONE[action]
+                output.say(f"{verb} engine {engine.name}: {engine.device or 'no device'}.")
         for change in changes:
             verb = f"Would {change.action}" if dry_run else _DONE[change.action]
             detail = "; ".join(change.reasons) or format_size(change.config.size)
             output.say(f"{verb} {change.name}: {detail}.")
     _note_near_misses(changes)
-
-
-def _to_dict(change: "Change") -> dict[str, object]:
-    return {key: getattr(change, key) for key in ("name", "action", "reasons", "unbound")}
 
 
 def _note_near_misses(changes: "list[Change]") -> None:

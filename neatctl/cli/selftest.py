@@ -1,7 +1,9 @@
 """neatctl selftest: prove that the CPU and each device see the same bytes."""
 
 import contextlib
+import pkgutil
 import signal
+import sys
 import textwrap
 from collections import Counter
 from datetime import datetime
@@ -14,6 +16,7 @@ from neatctl.admin import listing
 from neatctl.cli import output
 from neatctl.cli.signals import as_interrupts
 from neatctl.diagnosis import junit
+from neatctl.diagnosis.proof import CopyFunction
 from neatctl.diagnosis.selftest import Outcome, SelfTest
 from neatctl.errors import NeatError
 from neatctl.memory.sizes import format_size
@@ -39,9 +42,19 @@ _UNITS = ("", "", "us", "us", "MB/s", "MB/s", "MB/s")
     metavar="FILE",
     help="Also write JUnit XML to FILE; with -, print only that.",
 )
+@click.option(
+    "--copy",
+    "copy_name",
+    metavar="MODULE:FUNCTION",
+    help="Drive the first ENGINE with FUNCTION(to, source, nbytes), which gets paddrs.",
+)
 @output.json_option
 def selftest(
-    names: tuple[str, ...], segments: tuple[str, ...], junit_path: str | None, as_json: bool
+    names: tuple[str, ...],
+    segments: tuple[str, ...],
+    copy_name: str | None,
+    junit_path: str | None,
+    as_json: bool,
 ) -> None:
     """Move bytes with each device engine, from each to each other, and in each segment.
 
@@ -51,13 +64,16 @@ def selftest(
     """
     if as_json and junit_path == "-":
         raise click.UsageError("--json and --junit - both want stdout. Give --junit a file.")
+    if copy_name is not None and not names:
+        raise click.UsageError("--copy needs the ENGINE that its function drives.")
+    copy = None if copy_name is None else _import_function(copy_name)
     with contextlib.ExitStack() as stack:
         # Dying while an engine has a buffer would quarantine it, so end as for Ctrl-C.
         stack.enter_context(as_interrupts(signal.SIGTERM, signal.SIGHUP))
         # Opened first, so that a run that hangs the board leaves no older report behind.
         report = None if junit_path is None else stack.enter_context(_files.create_text(junit_path))
         started, as_text = datetime.now(), not as_json and junit_path != "-"
-        backend, outcomes = _run(names, segments, as_text)
+        backend, outcomes = _run(names, segments, copy, as_text)
         if report:
             report.write(junit.render(outcomes, backend, started))
 
@@ -77,11 +93,26 @@ def selftest(
         output.note(f"no device was tested; {why}")
 
 
+def _import_function(name: str) -> CopyFunction:
+    sys.path.insert(0, "")  # The current folder, as for `python -m`.
+    try:
+        function: CopyFunction = pkgutil.resolve_name(name)
+    except Exception as error:
+        why = f"can't import {name!r}: {error!r}"
+    else:
+        if callable(function):
+            return function
+        why = f"{name!r} is no function"
+    raise click.UsageError(
+        f"--copy: {why}. Give MODULE:FUNCTION, such as driver:copy for driver.py."
+    )
+
+
 def _run(
-    names: tuple[str, ...], segments: tuple[str, ...], as_text: bool
+    names: tuple[str, ...], segments: tuple[str, ...], copy: CopyFunction | None, as_text: bool
 ) -> tuple[str | None, list[Outcome]]:
     try:
-        backend, test = listing.backend(), SelfTest(names, segments)
+        backend, test = listing.backend(), SelfTest(names, segments, copy)
     except NeatError as error:
         # A board whose module did not load must show in the farm's report too.
         failure = Outcome("memory", "failed", str(error))

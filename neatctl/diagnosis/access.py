@@ -1,4 +1,4 @@
-"""Whether this user may open /dev/neat and the heaps, and how to be let in."""
+"""Whether this user may open /dev/neat, the heaps and UIO devices, and how to be let in."""
 
 import errno
 import grp
@@ -12,6 +12,7 @@ from neatctl.diagnosis.finding import Finding, Result, as_root
 from neatctl.diagnosis.machine import DEVICE, Machine
 
 _GROUP = "neat"
+_UIO_RULES = [f"{prefix}/share/neat/61-neat-uio.rules" for prefix in ("/usr/local", "/usr")]
 _RULE = "To keep that after a reboot, install udev/60-neat.rules (docs/install.md)."
 
 
@@ -47,6 +48,35 @@ def check_permissions(machine: Machine) -> Iterator[Finding]:
         result: Result = "note" if _make_group() else "warning"
         fix = f"Give it to the group {_GROUP}. {_RULE}"
         yield Finding("permissions", result, f"{state}: only root may open it", fix, share)
+
+
+def check_uio(machine: Machine) -> Iterator[Finding]:
+    """A program that drives an engine needs its UIO node and, on PCI, its files in sysfs."""
+    for engine in machine.engines:
+        folder = machine.sysfs(engine)
+        nodes = (
+            [machine.path(f"/dev/{each.name}") for each in folder.glob("uio/*")] if folder else []
+        )
+        if not folder or not nodes:
+            continue
+        name, files = f"uio/{engine.name}", [*nodes, *sorted(folder.glob("resource[0-5]"))]
+        files += folder.glob("config")
+        # Not tried with open(): closing uio_pci_generic's node would stop a running DMA.
+        closed = [str(path) for path in files if not os.access(path, os.R_OK | os.W_OK)]
+        if not closed:
+            yield Finding(name, "ok", f"{_user()} may open {nodes[0]}")
+            continue
+        if gid := min(os.stat(path).st_gid for path in closed):
+            fix, commands = _join(gid)
+        else:
+            fix = f"Give the UIO devices to the group {_GROUP}, if you trust it with DMA."
+            rules = next(filter(machine.has, _UIO_RULES), "udev/61-neat-uio.rules")
+            commands = as_root(
+                f"cp {rules} /etc/udev/rules.d/",
+                "udevadm control --reload",
+                "udevadm trigger --settle --subsystem-match=uio",
+            )
+        yield Finding(name, "warning", f"{_user()} may not open {closed[0]}", fix, commands)
 
 
 def check_heaps(machine: Machine) -> Iterator[Finding]:

@@ -16,6 +16,7 @@ CHECKS: dict[str, Callable[[Machine], Iterator[Finding]]] = {
     "swiotlb": addressing.check_swiotlb,
     "dma-heaps": access.check_heaps,
     "engines": engines.check_engines,
+    "uio": access.check_uio,
     "segments": engines.check_segments,
     "device-tree": engines.check_tree,
     "config": config.check_config,

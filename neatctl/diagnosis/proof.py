@@ -3,7 +3,7 @@
 import mmap
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,12 @@ class Hop(NamedTuple):
 
     engine: str
     buffer: TensorBuffer
+    copy: "CopyFunction | None" = None
+    """How userspace drives the engine. None if its kernel driver does the copy."""
+
+
+CopyFunction = Callable[[int, int, int], object]
+"""`function(to, source, nbytes)`, on the engine's addresses. It returns when the copy is done."""
 
 
 def prove_cpu(buffer: TensorBuffer) -> str:
@@ -66,10 +72,10 @@ def prove_route(source: TensorBuffer, hops: Sequence[Hop]) -> tuple[str, float]:
 def _send(source: TensorBuffer, hops: Sequence[Hop], offset: int, length: int) -> float:
     window, moved = 2 * offset + length, slice(offset, offset + length)
     sent, before = _scramble(source, window), _scramble(hops[-1].buffer, window)
-    for engine, target in hops:
+    for hop in hops:
         start = time.perf_counter()
-        engines.copy(engine, target, source, offset, length)
-        seconds, source = time.perf_counter() - start, target
+        _copy(hop, source, offset, length)
+        seconds, source = time.perf_counter() - start, hop.buffer
 
     got, wanted = _read(hops[-1].buffer, window), before.copy()
     wanted[moved] = sent[moved]
@@ -91,6 +97,23 @@ def _send(source: TensorBuffer, hops: Sequence[Hop], offset: int, length: int) -
     raise WrongBytesError(
         f"{wrong.size} bytes wrong after a copy of {length}, the first at {wrong[0]}. {cause}"
     )
+
+
+def _copy(hop: Hop, source: TensorBuffer, offset: int, length: int) -> None:
+    if hop.copy is None:
+        engines.copy(hop.engine, hop.buffer, source, offset, length)
+        return
+    with (
+        source.use(hop.engine, MapMode.READ, offset, length) as source_paddr,
+        hop.buffer.use(hop.engine, MapMode.WRITE, offset, length) as to_paddr,
+    ):
+        try:
+            hop.copy(to_paddr, source_paddr, length)
+        except Exception as error:
+            raise NeatError(
+                f"the function raised {error!r} in a copy of {length} bytes. Its buffers are in "
+                f"quarantine: stop the device, then run: neatctl engines reset {hop.engine}"
+            ) from error
 
 
 def _scramble(buffer: TensorBuffer, length: int) -> NDArray[np.uint8]:

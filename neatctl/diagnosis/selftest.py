@@ -13,7 +13,7 @@ from neatctl.admin import engines, listing
 from neatctl.diagnosis import cost, proof
 from neatctl.diagnosis.cost import Cost
 from neatctl.diagnosis.machine import MIB, scratch, tagged
-from neatctl.diagnosis.proof import Hop
+from neatctl.diagnosis.proof import CopyFunction, Hop
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.creation import is_scratch
 from neatctl.memory.mapping import MapMode
@@ -54,11 +54,22 @@ class _UntestableError(Exception):
 
 
 class SelfTest:
-    """The checks for the engines and segments that were asked for, or else for all."""
+    """The checks for the engines and segments that were asked for, or else for all.
 
-    def __init__(self, engine_names: Sequence[str], segment_names: Sequence[str]) -> None:
+    `copy` drives the first of those engines from userspace.
+    """
+
+    def __init__(
+        self,
+        engine_names: Sequence[str],
+        segment_names: Sequence[str],
+        copy: CopyFunction | None = None,
+    ) -> None:
         self._asked_engines, self._asked_segments = engine_names, segment_names
         self._bound = {engine.name: engine for engine in engines.engines()}
+        self._copies = {engine_names[0]: copy} if copy else {}
+        for name in self._copies.keys() & self._bound.keys():
+            self._bound[name] = self._bound[name]._replace(can_copy=True)
         self._segments = {each.name: each for each in listing.segments() if not is_scratch(each)}
         self._broken: set[str] = set()
 
@@ -130,12 +141,14 @@ class SelfTest:
                 if any(name in tagged(segment) for segment in self._segments.values()):
                     raise _UntestableError(error) from None
                 raise
-            return self._prove(name, source, MapMode.READ_WRITE, source, [Hop(name, target)])
+            return self._prove(name, source, MapMode.READ_WRITE, source, [self._hop(name, target)])
 
     def _hand_over(self, first: str, second: str) -> _Proved:
         self._trust(first, second)
         with self._spare(3, 2 * _PAGE, first, second) as (source, middle, target):
-            detail, _ = proof.prove_route(source, [Hop(first, middle), Hop(second, target)])
+            detail, _ = proof.prove_route(
+                source, [self._hop(first, middle), self._hop(second, target)]
+            )
         return detail, Cost()
 
     def _cpu_in(self, segment: str) -> _Proved:
@@ -157,15 +170,15 @@ class SelfTest:
         with self._borrow(segment, 2 if direct and mode != MapMode.READ else 1) as buffers:
             buffer = buffers[0]
             if buffers[1:] or not self._bound[name].can_copy:
-                return self._prove(name, buffer, mode, buffer, [Hop(name, buffers[-1])])
+                return self._prove(name, buffer, mode, buffer, [self._hop(name, buffers[-1])])
             buffer.paddr_for(name)  # If it can't map the segment, nothing else matters.
             if direct and mode == MapMode.READ:
                 with self._spare(1, buffer.nbytes, name) as (target,):
-                    return self._prove(name, buffer, mode, buffer, [Hop(name, target)])
+                    return self._prove(name, buffer, mode, buffer, [self._hop(name, target)])
             # The bytes come from scratch memory and go back there.
             writer = name if mode != MapMode.READ else self._writer(status)
             with self._spare(2, buffer.nbytes, *{writer, name}) as (source, target):
-                hops = [Hop(writer, buffer), Hop(name, target)]
+                hops = [self._hop(writer, buffer), self._hop(name, target)]
                 return self._prove(name, buffer, mode, source, hops)
 
     def _prove(
@@ -177,8 +190,13 @@ class SelfTest:
         detail, rate = proof.prove_route(source, hops)
         return detail, cost.of_engine(buffer, name, mode)._replace(copy_bytes_per_s=round(rate))
 
+    def _hop(self, name: str, target: TensorBuffer) -> Hop:
+        return Hop(name, target, self._copies.get(name))
+
     def _why_no_copy(self, name: str) -> str:
-        return "its driver offers no copy" if self._bound[name].driver else "userspace drives it"
+        if self._bound[name].driver:
+            return "its driver offers no copy"
+        return "userspace drives it, so give --copy MODULE:FUNCTION"
 
     def _trust(self, *names: str) -> None:
         """A wrong address or a stale line would land in someone's buffer."""

@@ -45,9 +45,10 @@ def actions(*arguments):
 
 def test_it_creates_once_and_then_keeps_even_what_is_in_use(file):
     arguments = file(a="size = 1M\ncpu = explicit\nengines = [later:ro]", b="size = 5000")
+    created = {"kind": "segment", "action": "create", "reasons": []}
     assert call_json(*arguments) == [
-        {"name": f"{file.prefix}a", "action": "create", "reasons": [], "unbound": ["later"]},
-        {"name": f"{file.prefix}b", "action": "create", "reasons": [], "unbound": []},
+        created | {"name": f"{file.prefix}a", "unbound": ["later"]},
+        created | {"name": f"{file.prefix}b", "unbound": []},
     ]
     a = file.segments()["a"]
     assert (a.size, a.cpu, a.engines, a.persistent) == (1 << 20, "explicit", ("later:ro",), True)
@@ -113,7 +114,7 @@ def test_when_memory_runs_out_all_is_put_back(file):
     before = neat.segments()
     message = refusal(*file(a="size = 2M", b="size = 1M", c="size = 256G"), status=1)
     assert f"line 5: segment '{file.prefix}c'" in message
-    assert "Nothing was changed" in message
+    assert "No segment was changed" in message
     assert neat.segments() == before
 
 
@@ -185,7 +186,7 @@ def test_two_at_once_take_turns_whatever_their_files(file, monkeypatch):
     assert len(file.segments()) == 8
 
     monkeypatch.setattr(apply, "_PATIENCE_S", 0.1)
-    with apply._turn():
+    with apply._locked():
         assert "locked" in refusal("segments", "apply", copy, status=1)
 
 
@@ -211,7 +212,7 @@ def test_a_user_that_comes_after_the_last_look_keeps_its_segment(file, monkeypat
     monkeypatch.setattr(apply, "_peek_idle", look_and_be_overtaken)
     message = refusal(*file(a="size = 2M", b="size = 2M"), status=1)
     assert "is in use" in message
-    assert "Nothing was changed" in message
+    assert "No segment was changed" in message
     assert neat.segments() == before
     with users[0] as segment:
         segment.alloc(64).release()

@@ -21,7 +21,7 @@ def test_damaged_files_are_read_or_refused_with_a_line(record_property):
             at = chance.randrange(len(data))
             data[at : at + chance.choice((0, 0, 1, 8))] = chance.choice(PIECES)
         try:
-            configs = parse_config(bytes(data), "f.toml")
+            configs = parse_config(bytes(data), "f.toml").segments
         except neat.InvalidArgumentError as error:
             message = str(error)
         else:

@@ -25,7 +25,7 @@ FRAMES = SegmentConfig(
 
 def read(data):
     data = data.encode() if isinstance(data, str) else data
-    return [config._replace(places={}) for config in parse_config(data, "f.toml")]
+    return [config._replace(places={}) for config in parse_config(data, "f.toml").segments]
 
 
 def test_a_file_of_format_1_means_what_it_always_did():
@@ -50,7 +50,7 @@ def test_a_file_of_format_1_means_what_it_always_did():
 
 
 def test_the_files_that_are_shipped_read():
-    assert len(read_config(ROOT / "udev/example.toml")) == 3
+    assert len(read_config(ROOT / "udev/example.toml").segments) == 3
     template = (ROOT / "udev/segments.toml").read_text()
     assert read(template) == []
     uncommented = re.sub(r"^# (?=\[|\w+ =)", "", template, flags=re.M)
@@ -152,3 +152,36 @@ def test_lines_are_counted_through_lists_and_strings():
 def test_an_endless_file_is_refused():
     with pytest.raises(neat.InvalidArgumentError, match="larger than 64"):
         read_config("/dev/zero")
+
+
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ('[engines.fpga]\ndevice = "a0000000.dma"\ndma_bits = 32', ("a0000000.dma", 32, False)),
+        ("[Engines.fpga]\r\nDevice = 0000:0A:00.1\r\nCOHERENT = yes", ("0000:0a:00.1", None, True)),
+        ("engines.fpga = { device = 01:00.0, dma_bits = 28 }", ("0000:01:00.0", 28, False)),
+        ("[engines.fpga]", (None, None, False)),
+    ],
+)
+def test_an_engine_is_read_as_people_type_it(table, expected):
+    config = parse_config(f"{table}\n[segments.fpga]\nsize = 1M\nengines = fpga".encode())
+    assert [engine[:4] for engine in config.engines] == [("fpga", *expected)]
+    assert [(each.name, each.engines) for each in config.segments] == [("fpga", ("fpga",))]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[engines.a]\ndma-bits = 32", "line 2: unknown key 'dma-bits' in engine 'a'. Did you"),
+        ("[engines.a]\ndma_bits = 16", "line 2: dma_bits: '16' is no address width"),
+        ("[engines.a]\ndevice = /dev/uio0", "line 2: device: '/dev/uio0' is no device's name"),
+        ("[engines.a]\nsize = 1M", "The keys are: device, dma_bits, coherent"),
+        ("[engine.a]", "line 1: unknown table 'engine'. Did you mean 'engines'?"),
+        ("[engines]\ndevice = x", r"line 2: 'device' is outside any engine. Write .engines.NAME"),
+        ("device = x", "line 1: 'device' belongs to an engine"),
+        ("engines = [a]", "line 1: 'engines' belongs to a segment"),
+    ],
+)
+def test_a_mistake_in_an_engine_is_named(text, message):
+    with pytest.raises(neat.InvalidArgumentError, match=message):
+        parse_config(text.encode())

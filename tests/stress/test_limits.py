@@ -159,11 +159,11 @@ class Tries:
 
     def config(self, n):
         """KiB in `segments.toml`"""
-        assert parse_config(TABLE.ljust((64 << 10) + n - 64, b"\n"))
+        assert parse_config(TABLE.ljust((64 << 10) + n - 64, b"\n")).segments
 
     def config_line(self, n):
         """Characters in a line of `segments.toml`"""
-        assert parse_config(TABLE + b"#" * n + b"\n")
+        assert parse_config(TABLE + b"#" * n + b"\n").segments
 
 
 TRIES = {method.__doc__: method for method in vars(Tries).values() if callable(method)}
