@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 import stat
 import sys
@@ -14,6 +15,11 @@ from pathlib import Path
 import neatctl as neat
 from neatctl import _files
 from neatctl.cli import answers
+
+# A file's name in a playlist: in a tag's URI, after ffconcat's "file", or as a line of its own.
+_PART = re.compile(
+    rb"""URI="([^"\0\n]+)"|^file +'?([^'\0\r\n]+)|^([^#\s\0][^\0\r\n]*)""", re.MULTILINE
+)
 
 
 def check_paths(paths: Mapping[str, str | None], inputs: Iterable[str | None]) -> None:
@@ -32,6 +38,24 @@ def check_paths(paths: Mapping[str, str | None], inputs: Iterable[str | None]) -
             raise neat.InvalidArgumentError(f"{flag} would overwrite the input {read[identity]!r}")
         if (other := written.setdefault(identity, flag)) != flag:
             raise neat.InvalidArgumentError(f"{other} and {flag} need a file each")
+
+
+def playlist_parts(source: str) -> set[str]:
+    """The files that FFmpeg reads through an HLS playlist or an ffconcat script, at any depth."""
+    parts, waiting = set[str](), [source]
+    while waiting:
+        # Reading a pipe would take bytes from the run.
+        if not (os.path.isfile(path := waiting.pop()) and os.access(path, os.R_OK)):
+            continue
+        with open(path, "rb") as file:
+            if not file.read(16).startswith((b"#EXTM3U", b"ffconcat ")):
+                continue
+            names = [next(filter(None, groups)) for groups in _PART.findall(file.read())]
+        folder = os.path.dirname(path)
+        found = {os.path.realpath(os.path.join(folder, os.fsdecode(name))) for name in names}
+        waiting += found - parts
+        parts |= found
+    return parts
 
 
 def _identity(path: str) -> object:

@@ -17,7 +17,7 @@ from neatctl._text import count
 from neatctl.cli import answers, output
 from neatctl.cli.options import build, pipeline_options
 from neatctl.cli.progress import progress
-from neatctl.cli.recording import Recording, check_paths
+from neatctl.cli.recording import Recording, check_paths, playlist_parts
 from neatctl.cli.signals import as_interrupts
 
 
@@ -63,11 +63,13 @@ def run(
     if preview is not None and not preview.lower().endswith((".mp4", ".mov", ".mkv")):
         raise click.UsageError("--preview needs a name that ends in .mp4, .mov or .mkv.")
     paths = {"--trace": timeline, "--output": path, "--preview": preview, "--tensors": tensors}
-    check_paths(paths, [*more, *(options[name] for name in ("source", "model", "labels"))])
+    sources = [options["source"], *more]
+    parts = [part for source in sources for part in playlist_parts(source)]
+    check_paths(paths, [*sources, *parts, options["model"], options["labels"]])
     if address is not None:
         from neatctl.cli import cluster
 
-        cluster.run([options["source"], *more], address, workers, frames, path, as_json, options)
+        cluster.run(sources, address, workers, frames, path, as_json, options)
         return
     if more or workers:
         raise click.UsageError("More than one SOURCE, or --workers, needs --ray ADDRESS.")

@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 from click.testing import CliRunner
 from support import detectors, media
@@ -73,6 +74,21 @@ def test_no_output_is_an_input_or_another_output_under_a_second_name(run, colour
     os.link(first, second := tmp_path / "second.mp4")
     other = "--trace" if flag == "--output" else "--output"
     assert "a file each" in refusal(*run, flag, first, other, second, status=2)
+
+
+@pytest.mark.parametrize("line", ["ffconcat version 1.0\nfile '{}'", "#EXTM3U\n#EXTINF:1,\r\n{}\r"])
+def test_no_output_is_a_part_of_a_playlist(run, clip, tmp_path, line):
+    (tmp_path / "inner").write_text(line.format(clip.name))
+    (tmp_path / "outer").write_text(line.format("inner"))
+    arguments = "run", tmp_path / "outer", *run[2:], "--preview", clip
+    assert "would overwrite the input" in refusal(*arguments, status=2)
+
+
+def test_no_output_is_a_models_external_weights(run, tmp_path):
+    model = onnx.load(constant(tmp_path / "m.onnx", {"y": np.ones((1, 4096), np.float32)}))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    arguments = *run, "-m", tmp_path / "m.onnx", "-o", tmp_path / "weights"
+    assert "would overwrite the input" in refusal(*arguments, status=2)
 
 
 def test_an_embedding_is_written_as_json_and_as_tensors(run, tmp_path):

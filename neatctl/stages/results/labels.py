@@ -5,7 +5,6 @@ Names are a tuple, indexed by class. A class that a numbered list leaves out has
 
 from __future__ import annotations
 
-import ast
 import csv
 import itertools
 import json
@@ -74,15 +73,16 @@ def literal(text: str) -> Any:
             return json.loads(text)
         except ValueError:
             return json.loads(_PYTHON.sub(_as_json, text), strict=False)
-    except (ValueError, SyntaxError, RecursionError):
+    except (ValueError, RecursionError):
         return None
 
 
 def _as_json(match: re.Match[str]) -> str:
     token = match[0]
     if token[0] in "'\"":
-        is_plain = "\\" not in token and token[1:].endswith(token[0])
-        return json.dumps(token[1:-1] if is_plain else ast.literal_eval(token))
+        if not token[1:].endswith(token[0]):
+            raise ValueError("a string is not closed")
+        return json.dumps(token[1:-1].encode("ascii", "backslashreplace").decode("unicode_escape"))
     return f'"{token}"' if token.isdigit() else _JSON_WORDS.get(token, "")
 
 
