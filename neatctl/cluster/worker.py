@@ -115,7 +115,8 @@ class Worker:
         self._pipeline = pipeline
         collector.policy.set(pipeline.policy)
         # A recording is run again from its start, which also rebuilds what its stages remember.
-        first = assignment.delivered if assignment.live else 0
+        live = assignment.live or any(source.live for source in pipeline._graph.sources)
+        first = assignment.delivered if live else 0
         with pipeline:
             samples = pipeline.run(None if assignment.frames is None else assignment.frames - first)
             for number, sample in enumerate(samples, first):

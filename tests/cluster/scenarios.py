@@ -155,6 +155,17 @@ def leaving_early(address, folder):
     return pids, [status.name for status in neat.segments()]
 
 
+def failing_to_close(address, frames):
+    class Writer(Counter):
+        def close(self):
+            raise OSError("flush failed")
+
+    run = neat.run_on_ray(lambda _: counting(Writer(frames=frames)), ["a"], address)
+    next(run)
+    with pytest.raises(neat.ClusterError, match=r"'a' failed to close.*flush failed"):
+        run.close()
+
+
 def never_starting(address):
     class Broken:
         def __init__(self):

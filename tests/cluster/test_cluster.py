@@ -71,6 +71,10 @@ def test_leaving_early_closes_the_stages_and_frees_the_cluster(cluster, tmp_path
     assert segments == []
 
 
+def test_a_failure_to_close_is_raised_after_an_early_stop(cluster):
+    cluster.call(scenarios.failing_to_close, 10**9)
+
+
 def test_resources_choose_the_nodes(cluster):
     cluster.call(scenarios.placing)
 

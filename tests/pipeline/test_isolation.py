@@ -207,3 +207,11 @@ def test_the_application_may_write_unless_a_stage_still_reads(holds, in_place):
     stages = Capture(fresh(None)), pooled(), media.Custom(holds=holds)
     pipe = neat.Pipeline(*stages, application=neat.MemoryContract(in_place=in_place))
     assert {sample.tensors[0].readonly for sample in pipe} == {bool(holds) and not in_place}
+
+
+@pytest.mark.parametrize("field", ["frame", "tensors"])
+def test_a_stage_cannot_pass_tensors_on_behind_the_plan(field):
+    other = borrow(media.solid(0, 8, 8), "RGB") if field == "frame" else [borrow(np.zeros(9))]
+    stage = media.Custom(lambda sample, _: setattr(sample, field, other))
+    with pytest.raises(neat.PlanError, match="Custom replaced the sample's"):
+        list(neat.Pipeline(Capture(fresh(None)), stage))

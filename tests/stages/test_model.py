@@ -216,7 +216,7 @@ def test_a_tensor_swapped_behind_the_plan_never_reaches_the_runtime(path):
         sample.tensors = [neat.Tensor.borrow(np.zeros(1, np.float32))]
 
     stages = neat.Preprocess(), media.Custom(swap), neat.Model(media.identity(path))
-    with pytest.raises(neat.PlanError, match="would be given 1 float32"):
+    with pytest.raises(neat.PlanError, match="replaced the sample's frame or tensors"):
         list(neat.Pipeline(media.Pictures(media.noise(1)), *stages))
 
 

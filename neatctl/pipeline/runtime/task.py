@@ -135,7 +135,14 @@ class Task:
         for supply in self._supplies:
             given.append(supply and supply.acquire())
         outputs: list[Any] = given.copy()
+        frame, tensors = sample.frame, sample.tensors
         self._vertex.stage.process(sample, outputs)
+        if self._vertex.inputs and (sample.frame is not frame or sample.tensors is not tensors):
+            raise PlanError(
+                f"{self._name} replaced the sample's frame or tensors, which later stages were "
+                "planned for. Declare the new ones in its contract's writes, and fill its outputs"
+            )
+        del frame, tensors  # `_accept_lent` would count these references.
         if not given:
             return []
         if len(outputs) != len(given):
