@@ -72,6 +72,13 @@ int unpack(const struct signature *signature, PyObject *const *args, Py_ssize_t 
 int to_nanoseconds(PyObject *timeout, int64_t fallback, int64_t *ns);
 int get_integer(PyObject *object, PyObject *name, long long *value);
 PyObject *raise_result(int result);
+/*
+ * The list neatctl.memory.observers.syncs. sync_start() returns the time, or 0 if
+ * nothing observes. With a time, report_sync() calls each observer; it steals @name.
+ */
+extern PyObject *sync_observers;
+int64_t sync_start(void);
+int report_sync(int64_t start_ns, PyObject *name, PyObject *segment, unsigned long long nbytes);
 /* Call a Python method whose job is to raise. */
 PyObject *raise_from(PyObject *self, const char *method);
 

@@ -10,6 +10,7 @@ struct job {
 	PyObject base;
 	struct neat_use *use; /* NULL before the job begins, and after it ends */
 	bool aborted;
+	PyObject *where; /* for observers: the engine's name, the segment and the bytes */
 };
 
 static void job_dealloc(struct job *job)
@@ -20,6 +21,7 @@ static void job_dealloc(struct job *job)
 	PyErr_Fetch(&type, &value, &traceback);
 	neat_use_abandon(job->use);
 	PyErr_Restore(type, value, traceback);
+	Py_XDECREF(job->where);
 	Py_TYPE(job)->tp_free(job);
 }
 
@@ -38,9 +40,18 @@ static int end(struct job *job)
 
 static PyObject *job_end(struct job *job, PyObject *unused)
 {
+	int64_t start_ns = job->use && job->where ? sync_start() : 0;
+	PyObject *engine, *segment;
+	unsigned long long nbytes;
 	int result = end(job);
 
-	return result ? raise_result(result) : Py_NewRef(Py_None);
+	if (result)
+		return raise_result(result);
+	if (start_ns &&
+	    (!PyArg_ParseTuple(job->where, "UOK", &engine, &segment, &nbytes) ||
+	     report_sync(start_ns, PyUnicode_FromFormat("take from %U", engine), segment, nbytes)))
+		return NULL;
+	Py_RETURN_NONE;
 }
 
 /* Keeps the GIL, so that no other thread frees the handle meanwhile. */
@@ -90,6 +101,11 @@ static PyMethodDef job_methods[] = {
 	{ 0 },
 };
 
+static PyMemberDef job_members[] = {
+	{ "_where", T_OBJECT, offsetof(struct job, where) },
+	{ 0 },
+};
+
 static PyGetSetDef job_getset[] = {
 	{ "_slot", (getter)job_get_slot },
 	{ "_paddr", (getter)job_get_paddr },
@@ -105,6 +121,7 @@ PyTypeObject job_type = {
 	.tp_new = PyType_GenericNew,
 	.tp_dealloc = (destructor)job_dealloc,
 	.tp_methods = job_methods,
+	.tp_members = job_members,
 	.tp_getset = job_getset,
 };
 

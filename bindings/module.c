@@ -9,6 +9,7 @@
 
 struct provided python;
 struct names names;
+PyObject *sync_observers;
 
 int unpack(const struct signature *signature, PyObject *const *args, Py_ssize_t count,
 	   PyObject *keywords, PyObject **values)
@@ -86,6 +87,28 @@ PyObject *raise_result(int result)
 	return NULL;
 }
 
+int64_t sync_start(void)
+{
+	return PyList_GET_SIZE(sync_observers) ? now_ns() : 0;
+}
+
+int report_sync(int64_t start_ns, PyObject *name, PyObject *segment, unsigned long long nbytes)
+{
+	int result = name ? 0 : -1;
+
+	for (Py_ssize_t i = 0; !result && i < PyList_GET_SIZE(sync_observers); i++) {
+		PyObject *observer = Py_NewRef(PyList_GET_ITEM(sync_observers, i));
+		PyObject *none = PyObject_CallFunction(observer, "OLOK", name, (long long)start_ns,
+						       segment, nbytes);
+
+		result = none ? 0 : -1;
+		Py_XDECREF(none);
+		Py_DECREF(observer);
+	}
+	Py_XDECREF(name);
+	return result;
+}
+
 PyObject *raise_from(PyObject *self, const char *method)
 {
 	Py_XDECREF(PyObject_CallMethod(self, method, NULL));
@@ -159,7 +182,11 @@ PyMODINIT_FUNC PyInit__neat_frames(void)
 	if (!(names.name = PyUnicode_InternFromString(#name)))                                     \
 		return NULL;
 	NAMES(INTERN)
+	if (!(sync_observers = PyList_New(0)))
+		return NULL;
 	module = PyModule_Create(&definition);
+	if (module && PyModule_AddObjectRef(module, "sync_observers", sync_observers))
+		Py_CLEAR(module);
 	for (size_t i = 0; module && i < Py_ARRAY_LENGTH(types); i++)
 		if (PyModule_AddType(module, types[i]))
 			Py_CLEAR(module);

@@ -27,6 +27,12 @@ struct request {
 	struct neat_mapping *mapping;
 };
 
+static const char *const map_names[] = {
+	[NEAT_READ] = "map READ",
+	[NEAT_WRITE] = "map WRITE",
+	[NEAT_READ_WRITE] = "map READ_WRITE",
+};
+
 PyObject *enter(PyObject *self, PyObject *unused)
 {
 	return Py_NewRef(self);
@@ -146,8 +152,8 @@ PyObject *window_open(struct hold *hold, PyObject *mode, long long offset, long 
 {
 	struct request request = { .offset = offset, .length = length };
 	int waits = wait ? PyObject_IsTrue(wait) : 1;
+	int64_t timeout_ns, start_ns = sync_start();
 	PyObject *window = NULL;
-	int64_t timeout_ns;
 	struct span *span;
 
 	if (waits < 0 || to_nanoseconds(timeout, -1, &timeout_ns))
@@ -168,6 +174,10 @@ PyObject *window_open(struct hold *hold, PyObject *mode, long long offset, long 
 								   : python.READ_WRITE);
 	Py_XDECREF(span);
 	Py_XDECREF(mode);
+	if (window && start_ns &&
+	    report_sync(start_ns, PyUnicode_FromString(map_names[request.mode]), hold->segment,
+			length))
+		Py_CLEAR(window);
 	return window;
 }
 
@@ -198,17 +208,21 @@ static void window_dealloc(struct window *window)
 static PyObject *window_exit(struct window *window, PyObject *const *args, Py_ssize_t count)
 {
 	struct span *span = (struct span *)window->data;
+	int64_t start_ns = 0;
 	int result = 0;
 
 	window->data = NULL;
 	if (span && Py_IS_TYPE(span, &span_type)) {
 		bool viewed = Py_REFCNT(span) > 1;
 
+		start_ns = sync_start();
 		result = span_call(span, viewed ? neat_mapping_finish : neat_mapping_close);
 		if (!viewed)
 			span->mapping = NULL;
 	}
 	Py_XDECREF(span);
+	if (!result && start_ns && report_sync(start_ns, PyUnicode_FromString("unmap"), Py_None, 0))
+		return NULL;
 	return result ? raise_result(result) : Py_NewRef(Py_None);
 }
 

@@ -12,6 +12,8 @@ from neatctl.memory.tensor import Tensor
 
 _Item = TypeVar("_Item")
 
+sync_observers: list[Any]
+
 def provide(**objects: object) -> None: ...
 def untrack(handle: Any, /) -> Any: ...
 def preprocess(job: int, planes: tuple[int, ...], out: int, pads: bool, /) -> None: ...
@@ -98,6 +100,7 @@ class Subscriber(Channel):
     def try_recv(self) -> Tensor | TensorBuffer | None: ...
 
 class Job:
+    _where: tuple[str, Segment, int]
     _slot: int
     _paddr: int
     _fd: int

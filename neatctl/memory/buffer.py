@@ -129,7 +129,7 @@ class TensorBuffer(_frames.Hold):
         An access that conflicts with the job waits for it, also in the thread that began it.
         """
         arguments = encode(engine), self._check_mode(mode), *self._range(offset, length)
-        return begin_job(self._bind(lib.neat_buffer_begin, *arguments), timeout)
+        return begin_job(self._bind(engine, lib.neat_buffer_begin, *arguments), timeout)
 
     def use(
         self,
@@ -148,7 +148,7 @@ class TensorBuffer(_frames.Hold):
         too, the buffer is quarantined until `reset_engine`.
         """
         arguments = encode(engine), self._check_mode(mode), *self._range(offset, length)
-        return Use(self._bind(lib.neat_buffer_use, *arguments), timeout, stop)
+        return Use(self._bind(engine, lib.neat_buffer_use, *arguments), timeout, stop)
 
     def use_fd(
         self, mode: MapMode = MapMode.READ_WRITE, *, timeout: float | None = None
@@ -157,7 +157,7 @@ class TensorBuffer(_frames.Hold):
 
         The fd is the same each time, so runtimes can cache it. Do not close it.
         """
-        return Use(self._bind(lib.neat_buffer_use_fd, self._check_mode(mode)), timeout)
+        return Use(self._bind("fd", lib.neat_buffer_use_fd, self._check_mode(mode)), timeout)
 
     def export_dmabuf(self, mode: MapMode | None = None) -> int:
         """Return a new DMA-BUF fd, which holds the buffer until it is closed.
@@ -260,8 +260,9 @@ class TensorBuffer(_frames.Hold):
                 "Use a larger buffer, or check the strides and offsets"
             )
 
-    def _bind(self, call: Callable[..., int], *args: Any) -> Begin:
-        return lambda timeout_ns, out: call(self._live(), *args, timeout_ns, out)
+    def _bind(self, engine: str, call: Callable[..., int], *args: Any) -> Begin:
+        where = engine, self.segment, self.nbytes
+        return Begin(lambda timeout_ns, out: call(self._live(), *args, timeout_ns, out), where)
 
 
 def _on_release(context: Any) -> None:

@@ -1,20 +1,31 @@
 """A job: one engine's access to a range of a buffer."""
 
 import inspect
+import time
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from neatctl._native import _frames, ffi, wait_for
 from neatctl.errors import InvalidArgumentError
+from neatctl.memory import observers
 
-# A libneat call that begins a job, with all its arguments bound but the timeout and the result.
-Begin = Callable[[int, object], int]
+
+class Begin(NamedTuple):
+    """A libneat call that begins a job, with all its arguments bound but the timeout and result."""
+
+    call: Callable[[int, object], int]
+    where: tuple[str, Any, int]
+    """For observers: the engine's name, the segment, and the buffer's size."""
 
 
 def _start(job: _frames.Job, begin: Begin, timeout: float | None) -> None:
+    start_ns = time.perf_counter_ns()
     # libneat stores the handle straight into the object, so no interrupt can lose it.
     slot = ffi.cast("struct neat_use **", job._slot)
-    wait_for(lambda timeout_ns: begin(timeout_ns, slot), timeout)
+    wait_for(lambda timeout_ns: begin.call(timeout_ns, slot), timeout)
+    job._where = engine, segment, nbytes = begin.where
+    for observer in observers.syncs:
+        observer(f"hand to {engine}", start_ns, segment, nbytes)
 
 
 class Job(_frames.Job):

@@ -63,14 +63,8 @@ class Segment:
     @classmethod
     def open(cls, name: str) -> "Self":
         """Open the segment that any process made under that name."""
-        return cls(
-            adopt(
-                "struct neat_segment **",
-                lib.neat_segment_close,
-                lib.neat_segment_open,
-                encode(name),
-            )
-        )
+        kind = "struct neat_segment **"
+        return cls(adopt(kind, lib.neat_segment_close, lib.neat_segment_open, encode(name)))
 
     @property
     def name(self) -> str:

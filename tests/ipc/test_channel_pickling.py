@@ -11,7 +11,7 @@ import pytest
 from support.processes import Child, ends_at_ctrl_c, eventually
 
 import neatctl as neat
-from neatctl.memory.pickling import reducers
+from neatctl.memory import observers
 
 context = multiprocessing.get_context("fork")
 
@@ -122,12 +122,12 @@ def test_a_wait_for_a_stopped_sender_ends_at_ctrl_c_on_any_thread(segment):
 
 def test_plain_pickle_carries_the_bytes_out_of_band_and_says_so(segment, monkeypatch):
     heard, parts = [], []
-    monkeypatch.setattr(reducers, "copy_hooks", [lambda *copy: heard.append(copy)])
+    monkeypatch.setattr(observers, "pickles", [heard.append])
     tensor = segment.tensor((1, 3, 64, 64), "int8", quant=(2, 1), tile=(16, 16))
     tensor.poke((0, 2, 40, 50), 9)
     data = pickle.dumps(tensor, protocol=5, buffer_callback=parts.append)
     assert len(data) < 1000
-    assert heard == [(tensor, 3 * 64 * 64)]
+    assert heard == [3 * 64 * 64]
     copy = pickle.loads(data, buffers=[bytes(part) for part in parts])
     assert copy.borrowed
     assert (copy.shape, copy.quant, copy.peek((0, 2, 40, 50))) == (tensor.shape, (2, 1), 9)

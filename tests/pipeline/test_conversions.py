@@ -11,6 +11,7 @@ import pytest
 from support import media
 
 import neatctl as neat
+from neatctl.memory import observers
 
 Kind, Spec = neat.ConversionKind, neat.TensorSpec
 VALUES = np.arange(90, dtype=np.float32).reshape(1, 3, 5, 6)
@@ -206,7 +207,7 @@ def test_a_timeline_has_stages_with_their_syncs_and_copies_inside(clip, colours,
     stages = media.Custom(in_place=True), neat.Preprocess(), neat.Model(colours)
     with neat.Timeline(tmp_path / "t.json"):
         assert len(list(neat.Pipeline(neat.VideoFile(clip), *stages))) == 12
-    assert "map" not in vars(neat.Tensor)
+    assert not observers.syncs
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
     spans = [event for event in events if event.get("cat") == "stage"]
 
@@ -224,11 +225,11 @@ def test_a_timeline_has_stages_with_their_syncs_and_copies_inside(clip, colours,
     assert [e["args"]["bytes_copied"] for e in events if e["name"] == "TRANSFER"] == [4608] * 12
 
 
-def test_a_timeline_reports_a_full_disk_at_its_end_and_leaves_nothing_wrapped():
+def test_a_timeline_reports_a_full_disk_at_its_end_and_stops_observing():
     with pytest.raises(OSError, match=r"No space.*/dev/full"), neat.Timeline("/dev/full"):
         done = list(copying())
     assert len(done) == 1
-    assert "map" not in vars(neat.Tensor)
+    assert not observers.syncs
 
 
 def test_a_drawing_shows_every_stage_and_copy_whatever_their_names(clip):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neatctl.errors import ReleasedError
+from neatctl.memory import observers
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.pickling import handover
@@ -16,16 +17,13 @@ from neatctl.memory.tensor import Tensor
 
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
 
-copy_hooks: list[Callable[[Tensor, int], object]] = []
-"""Each is called with a tensor and its bytes before a pickle copies them, and may raise."""
-
 
 def reduce_to_bytes(tensor: Tensor) -> Recipe:
     """Carry the elements, out of band under protocol 5. They arrive as a borrowed tensor."""
     with tensor.map() as mapping:
         arrays = mapping.planes if tensor.image else (mapping.array,)
-    for hook in copy_hooks:
-        hook(tensor, sum(array.nbytes for array in arrays))
+    for observer in observers.pickles:
+        observer(sum(array.nbytes for array in arrays))
     return _borrow, ([np.asarray(array, order="C") for array in arrays], tensor._geometry)
 
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from neatctl.memory.pickling import reducers
+from neatctl.memory import observers
 from neatctl.memory.sizes import format_size
 from neatctl.pipeline import fork
 from neatctl.pipeline.errors import CopyError, PlanError
@@ -151,7 +151,7 @@ def zero_copy() -> Iterator[None]:
         raise CopyError(copies[0])
 
 
-def _pickled(_: object, nbytes: int) -> None:
+def _pickled(nbytes: int) -> None:
     """Record a tensor's pickling. The copy comes later, so it is timed only under a `route`."""
     with contextlib.ExitStack() as untimed:
         copies, stage, src, dst = route.get((untimed, "pickle", "this process", "a pickle"))
@@ -166,7 +166,7 @@ def _pickled(_: object, nbytes: int) -> None:
         copies.enter_context(recording(stage, transfer))
 
 
-reducers.copy_hooks.append(_pickled)
+observers.pickles.append(_pickled)
 
 
 def _guard(stage: str, what: object) -> None:

@@ -9,14 +9,13 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from neatctl import _files
 from neatctl.errors import BusyError
-from neatctl.memory.buffer import TensorBuffer
-from neatctl.memory.mapping import MapMode, Mapping
-from neatctl.memory.tensor import Tensor
+from neatctl.memory import observers
+from neatctl.memory.segment import Segment
 from neatctl.pipeline import fork
 
 current: Timeline | None = None
@@ -28,6 +27,7 @@ _local = threading.local()  # `track`: the stage that this thread is in.
 def _forget_parents_timeline() -> None:
     global current, _lock
     current, _lock = None, threading.Lock()
+    observers.syncs[:] = [each for each in observers.syncs if each is not _synced]
 
 
 fork.resets.append(_forget_parents_timeline)
@@ -45,10 +45,10 @@ class Timeline:
 
     def __enter__(self) -> Timeline:
         global current
-        with _lock, contextlib.ExitStack() as cleanup:
+        with _lock:
             if current is not None:
                 raise BusyError(f"a timeline is being written already, to {current.path}")
-            self._file = cleanup.enter_context(_files.create(self.path))
+            self._file = _files.create(self.path)
             self._length = 0  # Of all but the tail.
             self._tracks = weakref.WeakKeyDictionary[object, int]()
             self._tids = itertools.count(1)
@@ -58,17 +58,17 @@ class Timeline:
             self._write(
                 ph="M", name="process_name", args={"name": "neat"}, lead='{"traceEvents": ['
             )
-            _instrument(cleanup)
-            self._cleanup = cleanup.pop_all()
+            observers.syncs.append(_synced)
             current = self
         return self
 
     def __exit__(self, *_: object) -> None:
         global current
-        with _lock, self._cleanup:
+        with _lock, self._file:
             if current is not self:  # The file is the parent process's.
                 return
             current = None
+            observers.syncs.remove(_synced)
             if not self._file.seekable():
                 self._append(_TAIL)
             if self._error:
@@ -130,57 +130,6 @@ def track(key: object, name: str) -> Iterator[dict[str, object]]:
         _local.track = None
 
 
-def _instrument(cleanup: contextlib.ExitStack) -> None:
-    """Wrap the calls that sync, only while they are recorded: they are too short to bear a test."""
-    for owner, name, wrap in (
-        (Tensor, "map", _timed_map),
-        (TensorBuffer, "map", _timed_map),
-        (Mapping, "close", _timed_unmap),
-        (Mapping, "__exit__", _timed_unmap),
-        (TensorBuffer, "use", _timed_use),
-        (TensorBuffer, "use_fd", _timed_use),
-    ):
-        real = getattr(owner, name)
-        if name in vars(owner):
-            cleanup.callback(setattr, owner, name, real)
-        else:
-            cleanup.callback(delattr, owner, name)
-        setattr(owner, name, wrap(real))
-
-
-def _timed_map(real: Callable[..., Mapping]) -> Callable[..., Any]:
-    def map(self: Any, *args: Any, **options: Any) -> Mapping:
-        start = time.perf_counter_ns()
-        mapping = real(self, *args, **options)
-        if self.segment is not None:
-            where = {"segment": self.segment.name, "bytes": self.nbytes}
-            add("sync", f"map {MapMode(mapping.mode).name}", start, **where)
-        return mapping
-
-    return map
-
-
-def _timed_unmap(real: Callable[..., None]) -> Callable[..., Any]:
-    def unmap(self: Mapping, *args: object) -> None:
-        start = time.perf_counter_ns()
-        real(self, *args)
-        if type(self) is Mapping:  # Borrowed memory has a subclass, and needs no sync.
-            add("sync", "unmap", start)
-
-    return unmap
-
-
-def _timed_use(real: Callable[..., Any]) -> Callable[..., Any]:
-    @contextlib.contextmanager
-    def use(self: TensorBuffer, *args: Any, **options: Any) -> Iterator[int]:
-        names = [value for value in (*args, *options.values()) if isinstance(value, str)]
-        engine = names[0] if names else "fd"
-        where = {"segment": self.segment.name, "bytes": self.nbytes}
-        start = time.perf_counter_ns()
-        with real(self, *args, **options) as address:
-            add("sync", f"hand to {engine}", start, **where)
-            yield address
-            start = time.perf_counter_ns()
-        add("sync", f"take from {engine}", start, **where)
-
-    return use
+def _synced(name: str, start: int, segment: Segment | None, nbytes: int) -> None:
+    where = {} if segment is None else {"segment": segment.name, "bytes": nbytes}
+    add("sync", name, start, **where)
