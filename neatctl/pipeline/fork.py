@@ -1,4 +1,4 @@
-"""The one fork handler of pipelines and stages. A child has none of its parent's threads."""
+"""The one fork handler of pipelines and the layers on them."""
 
 import ctypes
 import os

@@ -14,7 +14,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, load_delegate
 
 import neatctl as neat
-from neatctl.runtimes import _fork
+from neatctl.pipeline import fork
 from neatctl.runtimes.litert_c import CompiledModel
 from neatctl.runtimes.runtime import Runtime, Shape, count_bytes
 from neatctl.runtimes.tflite_file import TfliteFile
@@ -185,7 +185,7 @@ class LiteRT(Runtime):
         self._interpreter = Interpreter(
             model_content=self._data, num_threads=self.threads, experimental_delegates=delegates
         )
-        _fork.threaded.add(self._interpreter)
+        fork.threaded.add(self._interpreter)
         self._interpreter.allocate_tensors()
         self._compiled, self._shapes = None, [port.shape for port in self.inputs]
         self._input_indices = [each["index"] for each in self._interpreter.get_input_details()]

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import neatctl as neat
-from neatctl.runtimes import _fork
+from neatctl.pipeline import fork
 from neatctl.runtimes.registry import missing_library
 from neatctl.runtimes.runtime import ModelPort, Runtime, Shape, count_bytes
 
@@ -176,7 +176,7 @@ class OnnxRuntime(Runtime):
             if names != [_CPU]:
                 what = f"can't be loaded on {', '.join(names)}"
             raise neat.ModelError(f"{what}: {_gist(error)}") from None
-        _fork.threaded.add(self._session)
+        fork.threaded.add(self._session)
         self._pid = os.getpid()
         # When a provider's libraries or device are missing, ONNX Runtime goes on with the CPU.
         for name in names:
