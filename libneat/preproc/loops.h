@@ -94,59 +94,103 @@ INLINE vec evaluate(const struct curve *curve, vec x)
 	return sum;
 }
 
-INLINE vec dot(const float weights[3], const vec values[3], vec sum)
+INLINE vec dot(const float weights[3], const vec values[3])
 {
-	for (int i = 0; i < 3; i++)
-		sum = madd(values[i], splat(weights[i]), sum);
-	return sum;
+	return madd(values[2], splat(weights[2]),
+		    madd(values[1], splat(weights[1]), values[0] * splat(weights[0])));
 }
 
-/* Each step is a loop of its own over the block, so that the CPU can overlap its long chains. */
-static void tone_map(const struct tone_map *restrict map, int16_t *const *lines, uint32_t count)
+/*
+ * Tone mapping is one long chain of dependent instructions for each pixel. So it is split into
+ * short loops over this many pixels, whose iterations the CPU can overlap.
+ */
+#define TONE_RUN 128
+#define TONE_VECS (TONE_RUN / LANES)
+
+/* Samples to R', G' and B', and those to linear light. */
+INLINE void decode_light(const struct tone_map *map, int16_t *const *lines, size_t x, size_t vecs,
+			 vec light[TONE_VECS][3])
 {
-	for (size_t x = 0; x < count; x += BLOCK) {
-		vec light[VECS][3], gain[VECS], block[3][VECS];
+	for (size_t i = 0; i < vecs; i++) {
+		vec samples[3];
 
-		for (int i = 0; i < VECS; i++) {
-			vec samples[3];
-
-			for (int k = 0; k < 3; k++)
-				samples[k] = load_samples(lines[k] + x + i * LANES);
-			UNROLL
-			for (int c = 0; c < 3; c++) {
-				const struct mix *mix = &map->signal[c];
-				vec signal = dot(mix->gain, samples, splat(mix->bias)), root;
-
-				signal = lesser(greater(signal, splat(0)), splat(CURVE_END));
-				root = evaluate(&map->root_of_light, signal);
-				light[i][c] = root * root;
-			}
-		}
-		for (int i = 0; i < VECS && map->hlg; i++) {
-			vec luminance = dot(map->luminance, light[i], splat(0));
-			vec ootf = evaluate(&map->ootf, fourth_root(luminance));
-
-			for (int c = 0; c < 3; c++)
-				light[i][c] *= ootf;
-		}
-		for (int i = 0; i < VECS; i++) {
-			vec largest = greater(greater(light[i][0], light[i][1]), light[i][2]);
-
-			gain[i] = evaluate(&map->eetf, fourth_root(largest));
-		}
+		for (int k = 0; k < 3; k++)
+			samples[k] = load_samples(lines[k] + x + i * LANES);
 		UNROLL
 		for (int c = 0; c < 3; c++) {
-			for (int i = 0; i < VECS; i++) {
-				vec sdr = greater(dot(map->gamut[c], light[i], splat(0)), splat(0));
-				vec root = fourth_root(madd(sdr, gain[i], splat(map->black)));
+			vec signal = splat(map->signal[c].bias);
 
-				block[c][i] = splat(map->encode[3]);
-				for (int k = 2; k >= 0; k--)
-					block[c][i] =
-						madd(block[c][i], root, splat(map->encode[k]));
-			}
-			store_samples(lines[c] + x, block[c]);
+			for (int k = 0; k < 3; k++)
+				signal = madd(samples[k], splat(map->signal[c].gain[k]), signal);
+			light[i][c] = lesser(greater(signal, splat(0)), splat(CURVE_END));
 		}
+	}
+	for (size_t i = 0; i < vecs; i++) {
+		UNROLL
+		for (int c = 0; c < 3; c++) {
+			vec root = evaluate(&map->root_of_light, light[i][c]);
+
+			light[i][c] = root * root;
+		}
+	}
+}
+
+/* For each pixel, the factor that turns its light into SDR light. */
+INLINE void find_gains(const struct tone_map *map, size_t vecs, vec light[TONE_VECS][3], vec *gains)
+{
+	vec ootf[TONE_VECS];
+
+	for (size_t i = 0; i < vecs && map->hlg; i++)
+		ootf[i] = fourth_root(dot(map->luminance, light[i]));
+	for (size_t i = 0; i < vecs && map->hlg; i++)
+		ootf[i] = evaluate(&map->ootf, ootf[i]);
+	for (size_t i = 0; i < vecs; i++) {
+		vec largest = greater(greater(light[i][0], light[i][1]), light[i][2]);
+
+		if (map->hlg)
+			largest *= ootf[i];
+		gains[i] = fourth_root(largest);
+	}
+	for (size_t i = 0; i < vecs; i++) {
+		gains[i] = evaluate(&map->eetf, gains[i]);
+		if (map->hlg)
+			gains[i] *= ootf[i];
+	}
+}
+
+/* One of BT.709's R, G and B, as samples. */
+INLINE void encode_light(const struct tone_map *map, int colour, size_t vecs,
+			 vec light[TONE_VECS][3], const vec *gains, int16_t *line)
+{
+	vec roots[TONE_VECS];
+
+	for (size_t i = 0; i < vecs; i++) {
+		vec clipped = greater(dot(map->gamut[colour], light[i]), splat(0));
+
+		roots[i] = fourth_root(madd(clipped, gains[i], splat(map->black)));
+	}
+	for (size_t first = 0; first < vecs; first += VECS) {
+		vec block[VECS];
+
+		for (int i = 0; i < VECS; i++) {
+			block[i] = splat(map->encode[3]);
+			for (int k = 2; k >= 0; k--)
+				block[i] = madd(block[i], roots[first + i], splat(map->encode[k]));
+		}
+		store_samples(line + first * LANES, block);
+	}
+}
+
+static void tone_map(const struct tone_map *restrict map, int16_t *const *lines, uint32_t count)
+{
+	for (size_t x = 0; x < count; x += TONE_RUN) {
+		size_t vecs = howmany(MIN(count - x, TONE_RUN), BLOCK) * VECS;
+		vec light[TONE_VECS][3], gains[TONE_VECS];
+
+		decode_light(map, lines, x, vecs, light);
+		find_gains(map, vecs, light, gains);
+		for (int c = 0; c < 3; c++)
+			encode_light(map, c, vecs, light, gains, lines[c] + x);
 	}
 }
 
