@@ -12,6 +12,7 @@
 #include "overlap.h"
 #include "preprocessor.h"
 #include "transpose.h"
+#include "two_pass.h"
 #include "workers.h"
 
 /* Lines in a task. When they become columns, this many bytes fill a cache line of the tensor. */
@@ -28,14 +29,12 @@ struct frame {
 
 /* What one thread needs for itself. */
 struct scratch {
-	int16_t *lines; /* for each component, one line, or a strip of them if transposed */
-	size_t pitch;	/* samples from line to line */
-	char *staging;	/* a row of pixels on its way into tiles */
-	float *blended;
+	int16_t *lines;	 /* for each component, one line, or a strip of them if transposed */
+	size_t pitch;	 /* samples from line to line */
+	char *staging;	 /* a row of pixels on its way into tiles */
+	float *blended;	 /* a row of the image, from blend() */
+	void *row_cache; /* for two_pass_line() */
 };
-
-/* Room for a filter's zero weights past the last sample. */
-#define BLENDED_SLACK 8
 
 static bool scratch_init(struct scratch *scratch, const struct frame *frame)
 {
@@ -45,15 +44,24 @@ static bool scratch_init(struct scratch *scratch, const struct frame *frame)
 	size_t pitch = roundup(resampler->geometry.x.count, 32) | 32;
 	size_t lines = 3 * (resampler->geometry.transposed ? STRIP : 1) * pitch * sizeof(int16_t);
 	size_t staging = job->line_bytes * job->tiling.planes, blended = 0;
+	size_t cache = resampler->two_pass ? two_pass_cache_bytes(resampler) : 0;
 	void *memory;
 
 	for (int i = 0; i < job->source_count && !resampler->gathers; i++)
 		blended = MAX(blended, (resampler->sources[i].end + BLENDED_SLACK) * sizeof(float));
-	memory = workers_scratch(lines + staging + blended);
-	if (memory)
-		*scratch =
-			(struct scratch){ memory, pitch, memory + lines, memory + lines + staging };
-	return memory;
+	memory = workers_scratch(lines + staging + blended + cache);
+	if (!memory)
+		return false;
+	*scratch = (struct scratch){
+		.lines = memory,
+		.pitch = pitch,
+		.staging = memory + lines,
+		.blended = memory + lines + staging,
+		.row_cache = memory + lines + staging + blended,
+	};
+	if (resampler->two_pass)
+		two_pass_clear(resampler, scratch->row_cache);
+	return true;
 }
 
 static void resample(const struct frame *frame, const struct scratch *scratch, uint32_t line,
@@ -62,6 +70,11 @@ static void resample(const struct frame *frame, const struct scratch *scratch, u
 	const struct neat_preprocessor *job = frame->job;
 	const struct resampler *resampler = frame->resampler;
 
+	if (resampler->two_pass) {
+		two_pass_line(job, resampler, frame->planes, line, scratch->blended,
+			      scratch->row_cache, lines);
+		return;
+	}
 	for (int i = 0; i < job->source_count; i++) {
 		const struct source *source = &resampler->sources[i];
 		const uint8_t *plane = frame->planes[source->component.plane];
@@ -72,12 +85,9 @@ static void resample(const struct frame *frame, const struct scratch *scratch, u
 				i++;
 			continue;
 		}
-		if (!i || source->component.plane != source[-1].component.plane) {
+		if (!i || source->component.plane != source[-1].component.plane)
 			job->kernels->blend(job->format, plane, &source->rows[line], source->begin,
 					    source->end, scratch->blended);
-			/* Stale bytes could be a NaN, which a weight of 0 would not cancel. */
-			memset(scratch->blended + source->end, 0, BLENDED_SLACK * sizeof(float));
-		}
 		job->kernels->convolve(source->x, scratch->blended + source->component.first,
 				       lines[i]);
 	}

@@ -36,6 +36,9 @@ struct encoding {
 	struct fixed_mix fixed;
 };
 
+/* The floats past the last sample that blend() clears, and that convolve() may read. */
+#define BLENDED_SLACK 8
+
 struct kernels {
 	const char *name;
 	uint32_t lanes; /* floats in a vector */

@@ -12,6 +12,7 @@
  *   store_plane, store_pixels                  clamp, round and store a block of one channel, or
  *                                              of three interleaved
  */
+#include <string.h>
 #include <sys/param.h>
 
 #define VECS (BLOCK / LANES)
@@ -56,6 +57,8 @@ static void blend(const struct format *format, const uint8_t *plane, const struc
 			blend_run(plane + rows->top, rows, MIN(x, end - run), out, mask, gain,
 				  false);
 	}
+	/* convolve() reads on with weights of 0, which would not cancel a stale NaN. */
+	memset(out + end, 0, BLENDED_SLACK * sizeof(*out));
 	for (uint32_t x = begin; x < end && end < run; x++) {
 		const uint8_t *row = plane + rows->top;
 

@@ -18,6 +18,7 @@ neat_parts += static_library(
   'resampler.c',
   'tensor.c',
   'tonemap.c',
+  'two_pass.c',
   'workers.c',
   c_args: ['-O3', '-fno-math-errno', '-fno-semantic-interposition', '-fno-trapping-math'],
   include_directories: neat_private_include,

@@ -7,7 +7,7 @@
 #include <sys/param.h>
 
 #include "image.h"
-#include "preprocessor.h"
+#include "two_pass.h"
 
 static int build_filters(struct resampler *self, const struct neat_preprocessor *job, int index)
 {
@@ -106,6 +106,7 @@ int resampler_init(struct resampler *self, const struct neat_preprocessor *job, 
 			return -ENOMEM;
 	if (self->gathers)
 		return build_gathers(self, job);
+	self->two_pass = two_pass_applies(job, self);
 	for (int i = 0; i < job->source_count; i++)
 		find_used_samples(self, job->source_count, &self->sources[i]);
 	return 0;

@@ -19,7 +19,8 @@ struct source {
 struct resampler {
 	struct geometry geometry;
 	struct neat_affine affine;
-	bool gathers; /* it uses the gather() kernel; else blend() and convolve() */
+	bool gathers;  /* it uses the gather() kernel; else blend() and convolve() */
+	bool two_pass; /* it calls those two through two_pass_line() */
 	struct source sources[3];
 	/* Each for the first component, and for the other two. */
 	struct filter x[2], y[2];

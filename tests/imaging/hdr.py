@@ -53,8 +53,11 @@ def tone_map(signal, transfer, peak_nits):
     nits = np.minimum(hlg_eotf(signal) if transfer == "hlg" else pq_eotf(signal), peak)
     largest = np.maximum(nits.max(-1, keepdims=True), 1e-9)
     light = nits * _eetf(largest, peak) / largest / SDR_WHITE
-    light = np.clip(light @ np.linalg.solve(BT709, BT2020).T, 0, 1)
-    # The inverse of BT.1886's EOTF, for a contrast of 1000 to 1.
+    return encode(np.clip(light @ np.linalg.solve(BT709, BT2020).T, 0, 1))
+
+
+def encode(light):
+    """The inverse of BT.1886's EOTF, for a display with a contrast of 1000 to 1."""
     black = 0.001
     lift = black ** (1 / 2.4)
     return ((black + (1 - black) * light) ** (1 / 2.4) - lift) / (1 - lift)

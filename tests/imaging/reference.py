@@ -145,12 +145,19 @@ def _sample(case, letter, plane):
     scales = scales[::-1] if case.rotation % 180 else scales
     factors = FORMATS[case.format][2:4] if letter in "UV" else (1, 1)
     shifts = {"left": (0, 0.5), "center": (0.5, 0.5), "topleft": (0, 0)}[case.siting]
-    for axis, centres in ((1, ys - 0.5), (0, xs - 0.5)):
+    bicubic = case.interpolation == "bicubic"
+    # Pillow resizes across the upright picture first, and keeps 8 bits between its passes.
+    as_pillow = bicubic and case.transfer == "sdr" and "U" not in FORMATS[case.format][1]
+    passes = [(1, ys - 0.5), (0, xs - 0.5)]
+    for axis, centres in passes if case.rotation % 180 else passes[::-1]:
         if factors[axis] == 2:
             centres = (centres - shifts[axis]) / 2
-        bicubic = case.interpolation == "bicubic"
         scale = max(1, scales[axis] / factors[axis]) if case.antialias or bicubic else 1
-        plane = _resample(plane, centres, scale, bicubic).T
+        plane = _resample(plane.swapaxes(0, 1 - axis), centres, scale, bicubic).swapaxes(
+            0, 1 - axis
+        )
+        if as_pillow:
+            plane = np.clip(plane, 0, 255)
     plane = np.clip(plane, 0, 2 ** FORMATS[case.format][4])
     return plane.T if case.rotation % 180 else plane
 

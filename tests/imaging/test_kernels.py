@@ -85,6 +85,8 @@ def test_yuv_to_bytes_is_right_at_any_scale(driver, scale):
         Case("I444", (32768, 2), size=(1, 1), antialias=True),
         Case("P010", (2, 32768), size=(3, 3), fit="stretch", antialias=True),
         Case("RGB", (1, 1), size=(32768, 2), fit="stretch"),
+        Case("BGRA", (640, 427), size=(224, 224), interpolation="bicubic", threads=3),
+        Case("GBRP", (97, 161), size=(80, 70), interpolation="bicubic", rotation=270),
         Case("YUYV", (32768, 1), size=(2, 64), fit="crop"),
     ],
     ids=lambda case: f"{case.format}-{case.source}-{case.size}",

@@ -85,15 +85,39 @@ def test_planes_may_start_at_any_sample(format, dtype, left):
 
 @pytest.mark.parametrize("source", [(640, 427), (333, 500), (97, 61), (300, 300)])
 @pytest.mark.parametrize(("side", "shorter"), [(224, 256), (64, 80), (96, 96), (112, 117)])
-def test_crop_pct_with_bicubic_is_pillows_resize_and_crop(source, side, shorter):
-    pixels = np.random.default_rng(0).integers(48, 208, (*source[::-1], 3), np.uint8)
+@pytest.mark.parametrize("rotation", [0, 90, 180])
+def test_crop_pct_with_bicubic_is_pillows_resize_and_crop(source, side, shorter, rotation):
+    pixels = np.random.default_rng(0).integers(0, 256, (*source[::-1], 3), np.uint8)
     width, height = (int(shorter * length / min(source)) for length in source)
     left, top = (width - side) // 2, (height - side) // 2
     theirs = Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC)
     theirs = theirs.crop((left, top, left + side, top + side))
-    image = neat.Tensor.borrow(pixels, "RGB")
+    image = neat.Tensor.borrow(np.rot90(pixels, rotation // 90).copy(), "RGB", rotation=rotation)
     ours = shown(image, side, side, crop_pct=side / shorter, interpolation="bicubic")
-    assert abs(ours - theirs).max() <= 1
+    assert abs(ours - theirs).max() <= 2
+    assert (ours == theirs).mean() > 0.98  # One exact pass would give about 0.8.
+
+
+@pytest.mark.parametrize("transfer", ["pq", "hlg"])
+def test_the_light_is_that_which_ffmpeg_decodes(transfer):
+    """Its colorimetric intent keeps light as it is, and encodes it with a plain gamma of 2.4."""
+    if av.library_versions["libswscale"] < (9,):
+        pytest.skip("this FFmpeg has no colour management")
+    nits = np.geomspace(2, 80, 64)[None, :, None] * np.ones((4, 1, 3))
+    frame = hdr_frame(nits, transfer)
+    frame.colorspace, frame.color_primaries, frame.color_range = 9, 9, 1
+    frame.color_trc = {"pq": 16, "hlg": 18}[transfer]
+    graph = av.filter.Graph()
+    graph.link_nodes(
+        graph.add_buffer(width=64, height=4, format=frame.format, time_base=Fraction(1)),
+        graph.add("scale", "out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric"),
+        graph.add("format", "rgb24"),
+        graph.add("buffersink"),
+    ).configure()
+    graph.push(frame)
+    light = (graph.pull().to_ndarray() / 255) ** 2.4
+    ours = shown(neat.Tensor.borrow(frame, transfer=transfer, peak_nits=1000), 64, 4)
+    assert abs(ours - 255 * hdr.encode(light)).max() <= 3
 
 
 def test_the_reference_has_the_levels_that_the_standards_state():
