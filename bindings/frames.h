@@ -14,8 +14,8 @@
 #include <neat.h>
 #include <structmember.h>
 
-/* One reference on a buffer, and what came with it through a channel. */
-struct hold {
+/* A hold: one reference on a buffer, and what came with it through a channel. */
+struct tensor_buffer {
 	PyObject base;
 	struct neat_buffer *buffer; /* NULL once released */
 	PyObject *segment;
@@ -26,25 +26,28 @@ struct hold {
 	bool protected;			  /* read-only for now: the stages of a pipeline share it */
 };
 
-struct view {
+struct tensor {
 	PyObject base;
-	PyObject *memory; /* a hold, or what stands in for one under a borrowed tensor */
+	PyObject *memory; /* a TensorBuffer, or a Borrowed */
 	PyObject *geometry;
-	bool owner;
+	bool owner; /* release() releases @memory, which is otherwise the caller's */
 };
 
-extern PyTypeObject hold_type, view_type, window_type, span_type;
+extern PyTypeObject tensor_buffer_type, tensor_type, mapping_type, span_type;
 extern PyTypeObject job_type, use_type;
 extern PyTypeObject channel_type, pool_type, publisher_type, subscriber_type;
 
 /* clang-format off */
-/* What the Python layer provides, each before its first use. */
-#define PROVIDED(X)                                                                                \
-	X(TensorBuffer) X(Tensor) X(Mapping) X(MapMode) X(READ) X(READ_WRITE) X(BYTES) X(ndarray)  \
-	X(check) X(check_mode) X(nanoseconds) X(call_site) X(encode_view) X(decode_view)           \
-	X(encode_meta) X(check_timestamp) X(refuse_item) X(segment_at)
-/* Attribute names, interned. */
-#define NAMES(X) X(start) X(end) X(offset) X(storage_shape) X(dtype) X(strides) X(_labels_views)
+/*
+ * What C cannot make or reach by itself, which Python provides before its first use: the classes
+ * to instantiate, MapMode's members by value, and two functions that raise neat's errors.
+ * Any other call into Python is to a method of the object at hand.
+ */
+#define PROVIDED(X) X(TensorBuffer) X(Tensor) X(Mapping) X(ndarray) X(modes) X(check) X(nanoseconds)
+/* Interned strings: attributes, methods, and numpy's code for uint8. */
+#define NAMES(X) \
+	X(start) X(end) X(offset) X(storage_shape) X(dtype) X(strides) X(_labels_views) X(_call_site) \
+	X(_encode_view) X(_encode_meta) X(_check_timestamp) X(B)
 /* clang-format on */
 #define FIELD(name) PyObject *name;
 
@@ -90,17 +93,21 @@ PyObject *raise_from(PyObject *self, const char *method);
 int wait_for(int (*attempt)(void *context, int64_t timeout_ns), void *context, int64_t timeout_ns,
 	     bool quick, PyObject *const *cancelled);
 
-/* hold.c. Both take over their first argument, even if they fail. */
-struct hold *hold_new(struct neat_buffer *buffer, PyObject *segment);
-bool hold_is_read_only(const struct hold *hold);
-PyObject *item_new(struct hold *hold, PyObject *geometry);
+/* buffer.c. Functions that take a struct neat_buffer own that reference, even if they fail. */
+struct tensor_buffer *tensor_buffer_new(struct neat_buffer *buffer, PyObject *segment);
+PyObject *tensor_buffer_copy(struct tensor_buffer *hold, struct neat_buffer *buffer);
+PyObject *tensor_buffer_release(struct tensor_buffer *hold);
+bool tensor_buffer_is_read_only(const struct tensor_buffer *hold);
 
-/* stages.c */
-PyObject *stage_preprocess(PyObject *module, PyObject *const *args, Py_ssize_t count);
+/* tensor.c. Steals @hold, and returns it as a Tensor, or as it is if @geometry is None. */
+PyObject *item_new(struct tensor_buffer *hold, PyObject *geometry);
 
-/* window.c. @mode, @wait and @timeout may be NULL. */
-PyObject *window_open(struct hold *hold, PyObject *mode, long long offset, long long length,
-		      PyObject *wait, PyObject *timeout, PyObject *geometry);
+/* preprocess.c */
+PyObject *run_preprocessor(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
+/* mapping.c. @mode, @wait and @timeout may be NULL. */
+PyObject *open_mapping(struct tensor_buffer *hold, PyObject *mode, long long offset,
+		       long long length, PyObject *wait, PyObject *timeout, PyObject *geometry);
 PyObject *enter(PyObject *self, PyObject *unused);
 
 #endif

@@ -6,10 +6,20 @@ source = custom_target(
   command: [python, '@INPUT0@', '@OUTPUT@', neat_headers],
 )
 
+sources = files(
+  'buffer.c',
+  'job.c',
+  'mapping.c',
+  'module.c',
+  'pool_channel.c',
+  'preprocess.c',
+  'tensor.c',
+)
+
 # A top-level module, so that `import neatctl` also works from a source tree.
 extension = python.extension_module(
   '_neat',
-  [source, 'hold.c', 'job.c', 'module.c', 'pool_channel.c', 'stages.c', 'window.c'],
+  [source, sources],
   c_args: ['-Wno-unused-parameter', '-Wno-missing-field-initializers'],
   include_directories: [neat_include, '../libneat'],
   link_whole: neat_objects,

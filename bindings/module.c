@@ -44,29 +44,25 @@ int unpack(const struct signature *signature, PyObject *const *args, Py_ssize_t 
 
 int to_nanoseconds(PyObject *timeout, int64_t fallback, int64_t *ns)
 {
-	/* A frame loop passes the same few constants again and again. */
-	static struct {
-		PyObject *timeout;
-		int64_t ns;
-	} known[4];
-	static unsigned int oldest;
 	PyObject *result;
 
 	*ns = timeout ? -1 : fallback;
 	if (!timeout || timeout == Py_None)
 		return 0;
-	for (size_t i = 0; i < Py_ARRAY_LENGTH(known); i++) {
-		if (known[i].timeout == timeout) {
-			*ns = known[i].ns;
+	if (PyFloat_CheckExact(timeout) || PyLong_CheckExact(timeout)) {
+		double seconds = PyFloat_Check(timeout) ? PyFloat_AS_DOUBLE(timeout)
+							: PyLong_AsDouble(timeout);
+
+		if (seconds >= 0 && seconds <= INT32_MAX) {
+			*ns = seconds * NS_PER_S;
 			return 0;
 		}
+		PyErr_Clear();
 	}
 	result = PyObject_CallOneArg(python.nanoseconds, timeout);
 	if (!result)
 		return -1;
-	oldest = (oldest + 1) % Py_ARRAY_LENGTH(known);
-	*ns = known[oldest].ns = PyLong_AsLongLong(result);
-	Py_XSETREF(known[oldest].timeout, Py_NewRef(timeout));
+	*ns = PyLong_AsLongLong(result);
 	Py_DECREF(result);
 	return 0;
 }
@@ -163,7 +159,7 @@ PyMODINIT_FUNC PyInit__neat_frames(void)
 		       "Hand over classes and functions of the Python layer, by name."),
 		METHOD("untrack", untrack, METH_O,
 		       "Hide a cffi handle from the cycle collector, and return it."),
-		METHOD("preprocess", stage_preprocess, METH_FASTCALL,
+		METHOD("preprocess", run_preprocessor, METH_FASTCALL,
 		       "Run a preprocessor from its planes into a tensor, all given by address."),
 		{ 0 },
 	};
@@ -173,9 +169,10 @@ PyMODINIT_FUNC PyInit__neat_frames(void)
 		.m_size = -1,
 		.m_methods = functions,
 	};
-	PyTypeObject *types[] = { &hold_type,	 &view_type, &window_type,    &span_type,
-				  &channel_type, &pool_type, &publisher_type, &subscriber_type,
-				  &job_type,	 &use_type };
+	PyTypeObject *types[] = {
+		&tensor_buffer_type, &tensor_type,    &mapping_type,	&span_type, &channel_type,
+		&pool_type,	     &publisher_type, &subscriber_type, &job_type,  &use_type
+	};
 	PyObject *module;
 
 #define INTERN(name)                                                                               \

@@ -84,7 +84,8 @@ static PyObject *acquire(struct wrapper *wrapper, PyObject *const *args, Py_ssiz
 	result = wrapper_call(wrapper, attempt_acquire, &call, timeout_ns);
 	if (result)
 		return raise_result(result);
-	return item_new(hold_new(call.message.buffer, wrapper->segment), wrapper->geometry);
+	return item_new(tensor_buffer_new(call.message.buffer, wrapper->segment),
+			wrapper->geometry);
 }
 
 static int attempt_send(void *context, int64_t timeout_ns)
@@ -100,7 +101,7 @@ static PyObject *view_for(struct wrapper *wrapper, PyObject *geometry)
 
 	if (geometry == wrapper->geometry)
 		return Py_NewRef(wrapper->view);
-	view = PyObject_CallOneArg(python.encode_view, geometry);
+	view = PyObject_CallMethodOneArg((PyObject *)wrapper, names._encode_view, geometry);
 	if (view) {
 		Py_XSETREF(wrapper->view, Py_NewRef(view));
 		Py_SETREF(wrapper->geometry, Py_NewRef(geometry));
@@ -108,13 +109,13 @@ static PyObject *view_for(struct wrapper *wrapper, PyObject *geometry)
 	return view;
 }
 
-static int to_timestamp(PyObject *given, int64_t *timestamp_ns)
+static int to_timestamp(struct wrapper *wrapper, PyObject *given, int64_t *timestamp_ns)
 {
 	PyObject *checked;
 
 	if (!given || given == Py_None)
 		return 0;
-	checked = PyObject_CallOneArg(python.check_timestamp, given);
+	checked = PyObject_CallMethodOneArg((PyObject *)wrapper, names._check_timestamp, given);
 	if (!checked)
 		return -1;
 	*timestamp_ns = PyLong_AsLongLong(checked);
@@ -132,27 +133,27 @@ static PyObject *send_item(struct wrapper *wrapper, PyObject *const *args, Py_ss
 	struct call call = { .message = { .size = sizeof(call.message), .timestamp_ns = -1 } };
 	int result = -EINVAL;
 	int64_t timeout_ns;
-	struct hold *hold;
-	bool is_view;
+	struct tensor_buffer *hold;
+	bool is_tensor;
 
 	if (unpack(&signature, args, count, keywords, values) ||
 	    to_nanoseconds(values[2], DEFAULT_TIMEOUT_NS, &timeout_ns) ||
-	    to_timestamp(values[3], &call.message.timestamp_ns))
+	    to_timestamp(wrapper, values[3], &call.message.timestamp_ns))
 		return NULL;
-	is_view = PyObject_TypeCheck(values[0], &view_type);
-	memory = is_view ? ((struct view *)values[0])->memory : values[0];
-	if (!PyObject_TypeCheck(memory, &hold_type))
-		return PyObject_CallOneArg(python.refuse_item, values[0]);
-	hold = (struct hold *)memory;
+	is_tensor = PyObject_TypeCheck(values[0], &tensor_type);
+	memory = is_tensor ? ((struct tensor *)values[0])->memory : values[0];
+	if (!PyObject_TypeCheck(memory, &tensor_buffer_type))
+		return PyObject_CallMethod((PyObject *)wrapper, "_refuse_item", "(O)", values[0]);
+	hold = (struct tensor_buffer *)memory;
 	if (!hold->buffer)
 		return raise_from(memory, "_raise_released");
 	/* Another thread may release the item meanwhile. */
 	call.message.buffer = neat_buffer_ref(hold->buffer);
 
-	if (is_view && !(view = view_for(wrapper, ((struct view *)values[0])->geometry)))
+	if (is_tensor && !(view = view_for(wrapper, ((struct tensor *)values[0])->geometry)))
 		goto out;
 	if (values[1] && values[1] != Py_None &&
-	    !(meta = PyObject_CallOneArg(python.encode_meta, values[1])))
+	    !(meta = PyObject_CallMethodOneArg((PyObject *)wrapper, names._encode_meta, values[1])))
 		goto out;
 	call.message.view = view ? (void *)PyBytes_AS_STRING(view) : NULL;
 	call.message.meta = meta ? PyBytes_AS_STRING(meta) : NULL;
@@ -182,7 +183,8 @@ static PyObject *segment_of(struct wrapper *wrapper, struct neat_buffer *buffer)
 
 	if (wrapper->segment != Py_None && !memcmp(info, &wrapper->info, sizeof(*info)))
 		return Py_NewRef(wrapper->segment);
-	segment = PyObject_CallFunction(python.segment_at, "N", PyLong_FromVoidPtr(pointer));
+	segment = PyObject_CallMethod((PyObject *)wrapper, "_segment_at", "N",
+				      PyLong_FromVoidPtr(pointer));
 	if (segment) {
 		memcpy(&wrapper->info, info, sizeof(*info));
 		Py_SETREF(wrapper->segment, Py_NewRef(segment));
@@ -200,8 +202,8 @@ static PyObject *geometry_of(struct wrapper *wrapper, const struct neat_view *vi
 	    nbytes == wrapper->nbytes)
 		return Py_NewRef(wrapper->geometry);
 	bytes = PyBytes_FromStringAndSize((const char *)view, sizeof(*view));
-	geometry = bytes ? PyObject_CallFunction(python.decode_view, "OK", bytes,
-						 (unsigned long long)nbytes)
+	geometry = bytes ? PyObject_CallMethod((PyObject *)wrapper, "_decode_view", "OK", bytes,
+					       (unsigned long long)nbytes)
 			 : NULL;
 	if (geometry) {
 		wrapper->nbytes = nbytes;
@@ -215,7 +217,7 @@ static PyObject *geometry_of(struct wrapper *wrapper, const struct neat_view *vi
 static PyObject *item_of(struct wrapper *wrapper, const struct neat_message *message)
 {
 	PyObject *segment = segment_of(wrapper, message->buffer), *geometry, *item;
-	struct hold *hold = hold_new(message->buffer, segment ?: Py_None);
+	struct tensor_buffer *hold = tensor_buffer_new(message->buffer, segment ?: Py_None);
 
 	Py_XDECREF(segment);
 	geometry = segment && hold ? geometry_of(wrapper, message->view, hold->nbytes) : NULL;

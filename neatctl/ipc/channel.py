@@ -95,6 +95,20 @@ class Channel(_frames.Channel):
 class Publisher(Channel, _frames.Publisher):
     """The end that sends."""
 
+    # The base class, which is in C, calls these four.
+    _encode_view = staticmethod(views.encode_view)
+    _encode_meta = staticmethod(message.encode_meta)
+
+    def _check_timestamp(self, value: int) -> int:
+        return integer(value, "timestamp_ns")
+
+    def _refuse_item(self, item: object) -> NoReturn:
+        what = "a borrowed tensor" if isinstance(item, Tensor) else f"a {type(item).__name__}"
+        raise InvalidArgumentError(
+            f"can't send {what}: other processes can't reach its memory. Write the data into a "
+            "tensor from a segment or a pool, and send that"
+        )
+
     @property
     def subscribers(self) -> int:
         """How many there are now."""
@@ -128,6 +142,10 @@ class Publisher(Channel, _frames.Publisher):
 
 class Subscriber(Channel, _frames.Subscriber):
     """The end that receives. Iterating over it, with `for` or `async for`, ends at its `close`."""
+
+    # The base class, which is in C, calls these two.
+    _decode_view = staticmethod(views.decode_view)
+    _segment_at = staticmethod(segment_at)
 
     def __init__(self, name: str, handle: Any) -> None:
         super().__init__(name, handle)
@@ -215,21 +233,3 @@ class Subscriber(Channel, _frames.Subscriber):
 
 def _group(group: str | int | None) -> Any:
     return ffi.NULL if group is None else encode(str(group))
-
-
-def _refuse_item(item: object) -> NoReturn:
-    what = "a borrowed tensor" if isinstance(item, Tensor) else f"a {type(item).__name__}"
-    raise InvalidArgumentError(
-        f"can't send {what}: other processes can't reach its memory. Write the data into a "
-        "tensor from a segment or a pool, and send that"
-    )
-
-
-_frames.provide(
-    encode_view=views.encode_view,
-    decode_view=views.decode_view,
-    encode_meta=message.encode_meta,
-    check_timestamp=lambda value: integer(value, "timestamp_ns"),
-    refuse_item=_refuse_item,
-    segment_at=segment_at,
-)

@@ -40,7 +40,7 @@ def received_buffer(call: Callable[..., int], *args: Any) -> "TensorBuffer":
     return TensorBuffer._at(address_of(handle), segment)
 
 
-class TensorBuffer(_frames.Hold):
+class TensorBuffer(_frames.TensorBuffer):
     """A hold on a buffer, from `Segment.alloc` or a pool.
 
     The hold ends at `release`, at the end of a `with`, or with the last reference to this

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from neatctl._native import _frames, encode
 from neatctl.errors import InvalidArgumentError, ReleasedError
-from neatctl.memory.geometry import BYTES
 from neatctl.memory.image import ImageFormat
 
 
@@ -33,7 +32,7 @@ def check_mode(mode: MapMode) -> MapMode:
         ) from None
 
 
-class Mapping(_frames.Window):
+class Mapping(_frames.Mapping):
     """CPU access to a buffer or a tensor, from its `map`. Close it, or use it in a `with`.
 
     An array that outlives the mapping stays valid, and keeps the buffer from being reused.
@@ -70,21 +69,13 @@ class Mapping(_frames.Window):
             )
         return self._geometry.image
 
+    @staticmethod
+    def _call_site() -> bytes:
+        """The file and line, outside this package, that is making a mapping. C calls this."""
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__package__") == __package__:
+            frame = frame.f_back
+        return encode(f"{frame.f_code.co_filename}:{frame.f_lineno}")
 
-def _call_site() -> bytes:
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
-        frame = frame.f_back
-    return encode(f"{frame.f_code.co_filename}:{frame.f_lineno}")
 
-
-_frames.provide(
-    Mapping=Mapping,
-    MapMode=MapMode,
-    READ=MapMode.READ,
-    READ_WRITE=MapMode.READ_WRITE,
-    BYTES=BYTES,
-    ndarray=np.ndarray,
-    check_mode=check_mode,
-    call_site=_call_site,
-)
+_frames.provide(Mapping=Mapping, ndarray=np.ndarray, modes=(None, *MapMode))

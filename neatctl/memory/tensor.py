@@ -33,7 +33,7 @@ def _as_buffer_error(kind: type[NeatError]) -> type[NeatError]:
     return type(kind.__name__, (kind, BufferError), members)
 
 
-class Tensor(_frames.View):
+class Tensor(_frames.Tensor):
     """A view of a buffer, from a segment, a buffer, a pool or `Tensor.borrow`.
 
     The elements of an image are its bytes; `map(...).planes` gives its pixels.

@@ -14,6 +14,11 @@ MADE_FOR_USERS |= {"Copy", "Placement", "Plan", "PlannedSegment", "Step"}
 PROTOCOLS = "__enter__", "__iter__", "__aiter__", "__len__", "__array__", "__dlpack__"
 
 
+def is_public(kind):
+    """A base class that is written in C has the name of its public class."""
+    return kind.__name__ in neat.__all__ and getattr(neat, kind.__name__) is kind
+
+
 def parameters(function):
     """The public ones, or None if users do not call it."""
     if not callable(function) or function.__name__ in MADE_FOR_USERS:
@@ -36,7 +41,7 @@ def default(parameter):
 
 def members(kind):
     """The public names that a class adds to its public bases, each with its method or None."""
-    public = [base for base in kind.__mro__[1:] if base.__name__ in neat.__all__]
+    public = [base for base in kind.__mro__[1:] if is_public(base)]
     names = {}
     for base in kind.__mro__:
         if base.__module__.startswith(("neatctl", "_neat")) and base not in public:
@@ -71,7 +76,7 @@ def package():
         yield from call_facts(name, thing)
         if inspect.isclass(thing):
             for base in thing.__mro__[1:-1]:
-                if base.__name__ in neat.__all__ or base.__module__ == "builtins":
+                if is_public(base) or base.__module__ == "builtins":
                     yield f"{name} is a {base.__name__}"
             yield from (f"{name}.{each}" for each in PROTOCOLS if hasattr(thing, each))
             if issubclass(thing, enum.Enum):

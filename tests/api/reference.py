@@ -3,7 +3,7 @@
 import inspect
 import textwrap
 
-from api.python_surface import default, members, parameters
+from api.python_surface import default, is_public, members, parameters
 
 import neatctl as neat
 
@@ -56,7 +56,7 @@ def table(rows):
 
 def describe(name, kind):
     yield f"### {name}"
-    bases = [f"`{base.__name__}`" for base in kind.__mro__[1:] if base.__name__ in neat.__all__]
+    bases = [f"`{base.__name__}`" for base in kind.__mro__[1:] if is_public(base)]
     made = [call(name, kind)] if parameters(kind) else []
     text = " ".join([summary(kind), *(f"It is a {base}." for base in bases[:1])])
     yield from made

@@ -12,7 +12,7 @@ struct span {
 	bool slow; /* an engine may make the CPU do cache maintenance */
 };
 
-struct window {
+struct mapping {
 	PyObject base;
 	PyObject *data; /* a span, or a borrowed tensor's memory; NULL once closed */
 	PyObject *geometry;
@@ -76,17 +76,17 @@ PyTypeObject span_type = {
 	.tp_as_buffer = &(PyBufferProcs){ .bf_getbuffer = (getbufferproc)span_get_buffer },
 };
 
-static PyObject *window_of_type(PyTypeObject *type, PyObject *data, PyObject *geometry,
-				PyObject *mode)
+static PyObject *mapping_of_type(PyTypeObject *type, PyObject *data, PyObject *geometry,
+				 PyObject *mode)
 {
-	struct window *window = (struct window *)type->tp_alloc(type, 0);
+	struct mapping *mapping = (struct mapping *)type->tp_alloc(type, 0);
 
-	if (window) {
-		window->data = Py_NewRef(data);
-		window->geometry = Py_NewRef(geometry);
-		window->mode = Py_NewRef(mode);
+	if (mapping) {
+		mapping->data = Py_NewRef(data);
+		mapping->geometry = Py_NewRef(geometry);
+		mapping->mode = Py_NewRef(mode);
 	}
-	return (PyObject *)window;
+	return (PyObject *)mapping;
 }
 
 static int attempt_map(void *context, int64_t timeout_ns)
@@ -97,9 +97,10 @@ static int attempt_map(void *context, int64_t timeout_ns)
 			       request->flags, timeout_ns, &request->mapping);
 }
 
+/* Name the line that made the mapping, for the error of an engine that it blocks. */
 static int label(struct span *span)
 {
-	PyObject *site = PyObject_CallNoArgs(python.call_site);
+	PyObject *site = PyObject_CallMethodNoArgs(python.Mapping, names._call_site);
 
 	if (!site)
 		return -1;
@@ -108,7 +109,8 @@ static int label(struct span *span)
 	return 0;
 }
 
-static struct span *span_open(struct hold *hold, struct request *request, int64_t timeout_ns)
+static struct span *span_open(struct tensor_buffer *hold, struct request *request,
+			      int64_t timeout_ns)
 {
 	PyObject *labels = PyObject_GetAttr(hold->segment, names._labels_views);
 	bool slow = labels == Py_True, writable;
@@ -130,7 +132,7 @@ static struct span *span_open(struct hold *hold, struct request *request, int64_
 	    buffer_is_being_read(request->buffer, request->offset, request->length))
 		request->mode = NEAT_READ;
 	if (!request->mode)
-		request->mode = hold_is_read_only(hold) ? NEAT_READ : NEAT_READ_WRITE;
+		request->mode = tensor_buffer_is_read_only(hold) ? NEAT_READ : NEAT_READ_WRITE;
 	result = wait_for(attempt_map, request, timeout_ns, !slow, NULL);
 	span = result ? (struct span *)raise_result(result) : PyObject_New(struct span, &span_type);
 	neat_buffer_release(request->buffer);
@@ -147,71 +149,81 @@ static struct span *span_open(struct hold *hold, struct request *request, int64_
 	return span;
 }
 
-PyObject *window_open(struct hold *hold, PyObject *mode, long long offset, long long length,
-		      PyObject *wait, PyObject *timeout, PyObject *geometry)
+/* Leaves *@mode alone if @given is NULL or None. */
+static int to_mode(struct tensor_buffer *hold, PyObject *given, enum neat_mode *mode)
+{
+	PyObject *checked;
+
+	if (!given || given == Py_None)
+		return 0;
+	for (*mode = NEAT_READ; *mode <= NEAT_READ_WRITE; ++*mode)
+		if (given == PyTuple_GET_ITEM(python.modes, *mode))
+			return 0;
+	checked = PyObject_CallMethod((PyObject *)hold, "_check_mode", "(O)", given);
+	if (!checked)
+		return -1;
+	*mode = PyLong_AsLong(checked);
+	Py_DECREF(checked);
+	return 0;
+}
+
+PyObject *open_mapping(struct tensor_buffer *hold, PyObject *mode, long long offset,
+		       long long length, PyObject *wait, PyObject *timeout, PyObject *geometry)
 {
 	struct request request = { .offset = offset, .length = length };
 	int waits = wait ? PyObject_IsTrue(wait) : 1;
 	int64_t timeout_ns, start_ns = sync_start();
-	PyObject *window = NULL;
+	PyObject *mapping = NULL;
 	struct span *span;
 
 	if (waits < 0 || to_nanoseconds(timeout, -1, &timeout_ns))
 		return NULL;
-	if (!mode || mode == Py_None)
-		mode = NULL;
-	else if (Py_IS_TYPE(mode, (PyTypeObject *)python.MapMode))
-		Py_INCREF(mode);
-	else if (!(mode = PyObject_CallOneArg(python.check_mode, mode)))
+	if (to_mode(hold, mode, &request.mode))
 		return NULL;
-	request.mode = mode ? PyLong_AsLong(mode) : 0;
 	request.flags = waits ? 0 : NEAT_MAP_NO_WAIT;
 	span = span_open(hold, &request, timeout_ns);
 	if (span)
-		window = window_of_type((PyTypeObject *)python.Mapping, (PyObject *)span, geometry,
-					mode
-						?: span->read_only ? python.READ
-								   : python.READ_WRITE);
+		mapping = mapping_of_type((PyTypeObject *)python.Mapping, (PyObject *)span,
+					  geometry, PyTuple_GET_ITEM(python.modes, request.mode));
 	Py_XDECREF(span);
-	Py_XDECREF(mode);
-	if (window && start_ns &&
+	if (mapping && start_ns &&
 	    report_sync(start_ns, PyUnicode_FromString(map_names[request.mode]), hold->segment,
 			length))
-		Py_CLEAR(window);
-	return window;
+		Py_CLEAR(mapping);
+	return mapping;
 }
 
-static PyObject *window_construct(PyTypeObject *type, PyObject *args, PyObject *keywords)
+static PyObject *mapping_construct(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
 	PyObject *data, *geometry, *mode;
 
 	if (!PyArg_ParseTuple(args, "OOO", &data, &geometry, &mode))
 		return NULL;
-	return window_of_type(type, data, geometry, mode);
+	return mapping_of_type(type, data, geometry, mode);
 }
 
-static int window_traverse(struct window *window, visitproc visit, void *arg)
+static int mapping_traverse(struct mapping *mapping, visitproc visit, void *arg)
 {
-	Py_VISIT(window->data);
+	Py_VISIT(mapping->data);
 	return 0;
 }
 
-static void window_dealloc(struct window *window)
+static void mapping_dealloc(struct mapping *mapping)
 {
-	PyObject_GC_UnTrack(window);
-	Py_XDECREF(window->data);
-	Py_XDECREF(window->geometry);
-	Py_XDECREF(window->mode);
-	Py_TYPE(window)->tp_free(window);
+	PyObject_GC_UnTrack(mapping);
+	Py_XDECREF(mapping->data);
+	Py_XDECREF(mapping->geometry);
+	Py_XDECREF(mapping->mode);
+	Py_TYPE(mapping)->tp_free(mapping);
 }
 
-static PyObject *window_exit(struct window *window, PyObject *const *args, Py_ssize_t count)
+static PyObject *mapping_exit(struct mapping *mapping, PyObject *const *args, Py_ssize_t count)
 {
-	struct span *span = (struct span *)window->data;
+	struct span *span = (struct span *)mapping->data;
 	int64_t start_ns = 0;
 	int result = 0;
 
-	window->data = NULL;
+	mapping->data = NULL;
 	if (span && Py_IS_TYPE(span, &span_type)) {
 		bool viewed = Py_REFCNT(span) > 1;
 
@@ -226,18 +238,18 @@ static PyObject *window_exit(struct window *window, PyObject *const *args, Py_ss
 	return result ? raise_result(result) : Py_NewRef(Py_None);
 }
 
-static PyObject *window_get_array(struct window *window, void *unused)
+static PyObject *mapping_get_array(struct mapping *mapping, void *unused)
 {
-	PyObject *geometry = window->geometry, *args[5] = { NULL }, *array = NULL;
-	struct span *span = (struct span *)window->data;
+	PyObject *geometry = mapping->geometry, *args[5] = { NULL }, *array = NULL;
+	struct span *span = (struct span *)mapping->data;
 	long long offset, start;
 
 	if (!span || !Py_IS_TYPE(span, &span_type))
-		return raise_from((PyObject *)window, "_live");
+		return raise_from((PyObject *)mapping, "_live");
 	args[2] = Py_NewRef(span);
 	if (geometry == Py_None) {
 		args[0] = PyLong_FromUnsignedLongLong(neat_mapping_get_length(span->mapping));
-		args[1] = Py_NewRef(python.BYTES);
+		args[1] = Py_NewRef(names.B);
 		array = args[0] ? PyObject_Vectorcall(python.ndarray, args, 3, NULL) : NULL;
 	} else if (!get_integer(geometry, names.offset, &offset) &&
 		   !get_integer(geometry, names.start, &start) &&
@@ -252,52 +264,53 @@ static PyObject *window_get_array(struct window *window, void *unused)
 	return array;
 }
 
-static PyObject *window_get_address(struct window *window, void *unused)
+static PyObject *mapping_get_address(struct mapping *mapping, void *unused)
 {
 	long long offset = 0, start = 0;
 	struct span *span;
 
-	if (window->geometry != Py_None && (get_integer(window->geometry, names.offset, &offset) ||
-					    get_integer(window->geometry, names.start, &start)))
+	if (mapping->geometry != Py_None &&
+	    (get_integer(mapping->geometry, names.offset, &offset) ||
+	     get_integer(mapping->geometry, names.start, &start)))
 		return NULL;
-	span = (struct span *)window->data;
+	span = (struct span *)mapping->data;
 	if (!span || !Py_IS_TYPE(span, &span_type))
-		return raise_from((PyObject *)window, "_live");
+		return raise_from((PyObject *)mapping, "_live");
 	return PyLong_FromVoidPtr((char *)neat_mapping_get_data(span->mapping) + (offset - start));
 }
 
-static PyMethodDef window_methods[] = {
-	METHOD("close", window_exit, METH_FASTCALL,
+static PyMethodDef mapping_methods[] = {
+	METHOD("close", mapping_exit, METH_FASTCALL,
 	       "Flush what was written, and let go. May be repeated."),
 	METHOD("__enter__", enter, METH_NOARGS, NULL),
-	METHOD("__exit__", window_exit, METH_FASTCALL, NULL),
+	METHOD("__exit__", mapping_exit, METH_FASTCALL, NULL),
 	{ 0 },
 };
 
-static PyMemberDef window_members[] = {
-	{ "mode", T_OBJECT, offsetof(struct window, mode), READONLY, "What it was mapped for." },
-	{ "_data", T_OBJECT, offsetof(struct window, data), READONLY },
-	{ "_geometry", T_OBJECT, offsetof(struct window, geometry), READONLY },
+static PyMemberDef mapping_members[] = {
+	{ "mode", T_OBJECT, offsetof(struct mapping, mode), READONLY, "What it was mapped for." },
+	{ "_data", T_OBJECT, offsetof(struct mapping, data), READONLY },
+	{ "_geometry", T_OBJECT, offsetof(struct mapping, geometry), READONLY },
 	{ 0 },
 };
 
-static PyGetSetDef window_getset[] = {
-	{ "array", (getter)window_get_array, NULL,
+static PyGetSetDef mapping_getset[] = {
+	{ "array", (getter)mapping_get_array, NULL,
 	  "The tensor's elements, or the bytes of a buffer or an image. Read-only under READ." },
-	{ "address", (getter)window_get_address, NULL,
+	{ "address", (getter)mapping_get_address, NULL,
 	  "This process's address of the first element." },
 	{ 0 },
 };
 
-PyTypeObject window_type = {
+PyTypeObject mapping_type = {
 	.ob_base = { PyObject_HEAD_INIT(NULL) },
-	.tp_name = "_neat_frames.Window",
-	.tp_basicsize = sizeof(struct window),
+	.tp_name = "_neat_frames.Mapping",
+	.tp_basicsize = sizeof(struct mapping),
 	.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
-	.tp_new = window_construct,
-	.tp_traverse = (traverseproc)window_traverse,
-	.tp_dealloc = (destructor)window_dealloc,
-	.tp_methods = window_methods,
-	.tp_members = window_members,
-	.tp_getset = window_getset,
+	.tp_new = mapping_construct,
+	.tp_traverse = (traverseproc)mapping_traverse,
+	.tp_dealloc = (destructor)mapping_dealloc,
+	.tp_methods = mapping_methods,
+	.tp_members = mapping_members,
+	.tp_getset = mapping_getset,
 };
