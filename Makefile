@@ -41,8 +41,8 @@ test-host: build
 		gir1.2-gst-rtsp-server-1.0 python3-gi
 	pytest
 
-build/fake-camera.so: tests/cameras/fake.c
-	$(CC) -shared -fPIC -Wall -Werror $< -o $@ \
+build/fake-camera.so: tests/cameras/fake.c tests/cameras/fake_decoder.c
+	$(CC) -shared -fPIC -Wall -Werror $^ -o $@ \
 		$$(pkg-config --cflags --libs gstreamer-video-1.0 gstreamer-allocators-1.0)
 
 test-cameras: build build/fake-camera.so

@@ -24,6 +24,7 @@ struct lease *lease_find(GstMemory *memory);
 struct neat_buffer *lease_get_buffer(const struct lease *lease);
 int lease_begin(struct lease *lease);
 /* On a decoder's thread, as it pushes the frame. */
+bool lease_was_decoded_in_place(struct lease *lease);
 void lease_note_decoded(struct lease *lease);
 int lease_end(struct lease *lease);
 enum lease_writer lease_get_writer(struct lease *lease);

@@ -230,10 +230,17 @@ int note_device_write(struct neat_buffer *buffer)
 }
 
 /* To copy a picture, a decoder takes a buffer, fills it, unmaps it and pushes it, in one go. */
+bool lease_was_decoded_in_place(struct lease *lease)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lease->lock);
+
+	return lease->writing || latest != lease;
+}
+
 void lease_note_decoded(struct lease *lease)
 {
 	g_mutex_lock(&lease->lock);
-	lease->decoded = lease->writing || latest != lease;
+	lease->decoded = true;
 	g_mutex_unlock(&lease->lock);
 }
 

@@ -3,7 +3,7 @@ has_gstreamer = true
 foreach name : ['base', 'video', 'allocators']
   part = dependency(
     f'gstreamer-@name@-1.0',
-    version: '>=1.22',
+    version: '>=1.20',
     required: get_option('gstreamer'),
     include_type: 'system',
   )
@@ -23,6 +23,7 @@ bridge_sources = files(
   'bridge/loans.c',
   'bridge/picture.c',
   'bridge/registry.c',
+  'bridge/rtsp.c',
   'bridge/settings.c',
   'bridge/sink.c',
   'bridge/supply.c',

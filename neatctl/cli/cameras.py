@@ -33,7 +33,7 @@ def cameras(as_json: bool) -> None:
 
 
 def _show(camera: Camera) -> None:
-    default = _modes.choose(camera.modes, _modes.Wish())
+    default = camera.choose(_modes.Wish())
     fields = [(camera.device, f"{camera.name} ({camera.driver})" if camera.name else "")]
     if camera.problem or not default:
         output.print_fields(

@@ -25,6 +25,7 @@ static const char *const cameras[] = {
 	"upstream", /* one DMA-BUF, a memory for each plane, padded rows, no GstVideoMeta */
 	"separate", /* a DMA-BUF for each plane */
 	"roomy",    /* the same in memfds, with the usual strides and room to spare at the end */
+	"webcam", /* as "plain", and also has a JPEG mode, in which every third frame is damaged */
 	"silent",   "short", "overlap", "stride", "offset", "a \"name\" ! fakesink \\",
 };
 
@@ -34,12 +35,30 @@ typedef struct {
 	GstVideoInfo info;
 	GstBufferPool *pool;
 	GstBuffer *first;
+	bool gives_jpeg;
 	guint64 count;
 	int flushing;
 } Fake;
 typedef GstBaseSrcClass FakeClass;
 
 G_DEFINE_TYPE(Fake, fake, GST_TYPE_BASE_SRC)
+
+static GBytes *jpeg;
+
+void fake_set_jpeg(const void *data, size_t size)
+{
+	g_clear_pointer(&jpeg, g_bytes_unref);
+	jpeg = g_bytes_new(data, size);
+}
+
+static GstBuffer *own_jpeg(Fake *self)
+{
+	GstBuffer *frame = gst_buffer_new_wrapped_bytes(jpeg);
+
+	if (self->count % 3 == 2)
+		gst_buffer_resize(frame, g_bytes_get_size(jpeg) / 2, -1);
+	return frame;
+}
 
 static bool is(Fake *self, const char *name)
 {
@@ -173,6 +192,7 @@ static bool renegotiate(Fake *self, GstCaps *caps)
 		       is(self, "frozen");
 
 	stop(&self->parent);
+	self->gives_jpeg = gst_structure_has_name(gst_caps_get_structure(caps, 0), "image/jpeg");
 	if (!gst_video_info_from_caps(&self->info, caps) ||
 	    !gst_base_src_set_caps(&self->parent, caps))
 		return false;
@@ -207,6 +227,8 @@ static GstFlowReturn create(GstBaseSrc *base, guint64 offset, guint size, GstBuf
 	}
 	if (self->first)
 		*frame = gst_buffer_copy(self->first);
+	else if (self->gives_jpeg)
+		*frame = own_jpeg(self);
 	else if (self->pool)
 		*frame = from_pool(self);
 	else if (is(self, "roomy"))
@@ -245,7 +267,7 @@ static void set_property(GObject *object, guint id, const GValue *value, GParamS
 static void fake_class_init(FakeClass *class)
 {
 	static GstStaticPadTemplate pad = GST_STATIC_PAD_TEMPLATE(
-		"src", GST_PAD_SRC, GST_PAD_ALWAYS, GST_STATIC_CAPS("video/x-raw"));
+		"src", GST_PAD_SRC, GST_PAD_ALWAYS, GST_STATIC_CAPS("video/x-raw; image/jpeg"));
 	const char *names[] = { "camera-name", "external-buffer-mode" };
 
 	G_OBJECT_CLASS(class)->set_property = set_property;
@@ -287,13 +309,16 @@ static void device_init(FakeDevice *self)
 
 static GList *probe(GstDeviceProvider *provider)
 {
-	g_autoptr(GstCaps) caps = gst_caps_from_string(
-		"video/x-raw,format=NV12,width=[64,320],height=48; image/jpeg,width=640,height=480");
+	g_autoptr(GstCaps) raw =
+		gst_caps_from_string("video/x-raw,format=NV12,width=[64,320],height=48");
+	g_autoptr(GstCaps) both = gst_caps_merge(
+		gst_caps_copy(raw), gst_caps_from_string("image/jpeg,width=640,height=480"));
 	GList *devices = NULL;
 
 	for (guint i = 0; i < G_N_ELEMENTS(cameras); i++)
-		devices = g_list_append(devices, g_object_new(device_get_type(), "display-name",
-							      cameras[i], "caps", caps, NULL));
+		devices = g_list_append(
+			devices, g_object_new(device_get_type(), "display-name", cameras[i], "caps",
+					      strcmp(cameras[i], "webcam") ? raw : both, NULL));
 	return devices;
 }
 

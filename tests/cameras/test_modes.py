@@ -13,7 +13,7 @@ def mode(format, width, height, *rates, native=None, **more):
 
 
 WEBCAM = [
-    mode("MJPG", 1920, 1080, Fraction(30), native=""),
+    mode("H264", 1920, 1080, Fraction(30), native=""),
     mode("YUYV", 320, 240, Fraction(15), Fraction(30)),
     mode("YUYV", 640, 480, Fraction(15), Fraction(30000, 1001), Fraction(60)),
     mode("YUYV", 1920, 1080, Fraction(5)),
@@ -37,6 +37,13 @@ WEBCAM = [
 def test_what_is_given_is_met_and_the_rest_is_near_the_usual(wish, chosen):
     choice = choose(WEBCAM, wish)
     assert (choice and choice[1:]) == chosen
+
+
+def test_jpeg_is_taken_only_where_it_is_nearer_than_any_raw_mode():
+    sizes = (640, 480), (1920, 1080)
+    modes = [mode("MJPG", *size, Fraction(30), native="image/jpeg") for size in sizes] + WEBCAM
+    assert choose(modes, Wish()).caps() == "image/jpeg,width=1920,height=1080,framerate=30/1"
+    assert choose(modes, Wish(width=640)).mode.format == "YUYV"
 
 
 def test_a_range_of_sizes_keeps_to_its_steps():

@@ -101,7 +101,7 @@ def test_a_driver_that_keeps_its_last_buffer_times_out_only_if_the_application_w
         return camera._wait(
             types.SimpleNamespace(
                 pull=lambda _: time.sleep(0.02) or next(events),
-                status=lambda: types.SimpleNamespace(imports=4, lent=3),
+                status=lambda: types.SimpleNamespace(imports=4, lent=3, awaits_key_frame=False),
             )
         )
 
@@ -113,7 +113,7 @@ def test_a_driver_that_keeps_its_last_buffer_times_out_only_if_the_application_w
 
 
 def test_an_unsupported_mode_lists_the_supported_ones(fake):
-    with pytest.raises(neat.SourceError, match=r"(?s)640x480.*NV12:.*64x48 to 320x48.*jpegdec"):
+    with pytest.raises(neat.SourceError, match=r"(?s)640x480.*NV12:.*64x48 to 320x48"):
         neat.Pipeline(fake("plain", width=640, height=480)).plan()
 
 
@@ -142,7 +142,7 @@ def test_a_wrong_device_is_named(fake, device, message):
         {"height": 2.5},
         {"fps": 0},
         {"fps": float("nan")},
-        {"format": "MJPG"},
+        {"format": "H264"},
         {"timeout": -1},
     ],
     ids=str,

@@ -6,6 +6,7 @@ import os
 import signal
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from support import media
@@ -43,6 +44,7 @@ def device():
         (f"{H264} max-threads=1", 56),
         (f"{H264} max-threads=4 ! queue max-size-buffers=1", 56),
         ("filesrc ! decodebin", 56),
+        ("filesrc ! decodebin3", 56),
     ],
 )
 def test_h264_is_decoded_straight_into_the_boards_segment(tmp_path, description, height):
@@ -72,6 +74,35 @@ def test_what_gst_libav_copies_into_the_pool_is_a_transfer(tmp_path, description
     assert trace.paths["GstSource"][0] == "copy"
     with pytest.raises(neat.PlanError, match="STRICT"):
         list(neat.Pipeline(source(path, description), policy=neat.ConversionPolicy.STRICT))
+
+
+def joined_late(tmp_path, count):
+    """A green stream with a key frame in every ten, from its fourth frame on."""
+
+    def live(stream):
+        stream.options = {"tune": "zerolatency", "g": "10"}
+
+    whole = media.video(tmp_path / "whole.mkv", [media.solid(media.GREEN)] * count, prepare=live)
+    with av.open(str(whole)) as film, av.open(str(tmp_path / "late.mkv"), "w") as late:
+        stream = late.add_stream_from_template(film.streams.video[0])
+        for packet in [packet for packet in film.demux() if packet.size][3:]:
+            packet.stream = stream
+            late.mux(packet)
+    return tmp_path / "late.mkv"
+
+
+@pytest.mark.parametrize("description", ["decodebin", "matroskademux ! avdec_h264"])
+def test_a_stream_joined_between_key_frames_has_no_grey_frame_and_no_copy(tmp_path, description):
+    late = source(joined_late(tmp_path, 15), f"filesrc ! {description}")
+    with neat.zero_copy():
+        got = [(s.pts, int(s.frame.map().planes[1].max())) for s in neat.Pipeline(late)]
+    assert got == [(pytest.approx(n / 25), pytest.approx(70, abs=3)) for n in range(7, 12)]
+
+
+def test_a_wait_for_a_key_frame_that_times_out_says_so(tmp_path):
+    slow = "filesrc ! matroskademux ! identity sleep-time=600000 ! avdec_h264"
+    with pytest.raises(neat.SourceError, match="no key frame yet"):
+        neat.Pipeline(source(joined_late(tmp_path, 15), slow, timeout=2)).plan()
 
 
 def test_a_repeated_frame_is_the_same_buffer_and_no_copy(clip):

@@ -62,6 +62,27 @@ def test_a_server_that_stalls_is_an_error(serve, board):
         all(neat.Pipeline(source, media.Custom(stall)))
 
 
+def test_a_server_that_falls_silent_is_an_error_however_long_the_timeout(serve, board):
+    """rtspsrc gives up after five RTCP intervals, and then ends the stream as if it were over."""
+    server = serve()
+    sooner = {"rtpsession": {"rtcp-min-interval": 100_000_000}}
+    source = neat.GstSource(server.url(), properties=sooner, timeout=None)
+    with pytest.raises(neat.SourceError, match="was lost: the server stopped sending"):
+        any(server.process.send_signal(signal.SIGSTOP) for _ in neat.Pipeline(source))
+
+
+def test_reconnect_waits_for_a_server_that_is_down_at_the_start(serve, board):
+    server = serve()
+    server.kill()
+    url = server.url(scheme="rtspt")
+    with pytest.raises(neat.SourceError, match=r"(?s)Check the host.*did not answer within 0\.2 s"):
+        neat.Pipeline(neat.GstSource(url, reconnect=0.2)).plan()
+    (starter := threading.Timer(0.7, server.start)).start()
+    pipe = neat.Pipeline(neat.GstSource(url, timeout=PATIENCE, reconnect=PATIENCE))
+    assert sum(1 for _ in pipe.run(2)) == 2
+    starter.join()
+
+
 def test_a_stream_that_is_over_just_ends(serve, board, tmp_path):
     server = serve(video=media.video(tmp_path / "v.mp4", [media.solid(media.RED)] * 12))
     pipe = neat.Pipeline(neat.GstSource(server.url(scheme="rtspt"), timeout=PATIENCE))
@@ -111,7 +132,8 @@ def test_each_refusal_says_what_to_check(serve, colours):
             (server.url(LOGIN, path="other"), "the URL's path"),
             (f"rtsp://anna:s3cr3t@127.0.0.1:{deaf.getsockname()[1]}/", "the host and the port"),
         ]:
-            message = refusal("run", url, "-m", colours, "--reconnect", 1000, status=1)
+            patience = ["--reconnect", 1000] if "password" in way else []  # No wait mends that.
+            message = refusal("run", url, "-m", colours, *patience, status=1)
             assert any(f"Check {words}" in message for words in way.split("|"))
             assert "s3cr3t" not in message
 

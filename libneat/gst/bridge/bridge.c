@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The life of a source's pipeline, and the pull. */
+#include <gst/base/gstbasesrc.h>
+
 #include "internal.h"
 
 /* Nothing says when a frame's last holder lets go, least of all one in another process. */
 #define COLLECT_EVERY_US 5000
-#define HUNG_UP "server closed the connection"
 
 void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const char *debug)
 {
@@ -28,33 +29,6 @@ void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const 
 	g_error_free(error);
 }
 
-/*
- * rtspsrc takes the loss of its server for a warning, and then ends the stream as usual. That end
- * must not reach the jitter buffer, which in 1.22 can deadlock on one that comes before its time.
- */
-static GstPadProbeReturn on_rtp_event(GstPad *pad G_GNUC_UNUSED, GstPadProbeInfo *info,
-				      void *context)
-{
-	struct bridge *bridge = context;
-	bool hung_up;
-
-	g_mutex_lock(&bridge->lock);
-	hung_up = bridge->hung_up;
-	g_mutex_unlock(&bridge->lock);
-	if (!hung_up || GST_EVENT_TYPE(GST_PAD_PROBE_INFO_EVENT(info)) != GST_EVENT_EOS)
-		return GST_PAD_PROBE_OK;
-	bridge_fail(bridge, NULL,
-		    g_error_new(GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_READ, "the " HUNG_UP), NULL);
-	return GST_PAD_PROBE_DROP;
-}
-
-static void watch_rtp(struct bridge *bridge, GstElement *element)
-{
-	g_autoptr(GstPad) sink = gst_element_get_static_pad(element, "sink");
-
-	gst_pad_add_probe(sink, GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM, on_rtp_event, bridge, NULL);
-}
-
 /* On the thread that posts, so no main loop is needed and no message piles up. */
 static GstBusSyncReply hear(GstBus *bus G_GNUC_UNUSED, GstMessage *message, void *context)
 {
@@ -62,6 +36,7 @@ static GstBusSyncReply hear(GstBus *bus G_GNUC_UNUSED, GstMessage *message, void
 	g_autofree char *debug = NULL;
 	GError *error;
 
+	rtsp_note_message(bridge, message);
 	switch (GST_MESSAGE_TYPE(message)) {
 	case GST_MESSAGE_ERROR:
 		gst_message_parse_error(message, &error, &debug);
@@ -70,13 +45,13 @@ static GstBusSyncReply hear(GstBus *bus G_GNUC_UNUSED, GstMessage *message, void
 	case GST_MESSAGE_WARNING:
 		gst_message_parse_warning(message, &error, &debug);
 		g_mutex_lock(&bridge->lock);
-		bridge->hung_up = debug && strstr(debug, HUNG_UP);
 		g_free(bridge->warning);
 		bridge->warning = g_strdup(error->message);
 		g_mutex_unlock(&bridge->lock);
 		g_error_free(error);
 		break;
 	case GST_MESSAGE_EOS:
+		rtsp_fail_if_lost(bridge);
 		g_mutex_lock(&bridge->lock);
 		bridge->ended = true;
 		g_cond_broadcast(&bridge->changed);
@@ -146,11 +121,11 @@ static void meet(struct bridge *bridge, GstElement *element)
 	GstElementFactory *factory = gst_element_get_factory(element);
 	const char *kind = factory ? GST_OBJECT_NAME(factory) : "";
 
+	/* In this order, so that the user's properties stand. */
+	decoders_watch(bridge, element);
 	settings_apply(bridge, element);
-	if (decoders_watch(element))
-		raise_flag(bridge, &bridge->has_libav);
 	if (!strcmp(kind, "rtpjitterbuffer"))
-		watch_rtp(bridge, element);
+		rtsp_watch_jitter_buffer(bridge, element);
 	if (!strcmp(kind, "libcamerasrc"))
 		bridge->has_libcamera = true;
 }
@@ -180,6 +155,7 @@ void bridge_start(struct bridge *bridge)
 	if (bridge->status.failure.message)
 		return;
 	g_signal_connect(bridge->pipeline, "deep-element-added", G_CALLBACK(on_added), bridge);
+	settings_relink(bridge);
 
 	result = gst_element_set_state(bridge->pipeline, GST_STATE_PAUSED);
 	g_mutex_lock(&bridge->lock);
@@ -192,6 +168,30 @@ void bridge_start(struct bridge *bridge)
 			    g_error_new(GST_CORE_ERROR, GST_CORE_ERROR_STATE_CHANGE,
 					"an element would not start, and gave no reason"),
 			    NULL);
+}
+
+static int find_unseekable_source(const void *value, const void *unused G_GNUC_UNUSED)
+{
+	GstElement *element = g_value_get_object(value);
+	g_autoptr(GstQuery) query = gst_query_new_seeking(GST_FORMAT_BYTES);
+	gboolean seekable = FALSE;
+
+	if (!GST_IS_BASE_SRC(element))
+		return 1;
+	if (gst_element_query(element, query))
+		gst_query_parse_seeking(query, NULL, &seekable, NULL, NULL);
+	return seekable;
+}
+
+bool bridge_can_restart(struct bridge *bridge)
+{
+	g_auto(GValue) found = G_VALUE_INIT;
+	g_autoptr(GstIterator) elements = NULL;
+
+	if (!bridge->pipeline || bridge->status.live)
+		return true;
+	elements = gst_bin_iterate_recurse(GST_BIN(bridge->pipeline));
+	return !gst_iterator_find_custom(elements, find_unseekable_source, &found, NULL);
 }
 
 static enum bridge_event look(struct bridge *bridge, struct bridge_frame **frame)
@@ -259,6 +259,7 @@ void bridge_close(struct bridge *bridge)
 	gst_clear_caps(&bridge->caps);
 	supply_clear(bridge);
 	g_ptr_array_unref(bridge->settings);
+	g_slist_free(bridge->avoided);
 	g_free(bridge->warning);
 	g_free(failure->domain);
 	g_free(failure->element);

@@ -26,6 +26,9 @@ struct bridge_picture {
 	uint32_t width, height;
 	int32_t matrix, range, siting; /* neat's enums, or -1 where the source is silent */
 	uint32_t rotation, mirror;
+	uint32_t transfer;   /* enum neat_transfer */
+	double pixel_aspect; /* a pixel's width / height */
+	double peak_nits;    /* or 0 */
 	int64_t strides[4];
 	uint64_t offsets[4]; /* in the buffer; or addresses, if there is no buffer */
 };
@@ -58,6 +61,9 @@ enum bridge_event {
 
 struct bridge_status {
 	bool live;
+	const char *decoder; /* the factory of the video decoder, or NULL. Never freed. */
+	bool autoplugged;    /* decodebin chose that decoder */
+	bool awaits_key_frame;
 	uint32_t lent;		       /* frames that have yet to go back to the source */
 	uint64_t imports;	       /* of DMA-BUFs, so far */
 	uint64_t wanted;	       /* bytes in each buffer that the source waits for */
@@ -71,8 +77,6 @@ const char *bridge_init(void);
 char *bridge_version(void);
 /* Lines of "NAME", each followed by lines of "\tFORMAT MIN_W MAX_W MIN_H MAX_H". */
 char *bridge_list_devices(const char *provider);
-/* Lines of "FACTORY\tCLASS". */
-char *bridge_list_elements(struct bridge *bridge);
 void bridge_free_text(char *text);
 /* Whether there is such an element; and unless @property is NULL, whether it has that. */
 bool bridge_has(const char *factory, const char *property);
@@ -82,7 +86,11 @@ struct bridge *bridge_create(const char *description, const char *caps, bool off
 /* For each element of that name or factory, even one that is made later. Before the start. */
 void bridge_set(struct bridge *bridge, const char *element, const char *property,
 		const char *value);
+/* Keep decodebin from choosing this decoder. Before the start. */
+void bridge_avoid_decoder(struct bridge *bridge, const char *factory);
 void bridge_start(struct bridge *bridge);
+/* False if a new bridge would miss what this one has read, as from a pipe. */
+bool bridge_can_restart(struct bridge *bridge);
 enum bridge_event bridge_pull(struct bridge *bridge, int64_t timeout_ns,
 			      struct bridge_frame **frame);
 /* Carve @count buffers of @nbytes from a struct neat_segment. Returns as libneat does. */

@@ -58,6 +58,8 @@ static void read_colour(const struct v4l2_pix_format_mplane *format, GstVideoInf
 			      ?: V4L2_MAP_QUANTIZATION_DEFAULT(false, format->colorspace, encoding);
 	GstVideoColorimetry *colour = &info->colorimetry;
 
+	if (format->xfer_func == V4L2_XFER_FUNC_SMPTE2084)
+		colour->transfer = GST_VIDEO_TRANSFER_SMPTE2084;
 	if (GST_VIDEO_INFO_IS_RGB(info))
 		return;
 	colour->range = range == V4L2_QUANTIZATION_FULL_RANGE ? GST_VIDEO_COLOR_RANGE_0_255
@@ -72,11 +74,24 @@ static void read_colour(const struct v4l2_pix_format_mplane *format, GstVideoInf
 		colour->matrix = GST_VIDEO_COLOR_MATRIX_BT709;
 }
 
+/* What the driver failed to do, if neat would misread frames in this format. Else NULL. */
+static const char *find_unreadable(const struct v4l2_pix_format_mplane *format,
+				   const GstVideoInfo *info)
+{
+	if (format->field == V4L2_FIELD_ALTERNATE || V4L2_FIELD_IS_SEQUENTIAL(format->field))
+		return "weave an interlaced signal's fields into whole frames";
+	if (GST_VIDEO_INFO_IS_RGB(info) && format->quantization == V4L2_QUANTIZATION_LIM_RANGE)
+		return "give RGB in full range; ask for a YUV format, or change the sender's range";
+	return NULL;
+}
+
 static gboolean start(GstBaseSrc *base)
 {
 	NeatCamera *self = (NeatCamera *)base;
 	GstVideoInfo *info = &self->info;
 	struct v4l2_pix_format_mplane *format = &self->format;
+	const char *unreadable;
+	struct v4l2_fract aspect;
 	int err;
 
 	if (!self->device || !self->mode || !gst_video_info_from_caps(info, self->mode))
@@ -92,10 +107,14 @@ static gboolean start(GstBaseSrc *base)
 	if (!err && (format->pixelformat != self->fourcc || (int)format->width != info->width ||
 		     (int)format->height != info->height))
 		err = -ERANGE;
-	if (err) {
+	if (err || (unreadable = find_unreadable(format, info))) {
 		g_clear_pointer(&self->capture, capture_close);
-		return report(self, err, "be set to this mode");
+		return err ? report(self, err, "be set to this mode")
+			   : report(self, -EOPNOTSUPP, unreadable);
 	}
+	aspect = capture_get_pixel_aspect(self->capture);
+	info->par_n = aspect.numerator;
+	info->par_d = aspect.denominator;
 	capture_set_interval(self->capture, (struct v4l2_fract){ info->fps_d, info->fps_n });
 	read_colour(format, info);
 	info->chroma_site = GST_VIDEO_CHROMA_SITE_UNKNOWN;
@@ -104,6 +123,7 @@ static gboolean start(GstBaseSrc *base)
 	self->readable.fd = capture_get_fd(self->capture);
 	gst_poll_add_fd(self->poll, &self->readable);
 	gst_poll_fd_ctl_read(self->poll, &self->readable, TRUE);
+	gst_poll_fd_ctl_pri(self->poll, &self->readable, TRUE); /* for V4L2 events */
 	return TRUE;
 }
 
@@ -208,8 +228,11 @@ static void describe_planes(NeatCamera *self, GstBuffer *frame)
 			meta->stride[i] = self->format.plane_fmt[i].bytesperline;
 			offset += gst_buffer_peek_memory(frame, i)->size;
 		} else {
-			meta->stride[i] = gst_video_format_info_extrapolate_stride(
-				info->finfo, i, self->format.plane_fmt[0].bytesperline);
+			meta->stride[i] = GST_VIDEO_FORMAT_INFO_SCALE_WIDTH(
+						  info->finfo, components[0],
+						  self->format.plane_fmt[0].bytesperline) *
+					  GST_VIDEO_INFO_COMP_PSTRIDE(info, components[0]) /
+					  GST_VIDEO_INFO_COMP_PSTRIDE(info, 0);
 			offset += (gsize)meta->stride[i] *
 				  GST_VIDEO_INFO_COMP_HEIGHT(info, components[0]);
 		}

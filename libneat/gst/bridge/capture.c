@@ -30,6 +30,7 @@ struct capture {
 	enum v4l2_memory memory;
 	struct v4l2_pix_format_mplane format;
 	GstAllocator *exporter;
+	bool has_events;
 	guint count, queued;
 	struct slot slots[VIDEO_MAX_FRAME];
 };
@@ -187,6 +188,18 @@ void capture_set_interval(struct capture *capture, struct v4l2_fract interval)
 	call(capture, VIDIOC_S_PARM, &request);
 }
 
+/* The driver states height / width, and only for the unscaled picture. */
+struct v4l2_fract capture_get_pixel_aspect(struct capture *capture)
+{
+	struct v4l2_cropcap about = { .type = capture->type };
+
+	if (call(capture, VIDIOC_CROPCAP, &about) || !about.pixelaspect.numerator ||
+	    !about.pixelaspect.denominator || about.defrect.width != capture->format.width ||
+	    about.defrect.height != capture->format.height)
+		return (struct v4l2_fract){ 1, 1 };
+	return (struct v4l2_fract){ about.pixelaspect.denominator, about.pixelaspect.numerator };
+}
+
 /* Slots cost nothing until they are used, and with one for each DMA-BUF none is mapped twice. */
 int capture_use_dmabufs(struct capture *capture)
 {
@@ -264,6 +277,11 @@ guint capture_count_queued(const struct capture *capture)
 
 int capture_start(struct capture *capture)
 {
+	struct v4l2_event_subscription change = { .type = V4L2_EVENT_SOURCE_CHANGE };
+
+	/* Only drivers of inputs with a signal, such as HDMI, have this event. */
+	capture->has_events = !call(capture, VIDIOC_G_INPUT, &change.id) &&
+			      !call(capture, VIDIOC_SUBSCRIBE_EVENT, &change);
 	return call(capture, VIDIOC_STREAMON, &capture->type);
 }
 
@@ -309,9 +327,13 @@ int capture_dequeue(struct capture *capture, GstBuffer **frame)
 	struct request request = { 0 };
 	const struct v4l2_buffer *done = &request.buffer;
 	const struct v4l2_plane *first = request.planes;
-	int err = call_on_buffer(capture, VIDIOC_DQBUF, &request);
+	struct v4l2_event event;
 	struct slot *slot;
+	int err;
 
+	if (capture->has_events && !call(capture, VIDIOC_DQEVENT, &event))
+		return -ENOLINK;
+	err = call_on_buffer(capture, VIDIOC_DQBUF, &request);
 	if (err || done->index >= capture->count)
 		return err ?: -EPROTO;
 	slot = &capture->slots[done->index];

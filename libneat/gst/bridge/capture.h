@@ -17,6 +17,8 @@ int capture_get_fd(const struct capture *capture);
 int capture_set_format(struct capture *capture, struct v4l2_pix_format_mplane *format);
 /* Ask for a time between frames. Many drivers have no say in that. */
 void capture_set_interval(struct capture *capture, struct v4l2_fract interval);
+/* A pixel's width / height, in the format that was set. */
+struct v4l2_fract capture_get_pixel_aspect(struct capture *capture);
 
 /* Either capture into DMA-BUFs that capture_queue() is given, one for each frame, */
 int capture_use_dmabufs(struct capture *capture);
@@ -27,7 +29,10 @@ int capture_use_own(struct capture *capture, guint count);
 int capture_queue(struct capture *capture, GstBuffer *frame);
 guint capture_count_queued(const struct capture *capture);
 int capture_start(struct capture *capture);
-/* -EAGAIN: no frame is ready, or the one that was is damaged. Its time is the driver's. */
+/*
+ * The frame's time is the driver's. -EAGAIN: no frame is ready, or the one that was is damaged.
+ * -ENOLINK: the input's signal has changed, so the format no longer describes it.
+ */
 int capture_dequeue(struct capture *capture, GstBuffer **frame);
 
 #endif

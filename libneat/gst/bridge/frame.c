@@ -6,7 +6,6 @@
 
 #include "internal.h"
 
-#define FRAME_ERROR g_quark_from_static_string("frame")
 #define refuse(error, ...) (g_set_error(error, FRAME_ERROR, 0, __VA_ARGS__), false)
 
 struct frame {
@@ -30,13 +29,65 @@ static struct neat_image image_of(const struct bridge_picture *picture)
 				    .height = picture->height };
 }
 
+/* The DRM modifier that VA-API's or NXP's elements have attached, or 0 for a linear frame. */
+static guint64 find_modifier(GstBuffer *buffer)
+{
+	GType nxp_api = g_type_from_name("GstDmabufMetaAPI");
+	const struct {
+		GstMeta meta;
+		guint64 modifier;
+	} *nxp = nxp_api ? (void *)gst_buffer_get_meta(buffer, nxp_api) : NULL;
+	const guint64 *va = NULL;
+
+	if (gst_buffer_n_memory(buffer))
+		va = gst_mini_object_get_qdata(GST_MINI_OBJECT(gst_buffer_peek_memory(buffer, 0)),
+					       g_quark_from_static_string("DRMModifier"));
+	return nxp ? nxp->modifier : va ? *va : 0;
+}
+
+/* Narrow @picture to the frame's GstVideoCropMeta, and give that one's corner in @crop. */
+static bool read_crop(GstBuffer *buffer, const GstVideoInfo *info, struct bridge_picture *picture,
+		      GstVideoRectangle *crop, GError **error)
+{
+	const GstVideoCropMeta *meta = gst_buffer_get_video_crop_meta(buffer);
+	const GstVideoMeta *whole = gst_buffer_get_video_meta(buffer);
+	guint64 width = whole ? whole->width : picture->width;
+	guint64 height = whole ? whole->height : picture->height;
+
+	if (!meta || !meta->width || !meta->height)
+		return true;
+	if ((guint64)meta->x + meta->width > width || (guint64)meta->y + meta->height > height)
+		return refuse(error, "its crop reaches outside the frame");
+	if (meta->x % 2 && GST_VIDEO_INFO_N_PLANES(info) == 1 && GST_VIDEO_INFO_IS_YUV(info))
+		return refuse(error, "its crop starts inside a pair of %s pixels",
+			      GST_VIDEO_INFO_NAME(info));
+	*crop = (GstVideoRectangle){ .x = meta->x, .y = meta->y };
+	picture->width = meta->width;
+	picture->height = meta->height;
+	return true;
+}
+
+/* Bytes from the start of a plane to the corner of the crop. */
+static uint64_t crop_offset(const GstVideoInfo *info, guint index, gssize stride,
+			    const GstVideoRectangle *crop)
+{
+	const GstVideoFormatInfo *format = info->finfo;
+	int components[GST_VIDEO_MAX_COMPONENTS];
+
+	gst_video_format_info_component(format, index, components);
+	return (uint64_t)(crop->y >> format->h_sub[components[0]]) * stride +
+	       (uint64_t)(crop->x >> format->w_sub[components[0]]) *
+		       format->pixel_stride[components[0]];
+}
+
 static bool locate(GstBuffer *buffer, const GstVideoInfo *info, const struct neat_image *image,
-		   guint index, bool from_libcamera, struct plane *plane, GError **error)
+		   const GstVideoRectangle *crop, guint index, bool from_libcamera,
+		   struct plane *plane, GError **error)
 {
 	const GstVideoMeta *meta = gst_buffer_get_video_meta(buffer);
 	struct neat_plane shape = { .size = sizeof(shape) };
 	gsize offset = meta ? meta->offset[index] : info->offset[index];
-	uint64_t row, needed;
+	uint64_t row, corner, needed;
 	guint which, count;
 
 	if (neat_image_plane(image, index, &shape))
@@ -60,10 +111,12 @@ static bool locate(GstBuffer *buffer, const GstVideoInfo *info, const struct nea
 	if (plane->stride < (gssize)row)
 		return refuse(error, "plane %u has a stride of %zd bytes, but a row takes %zu",
 			      index, plane->stride, (gsize)row);
-	needed = (uint64_t)plane->stride * (shape.rows - 1) + row;
+	corner = crop_offset(info, index, plane->stride, crop);
+	needed = corner + (uint64_t)plane->stride * (shape.rows - 1) + row;
 	if (needed > plane->memory->size - plane->skip)
 		return refuse(error, "plane %u takes %" G_GUINT64_FORMAT " bytes, but has only %zu",
 			      index, needed, plane->memory->size - plane->skip);
+	plane->skip += corner;
 	return true;
 }
 
@@ -143,7 +196,9 @@ static bool fill(struct frame *frame, struct bridge *bridge, GstBuffer *source,
 	struct bridge_picture *picture = &frame->public.picture;
 	const GstVideoMeta *meta = gst_buffer_get_video_meta(source);
 	guint count = GST_VIDEO_INFO_N_PLANES(info);
-	struct neat_image image = image_of(picture);
+	guint64 modifier = find_modifier(source);
+	GstVideoRectangle crop = { 0 };
+	struct neat_image image;
 	struct plane planes[NEAT_PLANES_MAX] = { 0 };
 	struct lease *lease;
 	bool whole = true;
@@ -152,8 +207,18 @@ static bool fill(struct frame *frame, struct bridge *bridge, GstBuffer *source,
 	if (meta && meta->n_planes != count)
 		return refuse(error, "it has %u planes, but %s has %u", meta->n_planes,
 			      GST_VIDEO_INFO_NAME(info), count);
+	if (modifier)
+		return refuse(
+			error,
+			"its frames are compressed or tiled (DRM modifier %#" G_GINT64_MODIFIER
+			"x), and neat reads only linear ones",
+			modifier);
+	if (!read_crop(source, info, picture, &crop, error))
+		return false;
+	image = image_of(picture);
 	for (guint i = 0; i < count; i++) {
-		if (!locate(source, info, &image, i, bridge->has_libcamera, &planes[i], error))
+		if (!locate(source, info, &image, &crop, i, bridge->has_libcamera, &planes[i],
+			    error))
 			return false;
 		picture->strides[i] = planes[i].stride;
 		whole = whole && share_storage(planes[0].memory, planes[i].memory);

@@ -8,8 +8,10 @@
 #include "bridge.h"
 #include "lease.h"
 
-#define SINK_NAME "neatsink"
+#define SINK_NAME "neatbridgesink"
 #define CAMERA_NAME "neatv4l2src"
+/* The error domain for a frame that neat would misread. */
+#define FRAME_ERROR g_quark_from_static_string("frame")
 
 struct bridge {
 	GstElement *pipeline;
@@ -17,7 +19,9 @@ struct bridge {
 	GstAllocator *allocator; /* NULL if no pool is offered */
 	GPtrArray *settings;	 /* of { element, property, value, NULL } */
 	struct loans *loans;
+	GSList *avoided; /* interned names of decoders that decodebin must not choose */
 	bool has_libcamera;
+	int has_libav, rtsp_hung_up, rtsp_timed_out; /* atomic flags */
 
 	GMutex lock; /* for all that follows. No GstBuffer is let go under it. */
 	GCond changed;
@@ -26,8 +30,6 @@ struct bridge {
 	uint64_t pool_nbytes;
 	struct bridge_status status;
 	char *warning; /* the latest, which often says more than the error after it */
-	bool hung_up;  /* it said that the server has gone */
-	bool has_libav;
 	bool ended, interrupted, flushing, closing;
 };
 
@@ -37,9 +39,16 @@ void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const 
 /* settings.c */
 void settings_check(struct bridge *bridge);
 void settings_apply(struct bridge *bridge, GstElement *element);
+void settings_relink(struct bridge *bridge);
 
-/* decoders.c. False, and nothing is done, for an element that is no decoder of gst-libav's. */
-bool decoders_watch(GstElement *element);
+/* decoders.c. Does nothing for an element that is not a video decoder. */
+void decoders_watch(struct bridge *bridge, GstElement *element);
+
+/* rtsp.c */
+void rtsp_note_message(struct bridge *bridge, GstMessage *message);
+void rtsp_watch_jitter_buffer(struct bridge *bridge, GstElement *element);
+/* At an end of stream: record a failure, and return true, if it came of losing the server. */
+bool rtsp_fail_if_lost(struct bridge *bridge);
 
 /* supply.c */
 int supply_carve(void *bridge, gsize nbytes, struct neat_buffer **buffer);
@@ -52,6 +61,8 @@ void sink_attach(GstElement *sink, struct bridge *bridge);
 /* picture.c */
 GstCaps *picture_caps(void);
 bool picture_from_caps(struct bridge_picture *picture, GstVideoInfo *info, const GstCaps *caps);
+/* The caps field that marks the frames as compressed or tiled, or NULL if they are linear. */
+const char *picture_find_compression(const GstCaps *caps);
 void picture_orient(struct bridge_picture *picture, const GstTagList *tags);
 
 /* frame.c */

@@ -30,6 +30,10 @@ static void read_colour(struct bridge_picture *picture, const GstVideoColorimetr
 	if (colour->range != GST_VIDEO_COLOR_RANGE_UNKNOWN)
 		picture->range = colour->range == GST_VIDEO_COLOR_RANGE_0_255 ? NEAT_RANGE_FULL
 									      : NEAT_RANGE_LIMITED;
+	if (colour->transfer == GST_VIDEO_TRANSFER_SMPTE2084)
+		picture->transfer = NEAT_TRANSFER_PQ;
+	else if (colour->transfer == GST_VIDEO_TRANSFER_ARIB_STD_B67)
+		picture->transfer = NEAT_TRANSFER_HLG;
 	switch (colour->matrix) {
 	case GST_VIDEO_COLOR_MATRIX_FCC:
 	case GST_VIDEO_COLOR_MATRIX_BT601:
@@ -47,10 +51,34 @@ static void read_colour(struct bridge_picture *picture, const GstVideoColorimetr
 	}
 }
 
+/* The brightest light in the content if that is stated, else that of its mastering display. */
+static double read_peak_nits(const GstCaps *caps)
+{
+	GstVideoMasteringDisplayInfo display;
+	GstVideoContentLightLevel content;
+
+	if (gst_video_content_light_level_from_caps(&content, caps) &&
+	    content.max_content_light_level)
+		return content.max_content_light_level;
+	if (gst_video_mastering_display_info_from_caps(&display, caps))
+		return display.max_display_mastering_luminance / 10000.0;
+	return 0;
+}
+
+static int read_siting(GstVideoChromaSite site)
+{
+	if (site == GST_VIDEO_CHROMA_SITE_UNKNOWN)
+		return -1;
+	if (!(site & GST_VIDEO_CHROMA_SITE_H_COSITED))
+		return NEAT_SITING_CENTER;
+	return site & GST_VIDEO_CHROMA_SITE_V_COSITED ? NEAT_SITING_TOPLEFT : NEAT_SITING_LEFT;
+}
+
 /* Leaves the orientation alone, since that comes in a tag. */
 bool picture_from_caps(struct bridge_picture *picture, GstVideoInfo *info, const GstCaps *caps)
 {
-	const GstStructure *fields;
+	GstVideoColorimetry colour;
+	const char *colorimetry;
 	int format;
 
 	if (!caps || !gst_video_info_from_caps(info, caps) ||
@@ -59,17 +87,36 @@ bool picture_from_caps(struct bridge_picture *picture, GstVideoInfo *info, const
 	picture->format = format;
 	picture->width = info->width;
 	picture->height = info->height;
-	picture->matrix = picture->range = picture->siting = -1;
-	/* GstVideoInfo fills in guesses, which the plan must show as such. */
-	fields = gst_caps_get_structure(caps, 0);
-	if (gst_structure_has_field(fields, "colorimetry"))
-		read_colour(picture, &info->colorimetry);
-	if (gst_structure_has_field(fields, "chroma-site"))
-		picture->siting =
-			info->chroma_site == GST_VIDEO_CHROMA_SITE_JPEG	     ? NEAT_SITING_CENTER
-			: info->chroma_site == GST_VIDEO_CHROMA_SITE_COSITED ? NEAT_SITING_TOPLEFT
-									     : NEAT_SITING_LEFT;
+	picture->matrix = picture->range = -1;
+	picture->siting = read_siting(info->chroma_site);
+	picture->transfer = NEAT_TRANSFER_SDR;
+	picture->pixel_aspect = info->par_n > 0 ? (double)info->par_n / info->par_d : 1;
+	/* Not from @info, where all of it is a guess as soon as the matrix is missing. */
+	colorimetry = gst_structure_get_string(gst_caps_get_structure(caps, 0), "colorimetry");
+	if (colorimetry && gst_video_colorimetry_from_string(&colour, colorimetry))
+		read_colour(picture, &colour);
+	picture->peak_nits = picture->transfer == NEAT_TRANSFER_PQ
+				     ? MIN(read_peak_nits(caps), NEAT_PEAK_NITS_MAX)
+				     : 0;
 	return true;
+}
+
+/* Vendors keep format=NV12 for such frames, and add a field: Rockchip a flag, Qualcomm a name. */
+const char *picture_find_compression(const GstCaps *caps)
+{
+	static const char *const flags[] = { "arm-afbc", "rfbc" };
+	const GstStructure *fields = gst_caps_get_structure(caps, 0);
+	const char *compression = gst_structure_get_string(fields, "compression");
+	const char *drm_format = gst_structure_get_string(fields, "drm-format");
+	const char *modifier = drm_format ? strchr(drm_format, ':') : NULL;
+	int set;
+
+	for (guint i = 0; i < G_N_ELEMENTS(flags); i++)
+		if (gst_structure_get_int(fields, flags[i], &set) && set)
+			return flags[i];
+	if (compression && strcmp(compression, "linear"))
+		return "compression";
+	return modifier && g_ascii_strtoull(modifier + 1, NULL, 16) ? "drm-format" : NULL;
 }
 
 void picture_orient(struct bridge_picture *picture, const GstTagList *tags)

@@ -87,29 +87,3 @@ char *bridge_list_devices(const char *name)
 	g_list_free_full(devices, gst_object_unref);
 	return g_string_free(text, FALSE);
 }
-
-static void add_element(const GValue *element, void *text)
-{
-	GstElementFactory *factory = gst_element_get_factory(g_value_get_object(element));
-
-	if (factory)
-		g_string_append_printf(
-			text, "%s\t%s\n", GST_OBJECT_NAME(factory),
-			gst_element_factory_get_metadata(factory, GST_ELEMENT_METADATA_KLASS));
-}
-
-char *bridge_list_elements(struct bridge *bridge)
-{
-	GString *text = g_string_new("");
-
-	if (bridge->pipeline) {
-		GstIterator *elements = gst_bin_iterate_recurse(GST_BIN(bridge->pipeline));
-
-		while (gst_iterator_foreach(elements, add_element, text) == GST_ITERATOR_RESYNC) {
-			gst_iterator_resync(elements);
-			g_string_truncate(text, 0);
-		}
-		gst_iterator_free(elements);
-	}
-	return g_string_free(text, FALSE);
-}

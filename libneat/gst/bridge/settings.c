@@ -59,6 +59,21 @@ void settings_check(struct bridge *bridge)
 	}
 }
 
+/*
+ * decodebin3 asks its source whether it can seek at the moment they are linked. The parser linked
+ * them before filesrc had its location, so the answer was no, and decodebin3 would never start.
+ */
+void settings_relink(struct bridge *bridge)
+{
+	for (GList *item = GST_BIN_CHILDREN(bridge->pipeline); item; item = item->next) {
+		g_autoptr(GstPad) sink = gst_element_get_static_pad(item->data, "sink");
+		g_autoptr(GstPad) source = sink ? gst_pad_get_peer(sink) : NULL;
+
+		if (source && is_called(item->data, "decodebin3") && gst_pad_unlink(source, sink))
+			gst_pad_link(source, sink);
+	}
+}
+
 void settings_apply(struct bridge *bridge, GstElement *element)
 {
 	for (guint i = 0; i < bridge->settings->len; i++) {

@@ -5,6 +5,7 @@
 #include "internal.h"
 
 #define QUEUED_MAX 2
+#define SD_HEIGHT_MAX 576
 /* What a source with buffers of its own is asked to allocate for its readers. */
 #define FRAMES_HELD 6
 
@@ -14,19 +15,19 @@ typedef struct {
 	GstVideoInfo info;
 	struct bridge_picture picture;
 	uint64_t count;
-} NeatSink;
-typedef GstBaseSinkClass NeatSinkClass;
+} NeatBridgeSink;
+typedef GstBaseSinkClass NeatBridgeSinkClass;
 
-G_DEFINE_TYPE(NeatSink, sink, GST_TYPE_BASE_SINK)
+G_DEFINE_TYPE(NeatBridgeSink, sink, GST_TYPE_BASE_SINK)
 
 void sink_attach(GstElement *sink, struct bridge *bridge)
 {
-	((NeatSink *)sink)->bridge = bridge;
+	((NeatBridgeSink *)sink)->bridge = bridge;
 }
 
 static GstCaps *get_caps(GstBaseSink *base, GstCaps *filter)
 {
-	struct bridge *bridge = ((NeatSink *)base)->bridge;
+	struct bridge *bridge = ((NeatBridgeSink *)base)->bridge;
 
 	if (!bridge)
 		return NULL;
@@ -37,15 +38,34 @@ static GstCaps *get_caps(GstBaseSink *base, GstCaps *filter)
 
 static gboolean set_caps(GstBaseSink *base, GstCaps *caps)
 {
-	NeatSink *self = (NeatSink *)base;
+	NeatBridgeSink *self = (NeatBridgeSink *)base;
+	const char *field = picture_find_compression(caps);
+	struct bridge_status status;
 
+	if (field) {
+		bridge_fail(
+			self->bridge, NULL,
+			g_error_new(FRAME_ERROR, 0,
+				    "its frames are compressed or tiled (\"%s\" in the caps), and "
+				    "neat reads only linear ones. Turn that off in the element",
+				    field),
+			NULL);
+		return FALSE;
+	}
 	loans_retire_imports(self->bridge->loans);
-	return picture_from_caps(&self->picture, &self->info, caps);
+	if (!picture_from_caps(&self->picture, &self->info, caps))
+		return FALSE;
+	/* GStreamer's decoders put JPEG's siting on any small video whose stream states none. */
+	bridge_get_status(self->bridge, &status);
+	if (status.decoder && !strstr(status.decoder, "jpeg") &&
+	    self->info.height <= SD_HEIGHT_MAX && self->picture.siting == NEAT_SITING_CENTER)
+		self->picture.siting = -1;
+	return TRUE;
 }
 
 static gboolean propose_allocation(GstBaseSink *base, GstQuery *query)
 {
-	struct bridge *bridge = ((NeatSink *)base)->bridge;
+	struct bridge *bridge = ((NeatBridgeSink *)base)->bridge;
 	struct bridge_picture offered = { 0 };
 	GstVideoInfo info;
 	GstCaps *caps;
@@ -53,6 +73,8 @@ static gboolean propose_allocation(GstBaseSink *base, GstQuery *query)
 	gst_query_parse_allocation(query, &caps, NULL);
 	if (!picture_from_caps(&offered, &info, caps))
 		return FALSE;
+	/* Without it, an element that has to crop makes a copy. */
+	gst_query_add_allocation_meta(query, GST_VIDEO_CROP_META_API_TYPE, NULL);
 	if (!bridge->allocator) {
 		gst_query_add_allocation_pool(query, NULL, info.size, FRAMES_HELD, 0);
 		gst_query_add_allocation_meta(query, GST_VIDEO_META_API_TYPE, NULL);
@@ -70,12 +92,12 @@ static gboolean event(GstBaseSink *base, GstEvent *event)
 
 	if (GST_EVENT_TYPE(event) == GST_EVENT_TAG) {
 		gst_event_parse_tag(event, &tags);
-		picture_orient(&((NeatSink *)base)->picture, tags);
+		picture_orient(&((NeatBridgeSink *)base)->picture, tags);
 	}
 	return GST_BASE_SINK_CLASS(sink_parent_class)->event(base, event);
 }
 
-static void stamp(NeatSink *self, struct bridge_frame *frame, GstBuffer *buffer)
+static void stamp(NeatBridgeSink *self, struct bridge_frame *frame, GstBuffer *buffer)
 {
 	GstClockTime pts = GST_BUFFER_PTS(buffer);
 	/* Cameras count frames in the offsets. Some other elements count bytes there. */
@@ -105,7 +127,7 @@ static struct bridge_frame *enqueue(struct bridge *bridge, struct bridge_frame *
 
 static GstFlowReturn render(GstBaseSink *base, GstBuffer *buffer)
 {
-	NeatSink *self = (NeatSink *)base;
+	NeatBridgeSink *self = (NeatBridgeSink *)base;
 	struct bridge *bridge = self->bridge;
 	struct bridge_frame *frame, *dropped;
 	GError *error = NULL;
@@ -128,7 +150,7 @@ static GstFlowReturn render(GstBaseSink *base, GstBuffer *buffer)
 
 static gboolean set_flushing(GstBaseSink *base, bool flushing)
 {
-	struct bridge *bridge = ((NeatSink *)base)->bridge;
+	struct bridge *bridge = ((NeatBridgeSink *)base)->bridge;
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
 
 	bridge->flushing = flushing;
@@ -146,7 +168,7 @@ static gboolean unlock_stop(GstBaseSink *base)
 	return set_flushing(base, false);
 }
 
-static void sink_class_init(NeatSinkClass *class)
+static void sink_class_init(NeatBridgeSinkClass *class)
 {
 	GstElementClass *element = GST_ELEMENT_CLASS(class);
 	g_autoptr(GstCaps) caps = picture_caps();
@@ -164,7 +186,7 @@ static void sink_class_init(NeatSinkClass *class)
 	class->unlock_stop = unlock_stop;
 }
 
-static void sink_init(NeatSink *self)
+static void sink_init(NeatBridgeSink *self)
 {
 	/* Frames go on as they come, and none is kept back for the clock or as the last sample. */
 	gst_base_sink_set_sync(&self->parent, FALSE);

@@ -44,7 +44,7 @@ int supply_carve(void *context, gsize nbytes, struct neat_buffer **buffer)
 	 * gst-libav 1.22 follows a NULL pointer if it is refused a buffer while it drains. Others
 	 * are refused, since a camera may take all of the pool's memory for DMA-BUFs.
 	 */
-	return bridge->has_libav ? CARVE_PLAIN : -ECANCELED;
+	return g_atomic_int_get(&bridge->has_libav) ? CARVE_PLAIN : -ECANCELED;
 }
 
 int bridge_supply(struct bridge *bridge, void *segment, uint32_t count, uint64_t nbytes)

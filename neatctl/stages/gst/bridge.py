@@ -15,7 +15,15 @@ from neatctl.memory import layouts
 from neatctl.memory.borrow import Borrowed, _Foreign
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.geometry import Geometry
-from neatctl.memory.image import MATRICES, RANGES, SITINGS, ImageFormat, describe, usual_matrix
+from neatctl.memory.image import (
+    MATRICES,
+    RANGES,
+    SITINGS,
+    TRANSFERS,
+    ImageFormat,
+    describe,
+    usual_matrix,
+)
 from neatctl.memory.segment import Segment, segment_at
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
@@ -36,6 +44,10 @@ class Launch:
     """By the name of an element, or of its factory."""
     caps: str | None = None
     pool: bool = True
+    may_copy: bool = True
+    """False if a later launch may yet find a path with no copy."""
+    avoided: tuple[str, ...] = ()
+    """Decoders that decodebin must not choose."""
 
 
 class Frame(NamedTuple):
@@ -101,6 +113,8 @@ class Bridge:
         self._handle = self._lib.bridge_create(encode(launch.description), caps, launch.pool)
         for setting in settings:
             self._lib.bridge_set(self._handle, *setting)
+        for factory in launch.avoided:
+            self._lib.bridge_avoid_decoder(self._handle, encode(factory))
 
     def start(self) -> None:
         with self._calling:
@@ -115,13 +129,15 @@ class Bridge:
                 self._lib.bridge_get_status(self._handle, status)
         return status
 
-    def elements(self) -> list[tuple[str, str]]:
-        """The factory and the class of each element, such as "Codec/Decoder/Video"."""
+    def decoder(self) -> str:
+        """The factory of the video decoder, once one is in use."""
+        name = self.status().decoder
+        return decode(name) if name else ""
+
+    def can_replace_decoder(self) -> bool:
+        """Whether decodebin chose the decoder, and a new start would lose none of the input."""
         with self._calling:
-            if not self._handle:
-                return []
-            text = loader.take_text(self._lib.bridge_list_elements(self._handle))
-        return [(line.partition("\t")[0], line.partition("\t")[2]) for line in text.splitlines()]
+            return bool(self.status().autoplugged and self._lib.bridge_can_restart(self._handle))
 
     def pull(self, timeout: float) -> Frame | Hunger | Idle:
         """Wait for what the source does next. Raises `BridgeFailure` after its last frame."""
@@ -241,4 +257,7 @@ def _image(picture: Any, in_buffer: bool) -> ImageFormat:
         picture.rotation,
         picture.mirror,
         tuple(field for field, missing in untagged.items() if missing),
+        picture.pixel_aspect,
+        TRANSFERS[picture.transfer],
+        picture.peak_nits or None,
     )

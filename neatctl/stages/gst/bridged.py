@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import os
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
 from neatctl._native import SLICE_SECONDS, nanoseconds
@@ -68,8 +68,8 @@ class BridgedSource(Source):
         self._is_starved: Callable[[], bool] | None = None
 
     @abc.abstractmethod
-    def _launches(self) -> Sequence[Launch]:
-        """The ways to start it, best first."""
+    def _launches(self) -> Iterator[Launch]:
+        """The ways to start it, best first. The next is asked for when one has given no frame."""
 
     def _is_copy(self, frame: Frame) -> bool:
         """Whether the source only copied this frame, which lies in the pool, from elsewhere."""
@@ -129,41 +129,48 @@ class BridgedSource(Source):
 
     def samples(self) -> Iterator[Sample]:
         self._passed_over = []
-        launches = self._launches()
-        for launch in launches:
-            last = launch is launches[-1]
-            self._delivered = False
-            try:
-                with contextlib.closing(self._run(launch, last)) as stream:
-                    yield from stream
-                return
-            except BridgeFailure as failure:
-                if last or self._delivered or self._is_final(failure):
-                    raise self._explain(failure) from None
-                self._passed_over.append(self._summarise(failure))
-            except _Unfit as unfit:
-                if last or self._delivered:
-                    raise self._refusal(str(unfit)) from None
-                self._passed_over.append(str(unfit))
-            except NeatError as error:
-                if last or self._delivered:
-                    raise
-                self._passed_over.append(gist(error))
+        errors: list[NeatError] = []
+        try:
+            for launch in self._launches():
+                self._delivered, self._failure = False, None
+                try:
+                    with contextlib.closing(self._run(launch)) as stream:
+                        yield from stream
+                    return
+                except BridgeFailure as failure:
+                    self._failure = failure.with_traceback(None)
+                    errors.append(self._explain(failure))
+                    self._passed_over.append(self._summarise(failure))
+                except _Unfit as unfit:
+                    errors.append(self._refusal(str(unfit)))
+                    self._passed_over.append(str(unfit))
+                except NeatError as error:
+                    errors.append(error)
+                    self._passed_over.append(gist(error))
+                if self._delivered or (self._failure and self._is_final(self._failure)):
+                    break
+                if launch.avoided:  # Its error says no more than that no decoder is left.
+                    errors.pop()
+            raise errors[-1]
+        finally:
+            errors.clear()  # A cycle through the traceback would keep the caller's samples.
 
     def _summarise(self, failure: BridgeFailure) -> str:
         """Why a launch failed, in a few words."""
         return failure.message.rstrip(".")
 
-    def _run(self, launch: Launch, last: bool) -> Generator[Sample, None, None]:
+    def _run(self, launch: Launch) -> Generator[Sample, None, None]:
         self._bridge = bridge = Bridge(launch)
         self._sequence: int | None = None
+        self._decoder, self._may_replace_decoder = "", False
         try:
             bridge.start()
             self.live = bridge.status().live
             while not isinstance(event := self._wait(bridge), Idle):
+                self._decoder = self._decoder or bridge.decoder()
                 if isinstance(event, Frame):
                     # No variable may keep the frame while the stages have it.
-                    held = [self._sample(event, launch, last)]
+                    held = [self._sample(event, launch)]
                     del event
                     yield held.pop()
                     continue
@@ -172,6 +179,10 @@ class BridgedSource(Source):
                     yield Sample(stand_in(event.width, event.height, event.format))
                     self._standing_in = False
                 self._larder.feed(bridge, event, self._needs or Needs())
+        except (BridgeFailure, _Unfit):
+            self._decoder = bridge.decoder()
+            self._may_replace_decoder = bridge.can_replace_decoder()
+            raise
         finally:
             bridge.close()
             self._larder.close()
@@ -192,7 +203,9 @@ class BridgedSource(Source):
 
     def _silence(self, status: Any) -> BridgeFailure:
         message = f"no frame came for {self._timeout:g} s"
-        if 0 < status.imports <= status.lent:
+        if status.awaits_key_frame:
+            message += ": the stream runs, but has had no key frame yet. Raise timeout"
+        elif 0 < status.imports <= status.lent:
             message += (
                 f": it has {status.imports} buffers, and all are held by samples that this "
                 f"application (pid {os.getpid()}) has kept, or has sent to another. Keep only the "
@@ -200,11 +213,10 @@ class BridgedSource(Source):
             )
         return BridgeFailure(message, "timeout")
 
-    def _sample(self, frame: Frame, launch: Launch, last: bool) -> Sample:
+    def _sample(self, frame: Frame, launch: Launch) -> Sample:
         how = "copied" if frame.place == "pool" and self._is_copy(frame) else frame.place
         is_copy = how not in ("pool", "import")
-        # A later launch may yet find a path with no copy.
-        if is_copy and not (self._may_copy(frame) and (last or self._delivered)):
+        if is_copy and not (self._may_copy(frame) and (launch.may_copy or self._delivered)):
             raise _Unfit(_WHY[how])
         if not self._delivered and launch.pool and frame.place != "pool":
             self._passed_over.append("it does not take the pool that it is offered")

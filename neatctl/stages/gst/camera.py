@@ -6,11 +6,11 @@ import dataclasses
 import errno
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 from neatctl._native import integer, lib
 from neatctl._text import printable
-from neatctl.errors import InvalidArgumentError, NeatError
+from neatctl.errors import InvalidArgumentError, NeatError, UnsupportedError
 from neatctl.memory.image import pixel_format
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import SourceError
@@ -23,6 +23,7 @@ _FPS_RANGE = 0.01, 10_000
 # GstResourceError, and GstStreamError's code for a stream that stopped.
 _RESOURCE_ERRNOS = {3: errno.ENODEV, 4: errno.EBUSY}
 _STREAM_FAILED = 1
+_FINAL_ERRNOS = errno.EBUSY, errno.ENODEV, errno.ENOENT, errno.EACCES, errno.ENOLINK
 
 
 class CameraInput(BridgedSource):
@@ -30,9 +31,10 @@ class CameraInput(BridgedSource):
 
     `device` is a path such as "/dev/video0" or its number, "libcamera:0" or "libcamera:NAME", or
     None for the first camera. What is given of `width`, `height`, `fps` and `format` must be met;
-    the rest is as near to 1920x1080 NV12 at 30 fps as the camera allows. A camera that can't
-    deliver without a copy is refused, unless `allow_cpu_fallback` is set. After `timeout` seconds
-    with no frame the run ends in a `SourceError`.
+    the rest is as near to 1920x1080 NV12 at 30 fps as the camera allows, or is that of an HDMI
+    input's signal. Frames in the format "MJPG" are decoded. A camera that can't deliver without a
+    copy is refused, unless `allow_cpu_fallback` is set. After `timeout` seconds with no frame the
+    run ends in a `SourceError`.
     """
 
     live = True
@@ -54,7 +56,7 @@ class CameraInput(BridgedSource):
             None if width is None else integer(width, "width", 1, lib.NEAT_DIMENSION_MAX),
             None if height is None else integer(height, "height", 1, lib.NEAT_DIMENSION_MAX),
             None if fps is None else _check_fps(fps),
-            None if format is None else pixel_format(format).name,
+            None if format is None else _check_format(format),
         )
         loader.require()
 
@@ -63,24 +65,40 @@ class CameraInput(BridgedSource):
         self._camera = camera = cameras.find(self._device)
         self._label = camera.device
         self._engine = "libcamera" if camera.is_libcamera else "v4l2"
-        choice = _modes.choose(camera.modes, self._wish)
+        choice = camera.choose(self._wish)
         if choice is None:
             raise self._unsupported(str(self._wish))
         self._choice = choice
+        self._dmabuf = choice.mode.format != _modes.JPEG
+        if not self._dmabuf and not loader.has_element("jpegdec"):
+            raise UnsupportedError(
+                f"the JPEG frames of the camera {self._shown} need GStreamer's jpegdec. "
+                f"On Debian or Ubuntu, run: {cameras.GET_JPEG_DECODER}"
+            )
         super().open()
 
     def contract(self, context: StageContext) -> MemoryContract:
         """Tell the plan where the frames lie, by which path they came, and why."""
         contract = super().contract(context)
-        assumed = [*contract.assumed, *["fps"] * (self._wish.fps is None)]
-        return dataclasses.replace(contract, assumed=assumed)
+        if self._wish.fps is not None:
+            return contract
+        return dataclasses.replace(contract, assumed=[*contract.assumed, "fps"])
 
     def _settings(self) -> dict[str, str]:
         camera = f"{self._shown} ({printable(self._camera.name)})"
-        return {"camera": camera, "fps": f"{float(self._choice.rate):.4g}"}
+        settings = {"camera": camera, "fps": f"{float(self._choice.rate):.4g}"}
+        return settings | ({"decoder": self._decoder} if self._decoder else {})
 
-    def _launches(self) -> Sequence[Launch]:
+    def _launches(self) -> Iterator[Launch]:
         camera, choice = self._camera, self._choice
+        if choice.mode.format == _modes.JPEG:
+            element = "libcamerasrc" if camera.is_libcamera else "v4l2src"
+            name = (
+                {"camera-name": camera.name} if camera.is_libcamera else {"device": camera.device}
+            )
+            mode = choice.caps(rate=bool(choice.mode.rates))
+            yield Launch(f"{element} ! {mode} ! jpegdec", {element: name})
+            return
         if camera.is_libcamera:
             # It takes the first, and then adjusts what it must. A size that was given may not move.
             sized = bool(self._wish.width or self._wish.height)
@@ -92,15 +110,14 @@ class CameraInput(BridgedSource):
             element, caps = "neatv4l2src", None
             given = {"device": camera.device, "fourcc": choice.mode.fourcc, "mode": choice.caps()}
             pooled = given
-        own = Launch(element, {element: given}, caps, pool=False)
-        if camera.path != "pool":
+        if camera.path == "pool":
+            yield Launch(element, {element: pooled}, caps, may_copy=False)
+        else:
             self._passed_over.append(camera.why)
-            return [own]
-        return [Launch(element, {element: pooled}, caps), own]
+        yield Launch(element, {element: given}, caps, pool=False)
 
     def _is_final(self, failure: BridgeFailure) -> bool:
-        lost = _errno_of(failure) in (errno.EBUSY, errno.ENODEV, errno.ENOENT, errno.EACCES)
-        return lost or failure.domain == "timeout"
+        return _errno_of(failure) in _FINAL_ERRNOS or failure.domain == "timeout"
 
     def _summarise(self, failure: BridgeFailure) -> str:
         if failure.domain != "errno":
@@ -117,6 +134,8 @@ class CameraInput(BridgedSource):
             text = f"{camera} is busy: another program or pipeline captures from it.{who}"
         elif code in (errno.ENODEV, errno.ENOENT, errno.ENXIO):
             text = f"{camera} was unplugged. Plug it in, and run the pipeline again"
+        elif code == errno.ENOLINK:
+            text = f"the signal at {camera} has changed or gone. Run the pipeline again"
         elif failure.domain == "frame":
             text = f"{camera} gave a frame that can't be read: {failure.message}"
         else:
@@ -128,11 +147,8 @@ class CameraInput(BridgedSource):
         return error
 
     def _unsupported(self, wanted: str) -> SourceError:
-        modes = self._camera.modes
-        text = f"the camera {self._shown} can't give {wanted}. It has:\n{_modes.listing(modes)}"
-        if "JPEG" in (advice := cameras.unreadable(self._camera)) and "decoder" in advice:
-            text += f"\nIt may have more as JPEG, but {advice}"
-        return SourceError(text)
+        modes = _modes.listing(self._camera.modes)
+        return SourceError(f"the camera {self._shown} can't give {wanted}. It has:\n{modes}")
 
 
 def _errno_of(failure: BridgeFailure) -> int | None:
@@ -156,6 +172,11 @@ def _check_device(device: object) -> str | None:
             'device must be like "/dev/video0" or "libcamera:0". For a URL, use GstSource'
         )
     return name
+
+
+def _check_format(format: str) -> str:
+    is_jpeg = isinstance(format, str) and format.upper() in ("MJPG", "MJPEG", "JPEG")
+    return _modes.JPEG if is_jpeg else pixel_format(format).name
 
 
 def _check_fps(fps: object) -> float:

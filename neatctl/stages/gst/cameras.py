@@ -13,12 +13,13 @@ from neatctl._text import printable
 from neatctl.pipeline.errors import SourceError
 from neatctl.stages.gst import loader, v4l2
 from neatctl.stages.gst.buffers import can_export
-from neatctl.stages.gst.modes import Mode, names
+from neatctl.stages.gst.modes import JPEG, Choice, Mode, Wish, choose, names
 
 LIBCAMERA = "libcamera:"
 # Builds of libcamerasrc that capture into a pool that they are offered have this property.
 POOL_PROPERTY = "external-buffer-mode"
 GET_LIBCAMERA = "sudo apt install gstreamer1.0-libcamera libcamera-ipa"
+GET_JPEG_DECODER = "sudo apt install gstreamer1.0-plugins-good"
 NO_EXPORT = "this machine has no memory that neat can export: load the module, or allow a dma-heap"
 
 
@@ -33,10 +34,18 @@ class Camera(NamedTuple):
     """Why it takes the pool path, or why it can't."""
     problem: str | None = None
     needs_graph: bool = False
+    has_signal: bool = False
 
     @property
     def is_libcamera(self) -> bool:
         return self.device.startswith(LIBCAMERA)
+
+    def choose(self, wish: Wish) -> Choice | None:
+        """The best mode for `wish`. A JPEG mode is left for last while its decoder is missing."""
+        choice = choose(self.modes, wish)
+        if choice and choice.mode.format == JPEG and not _has_element("jpegdec"):
+            return choose([mode for mode in self.modes if mode.format != JPEG], wish) or choice
+        return choice
 
 
 class Survey(NamedTuple):
@@ -58,9 +67,15 @@ def survey() -> Survey:
     nodes = list(_nodes())
     # Each camera of libcamera's has several such nodes, which are of no use by themselves.
     graphs = [] if found.cameras else [_as_graph(n) for n in nodes if n.needs_graph][:1]
-    return found._replace(
-        cameras=[*(n for n in nodes if not n.needs_graph), *found.cameras, *graphs]
-    )
+    usable = [*(n for n in nodes if not n.needs_graph), *found.cameras]
+    return found._replace(cameras=[*map(_in_default_mode, usable), *graphs])
+
+
+def _in_default_mode(camera: Camera) -> Camera:
+    choice = None if camera.problem else camera.choose(Wish())
+    if choice and choice.mode.format == JPEG:
+        return camera._replace(path="pool", why="its JPEG frames are decoded into neat's buffers")
+    return camera
 
 
 def find(device: str | None) -> Camera:
@@ -69,7 +84,7 @@ def find(device: str | None) -> Camera:
         # libcamera takes long to start, so it is asked only if V4L2 has nothing.
         usable = (n for n in _nodes() if not (n.problem or n.needs_graph))
         found = [*itertools.islice(usable, 1)]
-        found = found or sorted(survey().cameras, key=lambda camera: bool(camera.problem))
+        found = found or _libcameras() or survey().cameras
         if not found:
             more = "" if _has_libcamera() else f" For a MIPI CSI camera, run: {GET_LIBCAMERA}"
             raise SourceError(f"there is no camera: neither V4L2 nor libcamera has one.{more}")
@@ -78,9 +93,22 @@ def find(device: str | None) -> Camera:
         camera = _node(device)[0]
     else:
         camera = _named(device)
+    if camera.has_signal:
+        camera = _following_signal(camera)
     if camera.problem:
         raise SourceError(f"can't use the camera {printable(camera.device)}: {camera.problem}")
     return camera
+
+
+def _following_signal(camera: Camera) -> Camera:
+    try:
+        v4l2.follow_signal(camera.device)
+    except OSError as error:
+        if error.errno in (errno.ENOLINK, errno.ENOLCK, errno.ERANGE):
+            problem = "its input has no signal that it can take. Check the cable and the sender"
+            return camera._replace(problem=problem)
+        return camera._replace(problem=_denial(camera.device, error))
+    return _node(camera.device)[0]
 
 
 def _named(device: str) -> Camera:
@@ -117,10 +145,19 @@ def _node(path: str, hint: bool = True) -> tuple[Camera, bool]:
     if node is None:
         problem = "it is not a V4L2 device that captures video. See: neatctl cameras"
         return Camera(path, problem=problem), False
-    camera = Camera(path, node.name, node.driver, node.modes, needs_graph=node.needs_graph)
+    camera = Camera(
+        path,
+        node.name,
+        node.driver,
+        node.modes,
+        needs_graph=node.needs_graph,
+        has_signal=node.has_signal,
+    )
     readable = [mode for mode in node.modes if mode.native]
     if not readable:
-        camera = camera._replace(problem=unreadable(camera))
+        others = printable(" ".join(dict.fromkeys(mode.format for mode in node.modes)))
+        problem = f"neat reads none of its formats ({others or 'it has none'})"
+        camera = camera._replace(problem=problem)
     elif all(mode.separate for mode in readable):
         camera = camera._replace(path="copy", why="its driver puts each plane in its own buffer")
     elif not node.takes_dmabufs:
@@ -128,15 +165,6 @@ def _node(path: str, hint: bool = True) -> tuple[Camera, bool]:
     else:
         camera = _with_pool(camera)
     return camera, node.has_input
-
-
-def unreadable(camera: Camera) -> str:
-    """What to do about the formats that it has and neat does not read."""
-    others = dict.fromkeys(mode.format for mode in camera.modes if not mode.native)
-    if {"MJPG", "JPEG", "image/jpeg"} & others.keys():
-        source = "libcamerasrc" if camera.is_libcamera else "v4l2src device=..."
-        return f'its JPEG frames need a decoder: use GstSource("{source} ! jpegdec")'
-    return f"neat reads none of its formats ({printable(' '.join(others)) or 'it has none'})"
 
 
 def _with_pool(camera: Camera) -> Camera:
@@ -164,8 +192,12 @@ def _as_graph(camera: Camera) -> Camera:
 
 
 def _has_libcamera() -> bool:
+    return _has_element("libcamerasrc")
+
+
+def _has_element(factory: str) -> bool:
     try:
-        return loader.has_element("libcamerasrc")
+        return loader.has_element(factory)
     except loader.GStreamerMissing:
         return False
 

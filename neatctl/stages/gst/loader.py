@@ -32,7 +32,7 @@ class GStreamerMissing(UnsupportedError):
 
 def require() -> Any:
     """Return the bridge's cffi module. This is quick, and starts nothing."""
-    need = "cameras and streams need GStreamer 1.22 or later"
+    need = "cameras and streams need GStreamer 1.20 or later"
     try:
         return importlib.import_module("_neat_gst")
     except ModuleNotFoundError:

@@ -12,6 +12,7 @@ from neatctl.memory.image import pixel_format
 
 USUAL_SIZE = 1920, 1080
 USUAL_RATE = 30
+JPEG, JPEG_CAPS = "MJPG", "image/jpeg"
 # 29.97 frames a second will do for 30.
 _RATE_TOLERANCE = 0.002
 
@@ -30,6 +31,8 @@ class Mode(NamedTuple):
     fourcc: int = 0
     separate: bool = False
     """Each plane has a buffer of its own."""
+    current: bool = False
+    """It is the format of the signal at an input such as HDMI, so it needs no scaling."""
 
     @property
     def size(self) -> str:
@@ -62,15 +65,20 @@ class Choice(NamedTuple):
     rate: Fraction
 
     def caps(self, size: bool = True, rate: bool = True) -> str:
-        return (
-            f"video/x-raw,format={self.mode.native}"
-            + f",width={self.width},height={self.height}" * size
-            + f",framerate={self.rate.numerator}/{self.rate.denominator}" * rate
-        )
+        fields = [
+            JPEG_CAPS if self.mode.format == JPEG else f"video/x-raw,format={self.mode.native}"
+        ]
+        if size:
+            fields.append(f"width={self.width},height={self.height}")
+        if rate:
+            fields.append(f"framerate={self.rate.numerator}/{self.rate.denominator}")
+        return ",".join(fields)
 
 
 def names(native: str) -> tuple[str, str]:
     """A `Mode`'s format and native name, from GStreamer's name."""
+    if native == JPEG_CAPS:
+        return JPEG, native
     try:
         return pixel_format(native).name, native
     except InvalidArgumentError:
@@ -109,10 +117,11 @@ def _nearest(sides: range, side: float) -> int:
 def _distance(choice: Choice) -> tuple[float, ...]:
     return (
         choice.mode.separate,
+        not choice.mode.current,
         max(USUAL_RATE - round(choice.rate), 0),
         abs(math.log(choice.width * choice.height / math.prod(USUAL_SIZE))),
         choice.mode.format == "GRAY8",
-        pixel_format(choice.mode.format).code,
+        math.inf if choice.mode.format == JPEG else pixel_format(choice.mode.format).code,
     )
 
 

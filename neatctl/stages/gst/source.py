@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
 import threading
 import time
 import urllib.parse
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from neatctl._text import SECRET_NAME, printable, redact
 from neatctl.errors import InvalidArgumentError, NeatError, UnsupportedError
@@ -21,7 +22,6 @@ from neatctl.stages.gst.bridged import BridgedSource
 _URL = re.compile(r"([A-Za-z][\w+.-]*)://(?:(.*)@)?(.*)", re.S)
 _RTSP = "rtspsrc name=url ! application/x-rtp,media=video ! decodebin"
 _ANY_URL = "uridecodebin name=url"
-_DECODER = {"Decoder", "Video"}
 _JITTER_MS = 200
 _RETRY_SECONDS = 0.5
 _LABEL_MAX = 200
@@ -41,8 +41,8 @@ class GstSource(BridgedSource):
     `properties` are set by the name of an element or of its factory, as in
     `{"filesrc": {"location": path}}`: give names and passwords there, where they need no quoting.
     A source that neither takes neat's pool nor brings DMA-BUFs needs `allow_cpu_fallback`.
-    After `timeout` seconds without a frame it fails. A live one that has given frames is started
-    again instead, for up to `reconnect` seconds each time that it is lost.
+    After `timeout` seconds without a frame it fails. With `reconnect`, a live one is started again
+    instead, for up to that many seconds each time that it is lost or can't be reached.
     """
 
     _spare = 10 + min(os.cpu_count() or 1, 16)  # A decoder's references, and one for each thread.
@@ -87,7 +87,6 @@ class GstSource(BridgedSource):
         """Start afresh. Nothing is connected to before the first frame is asked for."""
         super().open()
         self._woken = threading.Event()
-        self._decoder: str | None = None
 
     def interrupt(self) -> None:
         """End a wait for a frame, or for the server to come back."""
@@ -96,42 +95,60 @@ class GstSource(BridgedSource):
 
     def samples(self) -> Iterator[Sample]:
         """Yield the frames. After a reconnection, `pts` and `sequence` start again."""
-        lost: float | None = None
-        was_live = False
+        lost, has_played = time.monotonic(), False
         while True:
-            self._decoder = None
             try:
                 yield from super().samples()
                 return
             except SourceError as error:
                 if self._delivered:
-                    lost, was_live = time.monotonic(), self.live
-                if lost is None or not (was_live and self._reconnect):
+                    lost, has_played = time.monotonic(), True
+                if not (self._reconnect and self._may_recover(has_played)):
                     raise
                 if time.monotonic() - lost >= self._reconnect:
-                    message = f"{error}\nIt did not come back within {self._reconnect:g} s."
+                    what = "come back" if has_played else "answer"
+                    message = f"{error}\nIt did not {what} within {self._reconnect:g} s."
                     raise SourceError(message) from None
             if self._woken.wait(_RETRY_SECONDS):
                 return
 
-    def _launches(self) -> Sequence[Launch]:
-        return [self._launch]
+    def _may_recover(self, has_played: bool) -> bool:
+        """Whether waiting can mend the latest failure. It can't mend a wrong password or format."""
+        if self._delivered:
+            return self.live
+        if has_played:
+            return True
+        domain, code = (self._failure.domain, self._failure.code) if self._failure else ("", 0)
+        return domain == "timeout" or (domain == "resource" and code != _NOT_AUTHORIZED)
+
+    def _launches(self) -> Iterator[Launch]:
+        """decodebin chooses a decoder by its rank, whatever memory or layout that one gives."""
+        self._avoided: tuple[str, ...] = ()
+        yield self._launch
+        while self._may_replace_decoder and self._decoder not in self._avoided:
+            self._avoided += (self._decoder,)
+            yield dataclasses.replace(self._launch, avoided=self._avoided)
+
+    def _is_final(self, failure: BridgeFailure) -> bool:
+        return super()._is_final(failure) or (
+            failure.domain == "resource" and failure.factory != self._decoder
+        )
 
     def _settings(self) -> dict[str, str]:
-        return {"source": self._shown} | ({"decoder": self._decoder} if self._decoder else {})
-
-    def _find_decoder(self) -> str:
-        if self._decoder is None and self._bridge:
-            found = (n for n, kind in self._bridge.elements() if {*kind.split("/")} >= _DECODER)
-            self._decoder = next(found, "")
-        return self._decoder or ""
+        settings = {"source": self._shown}
+        if self._decoder:
+            settings["decoder"] = self._decoder
+        if self._avoided:
+            reasons = zip(self._avoided, self._passed_over, strict=False)
+            settings["passed over"] = "; ".join(f"{name} ({why})" for name, why in reasons)
+        return settings
 
     def _may_copy(self, frame: Frame) -> bool:
         # Nothing that the user could set keeps a decoder from copying frames of some sizes.
-        return (frame.place == "pool" and bool(self._find_decoder())) or super()._may_copy(frame)
+        return (frame.place == "pool" and bool(self._decoder)) or super()._may_copy(frame)
 
     def _tensor(self, frame: Frame) -> Tensor:
-        if self._find_decoder() and not frame.tensor.borrowed:
+        if self._decoder and not frame.tensor.borrowed:
             return frame.tensor.share(readonly=True)
         return frame.tensor
 
@@ -144,7 +161,7 @@ class GstSource(BridgedSource):
             return UnsupportedError(f"{self._shown}: {who}{said}. {_INSTALL}")
         if failure.domain == "parse":
             return InvalidArgumentError(f"{self._shown}: {who}{said}. See: gst-inspect-1.0")
-        if failure.factory == "rtspsrc" or "rtspsrc" in self._launch.description:
+        if "rtspsrc" in self._launch.description and (self._delivered or not self._decoder):
             resource = failure.code if failure.domain == "resource" else None
             if resource == _NOT_AUTHORIZED:
                 way = "Check the user and the password, as in rtsp://USER:PASSWORD@HOST/PATH"

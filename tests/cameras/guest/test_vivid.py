@@ -21,18 +21,23 @@ pytestmark = pytest.mark.needs("vivid")
 
 VIDIOC_QUERYBUF = 0xC0585609
 VIDIOC_S_CTRL = 0xC008561C
+VIDIOC_S_INPUT = 0xC0045627
 MEMORY_DMABUF = 4
+HDMI_INPUT = 1
 # vivid's buttons.
 DISCONNECT, FAIL_NEXT_REQBUFS = 0xF0F000 + 65, 0xF0F000 + 67
+HAS_CROP, HAS_COMPOSE, HAS_SCALER = (0xF0F000 + n for n in (31, 32, 33))
+SIGNAL_MODE, TIMINGS = 0xF0F000 + 62, 0xF0F000 + 63
+NO_SIGNAL, SELECTED_TIMINGS = 1, 4
 
 
 def camera(device=0, format="NV12", width=320, height=180, **options):
     return neat.CameraInput(device, width, height, 10, format, **{"timeout": 60, **options})
 
 
-def press(control):
+def press(control, value=1):
     with open("/dev/video0", "r+b", buffering=0) as node:
-        fcntl.ioctl(node, VIDIOC_S_CTRL, struct.pack("Ii", control, 1))
+        fcntl.ioctl(node, VIDIOC_S_CTRL, struct.pack("Ii", control, value))
 
 
 def fds_in_driver(device):
@@ -170,6 +175,47 @@ def test_a_busy_camera_is_listed_but_refused_and_not_disturbed(neatctl):
 def test_an_unsupported_mode_lists_the_supported_ones():
     with pytest.raises(neat.SourceError, match=r"(?s)give 333x180 NV12.*YUYV.*640x360 at 1, 2, 4"):
         neat.Pipeline(camera(width=333)).plan()
+
+
+@contextlib.contextmanager
+def hdmi(scaler):
+    """Switch /dev/video0 to its HDMI input, whose driver is set to 720p while 480p comes in."""
+    with open("/dev/video0", "r+b", buffering=0) as node:
+        fcntl.ioctl(node, VIDIOC_S_INPUT, struct.pack("I", HDMI_INPUT))
+        try:
+            for control in HAS_CROP, HAS_COMPOSE, HAS_SCALER:
+                press(control, scaler)
+            press(SIGNAL_MODE, SELECTED_TIMINGS)
+            press(TIMINGS, 0)
+            yield
+        finally:
+            fcntl.ioctl(node, VIDIOC_S_INPUT, struct.pack("I", 0))
+
+
+@pytest.mark.parametrize("scaler", [False, True])
+def test_an_hdmi_input_is_captured_at_the_size_of_its_signal(scaler):
+    with hdmi(scaler), neat.zero_copy():
+        (sample,) = neat.Pipeline(neat.CameraInput(0, timeout=60), to_bars()).run(frames=1)
+        assert (sample.frame.image.width, sample.frame.image.height) == (640, 480)
+        assert_bars(sample.tensors[0])
+        del sample
+        if scaler:
+            assert_bars(next(neat.Pipeline(camera(), to_bars()).run(frames=1)).tensors[0])
+        else:
+            with pytest.raises(neat.SourceError, match=r"(?s)can't give 320x180.*:\s+640x480$"):
+                neat.Pipeline(camera()).plan()
+
+
+def test_an_hdmi_signal_that_changes_or_is_missing_is_an_error():
+    with hdmi(scaler=False):
+        frames = iter(neat.Pipeline(neat.CameraInput(0, timeout=60)))
+        next(frames)
+        press(TIMINGS, 1)
+        with pytest.raises(neat.SourceError, match="signal at the camera /dev/video0 has changed"):
+            all(frames)
+        press(SIGNAL_MODE, NO_SIGNAL)
+        with pytest.raises(neat.SourceError, match="no signal"):
+            neat.Pipeline(neat.CameraInput(0)).plan()
 
 
 def test_a_user_without_permission_is_told_the_way():
