@@ -1,5 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Pixel formats, and where the planes of an image lie in memory. */
+/*
+ * Pixel formats, how to show an image, and where its planes lie in memory.
+ *
+ * A call that fails returns a negative errno and sets neat_last_error(). A call that takes a struct
+ * which starts with its size fails with -EINVAL if that size is too small, and with -E2BIG if the
+ * struct sets a field that this libneat does not know.
+ */
 #ifndef NEAT_IMAGE_H
 #define NEAT_IMAGE_H
 
@@ -12,8 +18,8 @@ extern "C" {
 enum {
 	NEAT_PLANES_MAX = 4,
 	NEAT_DIMENSION_MAX = 32768, /* pixels in a row or a column */
-	NEAT_PIXEL_ASPECT_MAX = 64,
-	NEAT_PEAK_NITS_MAX = 10000,
+	NEAT_PIXEL_ASPECT_MAX = 64, /* a pixel's width / height, and its height / width */
+	NEAT_PEAK_NITS_MAX = 10000, /* the end of PQ's range */
 };
 
 /* Samples of more than 8 bits are little-endian 16-bit words. Numbers are never reused. */
@@ -75,8 +81,8 @@ enum neat_transfer {
 };
 
 /*
- * RGB formats ignore @matrix, @range and @siting. GRAY8 obeys @range. Its size is fixed, since
- * struct neat_view contains one.
+ * RGB formats ignore @matrix, @range and @siting. GRAY8 obeys @range. The struct's size is fixed,
+ * since struct neat_view contains one.
  */
 struct neat_image {
 	uint32_t size;		/* sizeof(struct neat_image) */
@@ -96,43 +102,106 @@ struct neat_image {
 struct neat_plane {
 	uint32_t size; /* sizeof(struct neat_plane) */
 	uint32_t rows;
-	uint32_t columns; /* subsampled sizes round up; YUYV and its kin round up to even */
+	uint32_t columns; /* subsampled sizes round up; YUYV, UYVY and YVYU round up to even */
 	uint32_t channels;
 	uint32_t sample_bytes;
 };
 
-/*
- * Return the enum neat_format called @name, or -EINVAL. Letter case is ignored, and the names
- * that FFmpeg, GStreamer and V4L2 use are known. "RGBP" and "Y444" are GStreamer's planar formats,
- * and not V4L2's packed ones. Unless @range is NULL, store the range that the name suggests: full
- * for RGB, GRAY8 and FFmpeg's "yuvj" names, else limited.
+/**
+ * neat_format_parse() - Look up a pixel format by name.
+ * @name: neat's, FFmpeg's, GStreamer's or V4L2's name for it, in any letter case. "RGBP" and
+ *        "Y444" are GStreamer's planar formats, and not V4L2's packed ones.
+ * @range: Unless NULL, receives the range that the name suggests: full for RGB, GRAY8 and FFmpeg's
+ *         "yuvj" names, else limited.
+ *
+ * Return: an enum neat_format, or -EINVAL if the name is unknown.
  */
 int neat_format_parse(const char *name, enum neat_range *range);
 
-/* Such as "NV12", or NULL. To list the formats, count up from 1 until NULL. */
+/**
+ * neat_format_name() - Get neat's name for a pixel format.
+ * @format: The format. To list all formats, count up from 1 until the result is NULL.
+ *
+ * Return: a static string such as "NV12", or NULL if there is no such format.
+ */
 const char *neat_format_name(enum neat_format format);
 
-/* How many planes @format has, or -EINVAL. */
+/**
+ * neat_format_planes() - Count the planes of a pixel format.
+ * @format: The format.
+ *
+ * Return: the count, or -EINVAL if there is no such format.
+ */
 int neat_format_planes(enum neat_format format);
 
-/* Describe a plane. Set @plane->size first. The strides and offsets of @image are not read. */
+/**
+ * neat_image_plane() - Describe one plane of an image.
+ * @image: The image. Its strides and offsets are not read.
+ * @index: The plane, from 0.
+ * @plane: Receives the description. Set its size first.
+ *
+ * Return: 0, or -EINVAL if a field of @image is out of range or the format has no such plane.
+ */
 int neat_image_plane(const struct neat_image *image, unsigned int index, struct neat_plane *plane);
 
-/*
- * Complete and check the layout of an image that lies in one buffer. A stride of 0 becomes that
- * of packed rows. If every offset is 0, each plane is placed after the one before it. Refuses
- * strides that are negative or shorter than a row, misaligned samples, and planes that overlap.
+/**
+ * neat_image_layout() - Complete and check the layout of an image that lies in one buffer.
+ * @image: The image. A stride of 0 becomes that of packed rows. If every offset is 0, each plane is
+ *         placed after the one before it.
+ * @span: Unless NULL, receives the least that a buffer must hold, up to the last visible sample.
+ * @nbytes: Unless NULL, receives the size to allocate, which includes the last row's padding.
  *
- * @span is the least that a buffer must hold: it ends at the last visible sample. @nbytes is what
- * to allocate: it includes the padding of the last row. Either may be NULL.
+ * Return: 0, or -EINVAL if a field is out of range, a stride is negative or shorter than a row,
+ * 16-bit samples are misaligned, or planes overlap.
  */
 int neat_image_layout(struct neat_image *image, uint64_t *span, uint64_t *nbytes);
 
+/**
+ * neat_image_set_pixel_aspect() - State the shape of an image's pixels.
+ * @image: The image, whose display field was 0 or was set by these calls.
+ * @aspect: The width / height of a pixel as stored, which video calls the sample aspect ratio. It
+ *          is kept as the nearest fraction whose terms are at most 1024.
+ *
+ * Return: 0, or -EINVAL if @aspect or its inverse exceeds NEAT_PIXEL_ASPECT_MAX.
+ */
 int neat_image_set_pixel_aspect(struct neat_image *image, double aspect);
+
+/**
+ * neat_image_get_pixel_aspect() - Get the shape of an image's pixels.
+ * @image: The image.
+ *
+ * Return: the width / height of a pixel as stored; 1 by default.
+ */
 double neat_image_get_pixel_aspect(const struct neat_image *image);
+
+/**
+ * neat_image_set_transfer() - State whether an image is SDR or HDR.
+ * @image: The image, whose display field was 0 or was set by these calls.
+ * @transfer: The transfer function. This does not change the matrix, which for HDR is nearly
+ *            always NEAT_MATRIX_BT2020.
+ * @peak_nits: The brightest light in a PQ image: its MaxCLL, or else its mastering display's peak.
+ *             It is rounded up to a multiple of 10. With 0, which means unknown, tone mapping
+ *             leaves room for NEAT_PEAK_NITS_MAX. It has no effect on SDR or HLG.
+ *
+ * Return: 0, or -EINVAL if @transfer is unknown or @peak_nits is out of range.
+ */
 int neat_image_set_transfer(struct neat_image *image, enum neat_transfer transfer,
 			    double peak_nits);
+
+/**
+ * neat_image_get_transfer() - Get an image's transfer function.
+ * @image: The image.
+ *
+ * Return: the transfer function; NEAT_TRANSFER_SDR by default.
+ */
 enum neat_transfer neat_image_get_transfer(const struct neat_image *image);
+
+/**
+ * neat_image_get_peak_nits() - Get an image's peak luminance.
+ * @image: The image.
+ *
+ * Return: the peak in nits, or 0 if none was stated.
+ */
 double neat_image_get_peak_nits(const struct neat_image *image);
 
 #ifdef __cplusplus
