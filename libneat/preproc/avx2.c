@@ -64,7 +64,7 @@ INLINE void store_samples(int16_t *to, const vec *block)
 	store_256(to, _mm256_permute4x64_epi64(packed, 0xd8));
 }
 
-/* As hadd, which is microcoded on AMD's cores. */
+/* The same result as _mm256_hadd_ps(), which is slow on AMD's cores. */
 INLINE vec add_pairs(vec a, vec b)
 {
 	return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd);
@@ -81,7 +81,7 @@ INLINE void store_sums(int16_t *to, const vec *v)
 		  _mm_packs_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1)));
 }
 
-/* Floats, or 16-bit integers: those are clamped after rounding, twice as many at a time. */
+/* For an integer dtype these hold 16-bit integers, which clamp twice as many lanes at a time. */
 struct bounds {
 	vec low, high;
 };
@@ -97,7 +97,10 @@ INLINE struct bounds bounds_of(const struct mix *mix, enum neat_dtype dtype)
 				(vec)_mm256_packs_epi32(high, high) };
 }
 
-/* White is never negative, so integers compare as well, and leave the multipliers' ports free. */
+/*
+ * The upper bound is never negative, so an integer minimum orders the floats correctly. It does
+ * not compete with the multiplications for execution ports.
+ */
 INLINE vec clamp(vec value, struct bounds bounds)
 {
 	return (vec)_mm256_min_epi32((__m256i)_mm256_max_ps(value, bounds.low),
@@ -141,8 +144,8 @@ INLINE void store_plane(void *to, const vec *block, struct bounds bounds, enum n
 }
 
 /*
- * Three and a vector's length share no factor. So one shuffle of a channel puts each of its
- * elements in the lane that it has in one of the three outputs, and blends do the rest.
+ * Interleave R, G and B. 3 and the number of lanes are coprime. So one shuffle of a channel puts
+ * each of its elements in the lane that it has in one of the three outputs, and blends do the rest.
  */
 INLINE void interleave_reals(void *to, vec r, vec g, vec b, enum neat_dtype dtype)
 {
@@ -154,7 +157,7 @@ INLINE void interleave_reals(void *to, vec r, vec g, vec b, enum neat_dtype dtyp
 	store_real(to, 2, _mm256_blend_ps(_mm256_blend_ps(g, b, 0x92), r, 0x24), dtype);
 }
 
-/* The same within each half, whose 16 pixels make 48 bytes. */
+/* As interleave_reals(), within each 128-bit half, whose 16 pixels make 48 bytes. */
 INLINE void interleave_bytes(bytes *v)
 {
 	bytes order = _mm256_broadcastsi128_si256(
@@ -191,7 +194,7 @@ INLINE void store_pixels(char *to, vec block[3][2], const struct bounds *bounds,
 				 clamp(block[2][i], bounds[2]), dtype);
 }
 
-/* Packing works within halves, so take 32 samples in the order that it puts right. */
+/* pack_blocks() works within 128-bit halves, so load the 32 samples in the order that it undoes. */
 INLINE words load_block(const int16_t *from, size_t index)
 {
 	return _mm256_loadu2_m128i((const __m128i *)from + index + 2,

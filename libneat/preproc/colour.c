@@ -30,7 +30,7 @@ enum {
 	LUMA
 };
 
-/* One of those four, from 0 to 255, as a function of the samples. */
+/* @colour (RED, GREEN, BLUE or LUMA), from 0 to 255, as a function of the samples. */
 static struct linear decode(const struct neat_image *image, int colour)
 {
 	const struct format *format = format_find(image->format);
@@ -100,7 +100,7 @@ int colour_mix(struct mix *mix, const struct neat_image *image, const struct nea
 			gain = 1;
 			black = limit[0];
 		}
-		/* With this much room, even colours far out of gamut round to an int32_t. */
+		/* Below this limit, even colours far out of gamut round to an int32_t. */
 		if (fabs(black) + 255 * gain > 1e8)
 			return fail(EINVAL,
 				    "with mean %g, std %g and scale %g, pixels would exceed 1e8",
@@ -138,8 +138,8 @@ bool colour_is_uniform(const struct mix *mix)
 }
 
 /*
- * Three gains, three products and the bias are each rounded. They may add this much error, in
- * levels of 255, to the 1.66 that 8-bit filter weights can cause. The promise is 2.
+ * Three gains, three products and the bias are each rounded. In levels of 255, they may add
+ * FIXED_ERROR_MAX to the 1.66 that 8-bit filter weights can cause: the documented bound is 2.
  */
 #define FIXED_ROUNDINGS 7
 #define FIXED_ERROR_MAX 0.2
@@ -156,6 +156,7 @@ struct fixed_mix colour_fix(const struct mix *mix, enum neat_dtype dtype)
 		reach = fmax(reach, gains * SAMPLE_BIAS + fabs(mix[c].bias + offset) + 1);
 		level = fmin(level, mix[c].gain[0] * 219);
 	}
+	/* Use as many bits of fraction as the largest sum leaves in an int16_t. */
 	fixed.shift = floor(log2((INT16_MAX - FIXED_ROUNDINGS) / reach));
 	one = ldexp(1, fixed.shift);
 	if (fixed.shift < 1 || FIXED_ROUNDINGS * 0.5 / one > FIXED_ERROR_MAX * level)

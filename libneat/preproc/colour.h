@@ -26,14 +26,14 @@ struct mix {
 struct fixed_mix {
 	int shift;   /* 0 if 16 bits are too few for this mix */
 	bool clamps; /* else black and white are the ends of the range */
-	int8_t flip;
+	int8_t flip; /* the sign bit for uint8, whose sums are made as int8; else 0 */
 	struct {
 		int16_t gain[3], bias;
 		int8_t low, high;
 	} channels[3];
 };
 
-/* Fill in a mix for each channel of @tensor, in stored order. */
+/* Fill in a mix for each channel of @tensor, in stored order. Fails on a bad mean or std. */
 int colour_mix(struct mix *mix, const struct neat_image *image, const struct neat_tensor *tensor,
 	       const struct neat_preprocess_options *options);
 

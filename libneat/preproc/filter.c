@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-/* A tap this close to the end of the filter is rounding noise, and would cost a row. */
+/* A tap this close to the end of the filter is rounding noise, and would cost reading a row. */
 #define EPSILON 1e-9
 
 /* Output i is centred on sample @start + i * @step, in which whole numbers are samples' centres. */

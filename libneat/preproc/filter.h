@@ -6,7 +6,7 @@
 
 #include "geometry.h"
 
-/* Kernels take this many pixels at a time. Tables and lines have room for whole pairs of them. */
+/* Kernels take this many pixels at a time. Tables and lines are padded to 2 * BLOCK. */
 #define BLOCK 16
 
 /* The samples of one component along one axis. */
@@ -14,7 +14,7 @@ struct samples {
 	uint32_t count;
 	uint32_t step; /* from one to the next, among those of other components */
 	int shift;     /* log2 of the subsampling */
-	bool centred;  /* subsampled ones lie between their pixels, not on the first */
+	bool centred;  /* a subsampled sample lies between its two pixels, not on the first */
 };
 
 /*
@@ -29,12 +29,12 @@ struct filter {
 	float *weights;
 };
 
-/* The span becomes a multiple of @lanes. Call filter_free() even if this fails. */
+/* The span becomes a multiple of @lanes. Returns 0 or -ENOMEM; call filter_free() in both cases. */
 int filter_init(struct filter *filter, const struct axis *axis, struct samples samples,
 		const struct neat_preprocess_options *options, uint32_t lanes);
 void filter_free(struct filter *filter);
 
-/* One output of a filter down a plane. The first and last weights are not 0. */
+/* The rows that make one output of a vertical filter. The first and last weights are not 0. */
 struct rows {
 	ptrdiff_t top, stride;
 	ptrdiff_t ahead; /* from @top to that of the next line, to prefetch */
@@ -43,7 +43,7 @@ struct rows {
 	int16_t share; /* the second row's weight, of 32768, or 0 */
 };
 
-/* Returns one for each output, to free(), or NULL. They point into @filter. */
+/* Returns an array with an entry for each output, to free(), or NULL. It points into @filter. */
 struct rows *filter_rows(const struct filter *filter, ptrdiff_t stride);
 
 #endif

@@ -57,7 +57,8 @@ static bool has_word(const char *words, const char *word)
 
 		if (length == strlen(word) && !strncasecmp(words, word, length))
 			return true;
-		words += length + (words[length] == ' ');
+		words += length;
+		words += strspn(words, " ");
 	}
 	return false;
 }

@@ -15,7 +15,7 @@
 #include "two_pass.h"
 #include "workers.h"
 
-/* Lines in a task. When they become columns, this many bytes fill a cache line of the tensor. */
+/* The lines in one task. In a rotated image they become columns, and 64 fill a cache line. */
 #define STRIP 64
 
 struct frame {
@@ -27,7 +27,7 @@ struct frame {
 	atomic_uint next_task;
 };
 
-/* What one thread needs for itself. */
+/* One thread's working memory. */
 struct scratch {
 	int16_t *lines;	 /* for each component, one line, or a strip of them if transposed */
 	size_t pitch;	 /* samples from line to line */
@@ -40,7 +40,8 @@ static bool scratch_init(struct scratch *scratch, const struct frame *frame)
 {
 	const struct neat_preprocessor *job = frame->job;
 	const struct resampler *resampler = frame->resampler;
-	/* An odd number of cache lines keeps a column out of a single cache set. */
+	/* With an odd number of cache lines from line to line, a column spreads over all cache
+	 * sets. */
 	size_t pitch = roundup(resampler->geometry.x.count, 32) | 32;
 	size_t lines = 3 * (resampler->geometry.transposed ? STRIP : 1) * pitch * sizeof(int16_t);
 	size_t staging = job->line_bytes * job->tiling.planes, blended = 0;
@@ -95,7 +96,7 @@ static void resample(const struct frame *frame, const struct scratch *scratch, u
 		job->kernels->tone_map(&job->tone_map, lines, resampler->geometry.x.count);
 }
 
-/* Tiles make many short copies, for which a call costs more than the bytes do. */
+/* Tiles make many short copies, for which a call to memcpy() costs more than the copy. */
 static inline void copy(char *to, const char *from, size_t bytes)
 {
 	if (bytes % 16 || bytes > 256)
@@ -205,7 +206,7 @@ static void pad_rows(const struct frame *frame, uint32_t first, uint32_t count)
 	}
 }
 
-/* The strips of the image come first, then those of the padding, which are quicker. */
+/* Take tasks until none is left: the strips of the image, and then the quicker ones of padding. */
 static void work(void *argument)
 {
 	struct frame *frame = argument;

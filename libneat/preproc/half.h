@@ -25,12 +25,12 @@ static inline float bits_float(uint32_t bits)
 #define HALF_MAX 65504
 #define HALF_REBIAS ((127u - 15) << 23)
 
-/* Rounds half to even. @value is no larger than HALF_MAX either way. */
+/* Rounds half to even. The magnitude of @value is at most HALF_MAX. */
 static inline uint16_t float_to_half(float value)
 {
 	uint32_t sign = float_bits(value) >> 16 & 0x8000, bits = float_bits(value) & 0x7fffffff;
 
-	/* The last bit of 0.5 is worth one subnormal step, so the addition does the rounding. */
+	/* A subnormal half: floats near 0.5 have its step of 2^-24, so adding 0.5 rounds it. */
 	if (bits < float_bits(0x1p-14f))
 		return sign | (float_bits(bits_float(bits) + 0.5f) - float_bits(0.5f));
 	return sign | (bits - HALF_REBIAS + 0xfff + (bits >> 13 & 1)) >> 13;

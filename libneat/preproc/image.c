@@ -6,7 +6,7 @@
 
 #include "error.h"
 
-/* With these limits, no sum below overflows. */
+/* With these limits, no sum in this file overflows. */
 #define STRIDE_MAX INT32_MAX
 #define OFFSET_MAX (UINT64_C(1) << 62)
 
@@ -87,11 +87,12 @@ int image_check_stride(const struct neat_image *image, int index)
 	return 0;
 }
 
-struct extent {
+/* The bytes of a plane: the offsets of its first and past its last, its stride, and a row's. */
+struct plane_bytes {
 	uint64_t start, end, stride, row;
 };
 
-static bool overlap(const struct extent *a, const struct extent *b)
+static bool overlap(const struct plane_bytes *a, const struct plane_bytes *b)
 {
 	uint64_t column;
 
@@ -106,7 +107,7 @@ static bool overlap(const struct extent *a, const struct extent *b)
 
 int neat_image_layout(struct neat_image *image, uint64_t *span, uint64_t *nbytes)
 {
-	struct extent extents[NEAT_PLANES_MAX];
+	struct plane_bytes placed[NEAT_PLANES_MAX];
 	uint64_t visible = 0, padded = 0;
 	int planes = image_check(image);
 	bool place = true;
@@ -118,7 +119,7 @@ int neat_image_layout(struct neat_image *image, uint64_t *span, uint64_t *nbytes
 
 	for (int i = 0; i < planes; i++) {
 		struct neat_plane plane = image_plane(image, i);
-		struct extent *extent = &extents[i];
+		struct plane_bytes *bytes = &placed[i];
 		int err;
 
 		if (image->strides[i] < 0)
@@ -136,19 +137,19 @@ int neat_image_layout(struct neat_image *image, uint64_t *span, uint64_t *nbytes
 			return fail(EINVAL,
 				    "plane %d has 16-bit samples, so its offset must be even", i);
 
-		extent->start = image->offsets[i];
-		extent->stride = image->strides[i];
-		extent->row = plane_row_bytes(plane);
-		extent->end = extent->start + extent->stride * (plane.rows - 1) + extent->row;
+		bytes->start = image->offsets[i];
+		bytes->stride = image->strides[i];
+		bytes->row = plane_row_bytes(plane);
+		bytes->end = bytes->start + bytes->stride * (plane.rows - 1) + bytes->row;
 		for (int j = 0; j < i; j++)
-			if (overlap(&extents[j], extent))
+			if (overlap(&placed[j], bytes))
 				return fail(EINVAL,
 					    "planes %d and %d overlap: bytes %" PRIu64
 					    " to %" PRIu64 ", and %" PRIu64 " to %" PRIu64,
-					    j, i, extents[j].start, extents[j].end, extent->start,
-					    extent->end);
-		visible = MAX(visible, extent->end);
-		padded = MAX(padded, extent->end - extent->row + extent->stride);
+					    j, i, placed[j].start, placed[j].end, bytes->start,
+					    bytes->end);
+		visible = MAX(visible, bytes->end);
+		padded = MAX(padded, bytes->end - bytes->row + bytes->stride);
 	}
 	if (span)
 		*span = visible;

@@ -10,7 +10,7 @@ int image_check(const struct neat_image *image);
 /* The part of image_check() that checks the display field. Returns 0 or -EINVAL. */
 int image_check_display(const struct neat_image *image);
 
-/* The rest take an image that passed image_check(). */
+/* The functions below take an image that passed image_check(). */
 struct neat_plane image_plane(const struct neat_image *image, int index);
 
 /* A negative stride is checked by its length. */

@@ -14,7 +14,7 @@ static void choose(void)
 	if (wanted && !strcasecmp(wanted, "off"))
 		return;
 #if defined(__x86_64__)
-	/* Every CPU with these two has F16C, for which not every compiler can ask. */
+	/* Some compilers can't test for F16C, but every CPU with AVX2 and FMA has it. */
 	if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
 		chosen = &avx2_kernels;
 #elif defined(__aarch64__)

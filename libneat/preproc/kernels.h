@@ -6,7 +6,8 @@
  *   source rows -> gather ------------> a line of samples for each component -> emit -> tensor
  *               -> blend -> convolve ->
  *
- * gather is the short way, for 8-bit bilinear sampling. The other takes any filter and depth.
+ * gather is the fast path, for bilinear sampling. blend and convolve take any filter. For an HDR
+ * image, tone_map rewrites the lines before emit reads them.
  */
 #ifndef NEAT_KERNELS_H
 #define NEAT_KERNELS_H
@@ -27,12 +28,15 @@ enum arrangement {
 	ARRANGE_PACKED,
 };
 
+/* How emit() turns lines of samples into the tensor's elements. */
 struct encoding {
 	enum neat_dtype dtype;
 	enum arrangement arrangement;
 	struct mix mix[3];
-	int first_chroma; /* from YUV to colour, the line that the first channel weighs; else 0 */
-	bool uniform;	  /* then: the channels differ only in what they take from U and V */
+	/* From YUV to three channels, the first channel's chroma line: 2 (V) for red, 1 (U) for
+	 * blue. */
+	int first_chroma; /* 0 for any other conversion */
+	bool uniform;	  /* from YUV, and the channels differ only in their gains for U and V */
 	struct fixed_mix fixed;
 };
 
@@ -50,6 +54,8 @@ struct kernels {
 	/* Sum samples @begin to @end of the rows into the same elements of @out. */
 	void (*blend)(const struct format *format, const uint8_t *plane, const struct rows *rows,
 		      uint32_t begin, uint32_t end, float *out);
+
+	/* Filter a row from blend() horizontally, into a line of samples. */
 	void (*convolve)(const struct filter *filter, const float *row, int16_t *line);
 
 	/* Replace three lines of HDR samples with SDR R, G and B, in whole blocks. */
@@ -62,7 +68,7 @@ struct kernels {
 
 extern const struct kernels plain_kernels, avx2_kernels, neon_kernels;
 
-/* The best that this CPU runs and NEAT_SIMD allows. */
+/* The fastest kernels that this CPU runs and NEAT_SIMD allows. */
 const struct kernels *kernels_get(void);
 
 /* The gather kernel's position in a row, and in its struct gather. */

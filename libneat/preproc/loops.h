@@ -3,7 +3,7 @@
  * The kernels that are the same on every CPU. The file that includes this one first defines `vec`,
  * a vector of LANES floats, and these:
  *
- *   splat, madd, load_floats, store_floats     the obvious
+ *   splat, madd, load_floats, store_floats     broadcast; a * b + c; unaligned loads and stores
  *   load_bytes, load_words, load_samples       widen LANES integers
  *   lesser, greater, fourth_root               of each lane; the root may be good to only 10 bits
  *   pick                                       from a table of 8, by each lane's whole part
@@ -48,7 +48,7 @@ static void blend(const struct format *format, const uint8_t *plane, const struc
 	bool wide = format_sample_bytes(format) == 2;
 	const uint32_t run = SUMS * LANES;
 
-	/* The last run steps back over the one before it, so as not to pass the end. */
+	/* The last run overlaps the one before it, so that it does not read past the end. */
 	for (uint32_t x = begin; x < end && end >= run; x += run) {
 		if (wide)
 			blend_run(plane + rows->top, rows, MIN(x, end - run), out, mask, gain,
@@ -214,8 +214,8 @@ INLINE void emit_as(const struct encoding *encoding, int16_t *const *lines, uint
 	vec gain[3][3], bias[3];
 
 	for (int c = 0; c < channels; c++) {
-		/* What is read from one place, the compiler works out once and keeps in one
-		 * register. */
+		/* Reading shared values from one mix lets the compiler compute the luma term once.
+		 */
 		const struct mix *own = &encoding->mix[c], *common = uniform ? encoding->mix : own;
 
 		for (int k = 0; k < 3; k++)

@@ -52,7 +52,7 @@ INLINE void store_sums(int16_t *to, const vec *v)
 	vst1_s16(to, vqmovn_s32(vcvtnq_s32_f32(sums)));
 }
 
-/* Floats, or 16-bit integers: those are clamped after rounding, twice as many at a time. */
+/* For an integer dtype these hold 16-bit integers, which clamp twice as many lanes at a time. */
 struct bounds {
 	vec low, high;
 };

@@ -33,7 +33,7 @@ INLINE float clamp(float value, struct bounds bounds)
 	return value < bounds.high ? value : bounds.high;
 }
 
-/* The last bit of the sum is worth 1, so adding rounds half to even, with no call to libm. */
+/* Round half to even without libm: after adding 1.5 * 2^23, a float has no bits of fraction. */
 INLINE int32_t nearest(float value)
 {
 	return float_bits(value + 0x1.8p23f) - float_bits(0x1.8p23f);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Everything about a job that is the same for each frame. */
+/* Creates a preprocessor: the checks and the tables that are the same for every frame. */
 #include "preprocessor.h"
 
 #include <math.h>
@@ -11,7 +11,7 @@
 #include "image.h"
 #include "workers.h"
 
-/* By default, a thread must have this many samples to make: waking it costs about as much. */
+/* By default, use one thread for this many samples. For fewer, waking it costs what it saves. */
 #define SAMPLES_PER_THREAD 300000
 /* Tone mapping makes a sample cost about this many times as much. */
 #define TONE_MAP_COST 3

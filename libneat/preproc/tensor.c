@@ -105,7 +105,7 @@ int neat_tensor_span(const struct neat_tensor *tensor, uint64_t *span)
 	return err;
 }
 
-/* The compiler vectorises these loops well, and memory bounds them. */
+/* The compiler vectorises these loops, and memory bandwidth limits them. */
 static void dequantise(const struct neat_tensor *tensor, const void *restrict in,
 		       float *restrict out, size_t count)
 {

@@ -12,11 +12,11 @@
  */
 struct tiling {
 	uint32_t planes;
-	uint32_t height, width; /* in whole tiles' pixels */
+	uint32_t height, width; /* in pixels, rounded up to whole tiles */
 	uint32_t tile_height, tile_width;
 	/* Bytes from one to the next. A band is a row of tiles. */
 	size_t element, pixel, row, plane, tile, band;
-	size_t span;
+	size_t span; /* bytes from the first element to the end of the last */
 };
 
 /* Check @tensor, and describe it. */

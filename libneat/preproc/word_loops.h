@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * The 16-bit kernels, which only SIMD makes worth having. The file that includes this one, after
+ * The kernels in 16-bit arithmetic. Only SIMD has them. The file that includes this one, after
  * loops.h, first defines `words`, a block of int16_t, `bytes`, a vector of int8_t, and these:
  *
  *   splat_words, store_block, add_words, shift_words, splat_bytes, clamp_bytes, store_bytes
@@ -167,7 +167,7 @@ static void gather(const struct gather *table, const uint8_t *plane, const struc
 
 #define BLOCKS (sizeof(bytes) / BLOCK)
 
-/* In the @usual mix the channels are uniform, and fill the whole range of a byte. */
+/* @usual: the encoding is uniform and its channels span a byte's range, so none needs a clamp. */
 INLINE void emit_fixed(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
 		       char *out, size_t plane, bool packed, bool usual)
 {

@@ -12,19 +12,20 @@
 
 static struct pool {
 	pthread_mutex_t lock; /* guards the rest */
-	pthread_cond_t wake, done;
+	pthread_cond_t wake;  /* signalled when a job wants helpers */
+	pthread_cond_t done;  /* signalled when @busy falls to 0 */
 	void (*work)(void *); /* NULL while there is no job */
 	void *argument;
-	unsigned int started;
-	unsigned int seats; /* how many more threads may join the job */
-	unsigned int busy;
+	unsigned int started;	     /* threads that exist */
+	unsigned int helpers_wanted; /* how many more threads may join the job */
+	unsigned int busy;	     /* threads that are running the job */
 } pool;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t scratch_key;
-static bool ready;
+static bool ready; /* the scratch key and the fork handler are in place */
 
-/* Also runs in a forked child, which has none of the threads, and maybe a lock that one held. */
+/* Also the fork handler: a child has no helper threads, and may inherit the mutex locked. */
 static void reset(void)
 {
 	pool = (struct pool){
@@ -40,14 +41,14 @@ static void set_up(void)
 	ready = !pthread_key_create(&scratch_key, free) && !pthread_atfork(NULL, NULL, reset);
 }
 
-static void *serve(void *unused)
+static void *helper_main(void *unused)
 {
 	pthread_setname_np(pthread_self(), "neat-preproc");
 	pthread_mutex_lock(&pool.lock);
 	for (;;) {
-		while (!pool.seats)
+		while (!pool.helpers_wanted)
 			pthread_cond_wait(&pool.wake, &pool.lock);
-		pool.seats--;
+		pool.helpers_wanted--;
 		pool.busy++;
 		pthread_mutex_unlock(&pool.lock);
 		/* The job can't change while a thread is busy. */
@@ -59,8 +60,8 @@ static void *serve(void *unused)
 	return unused;
 }
 
-/* If the system refuses a thread, those that exist do its share. */
-static void grow(unsigned int wanted)
+/* Start threads until there are @wanted. If that fails, the job runs on fewer. */
+static void start_threads(unsigned int wanted)
 {
 	sigset_t all, before;
 	pthread_t thread;
@@ -70,13 +71,14 @@ static void grow(unsigned int wanted)
 	sigdelset(&all, SIGSEGV);
 	sigdelset(&all, SIGBUS);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	for (; pool.started < wanted && !pthread_create(&thread, NULL, serve, NULL); pool.started++)
+	for (; pool.started < wanted && !pthread_create(&thread, NULL, helper_main, NULL);
+	     pool.started++)
 		pthread_detach(thread);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-/* A second caller works alone: waiting for the helpers would be no faster. */
-static bool offer(void (*work)(void *), void *argument, unsigned int helpers)
+/* Wake @helpers threads for a job. Returns false if they have one: waiting would be no faster. */
+static bool start_job(void (*work)(void *), void *argument, unsigned int helpers)
 {
 	bool idle;
 
@@ -84,10 +86,10 @@ static bool offer(void (*work)(void *), void *argument, unsigned int helpers)
 	idle = !pool.work;
 	if (idle) {
 		if (pool.started < helpers)
-			grow(helpers);
+			start_threads(helpers);
 		pool.work = work;
 		pool.argument = argument;
-		pool.seats = helpers;
+		pool.helpers_wanted = helpers;
 	}
 	pthread_mutex_unlock(&pool.lock);
 	while (idle && helpers--)
@@ -100,12 +102,12 @@ void workers_run(void (*work)(void *), void *argument, unsigned int threads)
 	bool shared;
 
 	pthread_once(&once, set_up);
-	shared = ready && threads > 1 && offer(work, argument, threads - 1);
+	shared = ready && threads > 1 && start_job(work, argument, threads - 1);
 	work(argument);
 	if (!shared)
 		return;
 	pthread_mutex_lock(&pool.lock);
-	pool.seats = 0;
+	pool.helpers_wanted = 0;
 	while (pool.busy)
 		pthread_cond_wait(&pool.done, &pool.lock);
 	pool.work = NULL;

@@ -5,16 +5,16 @@
 #include <stddef.h>
 
 /*
- * Call @work(@argument) on this thread, and on up to @threads - 1 others if they wake before it
- * returns here. So each call must take tasks from a shared list until none is left. Returns once
- * all the calls have.
+ * Call @work(@argument) on this thread, and on up to @threads - 1 helper threads. A helper that
+ * wakes after this thread's call has returned is skipped, so @work must take tasks from a shared
+ * counter until none is left. Returns when every call has returned.
  */
 void workers_run(void (*work)(void *), void *argument, unsigned int threads);
 
-/* The CPUs that this thread may run on. */
+/* The number of CPUs that this thread may run on. */
 unsigned int workers_cpus(void);
 
-/* This thread's own @bytes, aligned to a cache line, valid until its next call. NULL if none. */
+/* Thread-local memory, aligned to a cache line and valid until the next call. NULL on failure. */
 void *workers_scratch(size_t bytes);
 
 #endif

@@ -24,7 +24,7 @@ from neatctl.memory.tensor import Tensor
 FITS = ("letterbox", "stretch", "crop")
 INTERPOLATIONS = ("bilinear", "bicubic")
 DTYPES = ("float32", "float16", "int8", "uint8")
-_READ, _WRITE = MapMode.READ, MapMode.WRITE  # Before Python 3.12 a look-up is slow.
+_READ, _WRITE = MapMode.READ, MapMode.WRITE  # Enum attributes are slow before Python 3.12.
 _POINTER = ffi.typeof("void *")
 _AFFINE = struct.Struct("6I6d")  # struct neat_affine
 _BLANK_AFFINE = _AFFINE.pack(_AFFINE.size, *[0] * 11)
@@ -101,7 +101,7 @@ def preprocess(
     out = out if isinstance(out, Tensor) else Tensor.borrow(out)
     if regions is not None and not batch_size(out._geometry) and not len(box_array(regions)):
         return []  # numpy gives an empty array strides of 0, which `prepare` would refuse.
-    # A frame loop passes the very same objects, which are quicker to tell than to hash.
+    # A frame loop passes the same objects each time, and `is` is quicker than hashing them.
     options = fit, mean, std, pad, antialias, threads, bgr, crop_pct, interpolation
     key = image._geometry, out._geometry, *options
     last, job = _latest[0]
@@ -174,11 +174,12 @@ def _unpack_affines(
     ]
 
 
+# The arguments of the latest call to `preprocess`, and its job.
 _latest: list[tuple[tuple[Any, ...], Preprocessor | None]] = [((), None)]
 
 
 def prepare(image: Tensor, out: Tensor, *options: Any) -> Preprocessor:
-    """Return the job for such tensors, and the options of `preprocess` in its order."""
+    """Return the job for tensors laid out like these. `options` are in `preprocess`'s order."""
     pixels = image._geometry.image
     if pixels is None:
         raise InvalidArgumentError(
@@ -239,7 +240,7 @@ def _tensor(value: Any) -> Tensor:
 
 
 def _hashable(value: Any) -> Any:
-    """Return a key that the option's own check takes, or refuses, as it would the option."""
+    """Return a hashable form of an option, which `_plan` accepts only if the option is valid."""
     if isinstance(value, np.ndarray):
         value = value.squeeze().tolist()
     if isinstance(value, list | tuple):
@@ -291,9 +292,9 @@ def _item(geometry: Geometry) -> Any:
     else:
         # libneat reads a stride of 0 as packed; an axis of length 1 may have any stride.
         strides = (0,) * (4 - len(g.shape)) + g.strides
-        inner = -1 if planar else -2
-        outer = [("row_stride", inner - 1)] + [("channel_stride", 1)] * planar
-        outer = [(field, strides[axis]) for field, axis in outer if shape[axis] > 1]
+        inner = -1 if planar else -2  # The axes from here on must be packed.
+        axes = {"row_stride": -2, "channel_stride": -3} if planar else {"row_stride": -3}
+        outer = [(field, strides[axis]) for field, axis in axes.items() if shape[axis] > 1]
     if any(stride <= 0 for _, stride in outer) or not is_packed(
         g.storage_shape[inner:], g.strides[inner:], g.dtype.itemsize
     ):

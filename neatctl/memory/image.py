@@ -148,7 +148,9 @@ def plane_shapes(format: str, width: int, height: int) -> tuple[Plane, ...]:
     planes = []
     for index in range(lib.neat_format_planes(image.format)):
         check(lib.neat_image_plane(image, index, plane))
-        shape = (plane.rows, plane.columns, plane.channels)[: 2 + (plane.channels > 1)]
+        shape: tuple[int, ...] = (plane.rows, plane.columns)
+        if plane.channels > 1:
+            shape += (plane.channels,)
         row_bytes = plane.columns * plane.channels * plane.sample_bytes
         planes.append(Plane(shape, np.dtype(f"<u{plane.sample_bytes}"), row_bytes))
     return tuple(planes)
@@ -198,7 +200,7 @@ def describe(
 
 
 def as_sequence(values: Any) -> Any:
-    """Let one number stand for a sequence of one. A long sequence is not read."""
+    """Wrap a lone number in a tuple, and return a sequence as it is."""
     return values if isinstance(values, Sequence) or np.ndim(values) else (values,)
 
 
