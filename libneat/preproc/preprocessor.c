@@ -174,8 +174,11 @@ static double samples_in_frame(const struct neat_preprocessor *self)
 static int build(struct neat_preprocessor *self, const struct neat_image *image,
 		 const struct neat_tensor *tensor, const struct neat_preprocess_options *options)
 {
-	int err = read_options(&self->options, options) ?: describe_image(self, image) ?: describe_tensor(self, tensor) ?: build_encoding(self);
+	int err = read_options(&self->options, options);
 
+	err = err ?: describe_image(self, image);
+	err = err ?: describe_tensor(self, tensor);
+	err = err ?: build_encoding(self);
 	if (err)
 		return err;
 	self->kernels = kernels_get();
