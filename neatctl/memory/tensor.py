@@ -23,7 +23,7 @@ _DLPACK_CPU = 1
 
 
 @functools.cache
-def _as_buffer_error(kind: type[NeatError]) -> type[NeatError]:
+def _as_buffer_error(kind: Any) -> type[NeatError]:
     """Return a subclass that is also the BufferError with which DLPack refuses an export."""
 
     def reduce(error: NeatError) -> tuple[Any, ...]:  # Pickle can't import this class.

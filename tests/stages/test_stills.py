@@ -186,3 +186,18 @@ def test_an_hdr_picture_is_tagged_for_tone_mapping(tmp_path, kind):
         path.write_bytes(path.read_bytes().replace(b"nclx\0\1\0\x0d", b"nclx\0\x09\0\x10"))
     (sample,) = neat.Pipeline(neat.VideoFile(path))
     assert sample.frame.image.transfer == "pq"
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("dpx", "dpx"), ("pam", "pam"), ("ljpg", "ljpeg")])
+def test_ffmpeg_reads_the_kinds_that_pillow_lacks(tmp_path, suffix, codec):
+    pix_fmt = "bgr24" if codec == "ljpeg" else "rgb24"
+    path = media.video(tmp_path / f"p.{suffix}", [media.quadrants()], codec, pix_fmt)
+    assert error(*seen(path), PICTURE) == 0
+
+
+def test_a_picture_reaches_a_device_by_a_recorded_copy(tmp_path):
+    device = media.Custom(engine="dsp", kind="device", cpu="none")
+    pipe = neat.Pipeline(neat.VideoFile(save(tmp_path / "p.png", PICTURE)), device)
+    assert "Pillow" in pipe.plan().steps[0].contract.settings["why"]
+    with neat.ConversionTraceCollector() as trace:
+        assert len(list(pipe)) == trace.transfers == 1

@@ -14,7 +14,7 @@ from stress.effort import SEED, amount, examples
 
 import neatctl as neat
 from neatctl._native import ffi, lib
-from neatctl.memory import views
+from neatctl.memory.views import encode_view
 from neatctl.stages.results.labels import read_labels
 from neatctl.stages.signature import Signature
 
@@ -159,7 +159,7 @@ def test_channel_messages(segment, counted):
     """A publisher in C may send any view that fits, and any bytes as the meta."""
     buffer = segment.alloc(4096)
     views = [
-        views.encode_view(tensor._geometry)
+        encode_view(tensor._geometry)
         for tensor in (
             buffer.tensor((2, 3), "float32", (-12, 4), 100),
             buffer.tensor((1, 3, 5, 5), "int8", quant=(0.5, 1), tile=(2, 2)),

@@ -46,6 +46,7 @@ class Decoder:
     def __init__(self, av: Any, path: str, threads: int | None) -> None:
         self._av, self._path = av, path
         self._name = quoted(check_file(path, "video", SourceError))
+        self._file_size = os.path.getsize(path)
         self.direct: DirectRendering | None = None
         with contextlib.ExitStack() as cleanup:
             try:
@@ -201,7 +202,7 @@ class Decoder:
         return int(index[-1].pos + index[-1].size) if len(index) else 0
 
     def _size(self) -> int:
-        return self._pipe.size if self._pipe else int(self._container.size)
+        return self._pipe.size if self._pipe else self._file_size
 
     def _read(self, offset: int, size: int) -> bytes:
         if self._pipe:
