@@ -96,7 +96,13 @@ class Graph:
             if later.stage and not later.ancestors & ends:
                 wanted = later.stage.wants()
                 if wanted is not None:
-                    requests.setdefault(replace(wanted, assumed=frozenset()), (later, wanted))
+                    # What one model states is still only assumed of another.
+                    key = replace(wanted, assumed=frozenset())
+                    first, earlier = requests.get(key, (later, wanted))
+                    requests[key] = (
+                        first,
+                        replace(earlier, assumed=earlier.assumed | wanted.assumed),
+                    )
                 if wanted is not None or later.stage._grants_wishes:
                     ends |= 1 << later.index
         if len(requests) > 1:

@@ -67,6 +67,8 @@ class Sidecar:
     settings: dict[str, Any] = field(default_factory=dict)
     """Arguments of `InputContract`."""
     labels: tuple[str, ...] = ()
+    metadata: dict[str, str] = field(default_factory=dict)
+    """What a decoder may need to know, as if it were in the model's own metadata."""
 
 
 def read_sidecar(model: str) -> Sidecar:
@@ -88,6 +90,8 @@ def read_sidecar(model: str) -> Sidecar:
         except (OSError, ValueError, RecursionError):
             table = {}  # Many programs use that name, so the file need not be the model's.
         sidecar.labels = _labels(table)
+        if "model_type" in table:
+            sidecar.metadata["model_type"] = str(table["model_type"])
         timm = table.get("pretrained_cfg", table if "architecture" in table else {})
         if isinstance(timm, dict) and "input_size" in timm:
             sidecar.settings = _settings(config, lambda: timm, _timm_normalisation, _timm_resize)

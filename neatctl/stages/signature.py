@@ -123,7 +123,7 @@ class Signature:
                 name=port.name,
                 quant=quant,
                 labels=tuple(port.labels or self._labels),
-                metadata=self._runtime.metadata,
+                metadata={**self._sidecar.metadata, **self._runtime.metadata},
                 **declared,
             )
         except (InvalidArgumentError, TypeError) as error:

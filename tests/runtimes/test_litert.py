@@ -238,3 +238,30 @@ if not os.fork():
 assert os.wait()[1] == 0
 """
     subprocess.run([sys.executable, "-Wignore", "-c", script, clip, colours(path)], check=True)
+
+
+def test_the_detection_operator_of_ssd_models_runs_in_place(path):
+    """Such a file leaves the shapes of its outputs unstated."""
+    options = {"max_detections": 2, "max_classes_per_detection": 1, "num_classes": 2}
+    options |= {"nms_score_threshold": 0.3, "nms_iou_threshold": 0.5}
+    options |= {f"{axis}_scale": 1.0 for axis in "xyhw"}
+    names = [f"TFLite_Detection_PostProcess{suffix}" for suffix in ("", ":1", ":2", ":3")]
+    tensors = [
+        tflite.tensor("x", (1, 1, 2, 3)),
+        tflite.tensor("shape", (3,), "int32", data=[1, 2, 3]),
+        tflite.tensor("scores", (1, 2, 3)),
+        tflite.tensor("offsets", (1, 2, 4), data=np.zeros(8)),
+        tflite.tensor("anchors", (2, 4), data=[[0.5, 0.25, 1, 0.5], [0.5, 0.75, 1, 0.5]]),
+        *(tflite.tensor(name, ()) for name in names),
+    ]
+    operators = [
+        ("RESHAPE", "x shape", "scores"),
+        (names[0], "offsets scores anchors", " ".join(names), options),
+    ]
+    tflite.model(path, tensors, operators, "x", " ".join(names))
+    # The two pixels' green and blue score the two classes.
+    pictures = np.uint8([[[[0, 255, 0], [0, 0, 204]]], [[[0, 0, 0], [0, 255, 0]]]])
+    with neat.zero_copy():
+        pipe = media.standard(media.Pictures(pictures), path, mean=0, std=1)
+        got = [[(d.index, d.box) for d in sample.detections] for sample in pipe]
+    assert got == [[(0, (0, 0, 1, 1)), (1, (1, 0, 2, 1))], [(0, (1, 0, 2, 1))]]

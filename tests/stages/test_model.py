@@ -391,3 +391,10 @@ def test_a_branch_feeds_the_input_of_its_name(path):
     )
     (sample,) = neat.Pipeline(eyes, neat.Model(path))
     assert np.asarray(sample.tensors[0]).item() == 9
+
+
+def test_one_models_normalisation_is_not_taken_for_anothers(path, tmp_path):
+    bare = media.identity(tmp_path / "bare.onnx", bare=True)
+    both = neat.Parallel(a=neat.Model(media.identity(path)), b=neat.Model(bare))
+    with pytest.raises(neat.PlanError, match="--preset"):
+        neat.Pipeline(media.Pictures(media.noise(1)), neat.Preprocess(), both).plan()

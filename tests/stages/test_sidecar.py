@@ -105,11 +105,14 @@ def test_timm(tmp_path, mode, resized):
 
 def test_an_export_in_its_subfolder_has_the_repositorys_settings_and_labels(tmp_path):
     processor(tmp_path, "ViTImageProcessor")
-    (tmp_path / "config.json").write_text('{"id2label": {"0": "r", "1": "g", "2": "b"}}', "utf-16")
+    config = {"id2label": dict(enumerate("rgb")), "model_type": "vit"}
+    (tmp_path / "config.json").write_text(json.dumps(config), "utf-16")
     for folder in "onnx", "other":
         (tmp_path / folder).mkdir()
     path = media.classifier(tmp_path / "onnx/model.onnx", bare=True)
-    (sample,) = media.standard(media.Pictures([media.solid(media.GREEN)]), path)
+    pipe = media.standard(media.Pictures([media.solid(media.GREEN)]), path)
+    assert pipe.plan().steps[2].contract.writes[0].metadata == {"model_type": "vit"}
+    (sample,) = pipe
     assert sample.top[0].label == "g"
     names = "onnx/model.onnx", "preprocessor_config.json", "config.json"
     assert neat.Model(path).files == tuple(str(tmp_path / name) for name in names)

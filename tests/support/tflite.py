@@ -5,6 +5,7 @@ import zipfile
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 
 
 def tensor(name, shape, dtype="float32", quant=None, data=None, axis=0):
@@ -45,7 +46,9 @@ def model(path, tensors, operators, inputs, outputs, described=None, signature=N
     graph.operators, made.operatorCodes = [], []
     for kind, reads, writes, *options in operators:
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
-        code.builtinCode = getattr(schema.BuiltinOperator, kind)
+        code.builtinCode = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
+        if code.builtinCode == schema.BuiltinOperator.CUSTOM:
+            code.customCode, operator.customOptions = kind, list(flexbuffers.Dumps(options.pop()))
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
         operator.opcodeIndex = len(made.operatorCodes)
         operator.inputs, operator.outputs = indices(reads), indices(writes)
