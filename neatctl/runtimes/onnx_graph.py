@@ -95,7 +95,7 @@ class Graph:
         return found.pop() if found else ((), 0)
 
     def _scales(self, node: onnx.NodeProto, index: int, axes: _Axes) -> _Quantisation:
-        scale_name, zero_name, *_ = *node.input[index:], "", ""
+        scale_name, zero_name, *_ = *list(node.input)[index:], "", ""
         scales = self._constant(scale_name).ravel()
         zeros = self._constant(zero_name).ravel() if zero_name else np.zeros(1)
         pairs = np.broadcast(scales, zeros)

@@ -249,5 +249,5 @@ def _size(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _three(values: Any) -> list[float]:
-    values = list(map(float, values if isinstance(values, (list, tuple)) else [values]))
-    return values * 3 if len(values) == 1 else values
+    numbers = list(map(float, values if isinstance(values, (list, tuple)) else [values]))
+    return numbers * 3 if len(numbers) == 1 else numbers

@@ -52,6 +52,9 @@ class Signature:
         self._sidecar = read_sidecar(path)
         self.files = self._sidecar.files
         self._labels = from_metadata(runtime.metadata.get("names", "")) or self._sidecar.labels
+        # A detector's labels are attached to its output of classes, but describe all its outputs.
+        if len(attached := {tuple(port.labels) for port in runtime.outputs} - {()}) == 1:
+            (self._labels,) = attached
         try:
             self._read_declarations(runtime.metadata.get("neat", "{}"))
         except (ValueError, RecursionError) as error:

@@ -240,7 +240,8 @@ assert os.wait()[1] == 0
     subprocess.run([sys.executable, "-Wignore", "-c", script, clip, colours(path)], check=True)
 
 
-def test_the_detection_operator_of_ssd_models_runs_in_place(path):
+@pytest.mark.parametrize("has_signature", [False, True])
+def test_the_detection_operator_of_ssd_models_runs_in_place(path, has_signature):
     """Such a file leaves the shapes of its outputs unstated."""
     options = {"max_detections": 2, "max_classes_per_detection": 1, "num_classes": 2}
     options |= {"nms_score_threshold": 0.3, "nms_iou_threshold": 0.5}
@@ -258,10 +259,13 @@ def test_the_detection_operator_of_ssd_models_runs_in_place(path):
         ("RESHAPE", "x shape", "scores"),
         (names[0], "offsets scores anchors", " ".join(names), options),
     ]
-    tflite.model(path, tensors, operators, "x", " ".join(names))
+    signature = {"images": "x"} | {f"output_{3 - i}": name for i, name in enumerate(names)}
+    described = tflite.metadata(0, 255, "labels.txt", position=1)
+    more = described, signature if has_signature else None
+    tflite.model(path, tensors, operators, "x", " ".join(names), *more, **{"labels.txt": "a\nb"})
     # The two pixels' green and blue score the two classes.
     pictures = np.uint8([[[[0, 255, 0], [0, 0, 204]]], [[[0, 0, 0], [0, 255, 0]]]])
     with neat.zero_copy():
-        pipe = media.standard(media.Pictures(pictures), path, mean=0, std=1)
-        got = [[(d.index, d.box) for d in sample.detections] for sample in pipe]
-    assert got == [[(0, (0, 0, 1, 1)), (1, (1, 0, 2, 1))], [(0, (1, 0, 2, 1))]]
+        pipe = media.standard(media.Pictures(pictures), path)
+        got = [[(d.label, d.box) for d in sample.detections] for sample in pipe]
+    assert got == [[("a", (0, 0, 1, 1)), ("b", (1, 0, 2, 1))], [("a", (1, 0, 2, 1))]]

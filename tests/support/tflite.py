@@ -77,8 +77,8 @@ def model(path, tensors, operators, inputs, outputs, described=None, signature=N
     return path
 
 
-def metadata(mean, std, labels=None):
-    """A ModelMetadata of one input and one output. The numbers are slots of metadata_schema.fbs."""
+def metadata(mean, std, labels=None, position=0):
+    """A ModelMetadata with `labels` on one output. The numbers are slots of metadata_schema.fbs."""
     builder = flatbuffers.Builder()
 
     def table(fields, enums=None):
@@ -89,15 +89,19 @@ def metadata(mean, std, labels=None):
             builder.PrependUint8Slot(slot, value, 0)
         return builder.EndObject()
 
-    def one(offset):
-        builder.StartVector(4, 1, 4)
-        builder.PrependUOffsetTRelative(offset)
+    def vector(*offsets):
+        builder.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            builder.PrependUOffsetTRelative(offset)
         return builder.EndVector()
 
     mean, std = (builder.CreateNumpyVector(np.float32(values).ravel()) for values in (mean, std))
-    image = table({4: one(table({1: table({0: mean, 1: std})}, {0: 1}))})
-    scores = table({6: one(table({0: builder.CreateString(labels)}, {2: 2}))} if labels else {})
-    builder.Finish(table({3: one(table({2: one(image), 3: one(scores)}))}), b"M001")
+    image = table({4: vector(table({1: table({0: mean, 1: std})}, {0: 1}))})
+    scores = table({6: vector(table({0: builder.CreateString(labels)}, {2: 2}))} if labels else {})
+    builder.Finish(
+        table({3: vector(table({2: vector(image), 3: vector(*[table({})] * position, scores)}))}),
+        b"M001",
+    )
     return bytes(builder.Output())
 
 

@@ -19,6 +19,7 @@ _NAMES = (
     tuple(f"{name}:0" for name in _SAVED_MODEL),
     tuple(f"TFLite_Detection_PostProcess{suffix}" for suffix in ("", ":1", ":2", ":3")),
     tuple(f"StatefulPartitionedCall:{number}" for number in (3, 2, 1, 0)),
+    tuple(f"output_{number}" for number in (3, 2, 1, 0)),  # The same, in the model's signature.
 )
 # Their positions among a TensorFlow Lite model's outputs, from TensorFlow 1 and from 2.
 _ORDERS = (0, 1, 2, 3), (1, 3, 0, 2)
