@@ -103,7 +103,7 @@ class Graph:
                         first,
                         replace(earlier, assumed=earlier.assumed | wanted.assumed),
                     )
-                if wanted is not None or later.stage._grants_wishes:
+                if wanted is not None or later.stage._makes_wanted_input:
                     ends |= 1 << later.index
         if len(requests) > 1:
             (a, one), (b, other), *_ = requests.values()

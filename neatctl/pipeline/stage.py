@@ -24,7 +24,7 @@ class Stage(abc.ABC):
 
     name: str = ""
     """What plans, traces and errors call it. Default: the name of its class."""
-    _grants_wishes = False  # It makes the input that later stages want, so the search ends here.
+    _makes_wanted_input = False  # It serves the `wants` of later stages, so the search ends here.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -14,9 +14,9 @@ from onnx import helper, numpy_helper
 
 from neatctl.memory.geometry import Quant
 
-# Operators that pass the values of their first input on unchanged. (Concat does so for each input.)
+# Operators whose output has the scale of their first input. (Concat's has that of each input.)
 # With those of the first set, each axis keeps its meaning too.
-_KEEP_AXES = {"Identity", "Transpose", "MaxPool", "GlobalMaxPool", "Resize", "Pad"}
+_KEEP_AXES = {"Identity", "Transpose", "MaxPool", "GlobalMaxPool", "Resize", "Pad", "Relu", "Clip"}
 _MOVE_AXES = {
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Gather", "Concat", "Tile"),
     *("Expand", "DepthToSpace", "SpaceToDepth", "ReduceMax", "ReduceMin"),

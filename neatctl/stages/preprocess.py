@@ -60,7 +60,7 @@ class Preprocess(Stage):
     registered one, that engine does the whole job in place of the CPU.
     """
 
-    _grants_wishes = True
+    _makes_wanted_input = True
     _has_sole_reader = False
 
     def __init__(
@@ -109,11 +109,11 @@ class Preprocess(Stage):
         if context.frame is None or context.frame.image is None:
             raise PlanError(f"{self.name} needs a frame, but the stages before it give none")
         stated = self._resolve(context.wanted(), context.frame.image)
-        wish, settings = stated._with_one_scale(), _describe(stated)
-        mean, std = (wish.mean, wish.std) if wish.normalised else (0, 1)
+        target, settings = stated._with_one_scale(), _describe(stated)
+        mean, std = (target.mean, target.std) if target.normalised else (0, 1)
         self._options = (
-            *(wish.fit, mean, std, wish.pad, wish.antialias, self._threads, wish.bgr),
-            *(wish.crop_pct, wish.interpolation),
+            *(target.fit, mean, std, target.pad, target.antialias, self._threads, target.bgr),
+            *(target.crop_pct, target.interpolation),
         )
         self._job: Preprocessor | None = None
         self._geometries: object = None
@@ -121,22 +121,22 @@ class Preprocess(Stage):
         if self._engine is None:
             own = MemoryContract(engine="preproc", cpu="explicit", settings={"simd": simd()})
         else:
-            own = self._engine.contract(context.frame, wish)
-        self._wish, self._contract = wish, own
+            own = self._engine.contract(context.frame, target)
+        self._target, self._contract = target, own
         return dataclasses.replace(
             own,
             reads=["frame"],
-            writes=[wish.spec],
+            writes=[target.spec],
             segment=own.segment or "mla_input",
             settings=settings | dict(own.settings),
-            assumed=[name for name in settings if name in wish.assumed],
+            assumed=[name for name in settings if name in target.assumed],
         )
 
     def process(self, sample: Sample, outputs: list[Any]) -> None:
         frame, out = sample.frame, outputs[0]
         assert frame is not None
         if self._engine is not None:
-            sample.affine = submit(self._engine, self._contract, frame, out, self._wish)
+            sample.affine = submit(self._engine, self._contract, frame, out, self._target)
             return
         job, geometries = self._job, (frame._geometry, out._geometry)
         if job is None or geometries != self._geometries:
@@ -155,31 +155,31 @@ class Preprocess(Stage):
             raise PlanError(
                 f"{self.name} does not know what to make. Put a Model after it, or give it a size"
             )
-        wish = wanted or self._default
-        preset = self._preset | ({} if "size" in wish.assumed else {"size": None})
-        wish = wish._override(**preset)._override(**self._given)
-        if not wish.normalised and not (self._given["mean"] is self._given["std"] is None):
+        target = wanted or self._default
+        preset = self._preset | ({} if "size" in target.assumed else {"size": None})
+        target = target._override(**preset)._override(**self._given)
+        if not target.normalised and not (self._given["mean"] is self._given["std"] is None):
             raise InvalidArgumentError(
-                f"mean and std do not apply: a {wish.dtype} input with no scale takes plain "
+                f"mean and std do not apply: a {target.dtype} input with no scale takes plain "
                 "pixels. Leave them out, or declare its scale and zero point in the model"
             )
-        for name, reason in wish.unsupported:
-            if name != "mean" or wish.normalised:
+        for name, reason in target.unsupported:
+            if name != "mean" or target.normalised:
                 raise PlanError(
                     f"{self.name} can't prepare the picture as the model asks: {reason}. "
                     f"To choose for yourself, give {_WAYS_OUT.get(name, name)}"
                 )
-        if wanted is not None and wish.normalised and {"mean", "std"} <= wish.assumed:
+        if wanted is not None and target.normalised and {"mean", "std"} <= target.assumed:
             raise PlanError(
                 f"{self.name} can't tell how the model's input is normalised, and a wrong guess "
                 "gives wrong answers. Give a preset (--preset imagenet, or --preset yolo for "
                 "RGB / 255), or mean and std (--mean, --std), or put the model's "
                 "preprocessor_config.json or timm config.json beside it"
             )
-        _check_range(wish)
-        if wish.size_from_frame:
-            wish = wish._override(size=_size_for(image, *wish.size_from_frame))
-        return wish
+        _check_range(target)
+        if target.size_from_frame:
+            target = target._override(size=_size_for(image, *target.size_from_frame))
+        return target
 
 
 def _size_for(
@@ -195,39 +195,39 @@ def _size_for(
     return (small, large) if width < height else (large, small)
 
 
-def _check_range(wish: InputContract) -> None:
+def _check_range(target: InputContract) -> None:
     """Refuse a normalisation that the model's own scale shows to be wrong."""
-    folded = wish._with_one_scale()
+    folded = target._with_one_scale()
     if folded.quant is None:
         return
-    limits, (scale, zero_point) = np.iinfo(wish.dtype), folded.quant
+    limits, (scale, zero_point) = np.iinfo(target.dtype), folded.quant
     for mean, std in zip(folded.mean, folded.std, strict=True):
         black, white = ((pixel - mean) / std / scale + zero_point for pixel in (0, 1))
         kept = min(white, limits.max) - max(black, limits.min)
         if kept < (white - black) * _KEPT_MIN:
             low, high = ((level - zero_point) * scale for level in (limits.min, limits.max))
             raise PlanError(
-                f"mean {format_numbers(wish.mean)} and std {format_numbers(wish.std)} can't be "
-                f"this model's: its {wish.dtype} input holds only {low:.3g} to {high:.3g}, so most "
-                "pixel values would be clipped. Give the mean and std that it was quantised with"
+                f"mean {format_numbers(target.mean)} and std {format_numbers(target.std)} can't be "
+                f"this model's: its {target.dtype} input holds only {low:.3g} to {high:.3g}, so "
+                "most pixel values would be clipped. Give the mean and std that it was made for"
             )
 
 
-def _describe(wish: InputContract) -> dict[str, str]:
+def _describe(target: InputContract) -> dict[str, str]:
     settings = {
-        "size": "{}x{}".format(*wish.size),
-        "layout": wish.layout + (" in {}x{} tiles".format(*wish.tile) if wish.tile else ""),
-        "fit": wish.fit + (", antialiased" if wish.antialias else ""),
+        "size": "{}x{}".format(*target.size),
+        "layout": target.layout + (" in {}x{} tiles".format(*target.tile) if target.tile else ""),
+        "fit": target.fit + (", antialiased" if target.antialias else ""),
     }
-    if wish.crop_pct not in (None, 1):
-        settings["crop_pct"] = f"{wish.crop_pct:.4g}"
-    if wish.interpolation != "bilinear":
-        settings["interpolation"] = wish.interpolation
-    if wish.channels == 3:
-        settings["bgr"] = "yes" if wish.bgr else "no"
-    if wish.normalised:
-        settings |= {"mean": format_numbers(wish.mean), "std": format_numbers(wish.std)}
-    if quants := [wish.quant] if wish.quant else wish.channel_quant:
+    if target.crop_pct not in (None, 1):
+        settings["crop_pct"] = f"{target.crop_pct:.4g}"
+    if target.interpolation != "bilinear":
+        settings["interpolation"] = target.interpolation
+    if target.channels == 3:
+        settings["bgr"] = "yes" if target.bgr else "no"
+    if target.normalised:
+        settings |= {"mean": format_numbers(target.mean), "std": format_numbers(target.std)}
+    if quants := [target.quant] if target.quant else target.channel_quant:
         scales, zero_points = map(format_numbers, zip(*quants, strict=True))
         settings["quant"] = f"scale {scales}, zero point {zero_points}"
     return settings

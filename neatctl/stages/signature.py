@@ -84,7 +84,7 @@ class Signature:
             form = _tiled_input(port, declared) if self.is_tiled else self._plain(port)
             sides = form.pop("sides", (None, None))
             quant = self._input_quantisation(port, form["layout"], _pop_quant(declared))
-            wish = InputContract(
+            wanted = InputContract(
                 size=declared.get("size", _USUAL_SIDE) if None in sides else sides,
                 dtype=port.dtype,
                 padding=self._runtime.padding,
@@ -93,20 +93,20 @@ class Signature:
             )
             # From the least to the most specific source.
             if not declared.keys() & {"mean", "std"}:
-                wish = wish._override(**_pixel_levels(wish))
-            wish = self._with_settings(wish, self._sidecar.settings, "configuration")
-            wish = self._with_settings(wish, _ultralytics(self._runtime), "metadata")
-            wish = self._with_settings(wish, port.preprocessing or {}, "metadata")
+                wanted = wanted._override(**_pixel_levels(wanted))
+            wanted = self._with_settings(wanted, self._sidecar.settings, "configuration")
+            wanted = self._with_settings(wanted, _ultralytics(self._runtime), "metadata")
+            wanted = self._with_settings(wanted, port.preprocessing or {}, "metadata")
             if sides != (None, None):
-                size = tuple(own or other for own, other in zip(sides, wish.size, strict=True))
-                is_guess = None in sides and "size" in wish.assumed
-                wish = wish._override(size=size, assumed={"size"} if is_guess else set())
-            wish = wish._override(**declared)
+                size = tuple(own or other for own, other in zip(sides, wanted.size, strict=True))
+                is_guess = None in sides and "size" in wanted.assumed
+                wanted = wanted._override(size=size, assumed={"size"} if is_guess else set())
+            wanted = wanted._override(**declared)
         except InvalidArgumentError as error:
             raise self._bad_metadata(error) from None
-        if port.fit(wish.spec.storage_shape) is None:
-            raise self._bad_metadata(f"it describes {wish.spec}, but the input is {port}")
-        return wish
+        if port.fit(wanted.spec.storage_shape) is None:
+            raise self._bad_metadata(f"it describes {wanted.spec}, but the input is {port}")
+        return wanted
 
     def output_spec(self, port: ModelPort, shape: Shape) -> TensorSpec:
         """Describe an output as the runtime writes it. `shape` is its shape in the graph."""
@@ -140,13 +140,13 @@ class Signature:
         return spec
 
     def _with_settings(
-        self, wish: InputContract, settings: Mapping[str, Any], source: str
+        self, wanted: InputContract, settings: Mapping[str, Any], source: str
     ) -> InputContract:
         try:
-            return wish._override(**settings)
+            return wanted._override(**settings)
         except InvalidArgumentError as error:
             reason = f"its {source} can't be used: {error}"
-            return wish._override(unsupported=(("mean", reason), ("fit", reason)))
+            return wanted._override(unsupported=(("mean", reason), ("fit", reason)))
 
     def _input_quantisation(self, port: ModelPort, layout: str, declared: Any) -> dict[str, Any]:
         """The `quant` or the `channel_quant` of an input's contract."""
@@ -226,15 +226,15 @@ def _tiled_input(port: ModelPort, declared: Mapping[str, Any]) -> dict[str, Any]
     return {"layout": layout, "channels": port.shape[5 if layout == "NHWC" else 3]}
 
 
-def _pixel_levels(wish: InputContract) -> dict[str, Any]:
+def _pixel_levels(wanted: InputContract) -> dict[str, Any]:
     """The normalisation of an 8-bit input whose 256 levels span 0 to 1, -1 to 1, or 0 to 255.
 
     Such a scale was made to fit the 256 levels of a pixel. Any other says too little.
     """
-    if wish.quant is None:
+    if wanted.quant is None:
         return {}
-    scale, lowest = wish.quant.scale, int(np.iinfo(wish.dtype).min)
-    low, high = ((level - wish.quant.zero_point) * scale for level in (lowest, lowest + 255))
+    scale, lowest = wanted.quant.scale, int(np.iinfo(wanted.dtype).min)
+    low, high = ((level - wanted.quant.zero_point) * scale for level in (lowest, lowest + 255))
     for ends in (0, 1), (-1, 1), (0, 255):
         if max(abs(low - ends[0]), abs(high - ends[1])) <= 1.01 * scale:
             return {"mean": abs(low) / (high - low), "std": 1 / (high - low)}
