@@ -61,7 +61,8 @@ class Actor:
         return self._keep(key, self.things[pool].acquire(0))
 
     def write(self, buffer, offset, length, value):
-        with self.things[buffer].map(neat.MapMode.WRITE, offset, length) as mapping:
+        # Without waiting for subscribers, so that the model can check that they see the write.
+        with self.things[buffer].map(neat.MapMode.WRITE, offset, length, wait=False) as mapping:
             mapping.array[:] = value
 
     def peek(self, buffer, offset):
