@@ -23,7 +23,7 @@ _DLPACK_CPU = 1
 
 
 @functools.cache
-def _as_buffer_error(kind: Any) -> type[NeatError]:
+def _as_buffer_error(kind: type) -> type[NeatError]:
     """Return a subclass that is also the BufferError with which DLPack refuses an export."""
 
     def reduce(error: NeatError) -> tuple[Any, ...]:  # Pickle can't import this class.
@@ -202,7 +202,8 @@ class Tensor(_frames.Tensor):
                 )
             return self.__array__().__dlpack__(**options)
         except NeatError as error:
-            refusal = _as_buffer_error(type(error))(*error.args)
+            kind: type = type(error)
+            refusal = _as_buffer_error(kind)(*error.args)
             refusal.errno = error.errno
             raise refusal from None
 
