@@ -52,7 +52,7 @@ def read_picture(
                 image.planes, image.offsets, image.strides, strict=True
             )
         ]
-        colour = image_tags(image) | {"pixel_aspect": 1}  # One pixel for each that is stored.
+        colour: Any = image_tags(image) | {"pixel_aspect": 1}  # Show each stored pixel.
         pixels = np.empty((1, 3, *upright_size(image)[::-1]), np.uint8)
         neat.preprocess(neat.Tensor.borrow(planes, image.format, **colour), pixels)
         return pixels[0].transpose(1, 2, 0), f"{image.width}x{image.height} {image.format}", still

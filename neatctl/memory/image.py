@@ -231,9 +231,9 @@ def lay_out(
         setattr(image, field, [integer(value, f"one of the {field}") for value in values])
     sizes = ffi.new("uint64_t[2]")
     check(lib.neat_image_layout(image, sizes, sizes + 1))
-    placed = image.width, image.height, tuple(image.strides[0:count]), tuple(image.offsets[0:count])
-    tags = matrix, range, siting, rotation, mirror, (), pixel_aspect, transfer, peak_nits
-    return describe(format, *placed, *tags), sizes[0], sizes[1]
+    placed = tuple(image.strides[0:count]), tuple(image.offsets[0:count])
+    tags: Any = matrix, range, siting, rotation, mirror, (), pixel_aspect, transfer, peak_nits
+    return describe(format, image.width, image.height, *placed, *tags), sizes[0], sizes[1]
 
 
 def usual_matrix(width: int, height: int) -> str:
