@@ -45,6 +45,8 @@ _EXPORTS = {
     "pipeline.planner.plan": ["Copy", "Placement", "Plan", "PlannedSegment", "Step"],
     "pipeline.sample": ["Sample"],
     "pipeline.spec": ["TensorSpec"],
+    "pipeline.request": ["BufferRequest"],
+    "pipeline.runtime.pools": ["GrowingPool"],
     "pipeline.stage": ["Source", "Stage"],
     "pipeline.tracing.timeline": ["Timeline"],
     "pipeline.tracing.collector": [

@@ -59,6 +59,8 @@ from neatctl.pipeline.planner.plan import Placement as Placement
 from neatctl.pipeline.planner.plan import Plan as Plan
 from neatctl.pipeline.planner.plan import PlannedSegment as PlannedSegment
 from neatctl.pipeline.planner.plan import Step as Step
+from neatctl.pipeline.request import BufferRequest as BufferRequest
+from neatctl.pipeline.runtime.pools import GrowingPool as GrowingPool
 from neatctl.pipeline.sample import Sample as Sample
 from neatctl.pipeline.spec import TensorSpec as TensorSpec
 from neatctl.pipeline.stage import Source as Source

@@ -26,7 +26,7 @@ bridge_sources = files(
   'bridge/rtsp.c',
   'bridge/settings.c',
   'bridge/sink.c',
-  'bridge/supply.c',
+  'bridge/pools.c',
 )
 
 if get_option('library') and has_gstreamer

@@ -44,7 +44,7 @@ def _show(camera: Camera) -> None:
     fields += [("  path", f"{camera.path}: {camera.why}"), ("  default", str(mode))]
     for formats, sizes in _modes.summarise([mode for mode in camera.modes if mode.native]):
         fields.append(("  formats", formats))
-        fields += [("", mode.size + f" at {mode.speeds} fps" * bool(mode.rates)) for mode in sizes]
+        fields += [("", mode.size_and_rates) for mode in sizes]
     if others := dict.fromkeys(mode.format for mode in camera.modes if not mode.native):
         fields.append(("  not read", " ".join(others)))
     output.print_fields(fields)

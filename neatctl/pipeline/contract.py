@@ -110,6 +110,11 @@ class MemoryContract:
         if sum(spec.image is not None for spec in self.writes) > 1:
             raise InvalidArgumentError("a stage can write only one picture: a sample has one frame")
 
+    @property
+    def needs_segment(self) -> bool:
+        """Whether the stage can't work on plain memory, such as that of a numpy array."""
+        return self.kind != "software" or bool(self.backings) or self.contiguous
+
 
 @dataclass(frozen=True, kw_only=True)
 class StageContext:
@@ -120,7 +125,6 @@ class StageContext:
     branches: Mapping[str, StageContext] = field(default_factory=dict)
     """The frame of each earlier branch that made one."""
     _wanted: Callable[[], InputContract | None] | None = field(default=None, repr=False)
-    _stage: str = field(default="", repr=False)  # Its name in the plan, with its branch.
 
     def wanted(self) -> InputContract | None:
         """The input that the nearest later stage asks for with its `wants`, if any does."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,10 @@ from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.tracing import collector
 
 if TYPE_CHECKING:
-    from neatctl.pipeline.planner.source_segments import Needs
+    from neatctl.pipeline.request import BufferRequest
+    from neatctl.pipeline.runtime.pools import GrowingPool
+    from neatctl.pipeline.runtime.source_link import SourceLink
+    from neatctl.pipeline.spec import TensorSpec
 
 
 class Stage(abc.ABC):
@@ -79,6 +82,7 @@ class Source(Stage):
     """It can't wait, so when the pipeline falls behind, its oldest waiting sample is dropped."""
     dropped: int = 0
     """How many frames it has lost in this run before it could yield them."""
+    _source_link: SourceLink | None = None  # Set by the run, from `open` to `close`.
 
     @property
     def length(self) -> int | None:
@@ -94,16 +98,36 @@ class Source(Stage):
         writes = [context.frame] if context.frame else []
         return MemoryContract(reads=(), writes=[*writes, *context.tensors], allocator=self.name)
 
-    def _watch(self, is_starved: Callable[[], bool]) -> None:
-        """Learn, as a run starts, how to ask whether the application waits for the sources."""
-        return
+    def request_buffers(self, request: BufferRequest) -> GrowingPool:
+        """Get a pool in memory that both the request's writer and the later stages can reach.
 
-    def _place(self, needs: Needs) -> bool:
-        """Learn what the readers of its frames need, each time that they are planned.
-
-        True discards the sample that it just yielded: its next one is planned instead.
+        Call it from `samples`, before the first frame and again for a new format. The run closes
+        the pool after the source, unless the source has closed it.
         """
-        return False
+        return self._link().request_buffers(request)
+
+    def reader_contracts(self, spec: TensorSpec, *others: TensorSpec) -> list[MemoryContract]:
+        """The contracts of the stages that would read `spec` where it lies. Call it from `samples`.
+
+        The arguments are as in `BufferRequest`. Once the run is planned, the answer is the plan's.
+        """
+        return [user.contract for user in self._link().find_readers((spec, *others)).in_place]
+
+    def replan(self) -> None:
+        """Have `contract` called again for the next sample, even if its format is the same."""
+        self._link().replan()
+
+    def is_awaited(self) -> bool:
+        """Whether the application waits for a sample, with none on its way through the stages.
+
+        If not, a source that has run out of buffers may yet get some back.
+        """
+        return self._link().is_awaited()
+
+    def _link(self) -> SourceLink:
+        from neatctl.pipeline.runtime.source_link import SourceLink
+
+        return self._source_link or SourceLink(self.name)
 
     def process(self, sample: Sample, outputs: list[Any]) -> None:
         """Lend what was yielded. A source that fills the plan's buffers does that here."""

@@ -97,11 +97,13 @@ def test_a_driver_that_keeps_its_last_buffer_times_out_only_if_the_application_w
 
     def wait(application_waits):
         events = iter([Idle.QUIET] * 3 + [Idle.END])
-        camera._watch(lambda: application_waits)
+        camera.is_awaited = lambda: application_waits
         return camera._wait(
             types.SimpleNamespace(
                 pull=lambda _: time.sleep(0.02) or next(events),
-                status=lambda: types.SimpleNamespace(imports=4, lent=3, awaits_key_frame=False),
+                status=lambda: types.SimpleNamespace(
+                    imports=4, in_flight=3, awaits_key_frame=False
+                ),
             )
         )
 

@@ -8,7 +8,7 @@ import pytest
 from support import media
 
 import neatctl as neat
-from neatctl.pipeline.planner import board, source_segments
+from neatctl.pipeline.planner import board
 
 DEVICE = {"engine": "dsp", "kind": "device", "cpu": "none", "reads": "frame"}
 
@@ -55,24 +55,15 @@ def test_a_recording_beside_a_live_source_loses_no_frame():
     assert pipe.dropped > 35
 
 
-class Lodger(neat.Source):
-    """Learns who reads its frames before it makes one."""
+class Pooled(neat.Source):
+    """Asks for its buffers before it makes a frame."""
 
-    needs = None
     dropped = 2
 
     def samples(self):
-        yield neat.Sample(source_segments.stand_in(16, 8, "NV12"))
-        home = self.needs.open(4096 * self.needs.count)
-        try:
-            for _ in range(3):
-                yield neat.Sample(home.segment.image(16, 8, "NV12"))
-        finally:
-            home.close()
-
-    def _place(self, needs):
-        first, self.needs = self.needs is None, needs
-        return first
+        pool = self.request_buffers(neat.BufferRequest(neat.TensorSpec.picture(16, 8, "NV12")))
+        for _ in range(3):
+            yield neat.Sample(pool.acquire())
 
     def contract(self, context):
         settings = {"path": "pool", "why": "it took the pool"}
@@ -82,13 +73,13 @@ class Lodger(neat.Source):
 @pytest.mark.parametrize("tags", [None, ["dsp"], ["other"]])
 def test_a_source_puts_its_frames_where_their_readers_reach(tags, tmp_path):
     with neat.Segment.create("nv12_decode" if tags else "unused", "1M", engines=tags or ()):
-        pipe = neat.Pipeline(Lodger(), media.Custom(**DEVICE), policy=neat.ConversionPolicy.STRICT)
+        pipe = neat.Pipeline(Pooled(), media.Custom(**DEVICE), policy=neat.ConversionPolicy.STRICT)
         home = pipe.plan().to_dict()["stages"][0]["buffers"][0]["segment"]
         assert (home == "nv12_decode") == (tags == ["dsp"])
         assert home in str(pipe.plan())
         with neat.Timeline(tmp_path / "t"), neat.ConversionTraceCollector() as trace:
             assert [(s.index, s.frame.segment.name) for s in pipe] == [(n, home) for n in range(3)]
-    assert trace.paths == {"Lodger": ("pool", "it took the pool")}
+    assert trace.paths == {"Pooled": ("pool", "it took the pool")}
     events = json.loads((tmp_path / "t").read_text())["traceEvents"]
     assert [e["args"]["why"] for e in events if e.get("cat") == "path"] == ["it took the pool"]
     assert pipe.dropped == 2

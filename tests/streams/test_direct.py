@@ -178,7 +178,7 @@ def test_a_boards_segment_that_does_not_suit_is_left_alone(clip):
         neat.Segment.create("nv12_decode", "4M", engines=["other"]),
         neat.Pipeline(neat.VideoFile(clip), device(stride=256), policy=STRICT) as pipe,
     ):
-        assert "it needs the tags dsp:ro" in pipe.plan().steps[0].contract.settings["why"]
+        assert "it lacks the engine tag dsp:ro" in pipe.plan().steps[0].contract.settings["why"]
         assert next(iter(pipe)).frame.image.strides == (512, 256, 256)
 
 

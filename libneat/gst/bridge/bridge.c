@@ -87,7 +87,7 @@ struct bridge *bridge_create(const char *description, const char *caps, bool off
 	g_cond_init(&bridge->changed);
 	bridge->settings = g_ptr_array_new_with_free_func((GDestroyNotify)g_strfreev);
 	bridge->loans = loans_new();
-	bridge->allocator = offer_pool ? allocator_new(supply_carve, bridge) : NULL;
+	bridge->allocator = offer_pool ? allocator_new(pools_alloc, bridge) : NULL;
 	bridge->pipeline = gst_parse_launch_full(whole, NULL, GST_PARSE_FLAG_FATAL_ERRORS, &error);
 	if (bridge->pipeline && GST_IS_PIPELINE(gst_object_ref_sink(bridge->pipeline)))
 		sink = gst_bin_get_by_name(GST_BIN(bridge->pipeline), SINK_NAME);
@@ -199,8 +199,8 @@ static enum bridge_event look(struct bridge *bridge, struct bridge_frame **frame
 	if (bridge->interrupted)
 		return BRIDGE_INTERRUPTED;
 	/* Ahead of the frames: while it waits, a camera loses them. */
-	if (bridge->status.wanted)
-		return BRIDGE_HUNGRY;
+	if (bridge->status.needed_nbytes)
+		return BRIDGE_NEEDS_BUFFERS;
 	if ((*frame = g_queue_pop_head(&bridge->frames))) {
 		g_cond_broadcast(&bridge->changed);
 		return BRIDGE_FRAME;
@@ -221,7 +221,7 @@ enum bridge_event bridge_pull(struct bridge *bridge, int64_t timeout_ns,
 		enum bridge_event event = look(bridge, frame);
 		int64_t now = g_get_monotonic_time();
 
-		bridge->status.lent = lent;
+		bridge->status.in_flight = lent;
 		if (event != BRIDGE_QUIET || now >= deadline)
 			return event;
 		g_cond_wait_until(&bridge->changed, &bridge->lock,
@@ -257,7 +257,7 @@ void bridge_close(struct bridge *bridge)
 	gst_clear_object(&bridge->pipeline);
 	gst_clear_object(&bridge->allocator);
 	gst_clear_caps(&bridge->caps);
-	supply_clear(bridge);
+	g_slist_free(bridge->pools);
 	g_ptr_array_unref(bridge->settings);
 	g_slist_free(bridge->avoided);
 	g_free(bridge->warning);

@@ -15,7 +15,7 @@ struct bridge;
 
 /* Where a frame lies. */
 enum bridge_place {
-	BRIDGE_POOL,	 /* in a buffer that bridge_supply() gave */
+	BRIDGE_POOL,	 /* in a buffer that bridge_add_pool() gave */
 	BRIDGE_IMPORT,	 /* in one DMA-BUF of the source's own */
 	BRIDGE_SEPARATE, /* in one such DMA-BUF for each plane */
 	BRIDGE_PLAIN,	 /* in ordinary memory of the source's own */
@@ -52,8 +52,8 @@ struct bridge_failure {
 
 enum bridge_event {
 	BRIDGE_FRAME,
-	BRIDGE_HUNGRY, /* the source waits for bridge_supply() */
-	BRIDGE_QUIET,  /* the time ran out */
+	BRIDGE_NEEDS_BUFFERS, /* the source waits for bridge_add_pool() */
+	BRIDGE_QUIET,	      /* the time ran out */
 	BRIDGE_END,
 	BRIDGE_INTERRUPTED,
 	BRIDGE_FAILED,
@@ -64,9 +64,9 @@ struct bridge_status {
 	const char *decoder; /* the factory of the video decoder, or NULL. Never freed. */
 	bool autoplugged;    /* decodebin chose that decoder */
 	bool awaits_key_frame;
-	uint32_t lent;		       /* frames that have yet to go back to the source */
+	uint32_t in_flight;	       /* frames that have yet to go back to the source */
 	uint64_t imports;	       /* of DMA-BUFs, so far */
-	uint64_t wanted;	       /* bytes in each buffer that the source waits for */
+	uint64_t needed_nbytes;	       /* bytes in each buffer that the source waits for */
 	struct bridge_picture offered; /* the format and size of the latest pool */
 	struct bridge_failure failure;
 };
@@ -93,8 +93,11 @@ void bridge_start(struct bridge *bridge);
 bool bridge_can_restart(struct bridge *bridge);
 enum bridge_event bridge_pull(struct bridge *bridge, int64_t timeout_ns,
 			      struct bridge_frame **frame);
-/* Carve @count buffers of @nbytes from a struct neat_segment. Returns as libneat does. */
-int bridge_supply(struct bridge *bridge, void *segment, uint32_t count, uint64_t nbytes);
+/*
+ * Answer BRIDGE_NEEDS_BUFFERS with a struct neat_pool. It stays the caller's, who may close it
+ * after the bridge, or once buffers of another size than @nbytes are needed.
+ */
+void bridge_add_pool(struct bridge *bridge, void *pool, uint64_t nbytes);
 void bridge_get_status(struct bridge *bridge, struct bridge_status *status);
 /* End this pull and all later ones. */
 void bridge_interrupt(struct bridge *bridge);

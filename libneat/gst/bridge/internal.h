@@ -50,9 +50,8 @@ void rtsp_watch_jitter_buffer(struct bridge *bridge, GstElement *element);
 /* At an end of stream: record a failure, and return true, if it came of losing the server. */
 bool rtsp_fail_if_lost(struct bridge *bridge);
 
-/* supply.c */
-int supply_carve(void *bridge, gsize nbytes, struct neat_buffer **buffer);
-void supply_clear(struct bridge *bridge);
+/* pools.c: the allocator's alloc_function. */
+int pools_alloc(void *bridge, gsize nbytes, struct neat_buffer **buffer);
 
 /* sink.c */
 GType sink_get_type(void);

@@ -76,13 +76,15 @@ class Visit:
 
 # Each slot of a sample, with the last use that put a buffer there.
 _State = dict[Slot, Use]
+First = Sample | tuple[TensorSpec, ...]
+"""A source's first sample, or what it says that sample will hold once it has its buffers."""
 
 
 class Dataflow:
     def __init__(
         self,
         graph: Graph,
-        firsts: Mapping[int, Sample],
+        firsts: Mapping[int, First],
         reused: Mapping[int, Collection[Slot]],
         application: MemoryContract,
         depth: int,
@@ -117,21 +119,22 @@ class Dataflow:
         for value in self.values:
             _extend_in_place_holds(value)
 
-    def _pass(self, vertex: Vertex, visit: Visit, state: _State, first: Sample | None) -> _State:
+    def _pass(self, vertex: Vertex, visit: Visit, state: _State, first: First | None) -> _State:
         assert vertex.stage is not None
         lent: dict[Slot, Tensor] = {}
-        if first is None:
-            specs = {slot: use.value.spec for slot, use in state.items()}
+        if isinstance(first, tuple):
+            contract = MemoryContract(reads=(), writes=first, allocator=vertex.name)
         else:
-            lent |= {(): first.frame} if first.frame else {}
-            lent |= named_tensors(first).items()
-            specs = {
-                slot: TensorSpec.of(tensor, slot if isinstance(slot, str) else "")
-                for slot, tensor in lent.items()
-            }
-        wanted = functools.partial(self._graph.wanted_after, vertex)
-        context = dataclasses.replace(_context(specs), _wanted=wanted, _stage=vertex.name)
-        contract = vertex.stage.contract(context)
+            specs = {slot: use.value.spec for slot, use in state.items()}
+            if first is not None:
+                lent |= {(): first.frame} if first.frame else {}
+                lent |= named_tensors(first).items()
+                specs = {
+                    slot: TensorSpec.of(tensor, slot if isinstance(slot, str) else "")
+                    for slot, tensor in lent.items()
+                }
+            wanted = functools.partial(self._graph.wanted_after, vertex)
+            contract = vertex.stage.contract(dataclasses.replace(_context(specs), _wanted=wanted))
         if not isinstance(contract, MemoryContract):
             raise PlanError(f"{vertex.name}.contract must return a MemoryContract")
         visit.contract = contract

@@ -12,7 +12,7 @@ from neatctl.pipeline.planner.board import Board, Objection
 from neatctl.pipeline.planner.candidates import Candidate, copier, objections, pooled
 from neatctl.pipeline.planner.dataflow import Use
 from neatctl.pipeline.planner.plan import Plan, PlannedSegment
-from neatctl.pipeline.planner.requirements import engine_tag, unmet
+from neatctl.pipeline.planner.requirements import blame, engine_tag
 from neatctl.pipeline.planner.search import Buffer, NoPlacementError
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.tracing.collector import Conversion, ConversionKind
@@ -84,14 +84,16 @@ def refusal(error: NoPlacementError, board: Board) -> PlanError:
     return PlanError(f"{reason}. No copy of {value.spec} helps, since {why}. {remedy}.")
 
 
-def unhoused(plan: Plan, segment: PlannedSegment, error: NeatError) -> NeatError:
+def segment_refused(plan: Plan, segment: PlannedSegment, error: NeatError) -> NeatError:
     """Say for which stages a segment was to be made, when the machine refuses it."""
     users = []
     for step in plan.steps:
-        used = any(p in step.placements or step.stage in p.readers for p in plan._housed[segment])
+        used = any(
+            p in step.placements or step.stage in p.readers for p in plan._by_segment[segment]
+        )
         if used:
             users.append((step.stage, step.contract))
-    return unmet(users, segment.backing, error)
+    return blame(users, segment.backing, error)
 
 
 def _explain(

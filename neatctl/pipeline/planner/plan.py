@@ -102,7 +102,7 @@ class Plan:
     @property
     def segments(self) -> list[PlannedSegment]:
         """The segments that its pools lie in: the board's, and those private to the run."""
-        return list(self._housed)
+        return list(self._by_segment)
 
     @property
     def memory(self) -> int:
@@ -125,7 +125,7 @@ class Plan:
         return sum(conversion.bytes_copied for conversion in self.conversions)
 
     @functools.cached_property
-    def _housed(self) -> dict[PlannedSegment, list[Placement]]:
+    def _by_segment(self) -> dict[PlannedSegment, list[Placement]]:
         """The placements in each of `segments`."""
         housed: dict[PlannedSegment, list[Placement]] = {}
         for placement in (each for step in self.steps for each in step.placements):
@@ -192,7 +192,7 @@ class Plan:
                 segment.backing,
                 segment.cpu,
                 ", ".join(segment.engines) or "-",
-                sum(p.count for p in self._housed[segment]),
+                sum(p.count for p in self._by_segment[segment]),
                 format_size(segment.size),
             ]
             for segment in self.segments

@@ -6,35 +6,19 @@ import dataclasses
 import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from neatctl.pipeline.contract import HOLDS_MAX, MemoryContract
 from neatctl.pipeline.graph import Graph, Vertex
 from neatctl.pipeline.planner import convert, explain
 from neatctl.pipeline.planner.board import Board
-from neatctl.pipeline.planner.dataflow import Dataflow, Use, Value, Visit
+from neatctl.pipeline.planner.dataflow import Dataflow, First, Use, Value, Visit
 from neatctl.pipeline.planner.plan import Copy, Placement, Plan, Step
+from neatctl.pipeline.planner.requirements import Readers
 from neatctl.pipeline.planner.search import Buffer, NoPlacementError, search
-from neatctl.pipeline.planner.segments import Homes
-from neatctl.pipeline.planner.source_segments import Needs
+from neatctl.pipeline.planner.segments import SegmentChoice
 from neatctl.pipeline.sample import Sample, Slot
 from neatctl.pipeline.spec import TensorSpec
-from neatctl.pipeline.stage import Source
 from neatctl.pipeline.tracing.collector import Conversion, ConversionPolicy, check_allowed
-
-
-class FirstSamples(Protocol):
-    """The samples that a plan is made for, each under the index of its source's vertex."""
-
-    @property
-    def round(self) -> Mapping[int, Sample]: ...
-
-    @property
-    def reused(self) -> Mapping[int, Collection[Slot]]:
-        """The slots whose memory the source can overwrite."""
-
-    def replace(self, key: int) -> None:
-        """Discard that source's sample, and read its next."""
 
 
 @dataclass(frozen=True)
@@ -82,30 +66,34 @@ class Planner:
         policy: ConversionPolicy,
         depth: int,
         application: MemoryContract,
-        max_held: int = 0,
     ) -> None:
-        self._max_held = max_held
         self._graph = graph
         self._policy = policy
         self._depth = depth
         # A `for` loop still holds one sample while it is handed the next.
         holds = min(application.holds + 1, HOLDS_MAX)  # At the limit, the pools grow for it.
         self._application = dataclasses.replace(application, holds=holds)
-        self.homes = Homes()
+        self.segments = SegmentChoice()
+        self.readers: dict[int, list[tuple[TensorSpec, Readers]]] = {}
+        """By each source's vertex: its outputs in the latest plan, and who reads each."""
 
-    def plan(self, sources: FirstSamples) -> tuple[Plan, list[Routing]]:
-        """Plan for sources that yield samples like these first ones."""
-        while True:
-            board = Board()
-            dataflow = Dataflow(
-                self._graph, sources.round, sources.reused, self._application, self._depth, board
-            )
-            if not (moving := self._place(dataflow, board)):
-                break
-            for value in dataflow.values:
-                value.lent = None
-            for key in moving:
-                sources.replace(key)
+    def find_readers(self, firsts: Mapping[int, First], source: int) -> Readers:
+        """Who would read the first output of the source at that vertex. This makes no plan."""
+        dataflow = Dataflow(self._graph, firsts, {}, self._application, self._depth, Board())
+        for value in dataflow.values:
+            value.lent = None
+        return Readers.of(dataflow.visits[source].writes[0])
+
+    def plan(
+        self, firsts: Mapping[int, Sample], reused: Mapping[int, Collection[Slot]]
+    ) -> tuple[Plan, list[Routing]]:
+        """Plan for sources that yield samples like these. The arguments are as for `Dataflow`."""
+        board = Board()
+        dataflow = Dataflow(self._graph, firsts, reused, self._application, self._depth, board)
+        self.readers = {
+            source: [(value.spec, Readers.of(value)) for value in dataflow.visits[source].writes]
+            for source in firsts
+        }
         try:
             buffers = search(dataflow.values, board)
         except NoPlacementError as error:
@@ -113,7 +101,7 @@ class Planner:
         finally:
             for value in dataflow.values:
                 value.lent = None  # Values are tied in cycles, which must hold no buffer.
-        router = _Router(buffers, self.homes, board)
+        router = _Router(buffers, self.segments, board)
         routings: list[Routing] = []
         steps: list[Step] = []
         after: list[tuple[int, ...]] = []  # For each vertex: the steps that its sample last left.
@@ -134,24 +122,13 @@ class Planner:
             steps=tuple(steps[:-1]), _application=steps[-1], syncs=_syncs(buffers)
         ), routings
 
-    def _place(self, dataflow: Dataflow, board: Board) -> list[int]:
-        """Tell each source who reads its frames. Return those that will put them elsewhere."""
-        return [
-            vertex.index
-            for vertex, visit in zip(self._graph.vertices, dataflow.visits, strict=True)
-            for value in visit.writes
-            if isinstance(vertex.stage, Source)
-            and value.spec.image
-            and vertex.stage._place(Needs.of(value, board, self._max_held))
-        ]
-
 
 class _Router:
     """Gives the search's buffers their segments, and makes each vertex's `Routing`."""
 
-    def __init__(self, buffers: list[Buffer], homes: Homes, board: Board) -> None:
+    def __init__(self, buffers: list[Buffer], choice: SegmentChoice, board: Board) -> None:
         self._board = board
-        segments = homes.choose(buffers, board)
+        segments = choice.choose(buffers, board)
         self._placements = {
             buffer: Placement(
                 spec=buffer.candidate.form,

@@ -1,61 +1,144 @@
-"""What stages ask of the segment of a buffer that they share, alike for a pool and a source."""
+"""What the stages that share a buffer require of its segment, alike for a plan and a source."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from neatctl._native import lib
 from neatctl.errors import NeatError
+from neatctl.memory.status import CPU_LEVELS
 from neatctl.pipeline.contract import MemoryContract
 from neatctl.pipeline.errors import PlanError
-from neatctl.pipeline.planner.board import Board
-from neatctl.pipeline.planner.dataflow import Use
+from neatctl.pipeline.planner import convert
+from neatctl.pipeline.planner.board import Board, Objection, allows_cpu
+from neatctl.pipeline.planner.dataflow import Use, Value
 
 
-def is_fussy(contract: MemoryContract) -> bool:
-    """Whether the stage can't work on plain memory."""
-    return contract.kind != "software" or bool(contract.backings) or contract.contiguous
+class User(NamedTuple):
+    """A stage, or the engine of an inserted copy, that reads or writes a buffer."""
+
+    stage: str
+    contract: MemoryContract
+    writes: bool
+
+    @classmethod
+    def of(cls, use: Use) -> User:
+        return cls(use.vertex.name, use.contract, use.writes)
+
+    @classmethod
+    def copying(cls, engine: str, writes: bool) -> User:
+        if engine == "cpu":
+            return cls("a copy", MemoryContract(cpu="explicit"), writes)
+        return cls("a copy", MemoryContract(engine=engine, kind="device", cpu="none"), writes)
+
+
+class Readers(NamedTuple):
+    """Who reads one output of a source. Unlike a `Value`, this holds no buffer."""
+
+    in_place: tuple[User, ...]
+    """Those that can take it in the form in which it is written."""
+    copied: bool
+    """Whether others get a copy in another form."""
+    count: int
+    """How many such outputs the pipeline can hold at once."""
+    segment: str | None
+    """The board's segment that one of them is pinned to."""
+
+    @classmethod
+    def of(cls, value: Value) -> Readers:
+        uses = [u for u in value.readers if not u.want or convert.view_kind(value.spec, u.want)]
+        return cls(
+            tuple(map(User.of, uses)),
+            len(uses) < len(value.readers),
+            max(use.until for use in (value.writer, *value.readers)) - value.born + 1,
+            next((use.named for use in uses if use.pinned), None),
+        )
+
+
+@dataclass(frozen=True)
+class SegmentRequirements:
+    """What the users of a buffer, taken together, require of its segment."""
+
+    name: str
+    """The board's segment that they ask for, or else the prefix of a private one's name."""
+    named: bool
+    """Whether the board's segment of that name may hold the buffer."""
+    pinned: bool
+    """Whether it must."""
+    cpu: str
+    backing: str
+    engines: tuple[str, ...]
+    """A tag for each engine other than the CPU."""
+    mismatch: str = field(default="", compare=False)
+    """Why the board's segment won't do, however much room it has."""
+
+    @classmethod
+    def of(
+        cls, users: Sequence[User], names: Sequence[str], prefix: str, pinned: bool, board: Board
+    ) -> SegmentRequirements:
+        """`users` starts with the writer. `names` are the board's segments that they ask for."""
+        cpu = min((user.contract.cpu for user in users), key=CPU_LEVELS.index)
+        tags = _engine_tags(users)
+        if len(tags) > lib.NEAT_ENGINES_MAX:
+            raise PlanError(
+                f"{len(tags)} engines use the output of {users[0].stage}, but a segment has at "
+                f"most {lib.NEAT_ENGINES_MAX} tags. Put a stage that writes a copy before some "
+                "of them"
+            )
+        mismatches = {name: "" if pinned else _mismatch(name, users, cpu, board) for name in names}
+        # The first that the board has and that suits; failing that, the first that it has.
+        name = min(names, key=lambda n: (not board.segment(n), bool(mismatches[n])), default="")
+        backing = _backing(users, board)
+        return cls(name or prefix, bool(name), pinned, cpu, backing, tags, mismatches.get(name, ""))
 
 
 def engine_tag(engine: str, writes: bool) -> str:
     return engine if writes else f"{engine}:ro"
 
 
-def engine_tags(uses: Sequence[Use], copiers: Iterable[tuple[str, bool]] = ()) -> tuple[str, ...]:
-    """A tag for each engine that is not the CPU. `copiers` are engines, and whether each writes."""
-    users = [(use.contract.engine, use.writes) for use in uses if use.contract.kind != "software"]
+def _engine_tags(users: Sequence[User]) -> tuple[str, ...]:
     writing: dict[str, bool] = {}
-    for engine, writes in users + [copier for copier in copiers if copier[0] != "cpu"]:
-        writing[engine] = writes or writing.get(engine, False)
+    for _, contract, writes in users:
+        if contract.kind != "software" and contract.engine != "cpu":
+            writing[contract.engine] = writes or writing.get(contract.engine, False)
     return tuple(engine_tag(engine, writes) for engine, writes in writing.items())
 
 
-def common(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
-    """What is in all the lists, in the order of the first."""
-    return tuple(item for item in (*lists, ())[0] if all(item in each for each in lists))
-
-
-def common_backings(uses: Sequence[Use]) -> tuple[str, ...]:
-    return common([use.backings for use in uses if use.backings])
-
-
-def choose_backing(uses: Sequence[Use], board: Board) -> str:
+def _backing(users: Sequence[User], board: Board) -> str:
     """For a device that only lacks an IOMMU it is "auto": the module knows what that can reach."""
-    stated = any(
-        use.contract.backings or use.contract.contiguous or board.needs_heap(use.contract)
-        for use in uses
-    )
-    backings = common_backings(uses)
-    return backings[0] if backings and stated else "auto"
+    contracts = [user.contract for user in users]
+    if not any(c.backings or c.contiguous or board.needs_heap(c) for c in contracts):
+        return "auto"
+    lists = [backings for contract in contracts if (backings := board.backings_for(contract))]
+    common = (name for backings in lists for name in backings if all(name in b for b in lists))
+    return next(common, "auto")
 
 
-def unmet(users: Iterable[tuple[str, MemoryContract]], backing: str, error: NeatError) -> NeatError:
-    """Name the stages, of a segment's `users`, that asked for what the machine has refused."""
-    needy = [(stage, contract) for stage, contract in users if is_fussy(contract)]
-    if not needy:
+def _mismatch(name: str, users: Sequence[User], cpu: str, board: Board) -> str:
+    if (status := board.segment(name)) is None:
+        return board.unusable.get(name, "")
+    if not allows_cpu(status, cpu):
+        return f"its CPU level is {status.cpu}, and {cpu} is needed"
+    for _, contract, writes in users:
+        objection = board.objection(contract, writes, status)
+        if objection is Objection.TAG:
+            return f"it lacks the engine tag {engine_tag(contract.engine, writes)}"
+        if objection is Objection.BACKING:
+            needed = " or ".join(board.backings_for(contract) or ())
+            return f"its backing is {status.backing}, and {needed} is needed"
+    return ""
+
+
+def blame(users: Iterable[tuple[str, MemoryContract]], backing: str, error: NeatError) -> NeatError:
+    """Name the stages, among a segment's `users`, that asked for what the machine has refused."""
+    blamed = [(stage, contract) for stage, contract in users if contract.needs_segment]
+    if not blamed:
         return error
-    who = " and ".join(f"{stage} ({contract.engine})" for stage, contract in needy)
+    who = " and ".join(f"{stage} ({contract.engine})" for stage, contract in blamed)
     need, way = f"{backing} memory", ""
-    if any(Board().needs_heap(contract) for _, contract in needy):
+    if any(Board().needs_heap(contract) for _, contract in blamed):
         need = f"DMA-BUFs, which without the kernel module come from a heap ({backing})"
         way = "\nLoad the module (modprobe neat), or give this user a heap in /dev/dma_heap."
-    return PlanError(f"{who} {'need' if needy[1:] else 'needs'} {need}, but: {error}{way}")
+    return PlanError(f"{who} {'need' if blamed[1:] else 'needs'} {need}, but: {error}{way}")

@@ -12,6 +12,7 @@ from queue import Empty, SimpleQueue
 from neatctl._native import SLICE_SECONDS
 from neatctl.errors import AccessError, BusyError
 from neatctl.pipeline import fork
+from neatctl.pipeline.runtime.source_link import SourceLink
 from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.stage import Source, Stage
 
@@ -34,13 +35,16 @@ class OpenStage:
         self._opened: list[None] = []
         self.stream: Iterator[Sample] | None = None
 
-    def open(self) -> None:
+    def open(self, link: SourceLink | None = None) -> None:
+        """A source gets a `link`."""
         # One atomic step, since a forked child could inherit a lock in its locked state.
         if _open_stages.setdefault(self._key, self) is not self:
             raise BusyError(
                 f"this {self._stage.name} is in another pipeline that is planned or running. Give "
                 "each pipeline stages of its own, or close() that one first"
             )
+        if isinstance(self._stage, Source):
+            self._stage._source_link = link
         # extend() is C, so no KeyboardInterrupt can come between open's return and its record.
         self._opened.extend(map(operator.methodcaller("open"), [self._stage]))
         if not self._opened:  # extend() took it for the end of the map.
@@ -61,6 +65,9 @@ class OpenStage:
             self._opened.clear()
             self._call(self._stage.close)
         if _open_stages.get(self._key) is self:
+            if isinstance(self._stage, Source) and (link := self._stage._source_link):
+                self._stage._source_link = None
+                self._call(link.close)
             del _open_stages[self._key]
 
     def _call(self, method: Callable[[], object]) -> None:

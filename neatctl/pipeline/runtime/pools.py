@@ -1,111 +1,154 @@
-"""The memory of a running plan: its segments, and a pool for each placement."""
+"""The memory of a running pipeline: its segments, and the growing pools in them."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from neatctl.errors import NeatTimeoutError, SegmentFullError
+from neatctl._native import address_of
+from neatctl.errors import ExistsError, NeatError, NeatTimeoutError, ReleasedError, SegmentFullError
 from neatctl.memory.pool import Pool
 from neatctl.memory.segment import Segment
-from neatctl.memory.tensor import Tensor
+from neatctl.memory.sizes import whole_pages
+from neatctl.pipeline import fork
 from neatctl.pipeline.planner.plan import Placement, PlannedSegment
 from neatctl.pipeline.planner.segments import private_name
-from neatctl.pipeline.planner.source_segments import Lodging
-from neatctl.pipeline.spec import allocation, footprint
+from neatctl.pipeline.spec import allocation
 
-_Added = TypeVar("_Added")
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
-class Home:
-    """One planned segment, opened or made, with its pools. All or nothing."""
+class GrowingPool:
+    """Buffers for one output of a stage, from `Source.request_buffers`. For one thread at a time.
+
+    The pool has a buffer for every place where the pipeline can hold one. So when it is empty,
+    someone keeps samples or reference frames, perhaps indefinitely. It then grows, up to a limit,
+    since waiting for a free buffer could deadlock.
+    """
+
+    def __init__(
+        self,
+        segment: Segment,
+        planned: PlannedSegment,
+        item: Mapping[str, Any],
+        what: str,
+        count: int,
+        max_count: int,
+        max_held: int,
+    ) -> None:
+        """`item` has arguments for `Segment.pool`. `max_count` excludes the application's."""
+        self.note = planned.note
+        """Why the board's segment is not used, if the board has one for the purpose."""
+        self.pools: list[Pool[Any]] = [segment.pool(count, **item)]
+        """The fixed pools that it consists of, oldest first."""
+        self._planned, self._item, self._what = planned, item, what
+        self._max_count, self._max_held = max_count, max_held
+        self._segments = contextlib.ExitStack()
+
+    @property
+    def count(self) -> int:
+        """How many buffers it has now, free or not."""
+        return sum(pool.count for pool in self.pools)
+
+    @property
+    def handles(self) -> list[int]:
+        """The address of each `struct neat_pool`, for C code that acquires buffers by itself."""
+        return [address_of(pool._live()) for pool in self.pools]
+
+    def acquire(self) -> Any:
+        """Take a free `Tensor`, or a `TensorBuffer` if `nbytes` was asked for. It never waits.
+
+        The buffer has stale bytes in it, and comes back when its last holder lets go.
+        """
+        try:
+            return self.pools[0].acquire(0)
+        except (NeatTimeoutError, IndexError):
+            pass
+        free = next((pool for pool in self.pools[1:] if pool.available), None)
+        return (free or self.grow()).acquire()
+
+    def grow(self) -> Pool[Any]:
+        """Add buffers, and return the `Pool` of them. Raises `SegmentFullError` at the limit."""
+        if not self.pools:
+            raise ReleasedError("this pool is closed. Ask for another with request_buffers")
+        first, total = self.pools[0], self.count
+        # Other programs count on a board's spare room, so take only what the stage itself needs.
+        if self._planned.existing and total < self._max_count:
+            with contextlib.suppress(SegmentFullError):
+                return self._add(first.segment, 1)
+        held = (
+            f"all {total} buffers for {self._what} are held by samples that this application "
+            f"(pid {os.getpid()}) has kept, or has sent to another. Keep only the results that you "
+            "need, such as sample.top"
+        )
+        if (more := min(total, self._max_count + self._max_held - total)) <= 0:
+            raise SegmentFullError(f"{held}; or raise max_held from {self._max_held}.")
+        prefix, size = self._planned.name.partition(".")[0], more * whole_pages(first.nbytes)
+        while True:
+            name = private_name(prefix)
+            private = dataclasses.replace(self._planned, name=name, existing=False, size=size)
+            try:
+                return self._add(open_segment(private, self._segments), more)
+            except ExistsError:  # Two containers can share both a pid and a runtime folder.
+                continue
+            except SegmentFullError as error:
+                raise SegmentFullError(f"{held}.\nThe pool can't grow: {error}") from None
+
+    def close(self) -> None:
+        """Free the idle buffers; those in use stay valid. May be repeated."""
+        while self.pools:
+            self.pools.pop().close()
+        self._segments.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def _add(self, segment: Segment, count: int) -> Pool[Any]:
+        self.pools.append(segment.pool(count, **self._item))
+        return self.pools[-1]
+
+
+def open_segment(planned: PlannedSegment, cleanup: contextlib.ExitStack) -> Segment:
+    """Open the board's segment, or create a private one, until `cleanup` is closed."""
+    if planned.existing:
+        return cleanup.enter_context(Segment.open(planned.name))
+    segment = Segment.create(
+        planned.name,
+        planned.size,
+        backing=planned.backing,
+        cpu=planned.cpu,
+        engines=planned.engines,
+    )
+    cleanup.callback(_destroy, segment, fork.pid)
+    return segment
+
+
+def _destroy(segment: Segment, creator: int) -> None:
+    """Remove the name even if the application still holds samples. A forked child only closes."""
+    if creator == fork.pid:
+        with contextlib.suppress(NeatError):  # An administrator may have destroyed it already.
+            segment.destroy(force=True)
+    segment.close()
+
+
+class SegmentPools:
+    """One segment of a plan, open, with a pool for each of its placements. All or nothing."""
 
     def __init__(
         self, planned: PlannedSegment, placements: Sequence[Placement], max_held: int
     ) -> None:
-        self._planned = planned
-        self._cleanup = contextlib.ExitStack()
-        try:
-            if planned.existing:
-                self.segment = self._cleanup.enter_context(Segment.open(planned.name))
-            else:
-                self.segment = self.create(planned.name, planned.size)
-            self.supplies = [Supply(self, placement, max_held) for placement in placements]
-        except BaseException:
-            self.close()
-            raise
-
-    def create(self, name: str, size: int) -> Segment:
-        """Make a private segment with the planned one's backing and tags."""
-        like = self._planned
-        segment = Segment.create(
-            name, size, backing=like.backing, cpu=like.cpu, engines=like.engines
-        )
-        # The name goes with the run, even if the application still holds samples.
-        self._cleanup.callback(Lodging(segment, private=True).close)
-        return segment
-
-    def carve(self, segment: Segment, placement: Placement, count: int) -> Pool[Tensor]:
-        pool = segment.pool(count, **allocation(placement.spec, placement.stride))
-        self._cleanup.callback(pool.close)
-        return pool
-
-    def close(self) -> None:
-        self._cleanup.close()
-
-
-class Supply:
-    """Tensors for one placement, taken by one stage.
-
-    The plan has a buffer for every place in the pipeline. So an empty pool means that someone
-    keeps samples, and waiting could be for ever: the supply grows instead, up to a bound.
-    """
-
-    def __init__(self, home: Home, placement: Placement, max_held: int) -> None:
-        self._home = home
-        self._placement = placement
-        self._max_held = max_held
-        self._pools = [home.carve(home.segment, placement, placement.count)]
-
-    def acquire(self) -> Tensor:
-        try:
-            return self._pools[0].acquire(0)
-        except NeatTimeoutError:
-            pass
-        for pool in self._pools[1:]:
-            if pool.available:
-                return pool.acquire()
-        return self._grow().acquire()
-
-    def _grow(self) -> Pool[Tensor]:
-        placement, home = self._placement, self._home
-        total = sum(pool.count for pool in self._pools)
-
-        def add(count: int) -> Pool[Tensor]:
-            name = private_name(placement.where.partition(".")[0])
-            segment = home.create(name, count * footprint(placement.spec, placement.stride))
-            return home.carve(segment, placement, count)
-
-        what = f"{placement.spec} in {placement.where}"
-        self._pools.append(grow(add, what, total, placement.count, self._max_held))
-        return self._pools[-1]
-
-
-def grow(add: Callable[[int], _Added], what: str, total: int, own: int, max_held: int) -> _Added:
-    """Double a supply whose `total` buffers are all held, up to its `own` share and `max_held`.
-
-    `add` must take private memory: other programs count on the spare room of a board's segment.
-    """
-    held = (
-        f"all {total} buffers for {what} are held by samples that this application "
-        f"(pid {os.getpid()}) has kept, or has sent to another. Keep only the results that you "
-        "need, such as sample.top"
-    )
-    if (more := min(total, own + max_held - total)) <= 0:
-        raise SegmentFullError(f"{held}; or raise max_held from {max_held}.")
-    try:
-        return add(more)
-    except SegmentFullError as error:
-        raise SegmentFullError(f"{held}.\nThe pool can't grow: {error}") from None
+        self.pools: list[GrowingPool] = []
+        with contextlib.ExitStack() as cleanup:
+            segment = open_segment(planned, cleanup)
+            for each in placements:
+                item, what = allocation(each.spec, each.stride), f"{each.spec} in {each.where}"
+                pool = GrowingPool(segment, planned, item, what, each.count, each.count, max_held)
+                self.pools.append(cleanup.enter_context(pool))
+            self.close = cleanup.pop_all().close

@@ -13,18 +13,22 @@ from neatctl.errors import BusyError, ExistsError, NeatError, SegmentFullError
 from neatctl.memory.sizes import format_size
 from neatctl.pipeline import fork
 from neatctl.pipeline.contract import MemoryContract
-from neatctl.pipeline.errors import NoRoomError
+from neatctl.pipeline.errors import NoRoomError, PlanError
 from neatctl.pipeline.graph import Graph, Vertex
 from neatctl.pipeline.planner.board import gist
-from neatctl.pipeline.planner.explain import unhoused
+from neatctl.pipeline.planner.explain import segment_refused
 from neatctl.pipeline.planner.plan import Plan, PlannedSegment
 from neatctl.pipeline.planner.planner import Planner
+from neatctl.pipeline.planner.requirements import Readers
 from neatctl.pipeline.runtime.lifecycle import OpenStage, run_shielded
-from neatctl.pipeline.runtime.pools import Home
+from neatctl.pipeline.runtime.pools import SegmentPools
 from neatctl.pipeline.runtime.scheduler import GRACE_SECONDS, Closed, End, Node, Queue, Scheduler
+from neatctl.pipeline.runtime.source_link import SourceLink
 from neatctl.pipeline.runtime.sources import Sources
 from neatctl.pipeline.runtime.task import Task
 from neatctl.pipeline.sample import Sample, join, split
+from neatctl.pipeline.spec import TensorSpec
+from neatctl.pipeline.stage import Source
 from neatctl.pipeline.tracing import collector, meter, timeline
 
 _SEGMENT_MAX = 256 << 30
@@ -49,10 +53,11 @@ class Run:
         self._policy = policy
         self._depth = depth
         self._max_held = max_held
-        self._planner = Planner(graph, policy, depth, application, max_held)
+        self._planner = Planner(graph, policy, depth, application)
         self._sources: Sources | None = None
         self._scheduler: Scheduler | None = None
-        self._homes: dict[PlannedSegment, Home] = {}
+        self._segments: dict[PlannedSegment, SegmentPools] = {}
+        self._readers: dict[tuple[int, tuple[TensorSpec, ...]], Readers] = {}
         self._tasks: list[Task] = []
         self.close_errors: list[BaseException] = []
         self._reported = 0
@@ -97,16 +102,43 @@ class Run:
         if self.plan is not None:
             return
         collector.postponed.set(self._postponed)
-        for stage in self._stages.values():
+        for index, stage in self._stages.items():
             self._check_not_stopped()
-            stage.open()
+            stage.open(self._link(self._graph.vertices[index]))
         streams = {i: stage.stream for i, stage in self._stages.items() if stage.stream is not None}
         self._sources = Sources(streams, self._graph.vertices)
         for index in streams:
             self._check_not_stopped()
-            self._sources.replace(index)
+            self._sources.read_first(index)
         self._check_not_stopped()
         self._plan()
+
+    def _link(self, vertex: Vertex) -> SourceLink | None:
+        if not isinstance(vertex.stage, Source):
+            return None
+        return SourceLink(
+            vertex.name,
+            self._max_held,
+            functools.partial(self._find_readers, vertex.index),
+            lambda: self._sources.request_replan() if self._sources else None,
+            lambda: self._scheduler is None or self._scheduler.is_starved(),
+        )
+
+    def _find_readers(self, source: int, specs: tuple[TensorSpec, ...]) -> Readers:
+        if self._sources is None:
+            raise PlanError(
+                f"{self._graph.vertices[source].name} asked about its buffers before the later "
+                "stages were open. Ask from samples(), written as a generator"
+            )
+        # Once samples flow, no stage may be asked for its contract, so the plan has to answer.
+        if (planned := self._planner.readers.get(source)) is not None:
+            alike = [each for each in planned if bool(each[0].image) == bool(specs[0].image)]
+            alike.sort(key=lambda each: each[0].name != specs[0].name)
+            return alike[0][1] if alike else Readers((), True, 1, None)
+        if (source, specs) not in self._readers:
+            firsts = self._sources.announce(source, specs)
+            self._readers[source, specs] = self._planner.find_readers(firsts, source)
+        return self._readers[source, specs]
 
     def start(self, frames: int | None) -> None:
         self._check_owner()
@@ -210,8 +242,8 @@ class Run:
             self._meter.close()
             if self._sources:
                 self._sources.close()
-            while self._homes:
-                cleanup.callback(self._homes.popitem()[1].close)
+            while self._segments:
+                cleanup.callback(self._segments.popitem()[1].close)
 
     def _context(self) -> contextvars.Context:
         """The caller's context variables, with this run's added: those that its stages see."""
@@ -251,8 +283,6 @@ class Run:
             last._precede(None)
         self._widths = [len(node.outputs) for node in nodes]
         scheduler = Scheduler(nodes, Queue(nodes[application.inputs[0].index], None, self._depth))
-        for source in self._graph.sources:
-            source._watch(scheduler.is_starved)
         if lossy and len(self._graph.sources) > 1 and self._sources:
             queues = [node.outputs[0] for node in nodes if not node.inputs]
             self._sources.make_room = functools.partial(scheduler.make_room, queues)
@@ -292,7 +322,7 @@ class Run:
 
     def _plan(self) -> None:
         assert self._sources is not None
-        self.plan, self._routings = self._planner.plan(self._sources)
+        self.plan, self._routings = self._planner.plan(self._sources.round, self._sources.reused)
 
     def _replan(self) -> None:
         assert self._scheduler is not None
@@ -304,38 +334,38 @@ class Run:
 
     def _allocate(self) -> None:
         """Make the plan's pools. If another program took its segment meanwhile, plan again."""
-        while not self._open_homes():
+        while not self._open_segments():
             self._plan()
         assert self.plan is not None
-        supplies = {
-            id(placement): supply
-            for segment, home in self._homes.items()
-            for placement, supply in zip(self.plan._housed[segment], home.supplies, strict=True)
+        pools = {
+            id(placement): pool
+            for segment, opened in self._segments.items()
+            for placement, pool in zip(self.plan._by_segment[segment], opened.pools, strict=True)
         }
         self._tasks = [
-            Task(vertex, routing, lambda placement: supplies[id(placement)])
+            Task(vertex, routing, lambda placement: pools[id(placement)])
             for vertex, routing in zip(self._graph.vertices, self._routings, strict=True)
         ]
         for step in self.plan.steps:
             collector.publish_path(step.stage, step.contract.settings)
 
-    def _open_homes(self) -> bool:
+    def _open_segments(self) -> bool:
         assert self.plan is not None
         wanted = self.plan.segments
-        for segment in self._homes.keys() - wanted:
-            self._homes.pop(segment).close()
-        for segment in (segment for segment in wanted if segment not in self._homes):
-            housed = self.plan._housed[segment]
+        for segment in self._segments.keys() - wanted:
+            self._segments.pop(segment).close()
+        for segment in (segment for segment in wanted if segment not in self._segments):
+            placements = self.plan._by_segment[segment]
             try:
-                self._homes[segment] = Home(segment, housed, self._max_held)
+                self._segments[segment] = SegmentPools(segment, placements, self._max_held)
             except NeatError as error:
                 # Two containers can share both a pid and a runtime folder.
                 if segment.existing or isinstance(error, ExistsError):
-                    self._planner.homes.refuse(segment, gist(error))
+                    self._planner.segments.refuse(segment, gist(error))
                     return False
                 if not isinstance(error, SegmentFullError) and segment.size <= _SEGMENT_MAX:
-                    raise unhoused(self.plan, segment, error) from None
-                pools = ", ".join(f"{p.count} buffers of {p.spec}" for p in housed)
+                    raise segment_refused(self.plan, segment, error) from None
+                pools = ", ".join(f"{p.count} buffers of {p.spec}" for p in placements)
                 raise NoRoomError(
                     f"the plan takes {format_size(self.plan.memory)}, and there is no room for "
                     f"{format_size(segment.size)} of that: {pools}. A lower queue_size takes "

@@ -12,9 +12,11 @@ from neatctl.memory.image import TAGS
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
 from neatctl.pipeline.graph import Vertex
+from neatctl.pipeline.planner.dataflow import First
 from neatctl.pipeline.runtime import reuse
 from neatctl.pipeline.runtime.scheduler import Closed, End
 from neatctl.pipeline.sample import Sample, Slot, named_tensors
+from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Source
 
 # The private segments that a source adds as its pool grows are all alike to a plan.
@@ -35,6 +37,8 @@ class Sources:
         self._usual: dict[int, object] = {}  # The last frame's geometry, if borrowed read-only.
         self.reused: dict[int, set[Slot]] = {key: set() for key in streams}
         """The slots that a source has ever filled with memory that it can overwrite."""
+        self._announced: dict[int, First] = {}
+        self._failures: dict[int, Exception] = {}
         self._index = -1
         self._live = [k for k in streams if isinstance(s := vertices[k].stage, Source) and s.live]
         self._over = self._changed = self._skipped = False
@@ -44,16 +48,38 @@ class Sources:
         self._replan: Callable[[], None] | None = None
         self._barrier = threading.Barrier(len(streams)) if len(streams) > 1 else None
 
-    def replace(self, key: int) -> None:
-        """Read the sample by which a source is planned, and discard any earlier one."""
-        self.round.pop(key, None)
-        self._usual.pop(key, None)
-        self.reused[key].clear()
-        if (sample := self._next(key)) is None:
-            raise SourceError(f"{self._vertices[key].name} has no frames")
-        self._planned[key] = _signature(sample)
+    def read_first(self, key: int) -> None:
+        """Read the sample by which a source is planned, unless that is done or under way."""
+        if key in self._failures:
+            raise self._failures.pop(key)
+        if key in self.round or key in self._reading:
+            return
+        self._reading.add(key)
+        try:
+            if (sample := self._next(key)) is None:
+                raise SourceError(f"{self._vertices[key].name} has no frames")
+            self._planned[key] = _signature(sample)
+        except Exception as error:
+            if len(self._reading) > 1:  # It is raised inside another source, which may catch it.
+                self._failures[key] = error
+            raise
+        finally:
+            self._reading.discard(key)
         self._find_reused(key, sample)
         self.round[key] = sample
+
+    def announce(self, key: int, specs: tuple[TensorSpec, ...]) -> dict[int, First]:
+        """For a source that has yet to yield `specs`: what every source starts with.
+
+        The stages after a join see all the sources, so the others are read from within this call.
+        """
+        self._announced[key] = specs
+        for other in self._streams:
+            self.read_first(other)
+        return {**self._announced, **self.round}
+
+    def request_replan(self) -> None:
+        self._changed = self._replan is not None
 
     def start(self, is_enough: Callable[[int], bool], replan: Callable[[], None]) -> None:
         self._is_enough, self._replan = is_enough, replan
@@ -116,7 +142,7 @@ class Sources:
 
     def close(self) -> None:
         self._is_enough = self._replan = self.make_room = None
-        self.round = {}
+        self.round, self._failures = {}, {}
         self.abandon()
 
     def _read(self, key: int, enough: bool) -> None:

@@ -15,7 +15,7 @@ from neatctl.pipeline.planner import convert
 from neatctl.pipeline.planner.plan import Placement
 from neatctl.pipeline.planner.planner import FanOut, Routing
 from neatctl.pipeline.runtime import reuse
-from neatctl.pipeline.runtime.pools import Supply
+from neatctl.pipeline.runtime.pools import GrowingPool
 from neatctl.pipeline.sample import (
     PARTS,
     Sample,
@@ -35,7 +35,7 @@ class Task:
     """A stage, or the application, tied to the pools that the plan gave it."""
 
     def __init__(
-        self, vertex: Vertex, routing: Routing, supply: Callable[[Placement], Supply]
+        self, vertex: Vertex, routing: Routing, pool_of: Callable[[Placement], GrowingPool]
     ) -> None:
         self._vertex = vertex
         self._name = vertex.name
@@ -44,8 +44,8 @@ class Task:
             return
         self._step = step
         self._lent = weakref.WeakValueDictionary[object, Tensor]()
-        self._targets = {id(copy): supply(copy.placement) for copy in step.copies}
-        self._supplies = [supply(p) if p.segment else None for p in step.outputs]
+        self._targets = {id(copy): pool_of(copy.placement) for copy in step.copies}
+        self._pools = [pool_of(p) if p.segment else None for p in step.outputs]
         self._promises = max(step.contract.alignment, step.contract.stride) > 1
         # A source that only passes on its frame, which `Sources` has checked against the plan.
         self._idle = (
@@ -66,7 +66,7 @@ class Task:
                 or (step.contract.keeps and step.outputs)
             )
             and len(self._names) == len(self._slots)
-            and all(self._supplies)
+            and all(self._pools)
         )
 
     def run(self, sample: Sample) -> None:
@@ -132,8 +132,8 @@ class Task:
         """Run the stage, and return its outputs."""
         assert self._vertex.stage is not None
         given: list[Any] = []
-        for supply in self._supplies:
-            given.append(supply and supply.acquire())
+        for pool in self._pools:
+            given.append(pool and pool.acquire())
         outputs: list[Any] = given.copy()
         frame, tensors = sample.frame, sample.tensors
         self._vertex.stage.process(sample, outputs)

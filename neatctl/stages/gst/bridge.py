@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from neatctl._native import _frames, address_of, check, decode, encode, lib
+from neatctl._native import _frames, address_of, decode, encode, lib
 from neatctl._text import printable, redact
 from neatctl.memory import layouts
 from neatctl.memory.borrow import Borrowed, _Foreign
@@ -27,11 +27,26 @@ from neatctl.memory.image import (
 from neatctl.memory.segment import Segment, segment_at
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
+from neatctl.pipeline.runtime.pools import GrowingPool
+from neatctl.pipeline.spec import TensorSpec
 from neatctl.stages.gst import loader
 
-# In the order of the enums in C.
-_PLACES = ("pool", "import", "separate", "plain")
-_WRITERS = ("device", "decoder", "cpu")
+
+class Place(enum.Enum):
+    """Where a frame lies, as `enum bridge_place`. In the last two it is only borrowed."""
+
+    POOL = 0
+    IMPORT = 1
+    SEPARATE = 2
+    PLAIN = 3
+
+
+class Writer(enum.Enum):
+    """What filled a buffer of the pool, as `enum writer`. `CPU` may have copied the frame there."""
+
+    DEVICE = 0
+    DECODER = 1
+    CPU = 2
 
 
 @dataclass(frozen=True)
@@ -52,21 +67,17 @@ class Launch:
 
 class Frame(NamedTuple):
     tensor: Tensor
-    place: str
-    """"pool" or "import"; else it is borrowed, from "separate" DMA-BUFs or "plain" memory."""
-    writer: str
-    """In the pool: "device", a software "decoder", or "cpu", which may have copied it there."""
+    place: Place
+    writer: Writer
     sequence: int
     pts: float | None
 
 
-class Hunger(NamedTuple):
-    """The source waits for buffers of `nbytes`, for such pictures."""
+class BuffersNeeded(NamedTuple):
+    """The source waits for a free buffer of `nbytes`, for a picture like `spec`."""
 
     nbytes: int
-    width: int
-    height: int
-    format: str
+    spec: TensorSpec
 
 
 class Idle(enum.Enum):
@@ -122,7 +133,7 @@ class Bridge:
                 self._lib.bridge_start(self._handle)
 
     def status(self) -> Any:
-        """A `struct bridge_status`: `live`, `lent` and `imports`."""
+        """A copy of the `struct bridge_status`."""
         status = self._ffi.new("struct bridge_status *")
         with self._calling:
             if self._handle:
@@ -139,7 +150,7 @@ class Bridge:
         with self._calling:
             return bool(self.status().autoplugged and self._lib.bridge_can_restart(self._handle))
 
-    def pull(self, timeout: float) -> Frame | Hunger | Idle:
+    def pull(self, timeout: float) -> Frame | BuffersNeeded | Idle:
         """Wait for what the source does next. Raises `BridgeFailure` after its last frame."""
         c = self._lib
         with self._calling:
@@ -148,7 +159,7 @@ class Bridge:
             try:
                 event = c.bridge_pull(self._handle, int(timeout * 1e9), self._out)
             finally:
-                # Owned at once, even if a KeyboardInterrupt arrives as the call returns.
+                # In `finally`, so that a KeyboardInterrupt as the call returns leaks no frame.
                 frame, self._out[0] = (
                     self._ffi.gc(self._out[0], c.bridge_frame_free),
                     self._ffi.NULL,
@@ -157,17 +168,24 @@ class Bridge:
                 return self._frame(_frames.untrack(frame))
             if event == c.BRIDGE_FAILED:
                 raise _failure(self.status())
-        if event == c.BRIDGE_HUNGRY:
+        if event == c.BRIDGE_NEEDS_BUFFERS:
             status = self.status()
-            offered = status.offered
-            return Hunger(status.wanted, offered.width, offered.height, _format(offered))
+            picture = status.offered
+            spec = TensorSpec.picture(picture.width, picture.height, _format(picture))
+            return BuffersNeeded(status.needed_nbytes, spec)
         return {c.BRIDGE_QUIET: Idle.QUIET, c.BRIDGE_END: Idle.END}.get(event, Idle.INTERRUPTED)
 
-    def supply(self, segment: Segment, count: int, nbytes: int) -> None:
+    def add_pool(self, pool: GrowingPool) -> None:
+        """Answer `BuffersNeeded` with the latest part of `pool`, which must then stay open.
+
+        It may be closed after the bridge, or when buffers of another size are needed.
+        """
+        part = pool.pools[-1]
+        self._segments[address_of(part.segment._live())] = part.segment
         with self._calling:
             if self._handle:
-                check(self._lib.bridge_supply(self._handle, segment._live(), count, nbytes))
-        self._segments[address_of(segment._live())] = segment
+                handle = self._ffi.cast("void *", pool.handles[-1])
+                self._lib.bridge_add_pool(self._handle, handle, part.nbytes)
 
     def interrupt(self) -> None:
         if self._pid != os.getpid():
@@ -189,7 +207,7 @@ class Bridge:
 
     def _frame(self, frame: Any) -> Frame:
         pts = None if frame.pts_ns < 0 else frame.pts_ns / 1e9
-        place, writer = _PLACES[frame.place], _WRITERS[frame.writer]
+        place, writer = Place(frame.place), Writer(frame.writer)
         return Frame(self._tensor(frame), place, writer, frame.sequence, pts)
 
     def _tensor(self, frame: Any) -> Tensor:
@@ -211,7 +229,7 @@ class Bridge:
 
 
 def _value(value: object) -> bytes:
-    """Not `encode`, whose error would repeat a password. A file's name may be any bytes."""
+    """A property's value as bytes. The error never repeats it, since it may be a password."""
     if not isinstance(value, bytes | os.PathLike):
         value = str(value).lower() if isinstance(value, bool) else str(value)
     raw = os.fsencode(value)

@@ -7,48 +7,59 @@ import contextlib
 import dataclasses
 import os
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from neatctl._native import SLICE_SECONDS, nanoseconds
 from neatctl._text import printable, redact
 from neatctl.errors import NeatError
+from neatctl.memory.mapping import MapMode
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import SourceError
-from neatctl.pipeline.planner import convert
-from neatctl.pipeline.planner.board import gist
-from neatctl.pipeline.planner.source_segments import FRAMES_SEGMENT, Needs, stand_in
+from neatctl.pipeline.request import FRAMES_SEGMENT, BufferRequest
+from neatctl.pipeline.runtime.pools import GrowingPool
 from neatctl.pipeline.sample import Sample
-from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Source
-from neatctl.pipeline.tracing.collector import Conversion, ConversionKind, publish_path
+from neatctl.pipeline.tracing.collector import Conversion, ConversionKind
 from neatctl.stages._support import picture_settings
-from neatctl.stages.gst.bridge import Bridge, BridgeFailure, Frame, Hunger, Idle, Launch
-from neatctl.stages.gst.buffers import Larder
+from neatctl.stages.gst.bridge import (
+    Bridge,
+    BridgeFailure,
+    BuffersNeeded,
+    Frame,
+    Idle,
+    Launch,
+    Place,
+    Writer,
+)
 
+# More than any decoder predicts from, with a frame in each of its threads.
+_MAX_SPARE = 64
 _WHY = {
-    "pool": "it writes into neat's buffers",
-    "import": "it brings DMA-BUFs of its own, which are read in place",
-    "separate": "its planes lie in separate DMA-BUFs, and a frame must be one buffer",
-    "plain": "it gives plain memory, which is no DMA-BUF",
-    "copied": "the CPU copies each frame into neat's buffers",
+    Place.POOL: "it writes into neat's buffers",
+    Place.IMPORT: "it brings DMA-BUFs of its own, which are read in place",
+    Place.SEPARATE: "its planes lie in separate DMA-BUFs, and a frame must be one buffer",
+    Place.PLAIN: "it gives plain memory, which is no DMA-BUF",
 }
+_COPIED_INTO_POOL = "the CPU copies each frame into neat's buffers"
 
 
 class _Route(NamedTuple):
-    """How the latest frame came."""
+    """How the latest frame came, as the plan shows it."""
 
     path: str
     why: str
-    lent: bool = True
-    """False if it has yet to be copied into a buffer of the plan's."""
+    in_buffer: bool = True
+    """False if the frame has yet to be copied into a buffer of the plan's."""
     copy: Conversion | None = None
     by_device: bool = False
 
 
-class _Unfit(SourceError):
-    """A launch gave nothing but a copy."""
+class _CopyNotAllowed(SourceError):
+    """A launch gives frames only by a copy that the user has not allowed."""
 
 
 class BridgedSource(Source):
@@ -58,14 +69,14 @@ class BridgedSource(Source):
     _engine = "gstreamer"
     _spare = 7
     """Buffers beyond those that the stages hold: for the source's queue, and the bridge's."""
-    _dmabuf = True
+    _writer = MemoryContract(cpu="explicit")
 
     def __init__(self, *, allow_cpu_fallback: bool, timeout: float | None) -> None:
         nanoseconds(timeout)
         self._allow_cpu_fallback = bool(allow_cpu_fallback)
         self._timeout = timeout
         self._bridge: Bridge | None = None
-        self._is_starved: Callable[[], bool] | None = None
+        self._pool: GrowingPool | None = None
 
     @abc.abstractmethod
     def _launches(self) -> Iterator[Launch]:
@@ -73,7 +84,7 @@ class BridgedSource(Source):
 
     def _is_copy(self, frame: Frame) -> bool:
         """Whether the source only copied this frame, which lies in the pool, from elsewhere."""
-        return frame.writer == "cpu"
+        return frame.writer is Writer.CPU
 
     def _may_copy(self, frame: Frame) -> bool:
         return self._allow_cpu_fallback
@@ -99,13 +110,10 @@ class BridgedSource(Source):
 
     def open(self) -> None:
         self.dropped = 0
-        self._needs: Needs | None = None
-        self._standing_in = self._interrupted = False
+        self._interrupted = False
         self._passed_over: list[str] = []
         """Why each better path was not taken."""
-        self._route = _Route("pool", _WHY["pool"])
-        self._planned_as = ""
-        self._larder = Larder(self._spare, self._dmabuf)
+        self._route = _Route("pool", _WHY[Place.POOL])
 
     def interrupt(self) -> None:
         self._interrupted = True
@@ -113,19 +121,12 @@ class BridgedSource(Source):
             bridge.interrupt()
 
     def close(self) -> None:
-        bridge, self._bridge, self._is_starved = self._bridge, None, None
+        bridge, self._bridge = self._bridge, None
         try:
             if bridge:
                 bridge.close()
         finally:
-            self._larder.close()
-
-    def _watch(self, is_starved: Callable[[], bool]) -> None:
-        self._is_starved = is_starved
-
-    def _place(self, needs: Needs) -> bool:
-        self._needs = needs
-        return self._standing_in
+            self._close_pool()
 
     def samples(self) -> Iterator[Sample]:
         self._passed_over = []
@@ -141,12 +142,12 @@ class BridgedSource(Source):
                     self._failure = failure.with_traceback(None)
                     errors.append(self._explain(failure))
                     self._passed_over.append(self._summarise(failure))
-                except _Unfit as unfit:
-                    errors.append(self._refusal(str(unfit)))
-                    self._passed_over.append(str(unfit))
+                except _CopyNotAllowed as why:
+                    errors.append(self._refusal(str(why)))
+                    self._passed_over.append(str(why))
                 except NeatError as error:
                     errors.append(error)
-                    self._passed_over.append(gist(error))
+                    self._passed_over.append(str(error).splitlines()[0].rstrip("."))
                 if self._delivered or (self._failure and self._is_final(self._failure)):
                     break
                 if launch.avoided:  # Its error says no more than that no decoder is left.
@@ -169,33 +170,50 @@ class BridgedSource(Source):
             while not isinstance(event := self._wait(bridge), Idle):
                 self._decoder = self._decoder or bridge.decoder()
                 if isinstance(event, Frame):
-                    # No variable may keep the frame while the stages have it.
+                    # Through a list, so that this generator does not hold the frame meanwhile.
                     held = [self._sample(event, launch)]
                     del event
                     yield held.pop()
                     continue
-                if self._needs is None:
-                    self._standing_in = True
-                    yield Sample(stand_in(event.width, event.height, event.format))
-                    self._standing_in = False
-                self._larder.feed(bridge, event, self._needs or Needs())
-        except (BridgeFailure, _Unfit):
+                self._provide_buffers(bridge, event)
+        except (BridgeFailure, _CopyNotAllowed):
             self._decoder = bridge.decoder()
             self._may_replace_decoder = bridge.can_replace_decoder()
             raise
         finally:
             bridge.close()
-            self._larder.close()
+            self._close_pool()
 
-    def _wait(self, bridge: Bridge) -> Frame | Hunger | Idle:
+    def _provide_buffers(self, bridge: Bridge, needed: BuffersNeeded) -> None:
+        if self._pool and self._pool.pools[0].nbytes == needed.nbytes:
+            self._pool.grow()
+        else:
+            self._close_pool()  # First, so that a segment need not hold two formats at once.
+            self._pool = self.request_buffers(
+                BufferRequest(
+                    needed.spec,
+                    nbytes=needed.nbytes,
+                    writer=self._writer,
+                    spare=self._spare,
+                    max_spare=_MAX_SPARE,
+                )
+            )
+        bridge.add_pool(self._pool)
+
+    def _close_pool(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool:
+            pool.close()
+
+    def _wait(self, bridge: Bridge) -> Frame | BuffersNeeded | Idle:
         since = time.monotonic()
         while not self._interrupted:
             if (event := bridge.pull(SLICE_SECONDS)) is not Idle.QUIET:
                 return event
-            status, is_starved = bridge.status(), self._is_starved
-            # It may lack buffers before all are held, since many drivers keep one or two back.
-            # They return once a stalled consumer moves on, but not if that waits too.
-            if status.imports and status.lent and is_starved and not is_starved():
+            status = bridge.status()
+            # A source with its own buffers stops while the stages hold them, and many drivers stop
+            # with one or two still free. That is no fault unless the application waits as well.
+            if status.imports and status.in_flight and not self.is_awaited():
                 since = time.monotonic()
             elif self._timeout is not None and time.monotonic() - since > self._timeout:
                 raise self._silence(status)
@@ -205,7 +223,7 @@ class BridgedSource(Source):
         message = f"no frame came for {self._timeout:g} s"
         if status.awaits_key_frame:
             message += ": the stream runs, but has had no key frame yet. Raise timeout"
-        elif 0 < status.imports <= status.lent:
+        elif 0 < status.imports <= status.in_flight:
             message += (
                 f": it has {status.imports} buffers, and all are held by samples that this "
                 f"application (pid {os.getpid()}) has kept, or has sent to another. Keep only the "
@@ -214,29 +232,29 @@ class BridgedSource(Source):
         return BridgeFailure(message, "timeout")
 
     def _sample(self, frame: Frame, launch: Launch) -> Sample:
-        how = "copied" if frame.place == "pool" and self._is_copy(frame) else frame.place
-        is_copy = how not in ("pool", "import")
+        in_pool = frame.place is Place.POOL
+        is_copy = self._is_copy(frame) if in_pool else frame.place is not Place.IMPORT
+        why = _COPIED_INTO_POOL if in_pool and is_copy else _WHY[frame.place]
         if is_copy and not (self._may_copy(frame) and (launch.may_copy or self._delivered)):
-            raise _Unfit(_WHY[how])
-        if not self._delivered and launch.pool and frame.place != "pool":
+            raise _CopyNotAllowed(why)
+        if not self._delivered and launch.pool and not in_pool:
             self._passed_over.append("it does not take the pool that it is offered")
-        if is_copy or not self._delivered or self._route.path != how:
-            before, self._route = self._route, self._route_of(frame, how)
-            # The plan stands while frames lie alike, so it would not tell of this.
-            if self._planned_as and before.path != self._route.path:
-                publish_path(self._planned_as, {"path": self._route.path, "why": self._route.why})
+        path = "copy" if is_copy else frame.place.name.lower()
+        if path != self._route.path:
+            self.replan()
+        if is_copy or not self._delivered or path != self._route.path:
+            self._route = self._route_of(frame, path, why)
         self._delivered = True
         if self.live and self._sequence is not None:
             self.dropped += max(frame.sequence - self._sequence - 1, 0)
         self._sequence = frame.sequence
         return Sample(self._tensor(frame), pts=frame.pts, sequence=frame.sequence)
 
-    def _route_of(self, frame: Frame, how: str) -> _Route:
-        why = _WHY[how]
-        if frame.place != "pool" and self._passed_over:
+    def _route_of(self, frame: Frame, path: str, why: str) -> _Route:
+        if frame.place is not Place.POOL and self._passed_over:
             why += f"; no pool, since {self._passed_over[0]}"
-        if how in ("pool", "import"):
-            return _Route(how, why, by_device=frame.writer == "device")
+        if path != "copy":
+            return _Route(path, why, by_device=frame.writer is Writer.DEVICE)
         image = frame.tensor.image
         assert image is not None
         copy = Conversion(
@@ -247,11 +265,11 @@ class BridgedSource(Source):
             reason=why[0].upper() + why[1:],
             remedy="Use a source that takes a pool, or that exports one DMA-BUF for each frame",
         )
-        return _Route("copy", why, how == "copied", copy)
+        return _Route("copy", why, frame.place is Place.POOL, copy)
 
     def _refusal(self, why: str) -> SourceError:
         no_pool = self._passed_over[0] if self._passed_over else "it does not take the one offered"
-        paths = f"pool: {why}" if why == _WHY["copied"] else f"pool: {no_pool}; import: {why}"
+        paths = f"pool: {why}" if why == _COPIED_INTO_POOL else f"pool: {no_pool}; import: {why}"
         return SourceError(
             f"{self._shown} can't give frames without a copy ({paths}). To copy each frame once, "
             "pass allow_cpu_fallback=True (--allow-cpu-fallback)"
@@ -261,11 +279,10 @@ class BridgedSource(Source):
         assert context.frame is not None
         assert context.frame.image is not None
         image, route = context.frame.image, self._route
-        self._planned_as = "" if self._standing_in else context._stage
         settings = {**self._settings(), "path": route.path, "why": route.why}
         settings |= picture_settings(image)
-        if route.path == "pool" and self._larder.note:
-            settings["note"] = self._larder.note
+        if route.path == "pool" and self._pool and self._pool.note:
+            settings["note"] = self._pool.note
         contract = MemoryContract(
             engine=self._engine,
             kind="external" if route.by_device else "software",
@@ -277,17 +294,18 @@ class BridgedSource(Source):
             settings=settings,
             assumed=[name for name in image.assumed if name in settings],
         )
-        if route.lent:
+        if route.in_buffer:
             return dataclasses.replace(contract, allocator=self.name)
         return dataclasses.replace(contract, segment=FRAMES_SEGMENT)
 
     def process(self, sample: Sample, outputs: list[Any]) -> None:
         route, frame = self._route, sample.frame
         assert frame is not None
-        if route.lent:
+        if route.in_buffer:
             outputs[0] = frame
         if route.copy:
             with self.copying(route.copy):
-                if not route.lent:
-                    spec = TensorSpec.of(frame)
-                    convert.fill(outputs[0], frame, spec, spec)
+                if not route.in_buffer:
+                    with frame.map(MapMode.READ) as old, outputs[0].map(MapMode.WRITE) as new:
+                        for to, plane in zip(new.planes, old.planes, strict=True):
+                            np.copyto(to, plane)

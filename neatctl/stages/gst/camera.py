@@ -69,8 +69,9 @@ class CameraInput(BridgedSource):
         if choice is None:
             raise self._unsupported(str(self._wish))
         self._choice = choice
-        self._dmabuf = choice.mode.format != _modes.JPEG
-        if not self._dmabuf and not loader.has_element("jpegdec"):
+        is_jpeg = choice.mode.format == _modes.JPEG
+        self._writer = MemoryContract(kind="software" if is_jpeg else "external", cpu="explicit")
+        if is_jpeg and not loader.has_element("jpegdec"):
             raise UnsupportedError(
                 f"the JPEG frames of the camera {self._shown} need GStreamer's jpegdec. "
                 f"On Debian or Ubuntu, run: {cameras.GET_JPEG_DECODER}"
@@ -100,7 +101,8 @@ class CameraInput(BridgedSource):
             yield Launch(f"{element} ! {mode} ! jpegdec", {element: name})
             return
         if camera.is_libcamera:
-            # It takes the first, and then adjusts what it must. A size that was given may not move.
+            # libcamerasrc takes the first structure, and adjusts it to what the camera can do.
+            # The second lets that result pass, unless it changes a size that the user gave.
             sized = bool(self._wish.width or self._wish.height)
             caps = f"{choice.caps()}; {choice.caps(size=sized, rate=False)}"
             element = "libcamerasrc"

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from neatctl._text import printable
 from neatctl.pipeline.errors import SourceError
+from neatctl.pipeline.planner.board import Board
 from neatctl.stages.gst import loader, v4l2
-from neatctl.stages.gst.buffers import can_export
 from neatctl.stages.gst.modes import JPEG, Choice, Mode, Wish, choose, names
 
 LIBCAMERA = "libcamera:"
@@ -168,7 +168,8 @@ def _node(path: str, hint: bool = True) -> tuple[Camera, bool]:
 
 
 def _with_pool(camera: Camera) -> Camera:
-    if can_export():
+    board = Board()
+    if board.kernel or any(name.startswith(("dmabuf:", "ion:")) for name in board.backings):
         return camera._replace(path="pool", why="it captures into neat's DMA-BUFs")
     return camera._replace(path="import", why=NO_EXPORT)
 

@@ -40,8 +40,9 @@ class Mode(NamedTuple):
         return smallest if smallest == largest else f"{smallest} to {largest}"
 
     @property
-    def speeds(self) -> str:
-        return ", ".join(f"{float(rate):.4g}" for rate in self.rates)
+    def size_and_rates(self) -> str:
+        rates = ", ".join(f"{float(rate):.4g}" for rate in self.rates)
+        return f"{self.size} at {rates} fps" if rates else self.size
 
 
 class Wish(NamedTuple):
@@ -141,5 +142,5 @@ def listing(modes: Sequence[Mode]) -> str:
     lines = []
     for formats, sizes in summarise([mode for mode in modes if mode.native]):
         lines.append(f"  {formats}:")
-        lines += [f"    {m.size}" + f" at {m.speeds} fps" * bool(m.rates) for m in sizes]
+        lines += [f"    {mode.size_and_rates}" for mode in sizes]
     return "\n".join(lines) or "  none that neat reads"

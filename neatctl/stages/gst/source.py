@@ -16,7 +16,7 @@ from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
 from neatctl.pipeline.sample import Sample
 from neatctl.stages.gst import loader
-from neatctl.stages.gst.bridge import BridgeFailure, Frame, Launch
+from neatctl.stages.gst.bridge import BridgeFailure, Frame, Launch, Place
 from neatctl.stages.gst.bridged import BridgedSource
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*)://(?:(.*)@)?(.*)", re.S)
@@ -46,7 +46,6 @@ class GstSource(BridgedSource):
     """
 
     _spare = 10 + min(os.cpu_count() or 1, 16)  # A decoder's references, and one for each thread.
-    _dmabuf = False
 
     def __init__(
         self,
@@ -77,7 +76,7 @@ class GstSource(BridgedSource):
         self._launch = _launch(description.strip(), properties)
         self._secrets = _secrets(description, self._launch)
         label = _ASSIGNMENT.sub(r"\1***", self._hide(description.strip()))
-        self._label = label[:_LABEL_MAX] + "..." * (len(label) > _LABEL_MAX)
+        self._label = label if len(label) <= _LABEL_MAX else f"{label[:_LABEL_MAX]}..."
         loader.load()
 
     def __repr__(self) -> str:
@@ -144,8 +143,8 @@ class GstSource(BridgedSource):
         return settings
 
     def _may_copy(self, frame: Frame) -> bool:
-        # Nothing that the user could set keeps a decoder from copying frames of some sizes.
-        return (frame.place == "pool" and bool(self._decoder)) or super()._may_copy(frame)
+        # gst-libav copies frames of some sizes whatever the user sets, so that needs no consent.
+        return (frame.place is Place.POOL and bool(self._decoder)) or super()._may_copy(frame)
 
     def _tensor(self, frame: Frame) -> Tensor:
         if self._decoder and not frame.tensor.borrowed:
@@ -156,7 +155,7 @@ class GstSource(BridgedSource):
         # A debug text starts with the place in GStreamer's source, and then says what happened.
         detail = " ".join(failure.debug.splitlines()[1:2])
         said = self._hide(f"{failure.message.rstrip('.')}{f' ({detail})' if detail else ''}")
-        who, way = f"{failure.factory}: " * bool(failure.factory), ""
+        who, way = f"{failure.factory}: " if failure.factory else "", ""
         if re.search(r"no element|missing a plug-in|No URI handler", failure.message):
             return UnsupportedError(f"{self._shown}: {who}{said}. {_INSTALL}")
         if failure.domain == "parse":
@@ -173,7 +172,7 @@ class GstSource(BridgedSource):
                 way = "Check the host and the port, and that the server has a video stream there"
         elif "not-negotiated" in detail:
             way = "It must end in raw video of a format that neat reads, such as NV12 or I420"
-        lost = " was lost" * (self._delivered and self.live)
+        lost = " was lost" if self._delivered and self.live else ""
         return SourceError(". ".join(filter(None, (f"{self._shown}{lost}: {who}{said}", way))))
 
     def _hide(self, text: str) -> str:
@@ -189,7 +188,7 @@ def _launch(description: str, given: Mapping[str, Mapping[str, object]]) -> Laun
     if url := _URL.fullmatch(description):
         scheme, login, rest = url.groups()
         if scheme.lower().startswith("rtsp"):
-            # Apart from the location, which GStreamer repeats in its errors and its log.
+            # Keep the login out of the location, which GStreamer repeats in its errors and log.
             own = {"location": f"{scheme.lower()}://{rest}", "latency": _JITTER_MS}
             if login is not None:
                 user, _, password = map(urllib.parse.unquote, login.partition(":"))
@@ -198,13 +197,13 @@ def _launch(description: str, given: Mapping[str, Mapping[str, object]]) -> Laun
         else:
             own, description = {"uri": description}, _ANY_URL
     properties = {element: dict(values) for element, values in given.items()}
-    if own:  # First, so that the user's stand.
+    if own:  # Applied first, so that the user's properties override them.
         properties = {"url": own | properties.pop("url", {})} | properties
     return Launch(description, properties)
 
 
 def _secrets(description: str, launch: Launch) -> list[str]:
-    """Longest first, since one may hold another."""
+    """Every password and token in the arguments. Longest first, since one may hold another."""
     found = {value.strip("\"'") for _, value in _ASSIGNMENT.findall(description)}
     texts = [description]
     for values in launch.properties.values():

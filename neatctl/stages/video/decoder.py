@@ -12,7 +12,8 @@ from typing import Any
 from neatctl._native import lib, libav
 from neatctl._text import count
 from neatctl.pipeline.errors import SourceError
-from neatctl.pipeline.planner.source_segments import Needs
+from neatctl.pipeline.spec import TensorSpec
+from neatctl.pipeline.stage import Source
 from neatctl.stages._support import check_file, quoted
 from neatctl.stages.video.direct import DirectRendering
 from neatctl.stages.video.timestamps import Timestamps
@@ -97,9 +98,9 @@ class Decoder:
         packets = filter(None, itertools.islice(self._packets(), 2))
         return [bytes(packet)[:2] for packet in packets] == [self._read(0, 2)] * 2
 
-    def render_directly(self, needs: Needs) -> None:
+    def render_directly(self, source: Source, spec: TensorSpec) -> None:
         """Decode into neat buffers, or raise UnsupportedError. Before the first frame only."""
-        self.direct = DirectRendering(self._av, self._stream.codec_context, needs)
+        self.direct = DirectRendering(self._av, self._stream.codec_context, source, spec)
 
     def close(self) -> None:
         if self.direct:

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import functools
 import itertools
 import os
 import weakref
 from typing import Any
 
-from neatctl.errors import InvalidArgumentError, NeatError, SegmentFullError
+from neatctl.errors import InvalidArgumentError, NeatError
 from neatctl.memory import layouts
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import plane_shapes
 from neatctl.memory.mapping import MapMode
-from neatctl.memory.pool import Pool
 from neatctl.memory.sizes import whole_pages
 from neatctl.memory.tensor import Tensor
-from neatctl.pipeline.planner.board import gist
-from neatctl.pipeline.planner.source_segments import Lodging, Needs
-from neatctl.pipeline.runtime.pools import grow
+from neatctl.pipeline.request import BufferRequest
+from neatctl.pipeline.runtime.pools import GrowingPool
+from neatctl.pipeline.spec import TensorSpec
+from neatctl.pipeline.stage import Source
 from neatctl.stages.video.ffmpeg import Allocator, Grant, Request
 
 # The pictures that a decoder keeps to predict from and to reorder, with the one that it writes.
@@ -44,12 +42,13 @@ class _Picture:
 class DirectRendering:
     """Raises UnsupportedError for a decoder that takes no memory from outside."""
 
-    def __init__(self, av: Any, decoder: Any, needs: Needs) -> None:
-        self._needs = needs
+    def __init__(self, av: Any, decoder: Any, source: Source, spec: TensorSpec) -> None:
+        self._source, self._spec = source, spec
+        readers = source.reader_contracts(spec)
+        self._alignment = max((max(c.stride, c.alignment) for c in readers), default=1)
         self._threads = decoder.thread_count or min((os.cpu_count() or 1) + 1, _MOST_THREADS)
         self._pictures = weakref.WeakValueDictionary[int, _Picture]()
-        self._pools: list[Pool[TensorBuffer]] = []
-        self._homes: list[Lodging] = []
+        self._pool: GrowingPool | None = None
         self._request: Request | None = None
         self._strides: list[int] = []
         self.refusal = ""
@@ -77,33 +76,38 @@ class DirectRendering:
 
     def close(self) -> None:
         self._allocator.close()
-        self._leave()
+        self._close_pool()
 
-    def _leave(self) -> None:
-        while self._pools:
-            self._pools.pop().close()
-        while self._homes:
-            self._homes.pop().close()
+    def _close_pool(self) -> None:
+        if self._pool:
+            self._pool.close()
+        self._pool = None
 
     def _allocate(self, request: Request) -> Grant | None:
+        """FFmpeg's `get_buffer2`. None leaves the picture to FFmpeg's own allocator."""
         if request != self._request:
-            self._leave()
+            self._close_pool()
             self._request, self.refusal = request, ""
             try:
-                self._lay_out(request)
-                self._add(self._needs.count + _USUAL_REFERENCES + self._threads, private=False)
-                self.note = self._homes[0].note
+                buffers = BufferRequest(
+                    self._spec,
+                    nbytes=self._lay_out(request),
+                    spare=_USUAL_REFERENCES + self._threads,
+                    max_spare=_MOST_REFERENCES + self._threads,
+                )
+                self._pool = self._source.request_buffers(buffers)
+                self.note = self._pool.note
             except NeatError as error:
-                self.refusal = gist(error)
-        if self.refusal:
+                self.refusal = str(error).splitlines()[0].rstrip(".")
+        if not self._pool:
             return None
-        pool = next((pool for pool in self._pools if pool.available), None) or self._grow()
-        picture = _Picture(pool.acquire())
+        picture = _Picture(self._pool.acquire())
         self._pictures[picture.address] = picture
         return Grant([picture.address + at for at in self._offsets], self._strides, picture)
 
-    def _lay_out(self, request: Request) -> None:
-        alignment = max(request.alignment, self._needs.stride)
+    def _lay_out(self, request: Request) -> int:
+        """Set the strides and offsets of the planes, and return the size of a buffer."""
+        alignment = max(request.alignment, self._alignment)
         # Some decoders take the chroma's stride to be the luma's, subsampled. So widen them alike.
         for step in (1 << n for n in itertools.count()):
             width = -(-request.width // step) * step
@@ -117,20 +121,4 @@ class DirectRendering:
         *self._offsets, end = itertools.accumulate(
             (plane.row_bytes * plane.shape[0] for plane in planes), initial=0
         )
-        self._nbytes = whole_pages(end + _OVERREAD_BYTES)
-
-    def _add(self, count: int, private: bool) -> Pool[TensorBuffer]:
-        self._homes.append(home := self._needs.open(count * self._nbytes, private=private))
-        self._pools.append(home.segment.pool(count, self._nbytes))
-        return self._pools[-1]
-
-    def _grow(self) -> Pool[TensorBuffer]:
-        needs, total = self._needs, sum(pool.count for pool in self._pools)
-        own = needs.count + _MOST_REFERENCES + self._threads
-        # The board's segment serves what a decoder can need, but not an application's hoard.
-        if total < own and not self._homes[-1].private:
-            with contextlib.suppress(SegmentFullError):
-                self._pools.append(self._homes[0].segment.pool(1, self._nbytes))
-                return self._pools[-1]
-        add = functools.partial(self._add, private=True)
-        return grow(add, "the decoder", total, own, needs.max_held)
+        return whole_pages(end + _OVERREAD_BYTES)

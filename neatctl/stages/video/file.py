@@ -14,9 +14,8 @@ from neatctl.memory.image import describe
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import SourceError
-from neatctl.pipeline.planner.requirements import is_fussy
-from neatctl.pipeline.planner.source_segments import Needs
 from neatctl.pipeline.sample import Sample
+from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Source
 from neatctl.pipeline.tracing.collector import Conversion, ConversionKind
 from neatctl.stages._support import check_file, check_threads, picture_settings, require
@@ -69,7 +68,6 @@ class VideoFile(Source):
         self._decoder: Decoder | Still = self._open_still() or self._open_video()
         self._length = self._decoder.length
         self._conversion: Conversion | None = None
-        self._placed = self._started = False
         self._refusal = ""
 
     def _open_video(self) -> Decoder:
@@ -93,17 +91,16 @@ class VideoFile(Source):
         del self._decoder
 
     def samples(self) -> Iterator[Sample]:
-        decoder = None
-        while decoder is not self._decoder:  # `_place` may replace it, to start again.
+        decoder, is_first = None, True
+        while decoder is not self._decoder:
             decoder = self._decoder
             for picture, pts in self._pictures(decoder):
-                self._borrowed, refusal = picture.borrowed, self._refusal
+                if is_first:  # Only a decoded frame tells what the later stages will get.
+                    is_first, self._refusal = False, self._restart_in_place(TensorSpec.of(picture))
+                    if decoder is not self._decoder:
+                        break
+                self._borrowed = picture.borrowed
                 yield Sample(picture, pts=pts)
-                if decoder is not self._decoder:
-                    break
-                if refusal != self._refusal:  # The planner asks again, to show the reason.
-                    yield Sample(picture, pts=pts)
-                self._started = True
 
     def _pictures(self, decoder: Decoder | Still) -> Iterator[tuple[Tensor, float | None]]:
         if isinstance(decoder, Still):
@@ -120,26 +117,20 @@ class VideoFile(Source):
                 picture = Tensor(*crop_image(picture.map(), *decoder.crop), owner=True)
             yield decoder.direct.adopt(picture) if decoder.direct else picture, pts
 
-    def _place(self, needs: Needs) -> bool:
-        if self._placed or not needs.hardware:
-            return False
-        self._placed, self._refusal = True, self._restart(needs)
-        return True
-
-    def _restart(self, needs: Needs) -> str:
-        """Decode from the start into memory that the readers reach, or return why not."""
-        fussy = filter(is_fussy, needs.readers)
-        if all(contract.in_place or contract.dense for contract in fussy):
+    def _restart_in_place(self, spec: TensorSpec) -> str:
+        """If hardware reads the frames, start again in memory that it reaches, or say why not."""
+        hardware = [contract for contract in self.reader_contracts(spec) if contract.needs_segment]
+        if not hardware:
+            return ""
+        if all(contract.in_place or contract.dense for contract in hardware):
             return "its readers need a copy anyway, to change it or to have it dense"
         if isinstance(self._decoder, Still):
             return "Pillow decodes only into its own memory"
         if self._decoder.is_pipe:
             return "a pipe can't be read again from its first frame"
-        if self._started:
-            return "no hardware read the first frames"
         decoder = self._open_video()
         try:
-            decoder.render_directly(needs)
+            decoder.render_directly(self, spec)
             decoder, self._decoder = self._decoder, decoder
         except UnsupportedError as error:
             return str(error)

@@ -1,17 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * The memory behind the bridge's pool. Only the source knows how large its frames are and
- * how many it needs, and only the plan where they should lie. So a source that finds no
- * buffer waits, while the thread that pulls is asked for more.
+ * The memory behind the bridge's GstBufferPool. Only the source knows how large its frames are, and
+ * only the plan knows where they should lie. So a streaming thread that finds no free buffer waits,
+ * while bridge_pull() asks its caller for a pool. The caller owns the pools.
  */
 #include <errno.h>
 
 #include "internal.h"
-
-void supply_clear(struct bridge *bridge)
-{
-	g_slist_free_full(g_steal_pointer(&bridge->pools), (GDestroyNotify)neat_pool_close);
-}
 
 static bool take(struct bridge *bridge, gsize nbytes, struct neat_buffer **buffer)
 {
@@ -23,7 +18,7 @@ static bool take(struct bridge *bridge, gsize nbytes, struct neat_buffer **buffe
 	return false;
 }
 
-int supply_carve(void *context, gsize nbytes, struct neat_buffer **buffer)
+int pools_alloc(void *context, gsize nbytes, struct neat_buffer **buffer)
 {
 	struct bridge *bridge = context;
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
@@ -31,11 +26,11 @@ int supply_carve(void *context, gsize nbytes, struct neat_buffer **buffer)
 	while (!bridge->closing) {
 		if (take(bridge, nbytes, buffer))
 			return 0;
-		if (!bridge->status.wanted) {
-			/* Now, so that a segment need not have room for two modes at once. */
+		if (!bridge->status.needed_nbytes) {
+			/* The caller will close the pools of the old size. */
 			if (nbytes != bridge->pool_nbytes)
-				supply_clear(bridge);
-			bridge->status.wanted = nbytes;
+				g_clear_slist(&bridge->pools, NULL);
+			bridge->status.needed_nbytes = nbytes;
 			g_cond_broadcast(&bridge->changed);
 		}
 		g_cond_wait(&bridge->changed, &bridge->lock);
@@ -47,18 +42,12 @@ int supply_carve(void *context, gsize nbytes, struct neat_buffer **buffer)
 	return g_atomic_int_get(&bridge->has_libav) ? CARVE_PLAIN : -ECANCELED;
 }
 
-int bridge_supply(struct bridge *bridge, void *segment, uint32_t count, uint64_t nbytes)
+void bridge_add_pool(struct bridge *bridge, void *pool, uint64_t nbytes)
 {
-	struct neat_pool *pool;
-	int err = neat_pool_create(segment, count, nbytes, &pool);
-
-	if (err)
-		return err;
 	g_mutex_lock(&bridge->lock);
 	bridge->pools = g_slist_append(bridge->pools, pool);
 	bridge->pool_nbytes = nbytes;
-	bridge->status.wanted = 0;
+	bridge->status.needed_nbytes = 0;
 	g_cond_broadcast(&bridge->changed);
 	g_mutex_unlock(&bridge->lock);
-	return 0;
 }
