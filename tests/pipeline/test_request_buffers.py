@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support import media
+from support.pages import examples
 
 import neatctl as neat
 
@@ -130,3 +131,9 @@ def test_asking_before_the_later_stages_are_open_is_refused():
 def test_a_bad_request_is_refused_at_once(fields):
     with pytest.raises(neat.InvalidArgumentError):
         neat.BufferRequest(**{"spec": PICTURE} | fields)
+
+
+def test_the_example_in_the_manual_runs(capsys):
+    (example,) = examples("docs/sources.md")
+    exec(example, {})
+    assert capsys.readouterr().out.count("nv12_decode.") == 3

@@ -5,6 +5,7 @@ import ctypes
 import fcntl
 import json
 import os
+import runpy
 import struct
 import subprocess
 
@@ -12,6 +13,7 @@ import pytest
 from cameras.pictures import assert_bars, pixels, to_bars
 from devices.guest.fetch import Fetch
 from lab.data import read
+from support.media import ROOT
 from support.pages import examples
 from support.processes import Child, eventually
 
@@ -85,6 +87,19 @@ def test_an_engine_with_a_cache_never_reads_an_earlier_frame(path, cache0):
                 break
     assert trace.paths["CameraInput"][0] == path
     assert ("can't take DMA-BUFs" in trace.paths["CameraInput"][1]) == (path == "import")
+
+
+def test_a_users_own_source_has_the_driver_fill_what_an_engine_reads(mla):
+    example = runpy.run_path(str(ROOT / "examples/camera_sdk.py"))
+    source = example["SdkCamera"]("/dev/video0", 320, 180)
+    with neat.Pipeline(source, to_bars(), Fetch(mla, 640, end=True)) as pipe, neat.zero_copy():
+        frames = iter(pipe)
+        for sample in next(frames), next(frames):
+            buffer = sample.frame.buffer
+            assert (sample.meta["read"], buffer.segment.engines) == (buffer.buffer_id, ("mla:ro",))
+            assert_bars(sample.tensors[0])
+            assert read(sample.tensors["dma"].buffer) == pixels(sample.frame)[-640:] != bytes(640)
+    example["main"]("/dev/video0")
 
 
 def test_gstreamers_own_v4l2src_takes_the_pool_too():
