@@ -11,7 +11,6 @@ and never a wrong frame.
 
 from __future__ import annotations
 
-import collections
 import dis
 import functools
 import gc
@@ -28,11 +27,12 @@ from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.mapping import Mapping
 from neatctl.memory.tensor import Tensor
 
-_MANAGED_BUFFER = type(gc.get_referents(memoryview(b""))[0])
+_MANAGED = type(gc.get_referents(memoryview(b""))[0])
+_VIEWS, _BYTES = (np.ndarray, memoryview), (bytes, bytearray)
 # The objects through which a tensor refers to its memory.
-_LINKS = (Tensor, Borrowed, Mapping, tuple, list, memoryview, _MANAGED_BUFFER)
-_FOLLOWED = (*_LINKS, TensorBuffer, np.ndarray, bytes, bytearray)
-_LONGEST_LIST = 4096
+_FOLLOWED = (Tensor, TensorBuffer, Borrowed, Mapping, tuple, list, _MANAGED, *_VIEWS, *_BYTES)
+_ITERATORS = (GeneratorType, enumerate, zip)
+_MOST_REFERENTS = 4096  # A longer list is not searched, so what it holds counts as reused.
 _NO_FALL_THROUGH = re.compile(r"JUMP_(FORWARD|BACKWARD|ABSOLUTE)|RETURN_(VALUE|CONST)|(RE)?RAISE")
 
 
@@ -48,12 +48,13 @@ def reused(
     owners = {
         index: _owners(tensor)
         for index, tensor in enumerate(tensors)
-        if tensor is not None and not tensor.readonly and tensor.nbytes
+        if tensor is not None and not tensor.readonly and 0 not in tensor.shape
     }
-    ids = {key for keys in owners.values() for key in keys or ()}
-    held = _held_elsewhere([tensors, *holders], []) if ids else set()
-    if ids & held and stream is not None:
-        held = _held_elsewhere([tensors, *holders], _dead_values(stream))
+    held = set()
+    if any(owners.values()):
+        harmless = _dead_values(stream) if stream is not None else []
+        harmless += gc.get_referents(tensors, *holders)
+        held = _held_elsewhere(harmless, set(map(id, holders)))
     return [index for index, keys in owners.items() if (foreign if keys is None else keys & held)]
 
 
@@ -64,64 +65,57 @@ def _owners(tensor: Tensor) -> set[int] | None:
         return {id(memory)}
     source, owners = memory._live().source, set()
     for owner in source if isinstance(source, list) else [source]:
-        while isinstance(owner, np.ndarray | memoryview):
+        while isinstance(owner, _VIEWS):
             base = owner.obj if isinstance(owner, memoryview) else owner.base
             if base is None:
                 break
             owner = base
         is_array = isinstance(owner, np.ndarray) and owner.flags.owndata
-        if not (is_array or isinstance(owner, bytes | bytearray)):
+        if not (is_array or isinstance(owner, _BYTES)):
             return None
         owners.add(id(owner))
     return owners
 
 
-def _held_elsewhere(holders: list[object], values: list[object]) -> set[int]:
-    """The ids of all that is reachable from the arguments, and also in some other way.
+def _held_elsewhere(references: list[object], skipped: set[int]) -> set[int]:
+    """The ids of the objects that `references` lead to, and that some other reference leads to.
 
-    Each of `values` stands for one reference that does no harm.
+    An object is listed once for each harmless reference to it. The list is emptied.
     """
-    values += [each for holder in holders for each in gc.get_referents(holder)]
-    trusted = set(map(id, holders))
-    values[:] = [each for each in values if id(each) not in trusted]
     # The probe's one reference is accounted for, so its excess is what counting itself adds.
     probe = bytearray()
-    values.insert(0, probe)
-    objects, expected, edges = _walk(values)
-    extra = [sys.getrefcount(objects[key]) - expected[key] for key in objects]
-    pending = [key for key, count in zip(objects, extra, strict=True) if count > extra[0]]
+    references.insert(0, probe)
+    objects: dict[int, Any] = {}
+    expected: dict[int, int] = {}
+    each: object
+    for each in references:
+        if (key := id(each)) in expected:
+            expected[key] += 1
+        elif key not in skipped and _is_followed(type(each)):  # type: ignore[arg-type]
+            objects[key], expected[key] = each, 1
+            references += _referents(each)
+    del each
+    references.clear()
+    excess = [sys.getrefcount(objects[key]) - count for key, count in expected.items()]
+    pending = [key for key, count in zip(expected, excess, strict=True) if count > excess[0]]
     held = set()
     while pending:
-        if (key := pending.pop()) not in held:
+        if (key := pending.pop()) in objects and key not in held:
             held.add(key)
-            pending += edges[key]
+            pending += map(id, _referents(objects[key]))
     return held
 
 
-def _walk(roots: list[object]) -> tuple[dict[int, object], dict[int, int], dict[int, list[int]]]:
-    """All that `roots` lead to, by id, and the references to and from each. Empties `roots`."""
-    objects: dict[int, object] = {}
-    counts = collections.Counter[int]()
-    edges: dict[int, list[int]] = {}
-    for each in roots:
-        if not isinstance(each, _FOLLOWED):
-            continue
-        counts[id(each)] += 1
-        if id(each) not in objects:
-            objects[id(each)] = each
-            targets = [target for target in _referents(each) if isinstance(target, _FOLLOWED)]
-            edges[id(each)] = list(map(id, targets))
-            roots += targets
-    roots.clear()
-    return objects, counts, edges
+@functools.lru_cache(maxsize=256)
+def _is_followed(kind: type) -> bool:
+    return issubclass(kind, _FOLLOWED)
 
 
-def _referents(thing: object) -> list[object]:
+def _referents(thing: Any) -> list[object]:
     if isinstance(thing, np.ndarray):
         return [thing.base]
-    if isinstance(thing, list | tuple) and len(thing) > _LONGEST_LIST:
-        return []
-    return gc.get_referents(thing) if isinstance(thing, _LINKS) else []
+    found = gc.get_referents(thing)  # Empty for bytes.
+    return found if len(found) <= _MOST_REFERENTS else []
 
 
 def _dead_values(stream: object) -> list[object]:
@@ -130,7 +124,7 @@ def _dead_values(stream: object) -> list[object]:
     iterators = [stream]
     for iterator in iterators:
         inner = gc.get_referents(iterator)
-        if isinstance(iterator, enumerate | zip):  # Each keeps the tuple that it last returned.
+        if type(iterator) in (enumerate, zip):  # Each keeps the tuple that it last returned.
             tuples = [each for each in inner if isinstance(each, tuple)]
             values += tuples
             inner += [each for one in tuples for each in one]
@@ -146,7 +140,7 @@ def _dead_values(stream: object) -> list[object]:
         else:
             continue
         for each in inner:
-            if isinstance(each, GeneratorType | enumerate | zip) and each not in iterators:
+            if type(each) in _ITERATORS and each not in iterators:
                 iterators.append(each)
     return values
 

@@ -34,7 +34,7 @@ class Sources:
         self.round: dict[int, Sample] = {}
         """The samples that were read, and that their sources' nodes have yet to take."""
         self._planned: dict[int, object] = {}
-        self._usual: dict[int, object] = {}  # The last frame's geometry, if borrowed read-only.
+        self._usual: dict[int, object] = {}  # The last frame's geometry, if it was borrowed.
         self.reused: dict[int, set[Slot]] = {key: set() for key in streams}
         """The slots that a source has ever filled with memory that it can overwrite."""
         self._announced: dict[int, First] = {}
@@ -157,15 +157,16 @@ class Sources:
             return
         self.round[key] = sample
         frame = None if sample.tensors else sample.frame
-        usual = isinstance(frame, Tensor) and frame.borrowed and frame.readonly
-        layout = frame._geometry if frame and usual else None
-        if layout is None or layout is not self._usual.get(key):
+        layout = frame._geometry if isinstance(frame, Tensor) and frame.borrowed else None
+        readonly = layout is not None and frame is not None and frame.readonly
+        del frame  # `_find_reused` would take it for a reference of the source's.
+        usual = self._usual.get(key)
+        if layout is None or not (layout is usual or layout == usual):
             self._usual[key] = layout
             if (signature := _signature(sample)) != self._planned[key]:
                 self._planned[key], self._changed = signature, True
-            del frame  # It would count as a reference of the source's.
-            if self._find_reused(key, sample):
-                self._changed = True
+        if not readonly and self._find_reused(key, sample):
+            self._changed = True
 
     def _next(self, key: int) -> Sample | None:
         """The source's next sample, or None at its end."""

@@ -70,8 +70,12 @@ class Task:
         )
 
     def run(self, sample: Sample) -> None:
-        if self._idle and not self._routing.fan_outs and sample.frame and sample.frame.readonly:
-            return
+        if self._idle and not self._routing.fan_outs and (frame := sample.frame):
+            if isinstance(memory := frame._memory, Borrowed):
+                memory._protected = not self._routing.reused
+                return
+            if frame.readonly:
+                return
         if timeline.current is not None:
             with timeline.track(self._vertex, self._name) as args:
                 args |= {"frame": sample.index, "engine": self._step.contract.engine}
