@@ -25,10 +25,16 @@ SYNC_IOC_FILE_INFO = 0xC0383E04
 
 
 @contextlib.contextmanager
-def cpu_cache(without: Literal["flush", "invalidate"] | None = None) -> Iterator[None]:
-    """Model the CPU's cache too, for up to 1024 pages that only it, cache0 and cache1 touch."""
+def cpu_cache(
+    without: Literal["flush", "invalidate"] | None = None, unflushed: bool = False
+) -> Iterator[None]:
+    """Model the CPU's cache too, for up to 1024 pages.
+
+    A page joins the model, in sync, when cache0 or cache1 first touches it. With `unflushed`
+    it joins at its first sync too, with every line dirty and other bytes in DRAM.
+    """
     parameter = Path("/sys/module/neat_cache/parameters/cpu_cache")
-    parameter.write_text(f"no-{without}" if without else "on")
+    parameter.write_text(f"no-{without}" if without else "unflushed" if unflushed else "on")
     try:
         yield
     finally:

@@ -3,13 +3,15 @@
  * The engines normally work on the real pages. While the parameter cpu_cache is
  * not "off", the CPU has a write-back cache too: the real pages play that cache,
  * and the engines see a shadow of each page, which plays the DRAM. Bytes cross
- * only when the DMA API is asked to sync a single range.
+ * only where the DMA API would maintain the cache for a device that does not snoop:
+ * at a sync, and when a scatterlist is mapped or unmapped.
  */
 #include <linux/dma-direct.h>
 #include <linux/iommu.h>
 #include <linux/kprobes.h>
 #include <linux/mm.h>
 #include <linux/moduleparam.h>
+#include <linux/scatterlist.h>
 #include <linux/spinlock.h>
 #include <linux/tracepoint.h>
 #include <linux/vmalloc.h>
@@ -17,9 +19,10 @@
 #include "memory.h"
 
 #define SHADOWS	1024
+#define OLD_BYTE 0xdb	/* in DRAM under a page that was never flushed */
 
-enum mode { OFF, ON, NO_FLUSH, NO_INVALIDATE };
-static const char *const mode_names[] = { "off", "on", "no-flush", "no-invalidate" };
+enum mode { OFF, ON, NO_FLUSH, NO_INVALIDATE, UNFLUSHED };
+static const char *const mode_names[] = { "off", "on", "no-flush", "no-invalidate", "unflushed" };
 
 struct shadow {
 	u8 dram[PAGE_SIZE];
@@ -52,6 +55,27 @@ static struct shadow *find_shadow(phys_addr_t phys)
 	return NULL;
 }
 
+/* A new page is in sync, except in the mode UNFLUSHED, where all its lines are dirty. */
+static struct shadow *get_shadow(phys_addr_t phys)
+{
+	struct shadow *shadow = find_shadow(phys);
+	const u8 *page = phys_to_virt(phys & PAGE_MASK);
+	unsigned int i;
+
+	if (shadow || WARN_ON_ONCE(used == SHADOWS))
+		return shadow;
+	pfns[used] = PHYS_PFN(phys);
+	shadow = &shadows[used++];
+	memcpy(shadow->dram, page, PAGE_SIZE);
+	memcpy(shadow->clean, page, PAGE_SIZE);
+	if (mode == UNFLUSHED) {
+		memset(shadow->dram, OLD_BYTE, PAGE_SIZE);
+		for (i = 0; i < PAGE_SIZE; i += LINE_SIZE)
+			shadow->clean[i] ^= 0xa5;
+	}
+	return shadow;
+}
+
 u8 *memory_page(struct device *dev, dma_addr_t address)
 {
 	phys_addr_t phys = translate(dev, address);
@@ -61,34 +85,33 @@ u8 *memory_page(struct device *dev, dma_addr_t address)
 		return NULL;
 	if (mode == OFF)
 		return phys_to_virt(phys);
-
-	/* A page that no engine has touched yet is taken to be in sync. */
 	spin_lock(&lock);
-	shadow = find_shadow(phys);
-	if (!shadow && !WARN_ON_ONCE(used == SHADOWS)) {
-		pfns[used] = PHYS_PFN(phys);
-		shadow = &shadows[used++];
-		memcpy(shadow->dram, phys_to_virt(phys), PAGE_SIZE);
-		memcpy(shadow->clean, shadow->dram, PAGE_SIZE);
-	}
+	shadow = get_shadow(phys);
 	spin_unlock(&lock);
 	return shadow ? shadow->dram : NULL;
 }
 
-/* Like the DMA API, this translates the first address only, and goes on physically. */
-static void sync(struct device *dev, dma_addr_t address, size_t size, bool flush)
+/* On Arm, a device that firmware does not describe does not snoop. neat and udmabuf have one. */
+static bool is_modelled(struct device *dev)
 {
-	phys_addr_t start, phys;
+	return !strcmp(dev_driver_string(dev), KBUILD_MODNAME) ||
+	       !strcmp(dev_name(dev), "neat-sync") || !strcmp(dev_name(dev), "udmabuf");
+}
 
-	if (strcmp(dev_driver_string(dev), KBUILD_MODNAME))
+static void maintain(phys_addr_t start, size_t size, bool flush)
+{
+	struct shadow *shadow = NULL;
+	phys_addr_t phys;
+
+	if (mode == (flush ? NO_FLUSH : NO_INVALIDATE))
 		return;
-	start = translate(dev, address);
 	spin_lock(&lock);
 	for (phys = round_down(start, LINE_SIZE); phys < start + size; phys += LINE_SIZE) {
-		struct shadow *shadow = find_shadow(phys);
 		size_t at = offset_in_page(phys);
 		u8 *line = phys_to_virt(phys);
 
+		if (phys <= start || !at)
+			shadow = mode == UNFLUSHED ? get_shadow(phys) : find_shadow(phys);
 		if (!shadow)
 			continue;
 		if (!flush)
@@ -100,78 +123,145 @@ static void sync(struct device *dev, dma_addr_t address, size_t size, bool flush
 	spin_unlock(&lock);
 }
 
-static void sync_for_device(void *data, struct device *dev, dma_addr_t address, size_t size,
+/* By DMA address, since CONFIG_DMABUF_DEBUG hides the pages of a list that is mapped. */
+static void maintain_list(struct device *dev, struct scatterlist *list, int count, bool flush)
+{
+	struct scatterlist *sg;
+	unsigned int at;
+	int i;
+
+	for_each_sg(list, sg, count, i)
+		for (at = 0; at < sg_dma_len(sg); at += PAGE_SIZE)
+			maintain(translate(dev, sg_dma_address(sg) + at),
+				 min_t(size_t, sg_dma_len(sg) - at, PAGE_SIZE), flush);
+}
+
+/* Like the DMA API, these two translate the first address only, and go on physically. */
+static void single_for_device(void *data, struct device *dev, dma_addr_t address, size_t size,
+			      enum dma_data_direction direction)
+{
+	if (is_modelled(dev))
+		maintain(translate(dev, address), size, true);
+}
+
+static void single_for_cpu(void *data, struct device *dev, dma_addr_t address, size_t size,
+			   enum dma_data_direction direction)
+{
+	if (is_modelled(dev) && direction != DMA_TO_DEVICE)
+		maintain(translate(dev, address), size, false);
+}
+
+static void list_for_device(void *data, struct device *dev, struct scatterlist *list, int count,
 			    enum dma_data_direction direction)
 {
-	if (mode != NO_FLUSH)
-		sync(dev, address, size, true);
+	if (is_modelled(dev))
+		maintain_list(dev, list, count, true);
 }
 
-static void sync_for_cpu(void *data, struct device *dev, dma_addr_t address, size_t size,
+static void list_for_cpu(void *data, struct device *dev, struct scatterlist *list, int count,
 			 enum dma_data_direction direction)
 {
-	if (mode != NO_INVALIDATE && direction != DMA_TO_DEVICE)
-		sync(dev, address, size, false);
+	if (is_modelled(dev) && direction != DMA_TO_DEVICE)
+		maintain_list(dev, list, count, false);
 }
 
-static void *probe_for(struct tracepoint *point)
+static void list_map(void *data, struct device *dev, struct scatterlist *list, int count,
+		     int mapped, enum dma_data_direction direction, unsigned long attrs)
 {
-	if (!strcmp(point->name, "dma_sync_single_for_device"))
-		return sync_for_device;
-	if (!strcmp(point->name, "dma_sync_single_for_cpu"))
-		return sync_for_cpu;
-	return NULL;
+	struct scatterlist *sg;
+	int i;
+
+	if (is_modelled(dev) && !(attrs & DMA_ATTR_SKIP_CPU_SYNC))
+		for_each_sg(list, sg, count, i)
+			maintain(sg_phys(sg), sg->length, true);
 }
 
-static void attach(struct tracepoint *point, void *attached)
+static void list_unmap(void *data, struct device *dev, struct scatterlist *list, int count,
+		       enum dma_data_direction direction, unsigned long attrs)
 {
-	if (probe_for(point) && !tracepoint_probe_register(point, probe_for(point), NULL))
-		++*(int *)attached;
+	if (!(attrs & DMA_ATTR_SKIP_CPU_SYNC))
+		list_for_cpu(data, dev, list, count, direction);
 }
 
-static void detach(struct tracepoint *point, void *unused)
-{
-	if (probe_for(point))
-		tracepoint_probe_unregister(point, probe_for(point), NULL);
-}
+/* Before 6.12 the DMA API has no tracepoints, so kprobes on its functions stand in. */
+static struct hook {
+	void *handler;
+	const char *tracepoint;
+	const char *functions[2]; /* the first that exists; by default, the tracepoint's name */
+	struct tracepoint *point;
+	struct kprobe kprobe;
+	bool attached;
+} hooks[] = {
+	{ single_for_device, "dma_sync_single_for_device" },
+	{ single_for_cpu, "dma_sync_single_for_cpu" },
+	{ list_for_device, "dma_sync_sg_for_device" },
+	{ list_for_cpu, "dma_sync_sg_for_cpu" },
+	{ list_map, "dma_map_sg", { "__dma_map_sg_attrs", "dma_map_sg_attrs" } },
+	{ list_unmap, "dma_unmap_sg", { "dma_unmap_sg_attrs" } },
+};
 
-/* Before 6.12 the DMA API has no tracepoints. */
-static struct kprobe kprobes[2];
-static struct kprobe *both[] = { &kprobes[0], &kprobes[1] };
-
-static int on_call(struct kprobe *probe, struct pt_regs *regs)
+static int on_call(struct kprobe *kprobe, struct pt_regs *regs)
 {
 #ifdef CONFIG_HAVE_FUNCTION_ARG_ACCESS_API
-	typeof(sync_for_cpu) *handler = probe == kprobes ? sync_for_cpu : sync_for_device;
+	void *handler = container_of(kprobe, struct hook, kprobe)->handler;
+	struct device *dev = (void *)regs_get_kernel_argument(regs, 0);
+	unsigned long what = regs_get_kernel_argument(regs, 1);
+	unsigned long size = regs_get_kernel_argument(regs, 2);
+	enum dma_data_direction direction = regs_get_kernel_argument(regs, 3);
+	unsigned long attrs = regs_get_kernel_argument(regs, 4);
 
-	handler(NULL, (struct device *)regs_get_kernel_argument(regs, 0),
-		regs_get_kernel_argument(regs, 1), regs_get_kernel_argument(regs, 2),
-		regs_get_kernel_argument(regs, 3));
+	if (handler == list_map)
+		list_map(NULL, dev, (void *)what, size, 0, direction, attrs);
+	else if (handler == list_unmap)
+		list_unmap(NULL, dev, (void *)what, size, direction, attrs);
+	else if (handler == list_for_device || handler == list_for_cpu)
+		((typeof(list_for_cpu) *)handler)(NULL, dev, (void *)what, size, direction);
+	else
+		((typeof(single_for_cpu) *)handler)(NULL, dev, what, size, direction);
 #endif
 	return 0;
 }
 
-static int attach_kprobes(void)
+static void find_tracepoint(struct tracepoint *point, void *context)
 {
-	kprobes[0] = (struct kprobe){ .symbol_name = "dma_sync_single_for_cpu" };
-	kprobes[1] = (struct kprobe){ .symbol_name = "dma_sync_single_for_device" };
-	kprobes[0].pre_handler = on_call;
-	kprobes[1].pre_handler = on_call;
-	if (IS_ENABLED(CONFIG_HAVE_FUNCTION_ARG_ACCESS_API) && !register_kprobes(both, 2))
-		return 0;
-	kprobes[0].pre_handler = NULL;
-	return -EOPNOTSUPP;
+	struct hook *hook = context;
+
+	if (!strcmp(point->name, hook->tracepoint))
+		hook->point = point;
+}
+
+static bool attach(struct hook *hook)
+{
+	unsigned int i;
+
+	for_each_kernel_tracepoint(find_tracepoint, hook);
+	if (hook->point)
+		return !tracepoint_probe_register(hook->point, hook->handler, NULL);
+	for (i = 0; IS_ENABLED(CONFIG_HAVE_FUNCTION_ARG_ACCESS_API) && i < 2; i++) {
+		hook->kprobe = (struct kprobe){
+			.symbol_name = hook->functions[i] ?: hook->tracepoint,
+			.pre_handler = on_call,
+		};
+		if (!register_kprobe(&hook->kprobe))
+			return true;
+	}
+	return false;
 }
 
 void memory_stop(void)
 {
+	struct hook *hook;
+
 	if (mode == OFF)
 		return;
-	for_each_kernel_tracepoint(detach, NULL);
+	for (hook = hooks; hook < hooks + ARRAY_SIZE(hooks) && hook->attached; hook++) {
+		if (hook->point)
+			tracepoint_probe_unregister(hook->point, hook->handler, NULL);
+		else
+			unregister_kprobe(&hook->kprobe);
+		hook->attached = false;
+	}
 	tracepoint_synchronize_unregister();
-	if (kprobes[0].pre_handler)
-		unregister_kprobes(both, 2);
-	kprobes[0].pre_handler = NULL;
 	mode = OFF;
 	used = 0;
 	vfree(shadows);
@@ -180,7 +270,7 @@ void memory_stop(void)
 static int set_mode(const char *text, const struct kernel_param *parameter)
 {
 	int wanted = sysfs_match_string(mode_names, text);
-	int attached = 0;
+	struct hook *hook;
 
 	if (wanted < 0)
 		return wanted;
@@ -191,13 +281,16 @@ static int set_mode(const char *text, const struct kernel_param *parameter)
 	if (!shadows)
 		return -ENOMEM;
 	mode = wanted;
-	for_each_kernel_tracepoint(attach, &attached);
-	if (attached == 2 || !attach_kprobes())
-		return 0;
-	memory_stop();
-	return -EOPNOTSUPP;
+	for (hook = hooks; hook < hooks + ARRAY_SIZE(hooks); hook++) {
+		hook->attached = attach(hook);
+		if (!hook->attached) {
+			memory_stop();
+			return -EOPNOTSUPP;
+		}
+	}
+	return 0;
 }
 
 static const struct kernel_param_ops mode_ops = { .set = set_mode };
 module_param_cb(cpu_cache, &mode_ops, NULL, 0200);
-MODULE_PARM_DESC(cpu_cache, "off, on, no-flush or no-invalidate");
+MODULE_PARM_DESC(cpu_cache, "off, on, no-flush, no-invalidate or unflushed");
