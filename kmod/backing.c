@@ -6,7 +6,7 @@
 
 #include "internal.h"
 
-/* Reaches the CMA area, and is as coherent as a device that firmware does not describe. */
+/* The device for which the DMA API allocates from the CMA area. */
 static struct platform_device *platform;
 
 static void heap_empty(struct neat_segment *segment)
@@ -147,23 +147,14 @@ void neat_backing_empty(struct neat_segment *segment)
  */
 void neat_backing_evict(struct neat_buffer *buffer, struct neat_range range)
 {
-	struct page **pages = buffer->segment->pages;
-	struct device *dev = &platform->dev;
-	unsigned long i;
+	struct neat_segment *segment = buffer->segment;
 
-	if (!(buffer->segment->flags & NEAT_ABI_SEGMENT_UNCACHED) || neat_dev_snoops(dev) ||
-	    buffer->segment->window)
+	if (!(segment->flags & NEAT_ABI_SEGMENT_UNCACHED) || neat_platform_snoops() ||
+	    segment->window)
 		return;
-	for (i = range.start >> PAGE_SHIFT; neat_bytes(i) < range.end; i++) {
-		dma_addr_t address = dma_map_page_attrs(dev, pages[buffer->extent.first + i], 0,
-							PAGE_SIZE, DMA_BIDIRECTIONAL,
-							DMA_ATTR_SKIP_CPU_SYNC);
-
-		if (dma_mapping_error(dev, address))
-			continue;
-		dma_sync_single_for_device(dev, address, PAGE_SIZE, DMA_BIDIRECTIONAL);
-		dma_unmap_page(dev, address, PAGE_SIZE, DMA_BIDIRECTIONAL);
-	}
+	range = (struct neat_range){ round_down(range.start, PAGE_SIZE), PAGE_ALIGN(range.end) };
+	neat_sync_pages(segment->pages + buffer->extent.first, range, false);
+	neat_sync_pages(segment->pages + buffer->extent.first, range, true);
 }
 
 /* Zero @count of the segment's pages, through the CPU's cache if they can be in it. */
@@ -182,11 +173,6 @@ void neat_backing_clear(struct neat_segment *segment, unsigned long first, unsig
 	wmb();
 }
 
-bool neat_platform_snoops(void)
-{
-	return neat_dev_snoops(&platform->dev);
-}
-
 int neat_backing_init(void)
 {
 	const struct platform_device_info info = {
@@ -194,14 +180,21 @@ int neat_backing_init(void)
 		.id = PLATFORM_DEVID_NONE,
 		.dma_mask = DMA_BIT_MASK(BITS_PER_TYPE(dma_addr_t)),
 	};
+	int err;
 
 	list_add_tail(&heap.node, &neat_backings);
 	list_add_tail(&cma.node, &neat_backings);
 	platform = platform_device_register_full(&info);
-	return PTR_ERR_OR_ZERO(platform);
+	if (IS_ERR(platform))
+		return PTR_ERR(platform);
+	err = neat_sync_init();
+	if (err)
+		platform_device_unregister(platform);
+	return err;
 }
 
 void neat_backing_exit(void)
 {
+	neat_sync_exit();
 	platform_device_unregister(platform);
 }

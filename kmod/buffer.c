@@ -102,7 +102,7 @@ static struct neat_buffer *buffer_alloc(struct neat_segment *segment, u64 nbytes
 	if (!buffer)
 		return NULL;
 	if (foreign) {
-		buffer->foreign = neat_foreign_create(foreign);
+		buffer->foreign = neat_foreign_create(buffer, foreign);
 		if (!buffer->foreign) {
 			kfree(buffer);
 			return NULL;
@@ -114,7 +114,6 @@ static struct neat_buffer *buffer_alloc(struct neat_segment *segment, u64 nbytes
 	INIT_LIST_HEAD(&buffer->holds);
 	INIT_LIST_HEAD(&buffer->jobs);
 	INIT_LIST_HEAD(&buffer->spans);
-	INIT_LIST_HEAD(&buffer->attachments);
 	dma_resv_init(&buffer->own_resv);
 	buffer->resv = foreign ? foreign->resv : &buffer->own_resv;
 	buffer->page_count = DIV_ROUND_UP_ULL(foreign ? foreign->size : nbytes, PAGE_SIZE);

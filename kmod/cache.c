@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Which maintenance a hand-over needs. One rule keeps it small: whoever writes
- * flushes when done, so memory is current whenever a range is idle, and whoever
- * comes next only has to invalidate. An engine that snoops is on the CPU's side
- * of the CPU's cache. An engine's own cache is spared the invalidate where nobody
- * else has written since its last one.
+ * Which cache maintenance each hand-over needs. The rule: a writer flushes when it
+ * is done, so memory is current whenever a range is idle, and the next user only has
+ * to invalidate. An engine that snoops is treated like the CPU. An engine's own cache
+ * is not invalidated again over a range that nothing else has written since.
+ *
+ * For a foreign buffer, this file serves neat's own engines. foreign_sync.c also has
+ * the exporter sync it, for the devices that only the exporter knows.
  */
 #include "internal.h"
 
@@ -13,47 +15,38 @@ static struct neat_range intersect(struct neat_range a, struct neat_range b)
 	return (struct neat_range){ max(a.start, b.start), min(a.end, b.end) };
 }
 
-/*
- * The DMA API maintains the CPU's cache only through some device's mapping. Any
- * that does not snoop will do; if there is none, nobody can tell the difference.
- */
-static struct neat_dma *find_mapping(struct neat_buffer *buffer, bool writable)
+/* The buffer's pages if some device needs this operation on the CPU's cache, else NULL. */
+static struct page **pages_to_sync(struct neat_buffer *buffer, bool invalidate)
 {
 	struct neat_segment *segment = buffer->segment;
-	struct neat_attachment *attachment;
-	struct neat_dma *modelled = NULL;
+	bool needed = invalidate ? buffer->importer_writes : buffer->importer_reads;
 	unsigned int i;
 
 	for (i = 0; i < segment->tag_count; i++) {
-		struct neat_tag *tag = &segment->tags[i];
+		const struct neat_tag *tag = &segment->tags[i];
+		bool bypasses = tag->engine && !tag->engine->snoops &&
+				!(invalidate && tag->read_only);
 
-		if (!tag->engine || tag->engine->snoops || (writable && tag->read_only))
-			continue;
-		if (!neat_dev_snoops(tag->dma.dev))
-			return &tag->dma;
-		/* Syncs do nothing for a NEAT_ENGINE_NO_SNOOP device, so it must hide no other. */
-		modelled = modelled ?: &tag->dma;
+		/* Clean for a snooping engine too: the exporter may invalidate what it wrote. */
+		if (buffer->foreign && buffer->foreign->maps[i].pages && (bypasses || !invalidate))
+			return buffer->foreign->maps[i].pages;
+		needed |= bypasses;
 	}
-	list_for_each_entry(attachment, &buffer->attachments, node)
-		if (!writable || attachment->dma.direction == DMA_BIDIRECTIONAL)
-			return &attachment->dma;
-	return modelled;
+	return needed && !buffer->foreign ? segment->pages + buffer->extent.first : NULL;
 }
 
 static void sync_cpu(struct neat_buffer *buffer, struct neat_range range, bool invalidate)
 {
 	struct neat_segment *segment = buffer->segment;
-	u64 offset = neat_buffer_offset(buffer);
-	struct neat_dma *dma;
+	struct page **pages;
 
 	lockdep_assert_held(&buffer->lock);
-	if (range.start >= range.end || buffer->foreign ||
-	    (segment->flags & NEAT_ABI_SEGMENT_UNCACHED))
+	if (range.start >= range.end || (segment->flags & NEAT_ABI_SEGMENT_UNCACHED))
 		return;
 	down_read(&segment->tag_lock);
-	dma = find_mapping(buffer, invalidate);
-	if (dma) {
-		neat_dma_sync(dma, offset + range.start, offset + range.end, invalidate);
+	pages = pages_to_sync(buffer, invalidate);
+	if (pages) {
+		neat_sync_pages(pages, range, invalidate);
 		neat_count_sync(segment, range);
 	}
 	up_read(&segment->tag_lock);
@@ -97,19 +90,16 @@ void neat_cache_distrust(struct neat_buffer *buffer)
  */
 static void refresh(struct neat_buffer *buffer, struct neat_range range)
 {
-	struct neat_attachment *attachment;
 	struct neat_job *job;
 
 	if (!has_unknown_writers(buffer)) {
 		neat_cache_invalidate(buffer, range);
 		return;
 	}
-	list_for_each_entry(attachment, &buffer->attachments, node) {
-		if (attachment->dma.direction == DMA_BIDIRECTIONAL) {
-			neat_cache_clean(buffer, range);
-			neat_cache_invalidate(buffer, range);
-			return;
-		}
+	if (buffer->importer_writes) {
+		neat_cache_clean(buffer, range);
+		neat_cache_invalidate(buffer, range);
+		return;
 	}
 	list_for_each_entry(job, &buffer->jobs, buffer_node)
 		if (job->access.write && job->engine && !job->engine->snoops)
@@ -120,6 +110,8 @@ void neat_cache_add_span(struct neat_buffer *buffer, struct neat_span *span)
 {
 	struct neat_span *next;
 
+	if (buffer->foreign && list_empty(&buffer->spans))
+		buffer->foreign->writing = false;
 	list_for_each_entry(next, &buffer->spans, node)
 		if (next->range.start >= span->range.start)
 			break;
@@ -268,8 +260,9 @@ void neat_cache_from_engine(struct neat_job *job)
 	if (is_on_cpu_side(job)) {
 		neat_cache_clean(buffer, range);
 		neat_backing_evict(buffer, range);
-	} else if (buffer->foreign) {
-		buffer->foreign->stale = true;
+		/* A reader through a bare address will not map again, so invalidate now. */
+		if (buffer->untracked && buffer->importer_writes)
+			neat_cache_invalidate(buffer, range);
 	} else if (has_unknown_writers(buffer)) {
 		neat_cache_invalidate(buffer, range);
 	}

@@ -12,7 +12,6 @@ int neat_backing_fill(struct neat_segment *segment);
 void neat_backing_empty(struct neat_segment *segment);
 void neat_backing_clear(struct neat_segment *segment, unsigned long first, unsigned long count);
 void neat_backing_evict(struct neat_buffer *buffer, struct neat_range range);
-bool neat_platform_snoops(void);
 
 /* bind.c */
 int neat_bind_locked(struct device *dev, const struct neat_ioc_engine *arg, bool deviceless);
@@ -72,7 +71,6 @@ bool neat_dma_is_contiguous(struct sg_table *sgt);
 int neat_dma_map(struct neat_dma *dma, struct device *dev, struct neat_segment *segment,
 		 unsigned long first, unsigned long count, bool writable);
 void neat_dma_unmap(struct neat_dma *dma);
-void neat_dma_sync(struct neat_dma *dma, u64 start, u64 end, bool for_cpu);
 
 /* driver.c */
 int neat_jobs_begin_with_file(struct neat_engine *engine, struct neat_job_request *requests,
@@ -96,6 +94,7 @@ int neat_ioctl_engine_query(struct neat_call *call);
 int neat_ioctl_engine_next(struct neat_call *call);
 
 /* export.c */
+void neat_dmabuf_set_name(struct dma_buf *dmabuf, const struct neat_buffer *buffer);
 struct neat_buffer *neat_export_unwrap(struct dma_buf *dmabuf);
 int neat_ioctl_buffer_export(struct neat_call *call);
 
@@ -119,11 +118,17 @@ struct neat_buffer *neat_buffer_from_dmabuf(struct dma_buf *dmabuf);
 struct neat_buffer *neat_foreign_carve(struct neat_segment *segment, int fd, u64 nbytes);
 int neat_foreign_map(struct neat_buffer *buffer, unsigned int tag, struct neat_engine *engine);
 void neat_foreign_unmap(struct neat_buffer *buffer, unsigned int tag);
-struct neat_foreign *neat_foreign_create(struct dma_buf *dmabuf);
+struct neat_foreign *neat_foreign_create(struct neat_buffer *buffer, struct dma_buf *dmabuf);
 void neat_foreign_free(struct neat_foreign *foreign);
+
+/* foreign_sync.c: none under buffer->lock */
+void neat_foreign_lock(struct neat_foreign *foreign);
+void neat_foreign_unlock(struct neat_foreign *foreign);
+void neat_foreign_end_access(struct neat_foreign *foreign);
 void neat_foreign_clean(struct neat_buffer *buffer);
-int neat_foreign_to_cpu(struct neat_buffer *buffer, bool write, bool alone);
+int neat_foreign_to_cpu(struct neat_buffer *buffer, bool write);
 int neat_foreign_to_engine(struct neat_job *job);
+void neat_foreign_from_engine(struct neat_job *job);
 
 /* hold.c */
 int neat_hold_add(struct neat_link *link, struct neat_buffer *buffer, bool writable);
@@ -171,8 +176,7 @@ int neat_ioctl_segment_holds(struct neat_call *call);
 int neat_ioctl_engine_jobs(struct neat_call *call);
 
 /* mmap.c */
-int neat_mmap_buffer(struct neat_buffer *buffer, struct vm_area_struct *vma, unsigned long page,
-		     bool writable, bool pinnable);
+int neat_mmap_export(struct neat_buffer *buffer, struct vm_area_struct *vma, bool writable);
 int neat_mmap(struct file *file, struct vm_area_struct *vma);
 
 /* netlink.c */
@@ -224,6 +228,14 @@ struct neat_segment *neat_segment_create_stand_in(u64 nbytes);
 int neat_segment_register(struct neat_segment *segment);
 void neat_segment_put(struct neat_segment *segment);
 void neat_segment_describe(struct neat_segment *segment, struct neat_ioc_segment *info);
+
+/* sync.c */
+int neat_sync_init(void);
+void neat_sync_exit(void);
+struct device *neat_sync_device(void);
+bool neat_platform_snoops(void);
+void neat_sync_pages(struct page **pages, struct neat_range range, bool invalidate);
+struct page **neat_sync_find_pages(struct device *dev, dma_addr_t address, unsigned long count);
 
 /* tag.c */
 int neat_tag_map(struct neat_segment *segment, struct neat_tag *tag, struct neat_engine *engine);

@@ -124,6 +124,16 @@ static inline bool neat_dev_snoops(struct device *dev)
 #endif
 }
 
+/* On RISC-V and some others a new device counts as coherent, even where no engine is. */
+static inline void neat_dev_set_non_coherent(struct device *dev)
+{
+#ifdef HAVE_DEV_FLAG_DMA_COHERENT
+	dev_clear_dma_coherent(dev);
+#elif defined(CONFIG_ARCH_HAS_SYNC_DMA_FOR_DEVICE)
+	dev->dma_coherent = false;
+#endif
+}
+
 /* Whether a PCI or platform driver may swap its device's IOMMU domain. */
 #ifdef HAVE_DRIVER_MANAGED_DMA
 #define neat_driver_manages_dma(bus_driver) ((bus_driver)->driver_managed_dma)

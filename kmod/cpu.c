@@ -72,7 +72,6 @@ int neat_cpu_begin(struct neat_buffer *buffer, const void *owner, const struct n
 		   u32 flags, long timeout)
 {
 	struct neat_span *spare = NULL;
-	bool alone;
 	int err = 0;
 
 	if (access->write) {
@@ -90,14 +89,13 @@ int neat_cpu_begin(struct neat_buffer *buffer, const void *owner, const struct n
 		goto free_spare;
 
 	neat_cache_to_cpu(buffer, access);
-	alone = list_empty(&buffer->spans);
 	if (spare && (buffer->segment->status[buffer->extent.first] & NEAT_ABI_STATUS_SYNC))
 		err = open_span(buffer, &spare);
 	mutex_unlock(&buffer->lock);
 	if (err || !buffer->foreign)
 		goto free_spare;
 
-	err = neat_foreign_to_cpu(buffer, access->write, alone);
+	err = neat_foreign_to_cpu(buffer, access->write);
 	if (err && access->write) {
 		mutex_lock(&buffer->lock);
 		close_span(buffer, owner, access->range);
@@ -111,10 +109,13 @@ free_spare:
 void neat_cpu_end(struct neat_buffer *buffer, const void *owner, const struct neat_access *access,
 		  u32 flags)
 {
-	if (buffer->foreign)
-		neat_foreign_clean(buffer);
 	mutex_lock(&buffer->lock);
 	neat_cache_from_cpu(buffer, access);
+	if (buffer->foreign) {
+		mutex_unlock(&buffer->lock);
+		neat_foreign_clean(buffer);
+		mutex_lock(&buffer->lock);
+	}
 	if (access->write && !(flags & NEAT_ABI_CPU_STAY_OPEN))
 		close_span(buffer, owner, access->range);
 	mutex_unlock(&buffer->lock);
@@ -134,6 +135,18 @@ static void forget_if_dropped(struct neat_link *link, struct neat_buffer *buffer
 	mutex_unlock(&buffer->lock);
 }
 
+/* From now on the CPU may read and write the buffer with no BEGIN or END. */
+static int stop_tracking(struct neat_buffer *buffer)
+{
+	const struct neat_access all = { .range = neat_buffer_whole(buffer) };
+
+	mutex_lock(&buffer->lock);
+	neat_cache_to_cpu(buffer, &all);
+	buffer->untracked = true;
+	mutex_unlock(&buffer->lock);
+	return buffer->foreign ? neat_foreign_to_cpu(buffer, false) : 0;
+}
+
 static int cpu_call(struct neat_call *call, bool begin)
 {
 	const struct neat_ioc_cpu *arg = call->arg;
@@ -146,6 +159,8 @@ static int cpu_call(struct neat_call *call, bool begin)
 		return PTR_ERR(buffer);
 	if (call->segment->cpu == NEAT_ABI_CPU_NONE)
 		err = -EACCES;
+	else if (arg->flags & NEAT_ABI_CPU_UNTRACKED)
+		err = stop_tracking(buffer);
 	else if (begin)
 		err = neat_cpu_begin(buffer, call->link, &access, arg->flags,
 				     neat_timeout(arg->timeout_ns));

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Mapping a segment's pages for a device, and maintaining the CPU's cache over part of them. */
+/* Mapping a segment's pages for a device. */
 #include <linux/dma-direct.h>
 #include <linux/dma-map-ops.h>
 #include <linux/iommu.h>
@@ -48,35 +48,32 @@ bool neat_dma_is_in_reach(struct device *dev, struct sg_table *sgt)
 }
 
 /*
- * Where the physically contiguous run that holds @page ends, at most at @limit.
- * Entries and syncs are both cut by this rule, so a sync never leaves its entry.
+ * The longest entry, in pages. A device that states no limit gets none, rather than the
+ * DMA API's 64 KiB: many drivers for contiguous memory look only at the first entry.
  */
-static unsigned long run_end(const struct neat_dma *dma, unsigned long page, unsigned long limit)
+static unsigned long longest_entry(struct device *dev)
 {
-	unsigned long pfn = page_to_pfn(dma->pages[page]);
+	unsigned int stated = dev->dma_parms ? dev->dma_parms->max_segment_size : 0;
 
-	limit = min(limit, round_down(page, dma->step) + dma->step);
-	do {
-		page++;
-	} while (page < limit && page_to_pfn(dma->pages[page]) == ++pfn);
-	return page;
+	return rounddown_pow_of_two(clamp_t(unsigned int, stated ?: SZ_1G, PAGE_SIZE, SZ_1G)) >>
+	       PAGE_SHIFT;
 }
 
-static int build_table(struct neat_dma *dma)
+static int build_table(struct neat_dma *dma, struct page **pages, unsigned long count)
 {
-	unsigned long page, next, end = dma->first + dma->count;
+	unsigned long longest = longest_entry(dma->dev), i, run;
 	unsigned int entries = 0;
 	struct scatterlist *sg;
 	int err;
 
-	for (page = dma->first; page < end; page = run_end(dma, page, end))
+	for (i = 0; i < count; i += neat_run_length(pages + i, min(count - i, longest)))
 		entries++;
 	err = sg_alloc_table(&dma->sgt, entries, GFP_KERNEL | __GFP_NOWARN);
 	if (err)
 		return err;
-	for (page = dma->first, sg = dma->sgt.sgl; page < end; page = next, sg = sg_next(sg)) {
-		next = run_end(dma, page, end);
-		sg_set_page(sg, dma->pages[page], neat_bytes(next - page), 0);
+	for (i = 0, sg = dma->sgt.sgl; i < count; i += run, sg = sg_next(sg)) {
+		run = neat_run_length(pages + i, min(count - i, longest));
+		sg_set_page(sg, pages[i], neat_bytes(run), 0);
 	}
 	return 0;
 }
@@ -102,23 +99,17 @@ static bool is_direct(struct neat_dma *dma, bool mapped)
 int neat_dma_map(struct neat_dma *dma, struct device *dev, struct neat_segment *segment,
 		 unsigned long first, unsigned long count, bool writable)
 {
-	unsigned int longest = clamp_t(unsigned int, dma_get_max_seg_size(dev), PAGE_SIZE, SZ_1G);
 	bool direct = !neat_dma_is_translated(dev) && !get_dma_ops(dev);
 	int err;
 
 	*dma = (struct neat_dma){
 		.dev = dev,
-		.pages = segment->pages,
-		.first = first,
-		.count = count,
-		.step = rounddown_pow_of_two(longest) >> PAGE_SHIFT,
-		.no_map = segment->backing->no_map,
 		.direction = writable ? DMA_BIDIRECTIONAL : DMA_TO_DEVICE,
 	};
 	/* The IOVA allocator would remember the failure, even once the mask is widened. */
 	if (!direct && neat_bytes(count) > dma_get_mask(dev))
 		return -EADDRNOTAVAIL;
-	err = build_table(dma);
+	err = build_table(dma, segment->pages + first, count);
 	if (err)
 		return err;
 
@@ -143,48 +134,4 @@ void neat_dma_unmap(struct neat_dma *dma)
 {
 	dma_unmap_sgtable(dma->dev, &dma->sgt, dma->direction, DMA_ATTR_SKIP_CPU_SYNC);
 	sg_free_table(&dma->sgt);
-}
-
-/*
- * Behind an IOMMU a sync translates only its first address and then runs over
- * physical memory, so each physically contiguous piece is synced by itself.
- */
-static void sync_pieces(struct neat_dma *dma, dma_addr_t address, u64 start, u64 end, bool for_cpu)
-{
-	unsigned long limit = DIV_ROUND_UP_ULL(end, PAGE_SIZE);
-
-	while (start < end) {
-		u64 next = neat_bytes(run_end(dma, start >> PAGE_SHIFT, limit));
-		size_t length = min(end, next) - start;
-
-		if (for_cpu)
-			dma_sync_single_for_cpu(dma->dev, address, length, DMA_FROM_DEVICE);
-		else
-			dma_sync_single_for_device(dma->dev, address, length, DMA_TO_DEVICE);
-		address += length;
-		start += length;
-		cond_resched();
-	}
-}
-
-/* Invalidate (@for_cpu; needs a writable mapping) or clean bytes, counted from the segment's. */
-void neat_dma_sync(struct neat_dma *dma, u64 start, u64 end, bool for_cpu)
-{
-	u64 position = neat_bytes(dma->first);
-	struct scatterlist *sg;
-	unsigned int i;
-
-	/* Such pages are never cached, and a sync would fault on them. */
-	if (dma->no_map)
-		return;
-	for_each_sgtable_dma_sg(&dma->sgt, sg, i) {
-		u64 next = dma->contiguous ? end : position + sg_dma_len(sg);
-		u64 from = max(start, position);
-
-		sync_pieces(dma, sg_dma_address(sg) + (from - position), from, min(end, next),
-			    for_cpu);
-		if (next >= end)
-			break;
-		position = next;
-	}
 }

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A buffer as a DMA-BUF. Each export is a dma_buf of its own, so that it has its
- * own access mode; all share the buffer's fences. The export of foreign memory
- * passes each operation on, and exists so that the fd holds the neat buffer.
+ * A buffer as a DMA-BUF. An export is a dma_buf of its own, so that it has its own
+ * access mode; all share the buffer's fences. The export of a foreign buffer passes
+ * each operation on to its exporter, and exists so that the fd holds the neat buffer.
  */
+#include <linux/fdtable.h>
 #include <linux/module.h>
 #include <linux/vmalloc.h>
+#include <uapi/linux/dma-buf.h>
 
 #include "internal.h"
 
@@ -15,6 +17,9 @@ struct neat_export {
 	bool writable;
 	bool weak;
 };
+
+/* The DMA-BUF core does not export its file operations, so the first export records them. */
+static const struct file_operations *dmabuf_fops;
 
 static int export_attach(struct dma_buf *dmabuf, struct dma_buf_attachment *outer)
 {
@@ -38,34 +43,43 @@ static struct sg_table *export_map(struct dma_buf_attachment *outer,
 {
 	const struct neat_export *export = outer->dmabuf->priv;
 	struct neat_buffer *buffer = export->buffer;
-	struct neat_attachment *attachment;
+	struct neat_dma *dma;
 	int err;
 
-	/* Many importers ask for both directions only to read, so those are narrowed. */
-	if (!export->writable && direction == DMA_FROM_DEVICE)
-		return ERR_PTR(-EACCES);
-	if (!export->writable)
+	/* Many importers ask for both directions only to read. An IOMMU can hold them to that. */
+	if (!export->writable && direction == DMA_BIDIRECTIONAL &&
+	    neat_dma_is_translated(outer->dev))
 		direction = DMA_TO_DEVICE;
+	if (!export->writable && direction != DMA_TO_DEVICE)
+		return ERR_PTR(-EACCES);
 	if (export->foreign)
 		return dma_buf_map_attachment(outer->priv, direction);
 
-	attachment = kzalloc(sizeof(*attachment), GFP_KERNEL);
-	if (!attachment)
+	dma = kmalloc(sizeof(*dma), GFP_KERNEL);
+	if (!dma)
 		return ERR_PTR(-ENOMEM);
-	INIT_LIST_HEAD(&attachment->node);
-	err = neat_dma_map(&attachment->dma, outer->dev, buffer->segment, buffer->extent.first,
+	err = neat_dma_map(dma, outer->dev, buffer->segment, buffer->extent.first,
 			   buffer->page_count, direction != DMA_TO_DEVICE);
 	if (err) {
-		kfree(attachment);
+		kfree(dma);
 		return ERR_PTR(err);
 	}
+	/* This outlasts the mapping: some drivers note the physical address, and detach. */
 	if (!neat_dev_snoops(outer->dev)) {
 		mutex_lock(&buffer->lock);
-		list_add(&attachment->node, &buffer->attachments);
+		buffer->importer_reads = true;
+		buffer->importer_writes |= direction != DMA_TO_DEVICE;
 		neat_cache_clean(buffer, neat_buffer_whole(buffer));
 		mutex_unlock(&buffer->lock);
 	}
-	return &attachment->dma.sgt;
+	return &dma->sgt;
+}
+
+/* Under buffer->lock: let the CPU see what importers wrote, and lose none of its own writes. */
+static void take_back(struct neat_buffer *buffer)
+{
+	neat_cache_clean(buffer, neat_buffer_whole(buffer));
+	neat_cache_invalidate(buffer, neat_buffer_whole(buffer));
 }
 
 static void export_unmap(struct dma_buf_attachment *outer, struct sg_table *sgt,
@@ -73,24 +87,21 @@ static void export_unmap(struct dma_buf_attachment *outer, struct sg_table *sgt,
 {
 	const struct neat_export *export = outer->dmabuf->priv;
 	struct neat_buffer *buffer = export->buffer;
-	struct neat_attachment *attachment;
+	struct neat_dma *dma;
 
 	if (export->foreign) {
 		dma_buf_unmap_attachment(outer->priv, sgt,
 					 export->writable ? direction : DMA_TO_DEVICE);
 		return;
 	}
-	attachment = container_of(sgt, struct neat_attachment, dma.sgt);
-	mutex_lock(&buffer->lock);
-	/* This may be the last mapping through which the device's writes can be made visible. */
-	if (!list_empty(&attachment->node) && attachment->dma.direction != DMA_TO_DEVICE) {
-		neat_cache_clean(buffer, neat_buffer_whole(buffer));
-		neat_cache_invalidate(buffer, neat_buffer_whole(buffer));
+	dma = container_of(sgt, struct neat_dma, sgt);
+	if (!neat_dev_snoops(dma->dev) && dma->direction != DMA_TO_DEVICE) {
+		mutex_lock(&buffer->lock);
+		take_back(buffer);
+		mutex_unlock(&buffer->lock);
 	}
-	list_del(&attachment->node);
-	mutex_unlock(&buffer->lock);
-	neat_dma_unmap(&attachment->dma);
-	kfree(attachment);
+	neat_dma_unmap(dma);
+	kfree(dma);
 }
 
 /* DMA_BUF_SYNC_WRITE is DMA_TO_DEVICE, and DMA_BUF_SYNC_READ is DMA_FROM_DEVICE. */
@@ -124,7 +135,7 @@ static int export_mmap(struct dma_buf *dmabuf, struct vm_area_struct *vma)
 {
 	const struct neat_export *export = dmabuf->priv;
 
-	return neat_mmap_buffer(export->buffer, vma, vma->vm_pgoff, export->writable, false);
+	return neat_mmap_export(export->buffer, vma, export->writable);
 }
 
 static int export_vmap(struct dma_buf *dmabuf, struct iosys_map *map)
@@ -169,12 +180,18 @@ static void count_export(const struct neat_export *export, int step)
 		neat_cache_distrust(buffer);
 	else
 		neat_cpu_forget(buffer, export);
-	/* Nobody will distrust the caches after the last export, so leave them right. */
+	/* Flush now: once the last export is closed, jobs stop assuming unannounced CPU writes. */
 	if (step < 0 && export->writable) {
 		neat_cache_clean(buffer, neat_buffer_whole(buffer));
 		neat_cache_written(buffer, neat_buffer_whole(buffer));
 	}
 	buffer->exports += step;
+	if (!buffer->exports) {
+		if (buffer->importer_writes)
+			take_back(buffer);
+		buffer->importer_reads = false;
+		buffer->importer_writes = false;
+	}
 	buffer->holders += export->weak ? 0 : step;
 	neat_buffer_publish_status(buffer);
 	mutex_unlock(&buffer->lock);
@@ -224,7 +241,59 @@ struct neat_buffer *neat_export_unwrap(struct dma_buf *dmabuf)
 	return dmabuf->ops->release == export_release ? export->buffer : NULL;
 }
 
-/* Takes over the reference to @buffer if it succeeds. */
+/* Name it SEGMENT:ID, for /sys/kernel/debug/dma_buf. The segment's name is cut to fit. */
+void neat_dmabuf_set_name(struct dma_buf *dmabuf, const struct neat_buffer *buffer)
+{
+	int room = DMA_BUF_NAME_LEN - 1 - snprintf(NULL, 0, ":%llu", buffer->id);
+	const struct neat_segment *segment = buffer->segment;
+	const char *owner = neat_segment_is_stand_in(segment) ? "import" : segment->name;
+	const char *name = kasprintf(GFP_KERNEL | __GFP_NOWARN, "%.*s:%llu", room, owner,
+				     buffer->id);
+
+	spin_lock(&dmabuf->name_lock);
+	if (!dmabuf->name)
+		swap(dmabuf->name, name);
+	spin_unlock(&dmabuf->name_lock);
+	kfree(name);
+}
+
+struct search {
+	struct neat_export wanted;
+	struct dma_buf *found;
+};
+
+static int match_export(const void *context, struct file *file, unsigned int fd)
+{
+	struct search *search = (struct search *)context;
+	struct dma_buf *dmabuf = file->private_data;
+	const struct neat_export *export;
+
+	if (file->f_op != READ_ONCE(dmabuf_fops) ||
+	    neat_export_unwrap(dmabuf) != search->wanted.buffer)
+		return 0;
+	export = dmabuf->priv;
+	if (export->writable != search->wanted.writable || export->weak != search->wanted.weak)
+		return 0;
+	get_dma_buf(dmabuf);
+	search->found = dmabuf;
+	return 1;
+}
+
+/*
+ * A reference to an equal export that the caller has open, or NULL. A GPU driver locks
+ * the reservation object of each DMA-BUF in a job, and fails with EALREADY if two share
+ * one. The search goes through the caller's fds, because the buffer can't keep a pointer
+ * to an export's file: it is told nothing when that file is freed.
+ */
+static struct dma_buf *find_open_export(struct neat_buffer *buffer, bool writable, bool weak)
+{
+	struct search search = { { .buffer = buffer, .writable = writable, .weak = weak } };
+
+	if (READ_ONCE(buffer->exports))
+		iterate_fd(current->files, 0, match_export, &search);
+	return search.found;
+}
+
 static struct dma_buf *export_create(struct neat_buffer *buffer, bool writable, bool weak)
 {
 	struct neat_export *export = kmalloc(sizeof(*export), GFP_KERNEL_ACCOUNT);
@@ -242,10 +311,14 @@ static struct dma_buf *export_create(struct neat_buffer *buffer, bool writable, 
 	info.resv = buffer->resv;
 	info.priv = export;
 	dmabuf = dma_buf_export(&info);
-	if (IS_ERR(dmabuf))
+	if (IS_ERR(dmabuf)) {
 		kfree(export);
-	else
-		count_export(export, 1);
+		return dmabuf;
+	}
+	kref_get(&buffer->ref);
+	count_export(export, 1);
+	neat_dmabuf_set_name(dmabuf, buffer);
+	WRITE_ONCE(dmabuf_fops, dmabuf->file->f_op);
 	return dmabuf;
 }
 
@@ -253,6 +326,7 @@ int neat_ioctl_buffer_export(struct neat_call *call)
 {
 	const struct neat_ioc_export *arg = call->arg;
 	bool writable, write = arg->mode & NEAT_ABI_WRITE;
+	bool weak = arg->flags & NEAT_ABI_EXPORT_WEAK;
 	struct neat_buffer *buffer;
 	struct dma_buf *dmabuf;
 
@@ -261,12 +335,13 @@ int neat_ioctl_buffer_export(struct neat_call *call)
 	buffer = neat_hold_get(call->link, arg->id, &writable);
 	if (!buffer)
 		return -ENOENT;
-	dmabuf = write && !writable ? ERR_PTR(-EACCES) :
-		 export_create(buffer, write, arg->flags & NEAT_ABI_EXPORT_WEAK);
-	if (IS_ERR(dmabuf)) {
-		neat_buffer_put(buffer);
+	if (write && !writable)
+		dmabuf = ERR_PTR(-EACCES);
+	else
+		dmabuf = find_open_export(buffer, write, weak) ?: export_create(buffer, write, weak);
+	neat_buffer_put(buffer);
+	if (IS_ERR(dmabuf))
 		return PTR_ERR(dmabuf);
-	}
 	call->file = dmabuf->file;
 	return 0;
 }

@@ -1,26 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Other exporters' DMA-BUFs. They hide their pages and sync only whole, so each
- * is one buffer, of a budget or of a stand-in segment, mapped through its exporter.
+ * Other exporters' DMA-BUFs. Each is one buffer, of a budget or of a stand-in segment,
+ * however often it is imported. Engines map it through its exporter.
  */
 #include <linux/dma-map-ops.h>
 #include <linux/fs.h>
+#include <linux/hashtable.h>
 
 #include "internal.h"
 
-/*
- * A dma-heap syncs all attachments, and takes no lock against one being mapped or
- * unmapped. Many buffers may wrap one DMA-BUF, so the lock must be the DMA-BUF's.
- * Some exporters take the reservation lock to sync; nothing else needs the inode's.
- */
-static void lock_exporter(struct neat_foreign *foreign)
-{
-	inode_lock(file_inode(foreign->dmabuf->file));
-}
+static DEFINE_SPINLOCK(table_lock);
+static DEFINE_HASHTABLE(table, 8);
 
-static void unlock_exporter(struct neat_foreign *foreign)
+/*
+ * Return a reference to the live buffer of @dmabuf. If there is none, return NULL,
+ * and enter @candidate, unless that is NULL.
+ */
+static struct neat_buffer *find_or_add(struct dma_buf *dmabuf, struct neat_buffer *candidate)
 {
-	inode_unlock(file_inode(foreign->dmabuf->file));
+	struct neat_foreign *foreign;
+
+	spin_lock(&table_lock);
+	hash_for_each_possible(table, foreign, node, (unsigned long)dmabuf)
+		if (foreign->dmabuf == dmabuf && kref_get_unless_zero(&foreign->buffer->ref))
+			break;
+	if (!foreign && candidate)
+		hash_add(table, &candidate->foreign->node, (unsigned long)dmabuf);
+	spin_unlock(&table_lock);
+	return foreign ? foreign->buffer : NULL;
 }
 
 static struct neat_buffer *wrap(struct dma_buf *dmabuf)
@@ -42,14 +49,40 @@ static struct neat_buffer *wrap(struct dma_buf *dmabuf)
 /* A reference to the buffer behind any DMA-BUF. */
 struct neat_buffer *neat_buffer_from_dmabuf(struct dma_buf *dmabuf)
 {
-	struct neat_buffer *buffer = neat_export_unwrap(dmabuf);
+	struct neat_buffer *buffer = neat_export_unwrap(dmabuf), *earlier;
 
 	if (!(dmabuf->file->f_mode & FMODE_READ))
 		return ERR_PTR(-EACCES);
-	if (!buffer)
-		return wrap(dmabuf);
-	kref_get(&buffer->ref);
-	return buffer;
+	if (buffer) {
+		kref_get(&buffer->ref);
+		return buffer;
+	}
+	earlier = find_or_add(dmabuf, NULL);
+	if (earlier)
+		return earlier;
+	buffer = wrap(dmabuf);
+	/* Another import may have got there meanwhile. */
+	earlier = IS_ERR(buffer) ? NULL : find_or_add(dmabuf, buffer);
+	if (earlier)
+		neat_buffer_put(buffer);
+	return earlier ?: buffer;
+}
+
+static struct neat_buffer *carve_once(struct neat_segment *segment, struct dma_buf *dmabuf,
+				      u64 nbytes)
+{
+	struct neat_buffer *buffer = neat_buffer_carve(segment, nbytes, dmabuf), *earlier;
+
+	if (IS_ERR(buffer))
+		return buffer;
+	earlier = find_or_add(dmabuf, buffer);
+	if (!earlier) {
+		neat_dmabuf_set_name(dmabuf, buffer);
+		return buffer;
+	}
+	neat_buffer_put(earlier);
+	neat_buffer_put(buffer);
+	return ERR_PTR(-EINVAL);
 }
 
 /* Make the DMA-BUF @fd a buffer of the budget @segment. */
@@ -65,7 +98,7 @@ struct neat_buffer *neat_foreign_carve(struct neat_segment *segment, int fd, u64
 	else if (nbytes > dmabuf->size || neat_export_unwrap(dmabuf))
 		buffer = ERR_PTR(-EINVAL);
 	else
-		buffer = neat_buffer_carve(segment, nbytes, dmabuf);
+		buffer = carve_once(segment, dmabuf, nbytes);
 	dma_buf_put(dmabuf);
 	return buffer;
 }
@@ -94,32 +127,36 @@ static int check_mapping(struct device *dev, struct sg_table *sgt)
 	return 0;
 }
 
-static void set_table(struct neat_buffer *buffer, unsigned int tag, struct sg_table *sgt)
+static void set_map(struct neat_buffer *buffer, unsigned int tag, struct neat_foreign_map map)
 {
 	down_write(&buffer->segment->tag_lock);
-	buffer->foreign->maps[tag].sgt = sgt;
+	buffer->foreign->maps[tag] = map;
 	up_write(&buffer->segment->tag_lock);
 }
 
-static int attach(struct neat_buffer *buffer, unsigned int tag, struct device *dev)
+static int attach(struct neat_buffer *buffer, unsigned int tag, struct neat_engine *engine)
 {
-	struct neat_foreign *foreign = buffer->foreign;
-	struct dma_buf_attachment *attachment = dma_buf_attach(foreign->dmabuf, dev);
-	struct sg_table *sgt;
+	struct dma_buf *dmabuf = buffer->foreign->dmabuf;
+	struct neat_foreign_map map = { .attachment = dma_buf_attach(dmabuf, engine->dev) };
 	int err;
 
-	if (IS_ERR(attachment))
-		return PTR_ERR(attachment);
-	sgt = dma_buf_map_attachment_unlocked(attachment, direction_of(buffer, tag));
-	err = check_mapping(dev, sgt);
+	if (IS_ERR(map.attachment))
+		return PTR_ERR(map.attachment);
+	map.sgt = dma_buf_map_attachment_unlocked(map.attachment, direction_of(buffer, tag));
+	err = check_mapping(engine->dev, map.sgt);
+	if (!err && !(engine->snoops && neat_platform_snoops())) {
+		map.pages = neat_sync_find_pages(engine->dev, sg_dma_address(map.sgt->sgl),
+						 buffer->page_count);
+		err = PTR_ERR_OR_ZERO(map.pages);
+	}
 	if (!err) {
-		foreign->maps[tag].attachment = attachment;
-		set_table(buffer, tag, sgt);
+		set_map(buffer, tag, map);
 		return 0;
 	}
-	if (!IS_ERR(sgt))
-		dma_buf_unmap_attachment_unlocked(attachment, sgt, direction_of(buffer, tag));
-	dma_buf_detach(foreign->dmabuf, attachment);
+	if (!IS_ERR(map.sgt))
+		dma_buf_unmap_attachment_unlocked(map.attachment, map.sgt,
+						  direction_of(buffer, tag));
+	dma_buf_detach(dmabuf, map.attachment);
 	return err;
 }
 
@@ -146,9 +183,9 @@ int neat_foreign_map(struct neat_buffer *buffer, unsigned int tag, struct neat_e
 	err = segment->tags[tag].engine == engine ? 0 : -ENODEV;
 	up_read(&segment->tag_lock);
 	if (!err && !buffer->foreign->maps[tag].sgt) {
-		lock_exporter(buffer->foreign);
-		err = charge(buffer) ?: attach(buffer, tag, engine->dev);
-		unlock_exporter(buffer->foreign);
+		neat_foreign_lock(buffer->foreign);
+		err = charge(buffer) ?: attach(buffer, tag, engine);
+		neat_foreign_unlock(buffer->foreign);
 	}
 	mutex_unlock(&segment->lock);
 	return err;
@@ -161,99 +198,23 @@ void neat_foreign_unmap(struct neat_buffer *buffer, unsigned int tag)
 	lockdep_assert_held(&buffer->segment->lock);
 	if (!map.sgt)
 		return;
-	set_table(buffer, tag, NULL);
-	lock_exporter(buffer->foreign);
+	neat_foreign_lock(buffer->foreign);
+	set_map(buffer, tag, (struct neat_foreign_map){});
+	/* Most exporters invalidate as they unmap, and the CPU may have written since the job. */
+	if (map.pages && direction_of(buffer, tag) != DMA_TO_DEVICE)
+		neat_sync_pages(map.pages, neat_buffer_whole(buffer), false);
 	dma_buf_unmap_attachment_unlocked(map.attachment, map.sgt, direction_of(buffer, tag));
 	dma_buf_detach(buffer->foreign->dmabuf, map.attachment);
-	unlock_exporter(buffer->foreign);
+	neat_foreign_unlock(buffer->foreign);
+	kvfree(map.pages);
 }
 
-/*
- * The rest stands in for cache.c's work on the CPU's cache. The exporter may take
- * the reservation lock, so it runs outside buffer->lock.
- *
- * Some exporters count begins and ends, as ION does for its kernel mapping, while
- * neat's callers flush twice, or die. So the pairs are made here.
- */
-
-/*
- * dma_buf_begin_cpu_access() would go on to wait for fences, with no timeout, and
- * could then fail after the exporter has counted. The callers have done their waiting.
- */
-static int begin_access(struct dma_buf *dmabuf, enum dma_data_direction direction)
-{
-	return dmabuf->ops->begin_cpu_access ? dmabuf->ops->begin_cpu_access(dmabuf, direction) : 0;
-}
-
-/* Both directions, since on 32-bit Arm the end of a mere read invalidates. */
-static void end_access(struct dma_buf *dmabuf)
-{
-	dma_buf_end_cpu_access(dmabuf, DMA_BIDIRECTIONAL);
-}
-
-void neat_foreign_clean(struct neat_buffer *buffer)
-{
-	struct neat_foreign *foreign = buffer->foreign;
-
-	neat_count_sync(buffer->segment, neat_buffer_whole(buffer));
-	lock_exporter(foreign);
-	/* Only in this direction does a begin leave the CPU's writes alone. */
-	if (foreign->begun || !begin_access(foreign->dmabuf, DMA_TO_DEVICE))
-		end_access(foreign->dmabuf);
-	foreign->begun = false;
-	unlock_exporter(foreign);
-}
-
-/*
- * The exporter invalidates the whole buffer, open writes included. So unless the
- * caller is @alone, it is asked only if an engine wrote, and after a flush.
- */
-int neat_foreign_to_cpu(struct neat_buffer *buffer, bool write, bool alone)
-{
-	struct neat_foreign *foreign = buffer->foreign;
-	struct neat_job *job;
-	bool stale;
-	int err;
-
-	mutex_lock(&buffer->lock);
-	stale = foreign->stale;
-	foreign->stale = false;
-	list_for_each_entry(job, &buffer->jobs, buffer_node)
-		stale |= job->access.write && job->engine && !job->engine->snoops;
-	mutex_unlock(&buffer->lock);
-	if (!alone && !stale)
-		return 0;
-	if (!alone)
-		neat_foreign_clean(buffer);
-
-	neat_count_sync(buffer->segment, neat_buffer_whole(buffer));
-	lock_exporter(foreign);
-	err = begin_access(foreign->dmabuf, write ? DMA_BIDIRECTIONAL : DMA_FROM_DEVICE);
-	if (!err && foreign->begun)
-		end_access(foreign->dmabuf);
-	foreign->begun |= !err;
-	unlock_exporter(foreign);
-	if (err) {
-		mutex_lock(&buffer->lock);
-		foreign->stale = true;
-		mutex_unlock(&buffer->lock);
-	}
-	return err == -ERESTARTSYS ? -EINTR : err;
-}
-
-int neat_foreign_to_engine(struct neat_job *job)
-{
-	if (job->engine && job->engine->snoops)
-		return neat_foreign_to_cpu(job->buffer, false, false);
-	neat_foreign_clean(job->buffer);
-	return 0;
-}
-
-struct neat_foreign *neat_foreign_create(struct dma_buf *dmabuf)
+struct neat_foreign *neat_foreign_create(struct neat_buffer *buffer, struct dma_buf *dmabuf)
 {
 	struct neat_foreign *foreign = kzalloc(sizeof(*foreign), GFP_KERNEL_ACCOUNT);
 
 	if (foreign) {
+		foreign->buffer = buffer;
 		foreign->dmabuf = dmabuf;
 		get_dma_buf(dmabuf);
 	}
@@ -262,10 +223,13 @@ struct neat_foreign *neat_foreign_create(struct dma_buf *dmabuf)
 
 void neat_foreign_free(struct neat_foreign *foreign)
 {
+	spin_lock(&table_lock);
+	hash_del(&foreign->node);
+	spin_unlock(&table_lock);
 	if (foreign->begun) {
-		lock_exporter(foreign);
-		end_access(foreign->dmabuf);
-		unlock_exporter(foreign);
+		neat_foreign_lock(foreign);
+		neat_foreign_end_access(foreign);
+		neat_foreign_unlock(foreign);
 	}
 	dma_buf_put(foreign->dmabuf);
 	kfree(foreign);

@@ -198,6 +198,22 @@ int neat_ioctl_buffer_import(struct neat_call *call)
 	return 0;
 }
 
+/* Entered with segment->lock, which it releases. */
+static int weaken_and_unlock(struct neat_hold *hold)
+{
+	struct neat_buffer *buffer = hold->buffer;
+	int err;
+
+	mutex_lock(&buffer->lock);
+	buffer->holders -= !(hold->kind & WEAK);
+	hold->kind |= WEAK;
+	neat_buffer_publish_status(buffer);
+	err = buffer->holders ? -EBUSY : 0;
+	mutex_unlock(&buffer->lock);
+	mutex_unlock(&buffer->segment->lock);
+	return err;
+}
+
 int neat_ioctl_buffer_drop(struct neat_call *call)
 {
 	const struct neat_ioc_buffer *arg = call->arg;
@@ -209,6 +225,8 @@ int neat_ioctl_buffer_drop(struct neat_call *call)
 		mutex_unlock(&call->segment->lock);
 		return -ENOENT;
 	}
+	if (arg->flags & NEAT_ABI_DROP_WEAKEN)
+		return weaken_and_unlock(hold);
 	drop_and_unlock(hold);
 	return 0;
 }

@@ -7,7 +7,7 @@
  *   segment->lock	its extents, and who holds which buffer
  *   a foreign DMA-BUF's inode lock, around its exporter's syncs, maps and unmaps
  *   dma_resv
- *   buffer->lock	its jobs, spans, attachments and status word
+ *   buffer->lock	its jobs, spans and status word
  *   segment->tag_lock	keeps a tag's engine and mapping while they are used
  *
  * Fences are signalled under the last two, so nothing allocates under them. The
@@ -75,13 +75,8 @@ struct neat_engine {
 /* Pages of a segment, mapped for one device. */
 struct neat_dma {
 	struct device *dev;
-	struct page **pages;	/* the segment's */
-	unsigned long first;
-	unsigned long count;
-	unsigned long step;	/* no entry of @sgt crosses a multiple of this many pages */
 	enum dma_data_direction direction;
 	bool contiguous;
-	bool no_map;
 	struct sg_table sgt;
 };
 
@@ -97,11 +92,15 @@ struct neat_tag {
 /* Another exporter's memory, and each tag's mapping of it, made at first use. */
 struct neat_foreign {
 	struct dma_buf *dmabuf;
-	bool stale;	/* in the CPU's cache, since an engine wrote; under buffer->lock */
+	struct neat_buffer *buffer;
+	struct hlist_node node;	/* in foreign.c's table, by @dmabuf */
+	bool writing;	/* the writer of an open span has started; under buffer->lock */
 	bool begun;	/* the exporter is owed an end of CPU access; under the inode lock */
 	struct neat_foreign_map {
 		struct dma_buf_attachment *attachment;
-		struct sg_table *sgt;	/* written under segment->lock and tag_lock */
+		/* These two are written under segment->lock, the inode lock and tag_lock. */
+		struct sg_table *sgt;
+		struct page **pages;	/* NULL unless the CPU's cache needs maintenance */
 	} maps[NEAT_ABI_TAGS_MAX];
 };
 
@@ -214,16 +213,11 @@ struct neat_buffer {
 	unsigned int job_count;
 	struct list_head jobs;
 	struct list_head spans;		/* by start */
-	struct list_head attachments;	/* those that are mapped, and do not snoop */
+	bool importer_reads;	/* a device that does not snoop has mapped an export */
+	bool importer_writes;	/* for writing, too; both stay set while there is an export */
 	struct neat_range fresh[NEAT_ABI_TAGS_MAX];	/* where a tag's cache has nothing stale */
 	unsigned int changes;
 	wait_queue_head_t changed;	/* a job ended or was quarantined */
-};
-
-/* A foreign device's mapping of an exported buffer. */
-struct neat_attachment {
-	struct list_head node;
-	struct neat_dma dma;
 };
 
 struct neat_link {
@@ -305,6 +299,16 @@ extern struct list_head neat_backings;	/* best first; fixed once the module has 
 static inline u64 neat_bytes(unsigned long pages)
 {
 	return (u64)pages << PAGE_SHIFT;
+}
+
+/* How many of the first @limit of @pages are physically contiguous; at least one. */
+static inline unsigned long neat_run_length(struct page **pages, unsigned long limit)
+{
+	unsigned long pfn = page_to_pfn(pages[0]), count = 1;
+
+	while (count < limit && page_to_pfn(pages[count]) == pfn + count)
+		count++;
+	return count;
 }
 
 /* The nameless budget that holds one imported DMA-BUF. */

@@ -247,6 +247,8 @@ bool neat_job_end(struct neat_job *job, int error)
 	struct neat_buffer *buffer = job->buffer;
 	bool active;
 
+	if (buffer->foreign)
+		neat_foreign_from_engine(job);
 	mutex_lock(&buffer->lock);
 	active = job->state != NEAT_JOB_IDLE;
 	if (active) {

@@ -71,47 +71,94 @@ static int insert_frames(struct vm_area_struct *vma, struct page **pages)
 	int err = 0;
 
 	for (i = 0; i < count && !err; i += run) {
-		unsigned long pfn = page_to_pfn(pages[i]);
-
-		for (run = 1; i + run < count && page_to_pfn(pages[i + run]) == pfn + run; run++)
-			;
-		err = remap_pfn_range(vma, vma->vm_start + (i << PAGE_SHIFT), pfn,
+		run = neat_run_length(pages + i, count - i);
+		err = remap_pfn_range(vma, vma->vm_start + (i << PAGE_SHIFT), page_to_pfn(pages[i]),
 				      run << PAGE_SHIFT, vma->vm_page_prot);
 	}
 	return err;
 }
 
-/* Map the buffer from its page @page on. The VMA's file must pin the buffer. */
-int neat_mmap_buffer(struct neat_buffer *buffer, struct vm_area_struct *vma, unsigned long page,
-		     bool writable, bool pinnable)
+static int check_buffer(struct neat_buffer *buffer, struct vm_area_struct *vma, unsigned long page,
+			bool writable)
 {
-	struct neat_segment *segment = buffer->segment;
-	unsigned long count = vma_pages(vma);
-	struct page **pages;
 	int err;
 
-	if (segment->cpu == NEAT_ABI_CPU_NONE)
+	if (buffer->segment->cpu == NEAT_ABI_CPU_NONE)
 		return -EACCES;
-	if (page >= buffer->page_count || count > buffer->page_count - page)
+	if (page >= buffer->page_count || vma_pages(vma) > buffer->page_count - page)
 		return -EINVAL;
 	err = check_protection(vma, writable);
-	if (err)
-		return err;
-	if (buffer->foreign) {
-		/* The VMA gets a writable file, which remap_file_pages() would map anew. */
-		if (!writable)
-			vm_flags_clear(vma, VM_SHARED);
-		return dma_buf_mmap(buffer->foreign->dmabuf, vma, page);
-	}
+	/* The VMA gets the exporter's writable file, which remap_file_pages() would map anew. */
+	if (!err && buffer->foreign && !writable)
+		vm_flags_clear(vma, VM_SHARED);
+	return err;
+}
+
+/* Map one of neat's own buffers from its page @page on. The VMA's file must pin the buffer. */
+static int insert_buffer(struct neat_buffer *buffer, struct vm_area_struct *vma, unsigned long page,
+			 bool pinnable)
+{
+	struct page **pages = buffer->segment->pages + buffer->extent.first + page;
+	unsigned long count = vma_pages(vma);
 
 	vm_flags_set(vma, VM_DONTEXPAND | VM_DONTDUMP);
-	if (segment->flags & NEAT_ABI_SEGMENT_UNCACHED)
+	if (buffer->segment->flags & NEAT_ABI_SEGMENT_UNCACHED)
 		vma->vm_page_prot = pgprot_writecombine(vma->vm_page_prot);
-	pages = segment->pages + buffer->extent.first + page;
 	if (!pinnable)
 		return insert_frames(vma, pages);
 	vm_flags_set(vma, VM_MIXEDMAP);
 	return vm_insert_pages(vma, vma->vm_start, pages, &count);
+}
+
+/*
+ * dma_buf_mmap() without its locking. From 6.2 to 6.5 it takes the reservation lock,
+ * which the core has taken already for our export, and the two DMA-BUFs share it.
+ */
+static int forward_to_exporter(struct dma_buf *dmabuf, struct vm_area_struct *vma)
+{
+	struct file *ours = vma->vm_file;
+	int err;
+
+	if (!dmabuf->ops->mmap)
+		return -EINVAL;
+	get_file(ours);
+	vma_set_file(vma, dmabuf->file);
+	err = dmabuf->ops->mmap(dmabuf, vma);
+	if (err)
+		vma_set_file(vma, ours);
+	fput(ours);
+	return err;
+}
+
+/* The mmap operation of an export. */
+int neat_mmap_export(struct neat_buffer *buffer, struct vm_area_struct *vma, bool writable)
+{
+	int err = check_buffer(buffer, vma, vma->vm_pgoff, writable);
+
+	if (err)
+		return err;
+	return buffer->foreign ? forward_to_exporter(buffer->foreign->dmabuf, vma) :
+				 insert_buffer(buffer, vma, vma->vm_pgoff, false);
+}
+
+static int mmap_held(struct neat_buffer *buffer, struct vm_area_struct *vma, bool writable)
+{
+	unsigned long page = vma->vm_pgoff - buffer->extent.first;
+	struct neat_segment *segment = buffer->segment;
+	bool pinnable = (segment->flags & NEAT_ABI_SEGMENT_PINNABLE) &&
+			uid_eq(current_fsuid(), segment->uid);
+	int err = check_buffer(buffer, vma, page, writable);
+	struct file *view;
+
+	if (err)
+		return err;
+	/* Foreign memory is mapped, and pinned, by its own file. */
+	if (buffer->foreign)
+		return dma_buf_mmap(buffer->foreign->dmabuf, vma, page);
+	view = view_create(&buffer_view_fops, buffer, &buffer->ref);
+	if (IS_ERR(view))
+		return PTR_ERR(view);
+	return view_install(vma, view, insert_buffer(buffer, vma, page, pinnable));
 }
 
 static int mmap_status(struct neat_segment *segment, struct vm_area_struct *vma)
@@ -142,8 +189,7 @@ int neat_mmap(struct file *file, struct vm_area_struct *vma)
 	/* Pairs with neat_link_attach(). */
 	struct neat_segment *segment = smp_load_acquire(&link->segment);
 	struct neat_buffer *buffer;
-	bool writable, pinnable;
-	struct file *view;
+	bool writable;
 	int err;
 
 	if (!segment)
@@ -153,15 +199,7 @@ int neat_mmap(struct file *file, struct vm_area_struct *vma)
 	buffer = neat_hold_get_at(link, vma->vm_pgoff, &writable);
 	if (!buffer)
 		return -ENOENT;
-
-	pinnable = (segment->flags & NEAT_ABI_SEGMENT_PINNABLE) &&
-		   uid_eq(current_fsuid(), segment->uid);
-	/* Foreign memory is mapped, and pinned, by its own file. */
-	view = buffer->foreign ? NULL : view_create(&buffer_view_fops, buffer, &buffer->ref);
-	err = PTR_ERR_OR_ZERO(view);
-	if (!err)
-		err = neat_mmap_buffer(buffer, vma, vma->vm_pgoff - buffer->extent.first, writable,
-				       pinnable);
+	err = mmap_held(buffer, vma, writable);
 	neat_buffer_put(buffer);
-	return IS_ERR_OR_NULL(view) ? err : view_install(vma, view, err);
+	return err;
 }

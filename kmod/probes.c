@@ -69,3 +69,9 @@ static const void *exists = iommu_paging_domain_alloc;
 #include <linux/workqueue.h>
 static_assert(sizeof(system_dfl_wq));
 #endif
+
+/* 7.x */
+#ifdef PROBE_DEV_FLAG_DMA_COHERENT
+#include <linux/device.h>
+static const void *exists = dev_clear_dma_coherent;
+#endif

@@ -3,6 +3,7 @@
 #include <linux/highmem.h>
 #include <linux/io.h>
 #include <linux/of.h>
+#include <linux/of_address.h>
 #include <linux/of_reserved_mem.h>
 
 #include "internal.h"
@@ -61,17 +62,32 @@ static int reserved_fill(struct neat_segment *segment)
 	return 0;
 }
 
-static bool overlaps_another(unsigned long first, unsigned long end)
+/* Whether any range of @node, a child of /reserved-memory, overlaps @memory. */
+static bool overlaps(struct device_node *node, const struct reserved_mem *memory)
 {
-	const struct neat_backing *other;
+	const struct reserved_mem *first = of_reserved_mem_lookup(node);
+	phys_addr_t last = memory->base + memory->size - 1;
+	struct resource range;
+	int i;
 
-	list_for_each_entry(other, &neat_backings, node) {
-		const struct region *region = other->reserved ? to_region(other) : NULL;
-
-		if (region && first < region->pfn + region->extents.end.first && region->pfn < end)
+	if (first && first->size && first->base <= last &&
+	    memory->base <= first->base + first->size - 1)
+		return true;
+	for (i = 1; !of_address_to_resource(node, i, &range); i++)
+		if (range.start <= last && memory->base <= range.end)
 			return true;
-	}
 	return false;
+}
+
+/* The kernel only logs an overlap. The other region may be firmware's, and we would zero it. */
+static bool overlaps_another(struct device_node *node, const struct reserved_mem *memory)
+{
+	struct device_node *other;
+	bool found = false;
+
+	for_each_available_child_of_node(node->parent, other)
+		found |= other != node && overlaps(other, memory);
+	return found;
 }
 
 /* Why neat can't have the region, or NULL. */
@@ -87,7 +103,7 @@ static const char *objection(struct device_node *node, const struct reserved_mem
 	if (!PAGE_ALIGNED(memory->base) || !PAGE_ALIGNED(memory->size))
 		return "it is not made of whole pages";
 	end = PHYS_PFN(memory->base) + PHYS_PFN(memory->size);
-	if (overlaps_another(PHYS_PFN(memory->base), end))
+	if (overlaps_another(node, memory))
 		return "it overlaps another region";
 	for (pfn = PHYS_PFN(memory->base); pfn < end; pfn++) {
 		/* The DMA API and DMA-BUF importers both want a struct page. */

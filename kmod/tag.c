@@ -72,8 +72,9 @@ int neat_tag_map(struct neat_segment *segment, struct neat_tag *tag, struct neat
 
 	neat_buffers_retag(segment);
 	/* Until now nobody had to flush. From the retag on, everybody does. */
-	if (!engine->snoops && segment->backing)
-		neat_dma_sync(&tag->dma, 0, neat_bytes(segment->page_count), false);
+	if (!engine->snoops && segment->backing && !segment->backing->no_map)
+		neat_sync_pages(segment->pages,
+				(struct neat_range){ 0, neat_bytes(segment->page_count) }, false);
 	return 0;
 }
 

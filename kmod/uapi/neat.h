@@ -270,12 +270,15 @@ struct neat_ioc_fork {
 };
 
 #define NEAT_ABI_IMPORT_WEAK	(1 << 0)
+#define NEAT_ABI_DROP_WEAKEN	(1 << 1)
 
 /**
  * struct neat_ioc_buffer - NEAT_IOC_BUFFER_CARVE, _HOLD, _IMPORT and _DROP
  * @size: sizeof(struct neat_ioc_buffer)
  * @flags: for IMPORT, NEAT_ABI_IMPORT_WEAK: the hold gives every right, but does
- *	not count towards NEAT_ABI_STATUS_SHARED, so a pool may reuse the buffer
+ *	not count towards NEAT_ABI_STATUS_SHARED, so a pool may reuse the buffer.
+ *	For DROP, NEAT_ABI_DROP_WEAKEN: keep the hold, but make it weak. The call
+ *	gives EBUSY while the buffer still has a holder, and may be repeated.
  * @id: in for HOLD and DROP. The same in every process, and never reused.
  * @nbytes: in for CARVE
  * @offset: out: within the segment, and for mmap()
@@ -285,15 +288,15 @@ struct neat_ioc_fork {
  * CARVE makes a zeroed, page-aligned buffer. ENOSPC: no free run is long
  * enough. ESTALE: the segment was destroyed. EDQUOT: the segment is another
  * user's, and the caller's quota is spent. From a budget, the buffer is @fd: a
- * writable foreign DMA-BUF of at least @nbytes, charged whole. Its @offset only
- * names it, and it is mapped from its start.
+ * writable foreign DMA-BUF of at least @nbytes that is not a buffer yet, charged
+ * whole. Its @offset only names it, and it is mapped from its start.
  *
  * HOLD takes a buffer that something still holds, and that the caller's user
  * carved, unless the caller has CAP_SYS_ADMIN. EEXIST: this link holds it.
  *
- * IMPORT attaches the link, not as an owner. One of neat's own DMA-BUFs gives
- * the buffer and segment it came from; any other gets a new id and a stand-in
- * segment. EBADF: @fd is no DMA-BUF.
+ * IMPORT attaches the link, not as an owner. One of neat's own DMA-BUFs, or a
+ * foreign one that is a buffer already, gives that buffer and its segment; any
+ * other gets a new id and a stand-in segment. EBADF: @fd is no DMA-BUF.
  */
 struct neat_ioc_buffer {
 	__u32 size;
@@ -312,8 +315,10 @@ struct neat_ioc_buffer {
  * @size: sizeof(struct neat_ioc_export)
  * @flags: NEAT_ABI_EXPORT_WEAK: keep the memory safe, but be no holder
  * @id: the buffer
- * @mode: enum neat_abi_mode; NEAT_ABI_READ binds importing drivers too
- * @fd: out: a new DMA-BUF, close-on-exec
+ * @mode: enum neat_abi_mode; NEAT_ABI_READ binds importing drivers too: it has no
+ *	vmap, and a device without an IOMMU can map it only as DMA_TO_DEVICE
+ * @fd: out: a new fd, close-on-exec. If the caller has an export of the buffer open
+ *	with the same @flags and @mode, it is another fd of that DMA-BUF.
  */
 struct neat_ioc_export {
 	__u32 size;
@@ -361,14 +366,18 @@ struct neat_abi_access {
 };
 
 /**
- * enum neat_abi_cpu_flags - one for each end of a CPU access
+ * enum neat_abi_cpu_flags - for the two ends of a CPU access
  * @NEAT_ABI_CPU_NO_WAIT: for BEGIN: do not wait for engines
  * @NEAT_ABI_CPU_STAY_OPEN: for END: the range may be written again, until a
  *	last END without this flag
+ * @NEAT_ABI_CPU_UNTRACKED: for BEGIN, which then does nothing else and needs no
+ *	END: the CPU may touch the buffer without these calls for the rest of its
+ *	life. Each job's range is flushed before it, and invalidated after a write.
  */
 enum neat_abi_cpu_flags {
 	NEAT_ABI_CPU_NO_WAIT = 1 << 0,
 	NEAT_ABI_CPU_STAY_OPEN = 1 << 1,
+	NEAT_ABI_CPU_UNTRACKED = 1 << 2,
 };
 
 /**

@@ -41,6 +41,7 @@ struct access {
 	uint64_t length;
 	enum neat_mode mode;
 	bool stays_open; /* for cpu_end(): a view lives on, and another cpu_end() will follow */
+	bool read_only_fd; /* for an external engine: even though the buffer is writable */
 };
 
 /* One hand-over to an engine. */
@@ -96,6 +97,8 @@ struct backend {
 	int (*carve)(struct link *link, uint64_t nbytes, struct extent *extent);
 	int (*hold)(struct link *link, uint64_t id, struct extent *extent);
 	void (*drop)(struct link *link, const struct extent *extent);
+	/* Optional: stop the hold from counting. Returns whether the buffer still has a holder. */
+	bool (*weaken)(struct link *link, const struct extent *extent);
 	uint32_t (*get_status)(struct link *link, const struct extent *extent);
 
 	/* The whole buffer; the caller keeps the address until it drops the buffer. */
@@ -106,6 +109,8 @@ struct backend {
 	int (*cpu_begin)(struct link *link, const struct extent *extent,
 			 const struct access *access, bool wait, int64_t timeout_ns);
 	int (*cpu_end)(struct link *link, const struct extent *extent, const struct access *access);
+	/* Under SYNC: from now on the CPU touches the buffer without those two. */
+	int (*cpu_untrack)(struct link *link, const struct extent *extent);
 	int (*job_begin)(struct link *link, const struct extent *extent, struct job *job,
 			 int64_t timeout_ns);
 	int (*job_end)(struct link *link, const struct extent *extent, const struct job *job);

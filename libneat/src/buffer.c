@@ -30,7 +30,7 @@ int buffer_adopt(struct neat_segment *segment, const struct extent *extent,
 			.extent = *extent,
 			.segment = segment,
 			.refs = 1,
-			.use_fd = -1,
+			.use_fds = { -1, -1 },
 		};
 	if (!buffer || !tsearch(buffer, &segment->by_id, compare_ids)) {
 		segment->backend->drop(segment->link, extent);
@@ -148,8 +148,9 @@ void buffer_free(struct neat_buffer *buffer)
 	struct neat_segment *segment = buffer->segment;
 
 	buffer_munmap(buffer);
-	if (buffer->use_fd >= 0)
-		close(buffer->use_fd);
+	for (int writable = 0; writable < 2; writable++)
+		if (buffer->use_fds[writable] >= 0)
+			close(buffer->use_fds[writable]);
 	if (buffer->state == HOLD_TAKEN)
 		segment->backend->drop(segment->link, &buffer->extent);
 	buffer_forget(buffer);

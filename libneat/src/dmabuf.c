@@ -44,15 +44,29 @@ int neat_buffer_import(int fd, void (*on_release)(void *context), void *context,
 	return err;
 }
 
-/* A holder's death wakes nobody, so this looks on a timer. */
+static bool has_other_holders(struct neat_buffer *buffer)
+{
+	struct neat_segment *segment = buffer->segment;
+	struct neat_segment_usage usage;
+	bool held;
+
+	/* Asking for the usage makes the backend take back what dead processes held. */
+	if (!segment->backend->weaken)
+		return !neat_segment_get_usage(segment, &usage) &&
+		       buffer_status(buffer) & STATUS_SHARED;
+	/* If this hold still counted, two importers of one DMA-BUF would wait for each other. */
+	segment_lock(segment);
+	held = segment->backend->weaken(segment->link, &buffer->extent);
+	segment_unlock(segment);
+	return held;
+}
+
+/* A holder's death wakes nobody, so this thread polls. */
 static void *release_when_alone(void *buffer)
 {
 	const struct timespec pause = to_timespec(2 * NS_PER_MS);
-	struct neat_segment_usage usage;
 
-	/* Asking for the usage makes the backend take back what dead processes held. */
-	while (!neat_segment_get_usage(neat_buffer_get_segment(buffer), &usage) &&
-	       buffer_status(buffer) & STATUS_SHARED)
+	while (has_other_holders(buffer))
 		nanosleep(&pause, NULL);
 	neat_buffer_release(buffer);
 	return NULL;

@@ -163,26 +163,44 @@ int heap_check(const struct neat_segment_info *info, const char *own)
 	return 0;
 }
 
-static int udmabuf_alloc(int device, uint64_t length)
+/* Make a udmabuf of the memfd @pages, and start and end one CPU access to it. */
+static int udmabuf_create(int device, int pages, uint64_t length, uint64_t direction)
 {
-	int fd = -1, pages = memfd_create("neat", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	struct udmabuf_create request = {
 		.memfd = pages,
 		.flags = UDMABUF_FLAGS_CLOEXEC,
 		.size = length,
 	};
+	int fd = ioctl(device, UDMABUF_CREATE, &request);
+
+	if (fd < 0)
+		return -errno;
+	if (!ioctl(fd, DMA_BUF_IOCTL_SYNC, &(struct dma_buf_sync){ direction }))
+		ioctl(fd, DMA_BUF_IOCTL_SYNC,
+		      &(struct dma_buf_sync){ DMA_BUF_SYNC_END | direction });
+	return fd;
+}
+
+/*
+ * A udmabuf keeps a DMA mapping in the direction of its first sync, so that must be both.
+ * But such a sync invalidates, and the kernel's zeroes are still in the CPU's cache. So a
+ * temporary udmabuf of the same pages flushes them first.
+ */
+static int udmabuf_alloc(int device, uint64_t length)
+{
+	int fd, pages = memfd_create("neat", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
 	if (pages < 0)
 		return -errno;
-	if (!ftruncate(pages, length) && !fcntl(pages, F_ADD_SEALS, F_SEAL_SHRINK))
-		fd = ioctl(device, UDMABUF_CREATE, &request);
-	if (fd < 0)
+	if (ftruncate(pages, length) || fcntl(pages, F_ADD_SEALS, F_SEAL_SHRINK))
 		fd = -errno;
+	else
+		fd = udmabuf_create(device, pages, length, DMA_BUF_SYNC_WRITE);
+	if (fd >= 0) {
+		close(fd);
+		fd = udmabuf_create(device, pages, length, DMA_BUF_SYNC_RW);
+	}
 	close(pages);
-	/* udmabuf maps its pages for good in the direction of the first sync, so make that both. */
-	if (fd >= 0 && !ioctl(fd, DMA_BUF_IOCTL_SYNC, &(struct dma_buf_sync){ DMA_BUF_SYNC_RW }))
-		ioctl(fd, DMA_BUF_IOCTL_SYNC,
-		      &(struct dma_buf_sync){ DMA_BUF_SYNC_END | DMA_BUF_SYNC_RW });
 	return fd;
 }
 

@@ -142,6 +142,23 @@ void neat_mapping_set_label(struct neat_mapping *mapping, const char *label)
 	segment_unlock(mapping->buffer->segment);
 }
 
+/*
+ * Accesses through a bare address are announced to nobody, so the backend must assume
+ * them for the rest of the buffer's life. Without SYNC there is no need to say so: the
+ * kernel assumes as much of any buffer that is exported or gains an engine later.
+ */
+static int untrack(struct neat_buffer *buffer)
+{
+	struct neat_segment *segment = buffer->segment;
+	int err;
+
+	if (buffer->untracked || !(buffer_status(buffer) & STATUS_SYNC))
+		return 0;
+	err = segment->backend->cpu_untrack(segment->link, &buffer->extent);
+	buffer->untracked = !err;
+	return err;
+}
+
 int neat_buffer_get_vaddr(struct neat_buffer *buffer, void **vaddr)
 {
 	struct neat_segment *segment = buffer->segment;
@@ -151,7 +168,7 @@ int neat_buffer_get_vaddr(struct neat_buffer *buffer, void **vaddr)
 	*vaddr = NULL;
 	segment_lock(segment);
 	if (segment->link->info.cpu == NEAT_CPU_DIRECT) {
-		err = buffer_take(buffer) ?: buffer_mmap(buffer);
+		err = buffer_take(buffer) ?: buffer_mmap(buffer) ?: untrack(buffer);
 		buffer->address_given |= !err;
 		*vaddr = err ? NULL : buffer->address;
 	} else {

@@ -80,7 +80,8 @@ struct neat_buffer {
 	void *address;
 	void *snapshot;	    /* during a fork() that could not give the child a hold */
 	bool address_given; /* outside any mapping, so it counts as a view at fork() */
-	int use_fd;	    /* or -1 */
+	bool untracked;	    /* the backend knows that the address was given out */
+	int use_fds[2];	    /* read-only and writable; or -1 */
 	LIST_HEAD(, neat_mapping) mappings;
 	LIST_HEAD(, neat_use) uses;
 	struct neat_pool *pool;
@@ -112,6 +113,7 @@ struct neat_use {
 	struct neat_buffer *buffer;   /* NULL once aborted: then the quarantine holds it */
 	struct neat_segment *segment; /* once aborted, with a reference of its own */
 	struct job job;
+	bool writable_fd; /* for an external engine: which of the buffer's use_fds it gets */
 	char engine[NEAT_NAME_MAX + 1];
 	pthread_t thread;
 	bool scoped;	/* @thread, which began it, is also the one that will end it */

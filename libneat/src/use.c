@@ -75,13 +75,18 @@ static int get_use_fd(struct neat_use *use)
 {
 	struct neat_buffer *buffer = use->buffer;
 	struct neat_segment *segment = buffer->segment;
-	/* One fd for every mode, so that runtimes can cache what they import from it. */
-	enum neat_mode mode = buffer->extent.read_only ? NEAT_READ : NEAT_READ_WRITE;
+	enum neat_mode mode = use->writable_fd ? NEAT_READ_WRITE : NEAT_READ;
+	/* Kept for the next job, so that runtimes can cache what they import from it. */
+	int *fd = &buffer->use_fds[use->writable_fd];
 	int err = 0;
 
-	if (buffer->use_fd < 0)
-		err = segment->backend->export(segment->link, &buffer->extent, mode, true,
-					       &buffer->use_fd);
+	if (*fd < 0)
+		err = segment->backend->export(segment->link, &buffer->extent, mode, true, fd);
+	/* Without the module, a DMA-BUF has only the mode that it was made with. */
+	if (err == -EOPNOTSUPP && !use->writable_fd && !buffer->extent.read_only) {
+		use->writable_fd = true;
+		return get_use_fd(use);
+	}
 	return err;
 }
 
@@ -126,6 +131,7 @@ static int begin(struct neat_buffer *buffer, const char *engine, struct access a
 	use->thread = pthread_self();
 	use->scoped = scoped;
 	use->job.access = access;
+	use->writable_fd = !buffer->extent.read_only && !access.read_only_fd;
 	use->job.engine = engine ? strcpy(use->engine, engine) : NULL;
 
 	segment_lock(segment);
@@ -172,6 +178,20 @@ int neat_buffer_use_fd(struct neat_buffer *buffer, enum neat_mode mode, int64_t 
 	return begin(buffer, NULL, (struct access){ .mode = mode }, true, timeout_ns, use);
 }
 
+int neat_buffer_use_fd_to_read(struct neat_buffer *buffer, bool trusted, int64_t timeout_ns,
+			       struct neat_use **use)
+{
+	struct access access = { .mode = NEAT_READ, .read_only_fd = !trusted };
+
+	if (trusted && buffer->extent.read_only)
+		return fail(
+			EACCES,
+			"buffer %" PRIu64 " came to this process read-only, so only its owner can "
+			"give a driver a writable fd. Copy it into a buffer of your own first",
+			buffer->extent.id);
+	return begin(buffer, NULL, access, true, timeout_ns, use);
+}
+
 uint64_t neat_use_get_paddr(const struct neat_use *use)
 {
 	return use->job.paddr;
@@ -179,7 +199,7 @@ uint64_t neat_use_get_paddr(const struct neat_use *use)
 
 int neat_use_get_fd(const struct neat_use *use)
 {
-	return use->job.engine || !use->buffer ? -1 : use->buffer->use_fd;
+	return use->job.engine || !use->buffer ? -1 : use->buffer->use_fds[use->writable_fd];
 }
 
 int neat_use_abort(struct neat_use *use)

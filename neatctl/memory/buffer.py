@@ -151,13 +151,24 @@ class TensorBuffer(_frames.TensorBuffer):
         return Use(self._bind(engine, lib.neat_buffer_use, *arguments), timeout, stop)
 
     def use_fd(
-        self, mode: MapMode = MapMode.READ_WRITE, *, timeout: float | None = None
+        self,
+        mode: MapMode = MapMode.READ_WRITE,
+        *,
+        timeout: float | None = None,
+        trusted: bool = False,
     ) -> AbstractContextManager[int]:
         """Hand the buffer to an external engine for a `with` block, which gets a DMA-BUF fd.
 
         The fd is the same each time, so runtimes can cache it. Do not close it.
+        A read-only hold gives a read-only fd, which some drivers can't read. `trusted` vouches
+        that the driver will only read, and gives it a writable one; that raises `AccessError`
+        if the buffer came read-only from another process.
         """
-        return Use(self._bind("fd", lib.neat_buffer_use_fd, self._check_mode(mode)), timeout)
+        mode = self._check_mode(mode)
+        # A pipeline protects a buffer only while its own stages share it, and trusts those.
+        if mode is MapMode.READ and (trusted or (self.readonly and not self._protected)):
+            return Use(self._bind("fd", lib.neat_buffer_use_fd_to_read, bool(trusted)), timeout)
+        return Use(self._bind("fd", lib.neat_buffer_use_fd, mode), timeout)
 
     def export_dmabuf(self, mode: MapMode | None = None) -> int:
         """Return a new DMA-BUF fd, which holds the buffer until it is closed.

@@ -249,6 +249,22 @@ int neat_buffer_begin(struct neat_buffer *buffer, const char *engine, enum neat_
 int neat_buffer_use_fd(struct neat_buffer *buffer, enum neat_mode mode, int64_t timeout_ns,
 		       struct neat_use **use);
 
+/**
+ * neat_buffer_use_fd_to_read() - Hand the whole buffer to an external engine that only reads.
+ * @buffer: The buffer.
+ * @trusted: If false, the fd is read-only; without the kernel module it has the DMA-BUF's
+ *	own mode. If true, the fd is writable, and the caller vouches that the driver will not
+ *	write. Drivers that read through a kernel mapping need that, as do those that map both
+ *	directions for a device without an IOMMU.
+ * @timeout_ns: How long to wait for conflicting jobs; negative waits without limit.
+ * @use: Receives the handle, for neat_use_get_fd() and neat_use_end().
+ *
+ * Return: 0, or an error of neat_buffer_use_fd(). -EACCES: @trusted is set, and this
+ * process has the buffer read-only.
+ */
+int neat_buffer_use_fd_to_read(struct neat_buffer *buffer, bool trusted, int64_t timeout_ns,
+			       struct neat_use **use);
+
 /* The engine's address of the first byte of the range. */
 uint64_t neat_use_get_paddr(const struct neat_use *use);
 

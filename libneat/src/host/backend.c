@@ -279,6 +279,11 @@ static int host_cpu_end(struct link *link, const struct extent *extent, const st
 	return 0;
 }
 
+static int host_cpu_untrack(struct link *link, const struct extent *extent)
+{
+	return 0;
+}
+
 int host_get_paddr(struct link *link, const struct extent *extent, const char *engine,
 		   uint64_t *paddr)
 {
@@ -320,6 +325,7 @@ const struct backend host_backend = {
 	.munmap = host_munmap,
 	.cpu_begin = host_cpu_begin,
 	.cpu_end = host_cpu_end,
+	.cpu_untrack = host_cpu_untrack,
 	.job_begin = host_job_begin,
 	.get_paddr = host_get_paddr,
 	.export = host_export,

@@ -3,8 +3,10 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/dma-buf.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -41,6 +43,18 @@ static void budget_drop(struct link *link, const struct extent *extent)
 	host_drop(link, extent);
 }
 
+/* SEGMENT:ID, for /sys/kernel/debug/dma_buf. The segment's name is cut to fit. */
+static void set_name(int fd, const char *segment, uint64_t id)
+{
+	char name[DMA_BUF_NAME_LEN];
+	int length = snprintf(name, sizeof(name), ":%" PRIu64, id);
+	size_t kept = strnlen(segment, sizeof(name) - 1 - length);
+
+	memmove(name + kept, name, length + 1);
+	memcpy(name, segment, kept);
+	ioctl(fd, DMA_BUF_SET_NAME, name);
+}
+
 static int budget_carve(struct link *link, uint64_t nbytes, struct extent *extent)
 {
 	int fd, err;
@@ -59,6 +73,7 @@ static int budget_carve(struct link *link, uint64_t nbytes, struct extent *exten
 		host_drop(link, extent);
 		return fd;
 	}
+	set_name(fd, link->info.name, extent->id);
 	held_set_fd(held_of(link, extent), fd);
 	host_of(link)->entries[page_of(link, extent)].inode = dmabuf_inode(fd);
 	return 0;
@@ -223,6 +238,7 @@ const struct backend host_budget_backend = {
 	.munmap = budget_munmap,
 	.cpu_begin = turn_cpu_begin,
 	.cpu_end = turn_cpu_end,
+	.cpu_untrack = turn_cpu_untrack,
 	.job_begin = turn_job_begin,
 	.job_end = turn_job_end,
 	.get_paddr = host_get_paddr,

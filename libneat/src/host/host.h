@@ -111,6 +111,7 @@ struct held {
 	_Atomic bool exported;
 	_Atomic bool started; /* the exporter is owed a DMA_BUF_SYNC_END */
 	_Atomic int writers;  /* open mappings */
+	_Atomic bool untracked; /* its address was given out, outside any mapping */
 };
 
 #define STAND_IN_BACKING "dmabuf"
@@ -212,6 +213,7 @@ int host_import(int fd, struct link **link, struct extent *extent);
 int turn_cpu_begin(struct link *link, const struct extent *extent, const struct access *access,
 		   bool wait, int64_t timeout_ns);
 int turn_cpu_end(struct link *link, const struct extent *extent, const struct access *access);
+int turn_cpu_untrack(struct link *link, const struct extent *extent);
 int turn_job_begin(struct link *link, const struct extent *extent, struct job *job,
 		   int64_t timeout_ns);
 int turn_job_end(struct link *link, const struct extent *extent, const struct job *job);

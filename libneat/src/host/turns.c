@@ -132,6 +132,16 @@ static int note(struct link *link, const struct extent *extent, int err)
 	return 0;
 }
 
+/* Whether the CPU's cache may hold writes to the buffer that no mapping has flushed yet. */
+static bool may_be_dirty(struct link *link, const struct extent *extent)
+{
+	const struct held *held = held_of(link, extent);
+	bool imported = !*link->info.name;
+
+	return held->writers > 0 || held->untracked || held->exported || imported ||
+	       host_of(link)->entries[page_of(link, extent)].status & STATUS_SHARED;
+}
+
 int turn_cpu_begin(struct link *link, const struct extent *extent, const struct access *access,
 		   bool wait, int64_t timeout_ns)
 {
@@ -145,7 +155,7 @@ int turn_cpu_begin(struct link *link, const struct extent *extent, const struct 
 	 * The start invalidates the whole buffer, other mappings' writes included. It must
 	 * for a write too, or a partial one would spoil the bytes beside it.
 	 */
-	err = held->writers > 0 ? flush(held) : 0;
+	err = may_be_dirty(link, extent) ? flush(held) : 0;
 	err = err ?: sync_start(held->fd, write ? DMA_BUF_SYNC_RW : DMA_BUF_SYNC_READ);
 	/* ION warns of a start that outlives its process, so there none is left open. */
 	if (!err && (heap_is_ion(link->info.backing) || atomic_exchange(&held->started, true)))
@@ -166,14 +176,30 @@ int turn_cpu_end(struct link *link, const struct extent *extent, const struct ac
 	return note(link, extent, flush(held));
 }
 
+/* For a reader that has a bare address, and so will not map again. */
+static int invalidate(struct link *link, const struct extent *extent)
+{
+	const struct access read = { .mode = NEAT_READ };
+
+	return turn_cpu_begin(link, extent, &read, false, 0) ?: turn_cpu_end(link, extent, &read);
+}
+
+int turn_cpu_untrack(struct link *link, const struct extent *extent)
+{
+	held_of(link, extent)->untracked = true;
+	return invalidate(link, extent);
+}
+
 int turn_job_begin(struct link *link, const struct extent *extent, struct job *job,
 		   int64_t timeout_ns)
 {
+	bool dirty = job->cpu_dirty || may_be_dirty(link, extent);
+
 	if (job->engine)
 		return host_get_paddr(link, extent, job->engine, &job->paddr);
 	if (job->cpu_live && !ALWAYS_COHERENT)
 		return -EBUSY;
-	return (job->cpu_dirty ? note(link, extent, flush(held_of(link, extent))) : 0)
+	return (dirty ? note(link, extent, flush(held_of(link, extent))) : 0)
 		       ?: wait_for_turn(link, extent, job->access.mode, true, timeout_ns);
 }
 
@@ -182,11 +208,15 @@ int turn_job_end(struct link *link, const struct extent *extent, const struct jo
 	struct host_link *host = host_of(link);
 	uint32_t page = page_of(link, extent);
 	struct held *held = &host->held[page];
+	int err = 0;
 
+	/* The engine may be a driver that writes with the CPU, as uvcvideo does. */
+	if (job->access.mode & NEAT_WRITE)
+		err = held->untracked ? invalidate(link, extent) : note(link, extent, flush(held));
 	pthread_mutex_lock(&jobs_lock);
 	held->jobs = job->access.mode & NEAT_WRITE ? 0 : held->jobs - 1;
 	if (!held->jobs)
 		byte_lock(host->seat.fd, F_OFD_SETLK, F_UNLCK, BYTE_JOBS + page);
 	pthread_mutex_unlock(&jobs_lock);
-	return 0;
+	return err;
 }

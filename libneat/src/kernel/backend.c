@@ -108,6 +108,13 @@ static void kernel_drop(struct link *link, const struct extent *extent)
 	(void)kernel_call(kernel_of(link)->fd, BUFFER_DROP, &buffer);
 }
 
+static bool kernel_weaken(struct link *link, const struct extent *extent)
+{
+	struct neat_ioc_buffer buffer = { .flags = NEAT_ABI_DROP_WEAKEN, .id = extent->id };
+
+	return kernel_call(kernel_of(link)->fd, BUFFER_DROP, &buffer) == -EBUSY;
+}
+
 static int kernel_mmap(struct link *link, const struct extent *extent, void **address)
 {
 	int protection = extent->read_only ? PROT_READ : PROT_READ | PROT_WRITE;
@@ -174,6 +181,17 @@ static int kernel_cpu_end(struct link *link, const struct extent *extent,
 	int err = kernel_call(kernel_of(link)->fd, CPU_END, &cpu);
 
 	return err ? explain_call(err, "flush the mapping") : 0;
+}
+
+static int kernel_cpu_untrack(struct link *link, const struct extent *extent)
+{
+	struct neat_ioc_cpu cpu = {
+		.flags = NEAT_ABI_CPU_UNTRACKED,
+		.access = { .id = extent->id, .length = extent->nbytes, .mode = NEAT_READ },
+	};
+	int err = kernel_call(kernel_of(link)->fd, CPU_BEGIN, &cpu);
+
+	return err ? explain_call(err, "give out the buffer's address") : 0;
 }
 
 static int kernel_job_begin(struct link *link, const struct extent *extent, struct job *job,
@@ -301,10 +319,12 @@ const struct backend kernel_backend = {
 	.carve = kernel_carve,
 	.hold = kernel_hold,
 	.drop = kernel_drop,
+	.weaken = kernel_weaken,
 	.mmap = kernel_mmap,
 	.munmap = kernel_munmap,
 	.cpu_begin = kernel_cpu_begin,
 	.cpu_end = kernel_cpu_end,
+	.cpu_untrack = kernel_cpu_untrack,
 	.job_begin = kernel_job_begin,
 	.job_end = kernel_job_end,
 	.job_abort = kernel_job_abort,

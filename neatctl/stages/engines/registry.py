@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from neatctl.errors import ExistsError, InvalidArgumentError, NotFoundError
+from neatctl.errors import AccessError, ExistsError, InvalidArgumentError, NotFoundError
 from neatctl.imaging.affine import Affine
 from neatctl.imaging.preprocess import placement
 from neatctl.memory.mapping import MapMode
@@ -104,7 +104,10 @@ def submit(
                 return None
             if contract.kind == "device":
                 return stack.enter_context(buffer.use(contract.engine, mode, stop=engine.halt))
-            return stack.enter_context(buffer.use_fd(mode))
+            try:
+                return stack.enter_context(buffer.use_fd(mode, trusted=True))
+            except AccessError:  # Another process owns the frame, so the fd is read-only.
+                return stack.enter_context(buffer.use_fd(mode))
 
         src, dst = hand(frame, MapMode.READ), hand(out, MapMode.WRITE)
         engine.run(PreprocessJob(frame=frame, out=out, input=wish, affine=affine, src=src, dst=dst))

@@ -94,7 +94,7 @@ def test_faulty_nodes_are_named_and_left_out_and_a_reload_starts_afresh(kernel_l
         "segment-21": "'neat,cpu-access' must be",
         "segment-22": "'neat,engines' must be",
         "initrd@48000000": "the kernel uses it",
-        "twice@5ff00000": "it overlaps another region",
+        "twice@68380000": "it overlaps another region",
         "engine-3": "'neat,dma-bits' must be",
         "engine-4": "its 'neat,device' points to no node",
     }.items():

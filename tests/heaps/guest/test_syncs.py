@@ -1,7 +1,9 @@
-"""What a heap's exporter sees of the CPU's turns. ION counts them, so they must pair up."""
+"""The syncs that a heap's exporter sees. ION counts begins and ends, so they must pair up."""
 
+import contextlib
 import itertools
 import mmap
+import re
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,7 @@ from neatctl import MapMode
 
 ION = Path("/dev/ion").exists()
 BACKING, EXPORTER = ("ion:system", "ion") if ION else ("dmabuf:system", "system_heap")
-TO_DEVICE = 1
+TO_DEVICE, FROM_DEVICE = 1, 2
 
 
 @pytest.fixture
@@ -69,6 +71,32 @@ def test_a_new_mapping_never_invalidates_what_an_open_one_wrote(budget):
     before_flush = itertools.takewhile(lambda event: event.name == "begin", trace.events)
     assert {event["direction"] for event in before_flush} <= {TO_DEVICE}
     assert trace.named("end")
+
+
+def test_what_an_external_engine_wrote_is_flushed_when_it_ends(budget):
+    """It may be a driver that fills the buffer with the CPU, as uvcvideo does."""
+    with budget.alloc(100) as buffer, contextlib.ExitStack() as job:
+        job.enter_context(buffer.use_fd(MapMode.WRITE))
+        with exporter() as trace:
+            job.close()
+    assert [event.name for event in trace.events] == ["begin", "end"]
+    assert trace.events[0]["direction"] == TO_DEVICE
+
+
+def test_a_write_through_vaddr_is_flushed_before_a_mapping_invalidates(budget):
+    with budget.alloc(100) as buffer:
+        assert buffer.vaddr
+        with exporter() as trace:
+            buffer.map(MapMode.READ).close()
+    before = itertools.takewhile(lambda event: event["direction"] != FROM_DEVICE, trace.events)
+    assert "end" in [event.name for event in before]
+
+
+def test_a_buffer_is_named_after_its_segment(budget):
+    with budget.alloc(100) as buffer, buffer.use_fd() as fd:
+        info = Path(f"/proc/self/fdinfo/{fd}").read_text()
+        segment, number = re.search(r"^name:\s*(.+):(\d+)$", info, re.M).groups()
+        assert (budget.name[: len(segment)], int(number)) == (segment, buffer.buffer_id)
 
 
 if ION:

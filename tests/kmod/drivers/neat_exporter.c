@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * Exports one page, slowly, and logs an error for what would trip a dma-heap: a sync
- * while an attachment is being made or undone. Its ioctl returns a new DMA-BUF.
+ * while an attachment is being made or undone. Its ioctl returns a new DMA-BUF. With a
+ * non-zero argument, that has the exporter name of videobuf2-dma-sg, which the lab lacks.
  */
 #include <linux/delay.h>
 #include <linux/dma-buf.h>
@@ -11,6 +12,12 @@
 #include "compat.h"
 
 static atomic_t inside;
+
+static bool stall, stalled;
+module_param(stall, bool, 0644);
+MODULE_PARM_DESC(stall, "begin_cpu_access waits while this is set");
+module_param(stalled, bool, 0444);
+MODULE_PARM_DESC(stalled, "one is waiting");
 
 /* The sleep lets the others run, so that one CPU shows the race as well as two. */
 static void enter(const char *what)
@@ -67,6 +74,16 @@ static int exporter_sync(struct dma_buf *dmabuf, enum dma_data_direction directi
 	return 0;
 }
 
+static int exporter_begin(struct dma_buf *dmabuf, enum dma_data_direction direction)
+{
+	while (READ_ONCE(stall)) {
+		WRITE_ONCE(stalled, true);
+		msleep(20);
+	}
+	WRITE_ONCE(stalled, false);
+	return exporter_sync(dmabuf, direction);
+}
+
 static void exporter_release(struct dma_buf *dmabuf)
 {
 	__free_page(dmabuf->priv);
@@ -77,7 +94,7 @@ static const struct dma_buf_ops exporter_ops = {
 	.map_dma_buf = exporter_map,
 	.unmap_dma_buf = exporter_unmap,
 	.detach = exporter_detach,
-	.begin_cpu_access = exporter_sync,
+	.begin_cpu_access = exporter_begin,
 	.end_cpu_access = exporter_sync,
 	.release = exporter_release,
 };
@@ -88,6 +105,8 @@ static long exporter_ioctl(struct file *file, unsigned int command, unsigned lon
 	struct dma_buf *dmabuf;
 	int fd;
 
+	if (argument)
+		info.exp_name = "videobuf2_dma_sg";
 	info.ops = &exporter_ops;
 	info.size = PAGE_SIZE;
 	info.flags = O_RDWR;

@@ -4,12 +4,13 @@
 #include <linux/miscdevice.h>
 #include <linux/module.h>
 #include <linux/pci.h>
+#include <linux/platform_device.h>
 #include <linux/sync_file.h>
 #include <linux/uaccess.h>
 
 #include "compat.h"
 
-#define IMPORTER_MAP	_IO(0xEE, 0)	/* until the file closes; @value is the direction */
+#define IMPORTER_MAP	_IO(0xEE, 0)	/* until close; @value: direction in, entries out */
 #define IMPORTER_FILL	_IO(0xEE, 1)	/* with @value, through a kernel mapping */
 #define IMPORTER_READ_FENCE	_IO(0xEE, 2)	/* add the sync_file @value, as a reader's */
 #define IMPORTER_WRITE_FENCE	_IO(0xEE, 3)
@@ -35,7 +36,8 @@ static int map(struct import *import, struct dma_buf *dmabuf, struct request *re
 	request->device[sizeof(request->device) - 1] = '\0';
 	if (import->attachment || !valid_dma_direction(request->value))
 		return -EINVAL;
-	dev = bus_find_device_by_name(&pci_bus_type, NULL, request->device);
+	dev = bus_find_device_by_name(&pci_bus_type, NULL, request->device) ?:
+	      bus_find_device_by_name(&platform_bus_type, NULL, request->device);
 	if (!dev)
 		return -ENODEV;
 	attachment = dma_buf_attach(dmabuf, dev);
@@ -51,6 +53,7 @@ static int map(struct import *import, struct dma_buf *dmabuf, struct request *re
 	get_dma_buf(dmabuf);
 	import->attachment = attachment;
 	request->address = sg_dma_address(import->sgt->sgl);
+	request->value = import->sgt->nents;
 	return 0;
 }
 

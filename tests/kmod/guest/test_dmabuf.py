@@ -4,12 +4,16 @@ import errno
 import mmap
 import os
 import threading
+import time
+from pathlib import Path
 
 import pytest
 from kmod.guest import foreign
 from kmod.guest.abi import PAGE, READ, WRITE, refused, segment_fields
 from lab.data import exported, move, read, write
 from lab.features import SYSTEM_HEAP
+from lab.trace import Trace
+from support.processes import eventually
 
 import neatctl as neat
 
@@ -103,6 +107,75 @@ def test_a_read_only_export_binds_foreign_drivers_too(segment, keep, mla, kernel
     with foreign.attached(fd, mla.device) as address, kernel_log.iommu_fault(mla, "Write"):
         mla.copy(address + PAGE, address, 4)
     assert read(buffer, PAGE) == bytes(PAGE)
+
+
+@pytest.mark.usefixtures("importer")
+def test_without_an_iommu_a_read_only_export_is_mapped_only_for_reading(segment, keep):
+    fd = keep(segment.alloc(PAGE).export_dmabuf(neat.MapMode.READ))
+    with refused(errno.EACCES), foreign.attached(fd, foreign.PLAIN_DEVICE, foreign.BIDIRECTIONAL):
+        pass
+    with foreign.attached(fd, foreign.PLAIN_DEVICE, foreign.TO_DEVICE) as address:
+        assert address
+
+
+def test_only_the_owner_can_trust_a_driver_that_reads_through_vmap(frames):
+    with frames.alloc("1MiB") as owned, owned.share(readonly=True) as frame:
+        with frame.use_fd(neat.MapMode.READ) as fd:
+            with refused(errno.EFAULT):
+                foreign.queue_to_vim2m(fd)
+            received = neat.TensorBuffer.import_dmabuf(fd)
+        with frame.use_fd(neat.MapMode.READ, trusted=True) as fd:
+            foreign.queue_to_vim2m(fd)
+        with received, pytest.raises(neat.AccessError, match="Copy it"):
+            received.use_fd(neat.MapMode.READ, trusted=True).__enter__()
+
+
+@pytest.mark.needs("CMA")
+@pytest.mark.usefixtures("importer")
+def test_contiguous_memory_is_one_entry_unless_the_device_states_a_limit(name, keep, kernel_log):
+    with neat.Segment.create(name, "1MiB", "cma") as segment:
+        fd = keep(segment.alloc("1MiB").export_dmabuf())
+        with kernel_log.allow("sg segment longer than device claims"):
+            assert foreign.mapped_entries(fd, foreign.PLAIN_DEVICE) == 1
+
+
+def test_a_process_gets_one_dma_buf_for_each_mode_of_a_buffer(frames, keep):
+    """A GPU job can't name two DMA-BUFs that share their fences, but sees that one is one."""
+    buffer, other = frames.alloc(PAGE), frames.alloc(PAGE)
+    fds = [buffer.export_dmabuf(), buffer.export_dmabuf(), other.export_dmabuf()]
+    fds.append(buffer.export_dmabuf(neat.MapMode.READ))
+    first, second, *rest = (os.fstat(keep(fd)).st_ino for fd in fds)
+    assert first == second
+    assert len({first, *rest}) == 3
+
+
+def test_an_export_is_named_after_its_segment_and_buffer(keep):
+    with neat.Segment.create("named", PAGE) as segment, segment.alloc(1) as buffer:
+        keep(buffer.export_dmabuf())
+        listing = Path("/sys/kernel/debug/dma_buf/bufinfo").read_text()
+        assert f"named:{buffer.buffer_id}" in listing
+
+
+def test_mapping_a_re_export_does_not_take_the_reservation_lock_again(keep):
+    """From 6.2 to 6.5 dma_buf_mmap() takes it, and so does mmap() of the outer DMA-BUF."""
+    with neat.TensorBuffer.import_dmabuf(keep(foreign.heap_buffer(2 * PAGE))) as buffer:
+        data, fd = write(buffer, os.urandom(2 * PAGE)), keep(buffer.export_dmabuf())
+        with Trace(nested="dma_buf_mmap") as trace, mmap.mmap(fd, PAGE, offset=PAGE) as view:
+            assert view[:] == data[PAGE:]
+    assert not trace.events
+
+
+def test_two_imports_of_a_dma_buf_are_one_buffer(keep):
+    fd, released = keep(foreign.heap_buffer(PAGE)), []
+    first, second = (neat.TensorBuffer.import_dmabuf(fd, lambda: released.append(1)) for _ in "12")
+    assert first.buffer_id == second.buffer_id
+    with first.use("cache0", neat.MapMode.WRITE), pytest.raises(TimeoutError):
+        second.map(neat.MapMode.READ, timeout=0.01)
+    first.release()
+    time.sleep(0.1)
+    assert not released
+    second.release()
+    eventually(lambda: len(released) == 2)
 
 
 def test_any_engine_works_on_an_import_in_place(keep, mla, cache0, kernel_log, cleanup):

@@ -18,14 +18,23 @@ SYNCS = ("dma:dma_sync_single_for_cpu", "dma:dma_sync_single_for_device")
 
 
 def synced(trace, side):
-    """The device address ranges that were synced for "cpu" or "device"."""
+    """The physical ranges that were synced for "cpu" or "device"."""
     events = trace.named(f"dma_sync_single_for_{side}")
     starts = [int(re.search(r"dma_addr=(\w+)", event.text)[1], 16) for event in events]
     return [(start, start + event["size"]) for start, event in zip(starts, events, strict=True)]
 
 
 def offsets(trace, side, buffer):
-    return [(a - buffer.paddr, b - buffer.paddr) for a, b in merged(synced(trace, side))]
+    """The same within the buffer, whose pages a flush of all of it names in order."""
+    with Trace(*SYNCS) as whole:
+        buffer.map(MapMode.WRITE).close()
+    pages = [page for a, b in synced(whole, "device") for page in range(a, b, PAGE)]
+    return merged(
+        (max(a, page) - page + i * PAGE, min(b, page + PAGE) - page + i * PAGE)
+        for a, b in synced(trace, side)
+        for i, page in enumerate(pages)
+        if a < page + PAGE and page < b
+    )
 
 
 @pytest.fixture
@@ -36,7 +45,8 @@ def frames(name):
 
 @pytest.mark.needs("IOMMU events")
 @pytest.mark.usefixtures("holes")
-def test_each_sync_is_physically_contiguous_and_together_they_are_the_range(name):
+def test_exactly_the_ranges_physical_bytes_are_synced_and_not_by_the_engines_addresses(name):
+    """The DMA API can't sync part of a scatterlist, and a driver may switch IOMMU domains."""
     with Trace("iommu:map") as mapping:
         segment = neat.Segment.create(name, "16MiB", engines=["cache0"])
     runs = sorted((e["iova"], e["iova"] + e["size"], e["paddr"]) for e in mapping.events)
@@ -54,9 +64,7 @@ def test_each_sync_is_physically_contiguous_and_together_they_are_the_range(name
         wanted = merged(physical(buffer.paddr + offset, buffer.paddr + offset + length))
         assert len(wanted) > 1
         for side in ("cpu", "device"):
-            # As iommu_dma_sync_single_*() do: translate the first address, then run on.
-            firsts = [(physical(a, a + 1)[0][0], b - a) for a, b in synced(trace, side)]
-            assert merged((first, first + size) for first, size in firsts) == wanted
+            assert merged(synced(trace, side)) == wanted
 
 
 @pytest.mark.parametrize(
@@ -106,10 +114,7 @@ def test_an_invalidate_spares_what_another_mapping_is_writing(frames, cache0):
             mapping.array[:] = 9
             with Trace(*SYNCS) as trace:
                 seen = read(buffer)
-        assert set(synced(trace, "cpu")) == {
-            (buffer.paddr, buffer.paddr + 1024),
-            (buffer.paddr + 2048, buffer.paddr + PAGE),
-        }
+        assert set(offsets(trace, "cpu", buffer)) == {(0, 1024), (2048, PAGE)}
         move(cache0, target, buffer)
         assert seen == read(target) == bytes(1024) + b"\x09" * 1024 + bytes(PAGE - 2048)
 

@@ -1,8 +1,10 @@
 """A CPU write is never lost to an invalidate or to DMA, however the writer came to be one."""
 
+import ctypes
 import errno
 import mmap
 import os
+import re
 
 import pytest
 from kmod.guest import foreign
@@ -90,20 +92,28 @@ def test_a_writer_through_an_fd_is_not_invalidated_by_a_reader(buffers, cache0):
         assert view[:] == data
 
 
-@pytest.mark.needs("dma-heaps", "DMA events")
-def test_an_exporter_is_not_asked_to_invalidate_over_an_open_write(name, cache0):
-    def exporter_syncs(work):
-        with Trace("dma:dma_sync_sg_for_cpu", "dma:dma_sync_sg_for_device") as trace:
-            work()
-        sides = [(event.name.rpartition("_")[2], event.text) for event in trace.events]
-        # Towards the device, a sync for the CPU does nothing. It only pairs a flush.
-        return [side for side, text in sides if side == "device" or "dir=TO_DEVICE" not in text]
+def test_writes_through_vaddr_reach_an_engine_and_its_writes_come_back(buffers, cache0):
+    buffer, other = buffers
+    ours, theirs = ((ctypes.c_uint8 * PAGE).from_address(b.triple[2]) for b in buffers)
+    for value in (1, 2, 3):
+        ours[0] = value
+        move(cache0, other, buffer)
+        assert theirs[0] == read(other)[0] == value
+    ours[0] = 4
+    assert read(buffer)[0] == 4
 
-    with neat.Segment.create(name, "1MiB", "dmabuf:system", engines=["cache0"]) as segment:
-        buffer = segment.alloc(4 * PAGE)
-        assert buffer.paddr
-        assert exporter_syncs(lambda: read(buffer)) == ["cpu", "device"]
-        with buffer.map(MapMode.WRITE, 0, PAGE):
-            assert exporter_syncs(lambda: read(buffer, PAGE)) == ["device"]
-            assert exporter_syncs(lambda: move(cache0, buffer, buffer, 1, 2 * PAGE))[0] == "device"
-            assert exporter_syncs(lambda: read(buffer, PAGE)) == ["device", "cpu", "device"]
+
+@pytest.mark.needs("a non-coherent bus")
+@pytest.mark.usefixtures("importer")
+def test_a_driver_that_keeps_the_address_and_detaches_still_gets_maintenance(segment):
+    buffer = segment.alloc(PAGE)
+    with exported(buffer) as (fd,):
+        with foreign.attached(fd, foreign.PLAIN_DEVICE) as physical:
+            pass
+        with Trace("dma:dma_sync_single_for_device") as writing:
+            write(buffer, b"x")
+        with Trace("dma:dma_sync_single_for_cpu") as reading:
+            read(buffer)
+    for trace in (writing, reading):
+        assert trace.events
+        assert all(re.search(rf"dma_addr=(0x)?{physical:x}\b", e.text) for e in trace.events)
