@@ -20,8 +20,8 @@ static void heap_empty(struct neat_segment *segment)
 }
 
 /*
- * Runs of pages make mapping and syncing cheaper, so take them while they are
- * free for the asking. Too large a segment fails; it never wakes the OOM killer.
+ * Contiguous pages are cheaper to map and sync, so take higher orders while they need
+ * no reclaim. A segment that is too large fails; it never wakes the OOM killer.
  */
 static int heap_fill(struct neat_segment *segment)
 {
@@ -64,7 +64,7 @@ static void cma_empty(struct neat_segment *segment)
 		       segment->cma_handle, DMA_BIDIRECTIONAL);
 }
 
-/* If the CMA area is full, a small request comes from the page allocator: as contiguous. */
+/* If the CMA area is full, the page allocator serves a small request, also contiguously. */
 static int cma_fill(struct neat_segment *segment)
 {
 	struct page *page;
@@ -101,7 +101,7 @@ bool neat_backing_suits(const struct neat_backing *backing, const struct neat_io
 	bool cached = !(config->flags & NEAT_ABI_SEGMENT_UNCACHED) &&
 		      config->cpu != NEAT_ABI_CPU_NONE;
 
-	/* Nobody gets uncached memory, which is many times slower, without having asked. */
+	/* "auto" gives uncached memory, which is many times slower, only if it was asked for. */
 	if (!strcmp(config->backing, "auto"))
 		return backing->contiguous == contiguous && !(backing->no_map && cached);
 	if (!strcmp(config->backing, "reserved"))

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A buffer: a run of a segment's pages. References keep the memory from being
- * reused; holders, a subset of them, are those that mean to use it.
+ * A buffer: a run of a segment's pages. A reference keeps the memory from being reused.
+ * A holder is a reference that also keeps a pool from handing the buffer out again.
  */
 #include <linux/bitfield.h>
 #include <linux/cred.h>
@@ -12,7 +12,7 @@
 
 static atomic64_t last_id;
 
-/* Nothing carves once a nanosecond, so ids stay unique when the module is reloaded. */
+/* Ids grow more slowly than the boot clock, so they stay unique across a module reload. */
 void neat_buffer_init(void)
 {
 	atomic64_set(&last_id, ktime_get_boottime_ns());
@@ -31,13 +31,13 @@ void neat_buffer_publish_status(struct neat_buffer *buffer)
 		status |= NEAT_ABI_STATUS_BUSY;
 	if (READ_ONCE(segment->needs_sync))
 		status |= NEAT_ABI_STATUS_SYNC;
-	/* Foreign drivers tell nobody what they do. */
+	/* Other drivers may use a DMA-BUF at any time, without telling neat. */
 	if (buffer->exports || buffer->foreign)
 		status |= NEAT_ABI_STATUS_BUSY | NEAT_ABI_STATUS_SYNC;
 	/* Without SYNC no NEAT_IOC_CPU_END will come. */
 	if (!(status & NEAT_ABI_STATUS_SYNC))
 		neat_cpu_forget(buffer, NULL);
-	/* Whoever sees a bit clear also sees the bytes written before. */
+	/* Pairs with libneat's load: a reader that sees a bit clear also sees earlier writes. */
 	smp_store_release(&segment->status[buffer->extent.first], status);
 }
 
@@ -57,8 +57,11 @@ struct neat_buffer *neat_buffer_next(struct neat_buffer *buffer)
 	return buffer_of(neat_extent_next(&buffer->segment->extents, &buffer->extent));
 }
 
-/* An engine that needs maintenance is about to map the segment. Open mappings don't know. */
-void neat_buffers_distrust(struct neat_segment *segment)
+/*
+ * An engine that needs cache maintenance is about to map the segment. Mappings that are
+ * open now were made without NEAT_IOC_CPU_BEGIN, so no span records their writes.
+ */
+void neat_buffers_untrack(struct neat_segment *segment)
 {
 	struct neat_buffer *buffer;
 
@@ -68,7 +71,7 @@ void neat_buffers_distrust(struct neat_segment *segment)
 		mutex_lock(&buffer->lock);
 		/* One without an id is still being zeroed. */
 		if (buffer->id)
-			neat_cache_distrust(buffer);
+			neat_cache_untrack(buffer);
 		buffer->untracked = true;
 		mutex_unlock(&buffer->lock);
 		cond_resched();
@@ -137,7 +140,7 @@ static void buffer_free(struct neat_buffer *buffer)
 	kfree(buffer);
 }
 
-/* Entered with segment->lock, so whoever finds a buffer under it may take a reference. */
+/* Entered with segment->lock, so a lookup under that lock may take a reference. */
 static void buffer_release(struct kref *ref)
 {
 	struct neat_buffer *buffer = container_of(ref, struct neat_buffer, ref);
@@ -163,7 +166,7 @@ void neat_buffer_put(struct neat_buffer *buffer)
 	kref_put_mutex(&buffer->ref, buffer_release, &buffer->segment->lock);
 }
 
-/* Unless the buffer is foreign, they come zeroed. */
+/* Reserve the buffer's pages in its segment, and zero them unless the buffer is foreign. */
 static int take_pages(struct neat_buffer *buffer)
 {
 	struct neat_segment *segment = buffer->segment;

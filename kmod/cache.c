@@ -62,7 +62,7 @@ static bool has_unknown_writers(const struct neat_buffer *buffer)
 	return buffer->exports || buffer->untracked || buffer->foreign;
 }
 
-/* Drop the CPU's lines, but never one that may hold a write: mappings overlap freely. */
+/* Invalidate the CPU's cache over @range, except where a mapping is open for writing. */
 void neat_cache_invalidate(struct neat_buffer *buffer, struct neat_range range)
 {
 	struct neat_span *span;
@@ -76,8 +76,8 @@ void neat_cache_invalidate(struct neat_buffer *buffer, struct neat_range range)
 	sync_cpu(buffer, range, true);
 }
 
-/* Call it before the buffer gains writers that open no span. */
-void neat_cache_distrust(struct neat_buffer *buffer)
+/* Call this before the buffer gains writers that open no span: invalidate while that is safe. */
+void neat_cache_untrack(struct neat_buffer *buffer)
 {
 	if (!has_unknown_writers(buffer))
 		neat_cache_invalidate(buffer, neat_buffer_whole(buffer));
@@ -176,7 +176,7 @@ void neat_cache_from_cpu(struct neat_buffer *buffer, const struct neat_access *a
 		sync_engine(job, intersect(access->range, job->access.range), true);
 }
 
-/* Whether the job would write behind the back of a CPU mapping that is open. */
+/* Whether the job's writes would leave an open CPU mapping with stale cache lines. */
 bool neat_cache_would_go_stale(const struct neat_job *job)
 {
 	const struct neat_buffer *buffer = job->buffer;
@@ -189,14 +189,14 @@ bool neat_cache_would_go_stale(const struct neat_job *job)
 		return true;
 	if (!job->access.write || (buffer->segment->flags & NEAT_ABI_SEGMENT_UNCACHED))
 		return false;
-	/* Those of other processes too, and those that only share a line with the job. */
+	/* This includes other processes' spans, and those that only share a cache line. */
 	list_for_each_entry(span, &buffer->spans, node)
 		if (span->owner && neat_overlap(span->range, job->access.range, line))
 			return true;
 	return false;
 }
 
-/* Flush what the CPU is still writing. Returns whether there may be any. */
+/* Flush the CPU's open writes in the job's range. Returns whether there may be any. */
 static bool clean_open_writes(struct neat_job *job)
 {
 	struct neat_buffer *buffer = job->buffer;
@@ -215,7 +215,7 @@ static bool clean_open_writes(struct neat_job *job)
 	return found;
 }
 
-/* An external engine may be the CPU itself, or snoop, or not: it gets the care for each. */
+/* An external engine may be the CPU, or snoop, or not, so it gets the maintenance for each. */
 static bool is_on_cpu_side(const struct neat_job *job)
 {
 	return !job->engine || job->engine->snoops;

@@ -29,13 +29,13 @@ struct neat_buffer *neat_buffer_from(struct neat_segment *segment, unsigned long
 struct neat_buffer *neat_buffer_next(struct neat_buffer *buffer);
 void neat_buffer_put(struct neat_buffer *buffer);
 void neat_buffer_publish_status(struct neat_buffer *buffer);
-void neat_buffers_distrust(struct neat_segment *segment);
+void neat_buffers_untrack(struct neat_segment *segment);
 void neat_buffers_retag(struct neat_segment *segment);
 
 /* cache.c: all under buffer->lock */
 void neat_cache_clean(struct neat_buffer *buffer, struct neat_range range);
 void neat_cache_invalidate(struct neat_buffer *buffer, struct neat_range range);
-void neat_cache_distrust(struct neat_buffer *buffer);
+void neat_cache_untrack(struct neat_buffer *buffer);
 void neat_cache_written(struct neat_buffer *buffer, struct neat_range range);
 void neat_cache_add_span(struct neat_buffer *buffer, struct neat_span *span);
 void neat_cache_to_cpu(struct neat_buffer *buffer, const struct neat_access *access);

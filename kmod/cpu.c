@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* The CPU's turn. It is one party, so its accesses wait for engines and never for each other. */
+/* The CPU's accesses to a buffer. They wait for engines' jobs, and never for each other. */
 #include "internal.h"
 
 #define SPANS_PER_BUFFER 1024
@@ -49,8 +49,8 @@ static void close_span(struct neat_buffer *buffer, const void *owner, struct nea
 }
 
 /*
- * Forget the open writes of @owner, or of all owners if it is NULL. One that
- * died left them unflushed, and they must not be evicted over later DMA.
+ * Close the open writes of @owner, or of all owners if it is NULL. Those of @owner are
+ * flushed: if it died, its dirty lines could later be evicted over a device's data.
  */
 void neat_cpu_forget(struct neat_buffer *buffer, const void *owner)
 {

@@ -12,7 +12,7 @@
 
 #define COMPATIBLE "neat,tensor-memory"
 
-/* There is no driver to match, since nothing can come or go. This lets udev load the module. */
+/* The node is static, so no platform driver binds it. This alias lets udev load the module. */
 MODULE_ALIAS("of:N*T*C" COMPATIBLE);
 
 static struct device_node *root;
@@ -107,7 +107,7 @@ static const char *make_segment(struct device_node *node, struct neat_ioc_segmen
 	config->flags = NEAT_ABI_SEGMENT_PERSISTENT;
 	if (of_property_read_bool(node, "neat,uncached"))
 		config->flags |= NEAT_ABI_SEGMENT_UNCACHED;
-	/* Users and groups are no business of firmware's: the mode of /dev/neat decides. */
+	/* A device tree knows no users or groups, so the mode of /dev/neat decides. */
 	config->permissions = 0666;
 
 	segment = read_tags(node, config) ? neat_segment_make(config, GLOBAL_ROOT_GID) :
@@ -182,7 +182,7 @@ static void declare_engines(struct device *dev)
 	/* A driver may hand its node down to a child, which does no DMA. */
 	if (dev && (!dev->of_node || (dev->parent && dev->parent->of_node == dev->of_node)))
 		return;
-	/* A driver that registers engines itself knows best. */
+	/* An engine that the device's driver registered takes precedence. */
 	if (dev && is_engine(dev))
 		return;
 	for_each_available_child_of_node(root, node) {
@@ -252,7 +252,7 @@ void neat_devicetree_init(void)
 	}
 }
 
-/* What was declared goes with all other segments and engines. */
+/* The declared segments and engines are removed together with all the others. */
 void neat_devicetree_exit(void)
 {
 	int i;

@@ -177,7 +177,7 @@ static void count_export(const struct neat_export *export, int step)
 
 	mutex_lock(&buffer->lock);
 	if (step > 0)
-		neat_cache_distrust(buffer);
+		neat_cache_untrack(buffer);
 	else
 		neat_cpu_forget(buffer, export);
 	/* Flush now: once the last export is closed, jobs stop assuming unannounced CPU writes. */
@@ -338,7 +338,8 @@ int neat_ioctl_buffer_export(struct neat_call *call)
 	if (write && !writable)
 		dmabuf = ERR_PTR(-EACCES);
 	else
-		dmabuf = find_open_export(buffer, write, weak) ?: export_create(buffer, write, weak);
+		dmabuf = find_open_export(buffer, write, weak) ?:
+			 export_create(buffer, write, weak);
 	neat_buffer_put(buffer);
 	if (IS_ERR(dmabuf))
 		return PTR_ERR(dmabuf);

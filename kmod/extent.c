@@ -2,7 +2,7 @@
 /*
  * First-fit carving in O(log n). The tree holds the runs in use, and each knows
  * the gap before it and the largest gap in its subtree. Free space has no nodes,
- * so giving a run back coalesces by itself and cannot fail.
+ * so freeing a run merges its gaps with no allocation, and cannot fail.
  */
 #include <linux/rbtree_augmented.h>
 

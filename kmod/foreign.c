@@ -160,7 +160,7 @@ static int attach(struct neat_buffer *buffer, unsigned int tag, struct neat_engi
 	return err;
 }
 
-/* An import costs nothing until it takes up an engine's addresses, which all users share. */
+/* An import is charged only once it takes up an engine's addresses, which all users share. */
 static int charge(struct neat_buffer *buffer)
 {
 	int err;
@@ -172,7 +172,7 @@ static int charge(struct neat_buffer *buffer)
 	return err;
 }
 
-/* A revoke clears the tag and then unmaps under segment->lock, so it misses nothing made here. */
+/* An unbind clears the tag, then unmaps under segment->lock, so it sees any mapping made here. */
 int neat_foreign_map(struct neat_buffer *buffer, unsigned int tag, struct neat_engine *engine)
 {
 	struct neat_segment *segment = buffer->segment;

@@ -165,7 +165,7 @@ struct neat_segment {
 
 	struct mutex lock;	/* the next seven */
 	bool destroyed;
-	bool settling;		/* from neat_buffers_distrust() to neat_buffers_retag() */
+	bool settling;		/* from neat_buffers_untrack() to neat_buffers_retag() */
 	u32 epoch;		/* counts those retags */
 	unsigned long used_pages;
 	struct neat_extents extents;

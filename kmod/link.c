@@ -91,7 +91,7 @@ static int copy_hold(struct neat_link *to, struct neat_link *from, const u64 __u
 	/* The child inherits the mappings that are open for writing, but not their spans. */
 	mutex_lock(&buffer->lock);
 	if (!list_empty(&buffer->spans)) {
-		neat_cache_distrust(buffer);
+		neat_cache_untrack(buffer);
 		buffer->untracked = true;
 	}
 	mutex_unlock(&buffer->lock);

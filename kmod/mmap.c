@@ -42,7 +42,7 @@ static struct file *view_create(const struct file_operations *fops, void *object
 	return file;
 }
 
-/* The last step. After an error the put is deferred until the VMA is gone. */
+/* Give the VMA its file unless @err is set. fput() defers its work until the VMA is gone. */
 static int view_install(struct vm_area_struct *vma, struct file *view, int err)
 {
 	if (!err)

@@ -57,7 +57,7 @@ static int reserved_fill(struct neat_segment *segment)
 			return -ENOMEM;
 		}
 	}
-	/* An engine reaches all of a segment, and the last one here may have been another's. */
+	/* Zero it all now: an engine reaches every page, and another user may have had them. */
 	neat_backing_clear(segment, 0, segment->page_count);
 	return 0;
 }
@@ -109,7 +109,7 @@ static const char *objection(struct device_node *node, const struct reserved_mem
 		/* The DMA API and DMA-BUF importers both want a struct page. */
 		if (!pfn_valid(pfn))
 			return "the kernel has no pages for it; put it in /memory or drop 'no-map'";
-		/* Reserving twice is no error, and the other owner has since freed its part. */
+		/* memblock allows a double reservation, and the other owner may have freed it. */
 		if (!no_map && !PageReserved(pfn_to_page(pfn)))
 			return "the kernel uses it; move it off the initrd, the kernel and CMA";
 	}

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * Zeroing is nearly all that a buffer costs, so a worker does it to freed pages,
- * and carving does only what the worker has not come to. Carving still flushes
+ * and carving zeroes only what the worker has not reached. Carving still flushes
  * the whole buffer: the worker's zeroes may be in the CPU's cache.
  */
 #include <linux/bitmap.h>

@@ -102,7 +102,7 @@ struct neat_segment *neat_segment_create(const struct neat_ioc_segment *config,
 	if (err)
 		return ERR_PTR(err);
 
-	/* What plainly can't fit is refused before it empties the page cache. */
+	/* Refuse a segment that can't fit before allocating it empties the page cache. */
 	err = -ENOMEM;
 	if (!(backing && backing->reserved) && nbytes > neat_bytes(max(si_mem_available(), 0L)))
 		goto uncharge;
@@ -146,13 +146,13 @@ int neat_segment_register(struct neat_segment *segment)
 
 	lockdep_assert_held(&neat_lock);
 	err = xa_alloc(&neat_segments, &segment->index, segment, xa_limit_31b, GFP_KERNEL);
-	/* It may have stored the index even so, which would be another segment's at the release. */
+	/* xa_alloc() may have stored an index, and the release would erase another segment. */
 	if (err)
 		segment->index = 0;
 	return err;
 }
 
-/* Entered with neat_lock, so whoever walks neat_segments needs no reference. */
+/* Entered with neat_lock, so a walk of neat_segments under that lock needs no reference. */
 static void segment_release(struct kref *ref)
 {
 	struct neat_segment *segment = container_of(ref, struct neat_segment, ref);
@@ -196,7 +196,7 @@ void neat_segment_describe(struct neat_segment *segment, struct neat_ioc_segment
 	info->links = atomic_read(&segment->links);
 	info->syncs = atomic64_read(&segment->syncs);
 	info->synced_bytes = atomic64_read(&segment->synced_bytes);
-	/* A stand-in's tags are no rights; they only remember who has mapped it. */
+	/* A stand-in's tags grant nothing; they only record which engines have mapped it. */
 	info->tag_count = neat_segment_is_stand_in(segment) ? 0 : segment->tag_count;
 	for (i = 0; i < info->tag_count; i++) {
 		strscpy(info->tags[i].name, segment->tags[i].name, NEAT_ABI_NAME_SIZE);

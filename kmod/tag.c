@@ -58,7 +58,7 @@ int neat_tag_map(struct neat_segment *segment, struct neat_tag *tag, struct neat
 	lockdep_assert_held(&neat_lock);
 	err = segment->backing ? map_pages(segment, tag, engine) : 0;
 	if (!err && needs_maintenance(segment, engine))
-		neat_buffers_distrust(segment);
+		neat_buffers_untrack(segment);
 
 	down_write(&segment->tag_lock);
 	tag->error = err;
@@ -145,7 +145,7 @@ static void settle(struct neat_segment *segment, struct neat_engine *engine)
 				neat_cache_from_engine(job);
 		/* One without an id is still being zeroed. */
 		if (!engine->snoops && buffer->id)
-			neat_cache_distrust(buffer);
+			neat_cache_untrack(buffer);
 		mutex_unlock(&buffer->lock);
 		/* The exporter invalidates as it unmaps, which would lose open writes. */
 		if (buffer->foreign)

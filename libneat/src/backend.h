@@ -40,7 +40,7 @@ struct access {
 	uint64_t offset;
 	uint64_t length;
 	enum neat_mode mode;
-	bool stays_open; /* for cpu_end(): a view lives on, and another cpu_end() will follow */
+	bool stays_open;   /* for cpu_end(): a view lives on, and another cpu_end() will follow */
 	bool read_only_fd; /* for an external engine: even though the buffer is writable */
 };
 

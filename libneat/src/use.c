@@ -184,11 +184,11 @@ int neat_buffer_use_fd_to_read(struct neat_buffer *buffer, bool trusted, int64_t
 	struct access access = { .mode = NEAT_READ, .read_only_fd = !trusted };
 
 	if (trusted && buffer->extent.read_only)
-		return fail(
-			EACCES,
-			"buffer %" PRIu64 " came to this process read-only, so only its owner can "
-			"give a driver a writable fd. Copy it into a buffer of your own first",
-			buffer->extent.id);
+		return fail(EACCES,
+			    "buffer %" PRIu64
+			    " came to this process read-only, so only its owner can "
+			    "give a driver a writable fd. Copy it into a buffer of your own first",
+			    buffer->extent.id);
 	return begin(buffer, NULL, access, true, timeout_ns, use);
 }
 

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "clock.h"
-#include "heap.h"
+#include "dma_heap.h"
 #include "host.h"
 
 static int host_create(const struct neat_segment_info *wanted, struct link **link)
@@ -22,11 +22,11 @@ static int host_create(const struct neat_segment_info *wanted, struct link **lin
 		strcpy(info.backing, "heap");
 	if (info.gid == (uint32_t)-1)
 		info.gid = getegid();
-	if (heap_is_backing(info.backing))
-		err = heap_check(&info, "heap");
+	if (dma_heap_is_backing(info.backing))
+		err = dma_heap_check(&info, "heap");
 	else if (is_budget(&info))
-		err = heap_fail_unknown(info.backing,
-					"heap (the kernel module adds cma and reserved)");
+		err = dma_heap_fail_unknown(info.backing,
+					    "heap (the kernel module adds cma and reserved)");
 	return err ?: folder_create(&info, link);
 }
 
@@ -40,15 +40,16 @@ void host_detach(struct link *link)
 	struct host_link *host = host_of(link);
 
 	/* The link holds nothing by now, so spare the next reaper a walk. */
-	if (host->seat.slot >= 0 && !table_lock(host)) {
-		host->header->slots[host->seat.slot].pid = 0;
-		byte_lock(host->seat.fd, F_OFD_SETLK, F_UNLCK, BYTE_SLOTS + host->seat.slot);
+	if (host->slot_lock.slot >= 0 && !table_lock(host)) {
+		host->header->slots[host->slot_lock.slot].pid = 0;
+		byte_lock(host->slot_lock.fd, F_OFD_SETLK, F_UNLCK,
+			  BYTE_SLOTS + host->slot_lock.slot);
 		table_unlock(host);
 	}
 	if (host->header)
 		munmap(host->header, host->file_size);
-	if (host->seat.fd >= 0)
-		close(host->seat.fd);
+	if (host->slot_lock.fd >= 0)
+		close(host->slot_lock.fd);
 	free(host->held);
 	free(host->folder);
 	free(host);
@@ -63,7 +64,7 @@ static int lock_and_reap(struct host_link *host)
 	return err;
 }
 
-/* Once, since a second read might not give the number that was checked. */
+/* Read the word only once: another process may change it after the check. */
 static uint32_t read_at_most(const volatile uint32_t *shared, uint32_t limit)
 {
 	uint32_t value = *shared;
@@ -134,44 +135,44 @@ int host_list_holds(struct link *link, neat_hold_visitor *visit, void *context)
 int host_fork_prepare(struct link *link, const uint64_t *ids, size_t count)
 {
 	struct host_link *host = host_of(link);
-	struct seat seat = { .slot = -1 };
+	struct slot_lock slot_lock = { .slot = -1 };
 	int err;
 
-	seat.fd = reopen(host->seat.fd);
-	if (seat.fd < 0)
+	slot_lock.fd = reopen(host->slot_lock.fd);
+	if (slot_lock.fd < 0)
 		return -errno;
 	err = table_lock_patiently(host);
 	if (!err) {
-		err = link->peeks ? 0 : table_take_seat(host, &seat);
+		err = link->peeks ? 0 : table_claim_slot(host, &slot_lock);
 		for (size_t i = 0; !err && i < count; i++) {
 			int page = table_find(host, ids[i]);
 
 			if (page >= 0)
-				table_set_holder(host, page, seat.slot, true);
+				table_set_holder(host, page, slot_lock.slot, true);
 		}
 		table_unlock(host);
 	}
 	if (err)
-		close(seat.fd);
+		close(slot_lock.fd);
 	else
-		host->child_seat = seat;
+		host->child_lock = slot_lock;
 	return err;
 }
 
 void host_fork_finish(struct link *link, bool child)
 {
 	struct host_link *host = host_of(link);
-	int theirs = child ? host->seat.fd : host->child_seat.fd;
+	int theirs = child ? host->slot_lock.fd : host->child_lock.fd;
 
 	if (theirs >= 0)
 		close(theirs);
 	if (child) {
-		host->seat = host->child_seat;
+		host->slot_lock = host->child_lock;
 		host->owner = host->weak = false;
-		if (host->seat.slot >= 0)
-			table_sign_seat(host);
+		if (host->slot_lock.slot >= 0)
+			table_label_slot(host);
 	}
-	host->child_seat = (struct seat){ .fd = -1, .slot = -1 };
+	host->child_lock = (struct slot_lock){ .fd = -1, .slot = -1 };
 }
 
 static int check_usable(struct host_link *host)
@@ -179,7 +180,7 @@ static int check_usable(struct host_link *host)
 	const char *name = host->link.info.name;
 	struct stat status;
 	/* In this order, since a name that lapses is marked before it is unlinked. */
-	bool unlinked = !fstat(host->seat.fd, &status) && !status.st_nlink;
+	bool unlinked = !fstat(host->slot_lock.fd, &status) && !status.st_nlink;
 	enum host_state state = host->header->state;
 
 	if (host->read_only)
@@ -231,14 +232,14 @@ int host_carve(struct link *link, uint64_t nbytes, struct extent *extent)
 int host_hold(struct link *link, uint64_t id, struct extent *extent)
 {
 	struct host_link *host = host_of(link);
-	/* A hold by id must not be weak, and such a link is read-only: this refuses it. */
+	/* A hold by id must not be weak. A weak link is read-only, so check_usable() fails. */
 	int page, err = host->weak ? check_usable(host) : lock_and_reap(host);
 
 	if (err)
 		return err;
 	page = table_find(host, id);
 	if (page >= 0) {
-		table_set_holder(host, page, host->seat.slot, true);
+		table_set_holder(host, page, host->slot_lock.slot, true);
 		host_describe(host, page, extent);
 	}
 	table_unlock(host);
@@ -251,7 +252,7 @@ void host_drop(struct link *link, const struct extent *extent)
 
 	if (table_lock_patiently(host))
 		return;
-	table_set_holder(host, page_of(link, extent), host->seat.slot, false);
+	table_set_holder(host, page_of(link, extent), host->slot_lock.slot, false);
 	table_unlock(host);
 }
 

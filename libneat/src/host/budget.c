@@ -13,7 +13,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "heap.h"
+#include "dma_heap.h"
 #include "host.h"
 
 #define DMA_BUF_FS 0x444d4142
@@ -29,7 +29,7 @@ uint64_t dmabuf_inode(int fd)
 	return status.st_ino;
 }
 
-/* An @fd of -1 empties it. */
+/* Close the old fd, and take over @fd, which may be -1. */
 void held_set_fd(struct held *held, int fd)
 {
 	if (held->inode)
@@ -64,7 +64,7 @@ static int budget_carve(struct link *link, uint64_t nbytes, struct extent *exten
 	err = host_carve(link, nbytes, extent);
 	if (err)
 		return err;
-	fd = heap_alloc(&link->info, nbytes);
+	fd = dma_heap_alloc(&link->info, nbytes);
 	if (fd >= 0 && !dmabuf_inode(fd)) {
 		close(fd);
 		fd = fail(EOPNOTSUPP, "backing '%s' needs Linux 5.3 or later", link->info.backing);
@@ -118,7 +118,7 @@ static int budget_hold(struct link *link, uint64_t id, struct extent *extent)
 	if (entry->inode && held_of(link, extent)->inode == entry->inode)
 		return 0;
 	for (int slot = 0; fd < 0 && slot < HOST_SLOTS; slot++)
-		if (slot != host->seat.slot && entry->holders[slot / 64] >> slot % 64 & 1)
+		if (slot != host->slot_lock.slot && entry->holders[slot / 64] >> slot % 64 & 1)
 			fd = fetch_from(host->header->slots[slot].pid, entry->inode);
 	held_set_fd(held_of(link, extent), fd);
 	if (fd >= 0 && (uint64_t)lseek(fd, 0, SEEK_END) >= extent->nbytes)
@@ -205,7 +205,7 @@ static void budget_fork_finish(struct link *link, bool child)
 	host_fork_finish(link, child);
 	if (child) {
 		host_of(link)->first_importer = false;
-		turn_forget_jobs(host_of(link));
+		dmabuf_forget_jobs(host_of(link));
 	}
 }
 
@@ -216,7 +216,7 @@ static void budget_detach(struct link *link)
 	for (uint32_t page = 0; page < host->runs.pages; page++)
 		if (host->held[page].inode)
 			close(host->held[page].fd);
-	/* A stand-in's link has owned it until now. */
+	/* An import's link owns its hidden segment until it detaches. */
 	host_disown(link);
 	host_detach(link);
 }
@@ -236,11 +236,11 @@ const struct backend host_budget_backend = {
 	.get_status = budget_get_status,
 	.mmap = budget_mmap,
 	.munmap = budget_munmap,
-	.cpu_begin = turn_cpu_begin,
-	.cpu_end = turn_cpu_end,
-	.cpu_untrack = turn_cpu_untrack,
-	.job_begin = turn_job_begin,
-	.job_end = turn_job_end,
+	.cpu_begin = dmabuf_cpu_begin,
+	.cpu_end = dmabuf_cpu_end,
+	.cpu_untrack = dmabuf_cpu_untrack,
+	.job_begin = dmabuf_job_begin,
+	.job_end = dmabuf_job_end,
 	.get_paddr = host_get_paddr,
 	.export = budget_export,
 	.lend = host_lend,

@@ -43,7 +43,7 @@ static int open_file(struct folder *folder, const char *name)
 	return -ENOENT;
 }
 
-/* Visit the segments that live, but for stand-ins, and remove those that do not. */
+/* Visit the live segments, except those of imports, and unlink the dead ones. */
 static int sweep(struct folder *folder, neat_name_visitor *visit, void *context)
 {
 	DIR *files = opendir(folder->path);
@@ -121,7 +121,7 @@ static int reserve(struct folder *folder, int fd, const struct neat_segment_info
 	return 0;
 }
 
-/* An owner needs the @folder. */
+/* @folder is needed only for a role that owns the name. */
 static int attach(struct folder *folder, int fd, const struct neat_segment_info *info,
 		  enum role role, struct link **link)
 {
@@ -133,21 +133,22 @@ static int attach(struct folder *folder, int fd, const struct neat_segment_info 
 	host->link.info = *info;
 	host->link.peeks = role == ROLE_PEEKER;
 	strcpy(host->name, info->name);
-	host->seat = host->child_seat = (struct seat){ .fd = -1, .slot = -1 };
+	host->slot_lock = host->child_lock = (struct slot_lock){ .fd = -1, .slot = -1 };
 	host->folder = folder ? strdup(folder->path) : NULL;
-	host->seat.fd = folder ? openat(folder->fd, FILE_NAME(info->name), OPEN_FLAGS) : reopen(fd);
-	if ((folder && !host->folder) || host->seat.fd < 0)
+	host->slot_lock.fd =
+		folder ? openat(folder->fd, FILE_NAME(info->name), OPEN_FLAGS) : reopen(fd);
+	if ((folder && !host->folder) || host->slot_lock.fd < 0)
 		err = fail(errno, "can't open segment '%s': %m", info->name);
 	else
 		err = table_map(host, fd);
 	if (!err && role == ROLE_MAKER)
 		table_format(host);
 	if (!err && role >= ROLE_HOLDER && !(err = table_lock(host))) {
-		err = table_take_seat(host, &host->seat);
+		err = table_claim_slot(host, &host->slot_lock);
 		table_unlock(host);
 	}
 	if (!err && role >= ROLE_OWNER &&
-	    byte_lock(host->seat.fd, F_OFD_SETLK, F_RDLCK, BYTE_OWNERS))
+	    byte_lock(host->slot_lock.fd, F_OFD_SETLK, F_RDLCK, BYTE_OWNERS))
 		err = fail(errno, "can't lock segment '%s': %m", info->name);
 	if (err) {
 		host_detach(&host->link);
@@ -166,7 +167,7 @@ int folder_create(const struct neat_segment_info *info, struct link **link)
 	if (err)
 		return err;
 
-	/* What killed processes left behind may hold this name, or the room for it. */
+	/* Files left by killed processes may hold this name, or the space for it. */
 	tidy(&folder, info);
 	fd = openat(folder.fd, FILE_NAME(info->name), OPEN_FLAGS | O_CREAT | O_EXCL, 0600);
 	if (fd < 0) {
@@ -228,12 +229,12 @@ int host_list(neat_name_visitor *visit, void *context)
 	return err;
 }
 
-/* After a destroy, the name may be another segment's. */
+/* Check the inode: after a destroy, the name may belong to another segment. */
 static bool has_name(struct host_link *host)
 {
 	struct stat status;
 
-	return !fstat(host->seat.fd, &status) && status.st_nlink;
+	return !fstat(host->slot_lock.fd, &status) && status.st_nlink;
 }
 
 /* The folder's lock keeps new links out: without a buffer, they can come only by name. */
@@ -246,12 +247,12 @@ static int check_idle(struct link *link)
 									: 0;
 }
 
-/* A link that a token made knows no folder, and the configured one may have a namesake. */
+/* A link made from a token has no folder. The configured one may have another such name. */
 static int remove_name(struct folder *folder, struct host_link *host)
 {
 	struct stat ours, named;
 
-	if (fstat(host->seat.fd, &ours) || !ours.st_nlink)
+	if (fstat(host->slot_lock.fd, &ours) || !ours.st_nlink)
 		return 0;
 	if (fstatat(folder->fd, FILE_NAME(host->name), &named, 0) || named.st_ino != ours.st_ino ||
 	    named.st_dev != ours.st_dev)
@@ -287,10 +288,10 @@ void host_disown(struct link *link)
 	if (!host->owner)
 		return;
 	host->owner = false;
-	byte_lock(host->seat.fd, F_OFD_SETLK, F_UNLCK, BYTE_OWNERS);
+	byte_lock(host->slot_lock.fd, F_OFD_SETLK, F_UNLCK, BYTE_OWNERS);
 	if (!has_name(host) || folder_lock(&folder, host->folder))
 		return;
 	if (has_name(host))
-		remove_if_lapsed(&folder, host->name, host->seat.fd);
+		remove_if_lapsed(&folder, host->name, host->slot_lock.fd);
 	folder_unlock(&folder);
 }

@@ -78,16 +78,16 @@ struct entry {
 };
 
 /* A descriptor for locks, and the slot that it keeps alive. */
-struct seat {
+struct slot_lock {
 	int fd;
 	int slot;
 };
 
 struct host_link {
 	struct link link;
-	char name[NEAT_NAME_MAX + 1]; /* of the file: a stand-in has no other */
-	struct seat seat;
-	struct seat child_seat; /* during fork() */
+	char name[NEAT_NAME_MAX + 1]; /* of the file; an import's segment has no name */
+	struct slot_lock slot_lock;
+	struct slot_lock child_lock; /* during fork() */
 	bool owner;
 	char *folder; /* NULL if a token made the link */
 	struct header *header;
@@ -102,15 +102,15 @@ struct host_link {
 	bool weak, read_only;
 };
 
-/* What this process has of one of a budget's buffers. */
+/* This link's fd and state for one buffer of a budget. */
 struct held {
 	uint64_t inode; /* 0: @fd is not open */
 	int fd;
 	int jobs;	      /* readers, or -1 for a writer */
 	_Atomic int own_refs; /* fds and mappings of the DMA-BUF that are no holders */
 	_Atomic bool exported;
-	_Atomic bool started; /* the exporter is owed a DMA_BUF_SYNC_END */
-	_Atomic int writers;  /* open mappings */
+	_Atomic bool started;	/* the exporter is owed a DMA_BUF_SYNC_END */
+	_Atomic int writers;	/* open mappings */
 	_Atomic bool untracked; /* its address was given out, outside any mapping */
 };
 
@@ -126,7 +126,7 @@ static inline struct host_link *host_of(struct link *link)
 	return (struct host_link *)link;
 }
 
-/* Each is all that those before it are. */
+/* Each role includes the ones before it. */
 enum role {
 	ROLE_PEEKER,
 	ROLE_HOLDER, /* has a slot */
@@ -146,7 +146,7 @@ int host_list(neat_name_visitor *visit, void *context);
 int host_destroy(struct link *link, bool if_idle);
 void host_disown(struct link *link);
 
-/* table.c: what is inside one. */
+/* table.c: the table of buffers and holders inside a segment's file. */
 int byte_lock(int fd, int command, short type, off_t byte);
 bool byte_is_locked(int fd, off_t byte);
 /* A dup() would share the locks, and the file may have no name by now. */
@@ -160,8 +160,8 @@ int table_lock_patiently(struct host_link *host);
 void table_unlock(struct host_link *host);
 
 /* The rest need table_lock(). */
-int table_take_seat(struct host_link *host, struct seat *seat);
-void table_sign_seat(struct host_link *host);
+int table_claim_slot(struct host_link *host, struct slot_lock *slot_lock);
+void table_label_slot(struct host_link *host);
 void table_reap(struct host_link *host);
 int table_carve(struct host_link *host, uint64_t nbytes, uint32_t *page, uint32_t *dirty_pages);
 int table_find(struct host_link *host, uint64_t id);
@@ -173,7 +173,7 @@ void tokens_reap(struct host_link *host);
 /* The first page of the next buffer at or after @page, or -1; @count is its pages. */
 int table_next(struct host_link *host, uint32_t page, uint32_t *count);
 
-/* backend.c: what budgets share with regions. */
+/* backend.c: operations that budgets share with tmpfs segments. */
 void host_detach(struct link *link);
 int host_get_usage(struct link *link, struct neat_segment_usage *usage);
 int host_list_holds(struct link *link, neat_hold_visitor *visit, void *context);
@@ -209,14 +209,14 @@ int host_redeem(const struct token *token, struct link **link, struct extent *ex
 /* import.c */
 int host_import(int fd, struct link **link, struct extent *extent);
 
-/* turns.c: the CPU's and external engines' turns on them. */
-int turn_cpu_begin(struct link *link, const struct extent *extent, const struct access *access,
-		   bool wait, int64_t timeout_ns);
-int turn_cpu_end(struct link *link, const struct extent *extent, const struct access *access);
-int turn_cpu_untrack(struct link *link, const struct extent *extent);
-int turn_job_begin(struct link *link, const struct extent *extent, struct job *job,
-		   int64_t timeout_ns);
-int turn_job_end(struct link *link, const struct extent *extent, const struct job *job);
-void turn_forget_jobs(struct host_link *host);
+/* dmabuf_sync.c: access to those DMA-BUFs by the CPU and by external engines. */
+int dmabuf_cpu_begin(struct link *link, const struct extent *extent, const struct access *access,
+		     bool wait, int64_t timeout_ns);
+int dmabuf_cpu_end(struct link *link, const struct extent *extent, const struct access *access);
+int dmabuf_cpu_untrack(struct link *link, const struct extent *extent);
+int dmabuf_job_begin(struct link *link, const struct extent *extent, struct job *job,
+		     int64_t timeout_ns);
+int dmabuf_job_end(struct link *link, const struct extent *extent, const struct job *job);
+void dmabuf_forget_jobs(struct host_link *host);
 
 #endif

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * Finds the segment of a DMA-BUF. A foreign one gets a hidden stand-in, named
- * after its inode, so that all its importers meet in one table.
+ * Finds the segment of a DMA-BUF. A foreign one gets a hidden segment, the stand-in,
+ * named after its inode, so that all its importers share one table.
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -37,7 +37,7 @@ static int hold_by_inode(struct link *link, struct search *search)
 			host->first_importer = true;
 		}
 		if (page >= 0) {
-			table_set_holder(host, page, host->seat.slot, true);
+			table_set_holder(host, page, host->slot_lock.slot, true);
 			host_describe(host, page, search->extent);
 		}
 		table_unlock(host);

@@ -17,7 +17,7 @@ struct runs {
 	uint32_t pages;
 	uint32_t words;	    /* a power of two */
 	uint64_t *used;	    /* a bit for each page */
-	struct span *spans; /* a binary heap from index 1, with a leaf for each word */
+	struct span *spans; /* an implicit binary tree from index 1, with a leaf for each word */
 };
 
 size_t runs_bytes(uint32_t pages);

@@ -27,7 +27,7 @@ int byte_lock(int fd, int command, short type, off_t byte)
 	return 0;
 }
 
-/* By another descriptor than @fd. In doubt it is, so that nothing in use is freed. */
+/* Whether another descriptor locks @byte. An error counts as yes: nothing in use is freed. */
 bool byte_is_locked(int fd, off_t byte)
 {
 	struct flock lock = { .l_type = F_WRLCK, .l_start = byte, .l_len = 1 };
@@ -209,7 +209,7 @@ int table_lock(struct host_link *host)
 	int64_t start = 0;
 	int err;
 
-	while ((err = byte_lock(host->seat.fd, F_OFD_SETLK, F_WRLCK, BYTE_TABLE)) == -EAGAIN)
+	while ((err = byte_lock(host->slot_lock.fd, F_OFD_SETLK, F_WRLCK, BYTE_TABLE)) == -EAGAIN)
 		if (lock_pause(&start, "segment", host->name))
 			return -EBUSY;
 	return enter(host, err);
@@ -217,13 +217,13 @@ int table_lock(struct host_link *host)
 
 int table_lock_patiently(struct host_link *host)
 {
-	return enter(host, byte_lock(host->seat.fd, F_OFD_SETLKW, F_WRLCK, BYTE_TABLE));
+	return enter(host, byte_lock(host->slot_lock.fd, F_OFD_SETLKW, F_WRLCK, BYTE_TABLE));
 }
 
 void table_unlock(struct host_link *host)
 {
 	atomic_store(&host->header->dirty, 0);
-	byte_lock(host->seat.fd, F_OFD_SETLK, F_UNLCK, BYTE_TABLE);
+	byte_lock(host->slot_lock.fd, F_OFD_SETLK, F_UNLCK, BYTE_TABLE);
 }
 
 static void vacate(struct host_link *host, int slot)
@@ -238,8 +238,8 @@ static void vacate(struct host_link *host, int slot)
 void table_reap(struct host_link *host)
 {
 	for (int slot = 0; slot < HOST_SLOTS; slot++)
-		if (host->header->slots[slot].pid && slot != host->seat.slot &&
-		    !byte_is_locked(host->seat.fd, BYTE_SLOTS + slot))
+		if (host->header->slots[slot].pid && slot != host->slot_lock.slot &&
+		    !byte_is_locked(host->slot_lock.fd, BYTE_SLOTS + slot))
 			vacate(host, slot);
 	tokens_reap(host);
 }
@@ -258,21 +258,21 @@ static void sign(struct slot *slot)
 	slot->pid = getpid();
 }
 
-void table_sign_seat(struct host_link *host)
+void table_label_slot(struct host_link *host)
 {
-	sign(&host->header->slots[host->seat.slot]);
+	sign(&host->header->slots[host->slot_lock.slot]);
 }
 
-int table_take_seat(struct host_link *host, struct seat *seat)
+int table_claim_slot(struct host_link *host, struct slot_lock *slot_lock)
 {
 	for (int pass = 0; pass < 2; pass++) {
 		for (int slot = 0; slot < HOST_SLOTS; slot++) {
 			if (host->header->slots[slot].pid ||
-			    byte_lock(seat->fd, F_OFD_SETLK, F_WRLCK, BYTE_SLOTS + slot))
+			    byte_lock(slot_lock->fd, F_OFD_SETLK, F_WRLCK, BYTE_SLOTS + slot))
 				continue;
 			sign(&host->header->slots[slot]);
 			table_set_weak(host, slot, false);
-			seat->slot = slot;
+			slot_lock->slot = slot;
 			return 0;
 		}
 		table_reap(host);
@@ -306,7 +306,7 @@ int table_carve(struct host_link *host, uint64_t nbytes, uint32_t *page, uint32_
 	struct entry *entry;
 
 	if (first < 0 || !is_vacant(host, first, count)) {
-		/* Before "no room" is believed: the counts and runs may have been scribbled on. */
+		/* Rebuild before reporting no room: the counts and runs may be corrupt. */
 		rebuild(host);
 		table_reap(host);
 		first = find_room(host, nbytes, count);
@@ -329,6 +329,6 @@ int table_carve(struct host_link *host, uint64_t nbytes, uint32_t *page, uint32_
 	header->next_serial = header->next_serial % (INT64_MAX / host->runs.pages - 1) + 1;
 	atomic_store(&entry->id, header->next_serial * host->runs.pages + first);
 	account(host, first, count, true);
-	table_set_holder(host, first, host->seat.slot, true);
+	table_set_holder(host, first, host->slot_lock.slot, true);
 	return 0;
 }

@@ -28,7 +28,7 @@ static void review(struct host_link *host, uint32_t page)
 
 	for (uint32_t kind = TOKEN_WEAK; kind <= TOKEN_STRONG; kind++)
 		if (host->entries[page].tokens & kind &&
-		    byte_is_locked(host->seat.fd, token_byte(host, page, kind)))
+		    byte_is_locked(host->slot_lock.fd, token_byte(host, page, kind)))
 			kinds |= kind;
 	host->entries[page].tokens = kinds;
 	table_settle(host, page);
@@ -54,7 +54,7 @@ int host_lend(struct link *link, const struct extent *extent, struct token *toke
 	uint32_t page = page_of(link, extent), kind = kind_of(token);
 	int err;
 
-	token->fd = reopen(host->seat.fd);
+	token->fd = reopen(host->slot_lock.fd);
 	if (token->fd >= 0 && host->held)
 		token->memory_fd = fcntl(host->held[page].fd, F_DUPFD_CLOEXEC, 0);
 	if (token->fd < 0 || (host->held && token->memory_fd < 0) ||
@@ -76,7 +76,7 @@ bool host_accepts(struct link *link, const struct token *token)
 	struct stat ours, theirs;
 
 	return host->from_token && host->weak == token->weak &&
-	       host->read_only == token->read_only && !fstat(host->seat.fd, &ours) &&
+	       host->read_only == token->read_only && !fstat(host->slot_lock.fd, &ours) &&
 	       !fstat(token->fd, &theirs) && ours.st_ino == theirs.st_ino &&
 	       ours.st_dev == theirs.st_dev;
 }
@@ -112,8 +112,8 @@ static int hold(struct host_link *host, const struct token *token, struct extent
 	if (!err && host->held)
 		err = keep_memory(&host->link, token, extent);
 	if (!err) {
-		table_set_weak(host, host->seat.slot, host->weak);
-		table_set_holder(host, page, host->seat.slot, true);
+		table_set_weak(host, host->slot_lock.slot, host->weak);
+		table_set_holder(host, page, host->slot_lock.slot, true);
 		/* Now, since the sender may not have closed its copy yet. */
 		byte_lock(token->fd, F_OFD_SETLK, F_UNLCK, token_byte(host, page, kind_of(token)));
 		review(host, page);

@@ -21,10 +21,10 @@ static void describe(struct link *link, const struct neat_ioc_buffer *buffer, st
 static int kernel_carve(struct link *link, uint64_t nbytes, struct extent *extent)
 {
 	struct neat_ioc_buffer buffer = { .nbytes = nbytes };
-	bool budget = heap_is_backing(link->info.backing);
+	bool budget = dma_heap_is_backing(link->info.backing);
 	int err;
 
-	buffer.fd = budget ? heap_alloc(&link->info, nbytes) : -1;
+	buffer.fd = budget ? dma_heap_alloc(&link->info, nbytes) : -1;
 	if (budget && buffer.fd < 0)
 		return buffer.fd;
 	err = kernel_call(kernel_of(link)->fd, BUFFER_CARVE, &buffer);
@@ -250,7 +250,7 @@ static struct base *base_of(struct link *link, const char *engine)
 {
 	const struct neat_segment_info *info = &link->info;
 
-	if (!*info->name || heap_is_backing(info->backing))
+	if (!*info->name || dma_heap_is_backing(info->backing))
 		return NULL;
 	for (uint32_t tag = 0; tag < info->engine_count; tag++)
 		if (!engine || !strcmp(info->engines[tag].name, engine))

@@ -195,7 +195,7 @@ int explain_create(int err, const struct neat_segment_info *info, int bad_tag)
 			    "this user has the most segments allowed. Destroy some, or carve "
 			    "more buffers from each");
 	case ENODEV:
-		return heap_fail_unknown(info->backing, kernel_own_backings());
+		return dma_heap_fail_unknown(info->backing, kernel_own_backings());
 	case EPERM:
 		return fail(EPERM, "this user is not in group %u. Choose one of its own groups",
 			    info->gid);

@@ -7,8 +7,8 @@
 
 #include "../../../kmod/uapi/neat.h"
 #include "backend.h"
+#include "dma_heap.h"
 #include "error.h"
-#include "heap.h"
 
 /* Those of the module, for messages. Valid until this thread's next call. */
 const char *kernel_own_backings(void);

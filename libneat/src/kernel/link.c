@@ -92,7 +92,8 @@ int kernel_create(const struct neat_segment_info *info, struct link **link)
 		.bad_tag = -1,
 	};
 	struct neat_ioc_plain plain = { 0 };
-	int err = heap_is_backing(info->backing) ? heap_check(info, kernel_own_backings()) : 0;
+	int err = dma_heap_is_backing(info->backing) ? dma_heap_check(info, kernel_own_backings())
+						     : 0;
 	int fd = err ?: kernel_open_device();
 
 	if (fd < 0)

@@ -22,7 +22,7 @@ class StaleError(AssertionError):
     pass
 
 
-def take_turns(name, engines, seed, actions=OWN, steps=250):
+def hand_over_at_random(name, engines, seed, actions=OWN, steps=250):
     """Random reads, writes and copies over random ranges, beside the same on plain bytes."""
     pick = random.Random(seed)
     with neat.Segment.create(name, "1MiB", cpu="explicit", engines=TAGS) as segment:
@@ -61,7 +61,7 @@ def take_turns(name, engines, seed, actions=OWN, steps=250):
 @pytest.mark.parametrize("actions", [OWN, EXPORTED], ids=["own", "exported"])
 def test_random_hand_overs_never_see_a_stale_byte(name, cache0, cache1, actions, seed):
     with cpu_cache():
-        take_turns(name, [cache0, cache1], seed, actions)
+        hand_over_at_random(name, [cache0, cache1], seed, actions)
 
 
 @pytest.mark.parametrize("maintenance", ["flush", "invalidate"])
@@ -75,7 +75,7 @@ def test_they_do_without_any_one_kind_of_maintenance(name, cache0, cache1, party
         cache1,
         pytest.raises(StaleError),
     ):
-        take_turns(name, [cache0, cache1], seed=0)
+        hand_over_at_random(name, [cache0, cache1], seed=0)
 
 
 def test_a_whole_frame_crosses_two_caching_engines(name, cache0, cache1):

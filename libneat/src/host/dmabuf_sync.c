@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * The CPU and external engines take turns on a DMA-BUF. Drivers' work shows as
- * its fences, another link's use_fd job as a lock, and this link's as a count.
+ * Ordering and cache maintenance for a DMA-BUF, without the kernel module. An access
+ * waits for drivers' fences with poll(), for another link's use_fd job through a byte
+ * lock, and for this link's through a count. DMA_BUF_IOCTL_SYNC does the maintenance.
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -13,7 +14,7 @@
 #include <sys/ioctl.h>
 
 #include "clock.h"
-#include "heap.h"
+#include "dma_heap.h"
 #include "host.h"
 
 /* Elsewhere, userspace can't learn whether a device is coherent. */
@@ -23,10 +24,10 @@
 #define ALWAYS_COHERENT false
 #endif
 
-/* Guards the counts of jobs, since these calls are not serialised. */
+/* Guards held->jobs: the calls in this file run outside the segment's lock. */
 static pthread_mutex_t jobs_lock = PTHREAD_MUTEX_INITIALIZER;
 
-void turn_forget_jobs(struct host_link *host)
+void dmabuf_forget_jobs(struct host_link *host)
 {
 	pthread_mutex_init(&jobs_lock, NULL);
 	for (uint32_t page = 0; page < host->runs.pages; page++) {
@@ -37,7 +38,7 @@ void turn_forget_jobs(struct host_link *host)
 	}
 }
 
-static bool try_turn(struct host_link *host, uint32_t page, bool write, bool as_job)
+static bool try_acquire(struct host_link *host, uint32_t page, bool write, bool as_job)
 {
 	struct flock lock = {
 		.l_type = write ? F_WRLCK : F_RDLCK,
@@ -51,22 +52,22 @@ static bool try_turn(struct host_link *host, uint32_t page, bool write, bool as_
 	pthread_mutex_lock(&jobs_lock);
 	ours = (write ? !held->jobs : held->jobs >= 0) && poll(&fences, 1, 0) > 0;
 	if (ours && as_job)
-		ours = !fcntl(host->seat.fd, F_OFD_SETLK, &lock);
+		ours = !fcntl(host->slot_lock.fd, F_OFD_SETLK, &lock);
 	else if (ours)
-		ours = fcntl(host->seat.fd, F_OFD_GETLK, &lock) || lock.l_type == F_UNLCK;
+		ours = fcntl(host->slot_lock.fd, F_OFD_GETLK, &lock) || lock.l_type == F_UNLCK;
 	if (ours && as_job)
 		held->jobs = write ? -1 : held->jobs + 1;
 	pthread_mutex_unlock(&jobs_lock);
 	return ours;
 }
 
-static int wait_for_turn(struct link *link, const struct extent *extent, enum neat_mode mode,
-			 bool as_job, int64_t timeout_ns)
+static int wait_and_acquire(struct link *link, const struct extent *extent, enum neat_mode mode,
+			    bool as_job, int64_t timeout_ns)
 {
 	const struct timespec pause = to_timespec(NS_PER_MS / 2);
 	int64_t start = now_ns();
 
-	while (!try_turn(host_of(link), page_of(link, extent), mode & NEAT_WRITE, as_job)) {
+	while (!try_acquire(host_of(link), page_of(link, extent), mode & NEAT_WRITE, as_job)) {
 		if (timeout_ns >= 0 && now_ns() - start >= timeout_ns)
 			return fail(ETIMEDOUT,
 				    "an engine still has buffer %" PRIu64
@@ -111,7 +112,7 @@ static int sync_start(int fd, uint64_t direction)
 
 static int flush(struct held *held)
 {
-	/* Only in this direction does a start leave the CPU's writes alone. */
+	/* A start in any other direction would invalidate, and drop the CPU's writes. */
 	int err = atomic_exchange(&held->started, false) ? 0
 							 : sync_start(held->fd, DMA_BUF_SYNC_WRITE);
 
@@ -119,7 +120,7 @@ static int flush(struct held *held)
 }
 
 /* Count a sync, or explain its error. */
-static int note(struct link *link, const struct extent *extent, int err)
+static int count_sync(struct link *link, const struct extent *extent, int err)
 {
 	struct host_link *host = host_of(link);
 	uint64_t page = host->page_size;
@@ -142,12 +143,12 @@ static bool may_be_dirty(struct link *link, const struct extent *extent)
 	       host_of(link)->entries[page_of(link, extent)].status & STATUS_SHARED;
 }
 
-int turn_cpu_begin(struct link *link, const struct extent *extent, const struct access *access,
-		   bool wait, int64_t timeout_ns)
+int dmabuf_cpu_begin(struct link *link, const struct extent *extent, const struct access *access,
+		     bool wait, int64_t timeout_ns)
 {
 	struct held *held = held_of(link, extent);
 	bool write = access->mode & NEAT_WRITE;
-	int err = wait ? wait_for_turn(link, extent, access->mode, false, timeout_ns) : 0;
+	int err = wait ? wait_and_acquire(link, extent, access->mode, false, timeout_ns) : 0;
 
 	if (err)
 		return err;
@@ -157,23 +158,23 @@ int turn_cpu_begin(struct link *link, const struct extent *extent, const struct 
 	 */
 	err = may_be_dirty(link, extent) ? flush(held) : 0;
 	err = err ?: sync_start(held->fd, write ? DMA_BUF_SYNC_RW : DMA_BUF_SYNC_READ);
-	/* ION warns of a start that outlives its process, so there none is left open. */
-	if (!err && (heap_is_ion(link->info.backing) || atomic_exchange(&held->started, true)))
+	/* ION warns if a process dies between a start and its end, so end it at once there. */
+	if (!err && (dma_heap_is_ion(link->info.backing) || atomic_exchange(&held->started, true)))
 		err = sync_end(held->fd);
 	held->writers += !err && write;
-	return note(link, extent, err);
+	return count_sync(link, extent, err);
 }
 
-int turn_cpu_end(struct link *link, const struct extent *extent, const struct access *access)
+int dmabuf_cpu_end(struct link *link, const struct extent *extent, const struct access *access)
 {
 	struct held *held = held_of(link, extent);
 
 	if (!(access->mode & NEAT_WRITE))
 		return atomic_exchange(&held->started, false)
-			       ? note(link, extent, sync_end(held->fd))
+			       ? count_sync(link, extent, sync_end(held->fd))
 			       : 0;
 	held->writers -= !access->stays_open;
-	return note(link, extent, flush(held));
+	return count_sync(link, extent, flush(held));
 }
 
 /* For a reader that has a bare address, and so will not map again. */
@@ -181,17 +182,18 @@ static int invalidate(struct link *link, const struct extent *extent)
 {
 	const struct access read = { .mode = NEAT_READ };
 
-	return turn_cpu_begin(link, extent, &read, false, 0) ?: turn_cpu_end(link, extent, &read);
+	return dmabuf_cpu_begin(link, extent, &read, false, 0)
+		       ?: dmabuf_cpu_end(link, extent, &read);
 }
 
-int turn_cpu_untrack(struct link *link, const struct extent *extent)
+int dmabuf_cpu_untrack(struct link *link, const struct extent *extent)
 {
 	held_of(link, extent)->untracked = true;
 	return invalidate(link, extent);
 }
 
-int turn_job_begin(struct link *link, const struct extent *extent, struct job *job,
-		   int64_t timeout_ns)
+int dmabuf_job_begin(struct link *link, const struct extent *extent, struct job *job,
+		     int64_t timeout_ns)
 {
 	bool dirty = job->cpu_dirty || may_be_dirty(link, extent);
 
@@ -199,11 +201,11 @@ int turn_job_begin(struct link *link, const struct extent *extent, struct job *j
 		return host_get_paddr(link, extent, job->engine, &job->paddr);
 	if (job->cpu_live && !ALWAYS_COHERENT)
 		return -EBUSY;
-	return (dirty ? note(link, extent, flush(held_of(link, extent))) : 0)
-		       ?: wait_for_turn(link, extent, job->access.mode, true, timeout_ns);
+	return (dirty ? count_sync(link, extent, flush(held_of(link, extent))) : 0)
+		       ?: wait_and_acquire(link, extent, job->access.mode, true, timeout_ns);
 }
 
-int turn_job_end(struct link *link, const struct extent *extent, const struct job *job)
+int dmabuf_job_end(struct link *link, const struct extent *extent, const struct job *job)
 {
 	struct host_link *host = host_of(link);
 	uint32_t page = page_of(link, extent);
@@ -212,11 +214,12 @@ int turn_job_end(struct link *link, const struct extent *extent, const struct jo
 
 	/* The engine may be a driver that writes with the CPU, as uvcvideo does. */
 	if (job->access.mode & NEAT_WRITE)
-		err = held->untracked ? invalidate(link, extent) : note(link, extent, flush(held));
+		err = held->untracked ? invalidate(link, extent)
+				      : count_sync(link, extent, flush(held));
 	pthread_mutex_lock(&jobs_lock);
 	held->jobs = job->access.mode & NEAT_WRITE ? 0 : held->jobs - 1;
 	if (!held->jobs)
-		byte_lock(host->seat.fd, F_OFD_SETLK, F_UNLCK, BYTE_JOBS + page);
+		byte_lock(host->slot_lock.fd, F_OFD_SETLK, F_UNLCK, BYTE_JOBS + page);
 	pthread_mutex_unlock(&jobs_lock);
 	return err;
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "heap.h"
+#include "dma_heap.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -45,14 +45,14 @@ static const char *after(const char *text, const char *prefix)
 	return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
 }
 
-bool heap_is_ion(const char *backing)
+bool dma_heap_is_ion(const char *backing)
 {
 	return after(backing, "ion:");
 }
 
-bool heap_is_backing(const char *backing)
+bool dma_heap_is_backing(const char *backing)
 {
-	return after(backing, "dmabuf:") || heap_is_ion(backing);
+	return after(backing, "dmabuf:") || dma_heap_is_ion(backing);
 }
 
 static uint32_t ion_list(int device, struct ion_heap heaps[ION_HEAPS_MAX])
@@ -123,7 +123,7 @@ static int open_heap(const char *backing)
 	return -ENOENT;
 }
 
-int heap_fail_unknown(const char *backing, const char *own)
+int dma_heap_fail_unknown(const char *backing, const char *own)
 {
 	struct ion_heap heaps[ION_HEAPS_MAX];
 	char names[512] = "";
@@ -148,12 +148,12 @@ int heap_fail_unknown(const char *backing, const char *own)
 		    own, names);
 }
 
-int heap_check(const struct neat_segment_info *info, const char *own)
+int dma_heap_check(const struct neat_segment_info *info, const char *own)
 {
 	int device = open_heap(info->backing);
 
 	if (device < 0)
-		return device == -ENOENT ? heap_fail_unknown(info->backing, own) : device;
+		return device == -ENOENT ? dma_heap_fail_unknown(info->backing, own) : device;
 	close(device);
 	if (info->flags & (NEAT_SEGMENT_PINNABLE | NEAT_SEGMENT_UNCACHED))
 		return fail(EOPNOTSUPP,
@@ -223,13 +223,13 @@ static int alloc_from(int device, const struct neat_segment_info *info, uint64_t
 	return ioctl(device, DMA_HEAP_IOCTL_ALLOC, &request) ? -errno : (int)request.fd;
 }
 
-int heap_alloc(const struct neat_segment_info *info, uint64_t nbytes)
+int dma_heap_alloc(const struct neat_segment_info *info, uint64_t nbytes)
 {
 	uint64_t page = getpagesize();
 	int fd, device = open_heap(info->backing);
 
 	if (device < 0)
-		return device == -ENOENT ? heap_fail_unknown(info->backing, "heap") : device;
+		return device == -ENOENT ? dma_heap_fail_unknown(info->backing, "heap") : device;
 	fd = alloc_from(device, info, (nbytes + page - 1) / page * page);
 	close(device);
 	if (fd == -EMFILE)
