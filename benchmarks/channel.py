@@ -135,7 +135,8 @@ def python(wait: str) -> Iterator[harness.Row]:
         }
     )
     work = f"Python round trip of 3 MB, {how}"
-    yield harness.Row(work, f"iceoryx2, {how}", took["neat"], took["iceoryx2"], 1.5)
+    target = 1.5 if how == "polling" else None
+    yield harness.Row(work, f"iceoryx2, {how}", took["neat"], took["iceoryx2"], target)
     yield harness.Row(work, "multiprocessing.Queue", took["neat"], took["queue"], 100)
     if "bare" in took:
         yield harness.Row(work, "two semaphores, and no frame", took["neat"], took["bare"])

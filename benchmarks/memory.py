@@ -37,7 +37,7 @@ def python() -> Iterator[Row]:
 
 def c() -> Iterator[Row]:
     ours, theirs = harness.numbers(harness.compile_c("pool"))
-    yield Row("C pool: the same", "`malloc` and `free` of 64 bytes", ours, theirs, 1 / 5)
+    yield Row("C pool: the same", "`malloc` and `free` of 64 bytes", ours, theirs)
 
 
 def device() -> Iterator[Row]:

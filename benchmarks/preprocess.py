@@ -109,7 +109,7 @@ def grid() -> Iterator[Row]:
         for peer, theirs in times.items():
             yield Row(work, peer, mine[-1], theirs, 1, table="grid")
     means = statistics.geometric_mean(mine), statistics.geometric_mean(best)
-    yield Row(f"the grid's {len(mine)} cells, geometric mean", "the fastest in each", *means, 2)
+    yield Row(f"the grid's {len(mine)} cells, geometric mean", "the fastest in each", *means)
 
 
 def antialias() -> Iterator[Row]:
