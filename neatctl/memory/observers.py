@@ -5,6 +5,7 @@ exception reaches that thread's caller.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from neatctl._native import _frames
@@ -19,3 +20,8 @@ syncs: "list[Callable[[str, int, Segment | None, int], object]]" = _frames.sync_
 
 pickles: list[Callable[[int], object]] = []
 """Before a pickle copies a tensor, with the number of bytes."""
+
+copies: list[Callable[[str, str, str, int], AbstractContextManager[None]]] = []
+"""For each copy by a method of `Tensor`, with: the method's name, where from, where to, and the
+number of bytes. The copy is made inside the context manager that the observer returns.
+"""

@@ -3,12 +3,13 @@
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from neatctl._native import _frames
+from neatctl._native import _frames, integer
 from neatctl.errors import AccessError, InvalidArgumentError, NeatError, UnsupportedError
 from neatctl.memory.borrow import Borrowed, borrow
 from neatctl.memory.geometry import Geometry, Quant
@@ -177,6 +178,45 @@ class Tensor(_frames.Tensor):
         return Tensor(self._memory.share(readonly=readonly), self._geometry, owner=True)
 
     __copy__ = share
+
+    def narrow(self, start: int, length: int) -> "Tensor":
+        """View `length` items of the first axis from `start` on, such as a part of a batch."""
+        g = self._geometry
+        if g.image is not None or not g.shape:
+            raise InvalidArgumentError(f"{self!r} has no axis of items to narrow")
+        start = integer(start, "start", 0, g.shape[0] - 1)
+        shape = (integer(length, "length", 1, g.shape[0] - start), *g.shape[1:])
+        form = g.quant, g.tile, g.layout
+        if not self.borrowed:
+            offset = g.offset + start * g.strides[0]
+            return Tensor(
+                self._memory, Geometry.of(shape, g.dtype, g.strides, offset, *form), False
+            )
+        part = Tensor.borrow(self.map().array[start : start + length])
+        kept = replace(part._geometry, shape=shape, quant=g.quant, tile=g.tile, layout=g.layout)
+        return Tensor(part._memory, kept, True)
+
+    def to(self, segment: "Segment | str") -> "Tensor":
+        """Copy the tensor into a segment, packed. If it is there already, `share` it."""
+        from neatctl.memory import copies
+
+        return copies.to_segment(self, segment)
+
+    def clone(self) -> "Tensor":
+        """Return a packed, writable copy.
+
+        The copy is in the same segment if that has room, and otherwise in plain memory, as is the
+        copy of a borrowed tensor.
+        """
+        from neatctl.memory import copies
+
+        return copies.duplicate(self, "clone")
+
+    def contiguous(self) -> "Tensor":
+        """`clone` the tensor if it is strided or has padded rows, and otherwise `share` it."""
+        from neatctl.memory import copies
+
+        return self.share() if copies.is_contiguous(self) else copies.duplicate(self, "contiguous")
 
     def __reduce__(self) -> tuple[Any, ...]:
         from neatctl.memory.pickling.reducers import reduce_to_bytes

@@ -166,7 +166,21 @@ def _pickled(nbytes: int) -> None:
         copies.enter_context(recording(stage, transfer))
 
 
+def _copied(
+    method: str, src: str, dst: str, nbytes: int
+) -> contextlib.AbstractContextManager[None]:
+    conversion = Conversion(
+        kind=ConversionKind.PACK if method == "contiguous" else ConversionKind.TRANSFER,
+        src=src,
+        dst=dst,
+        bytes_copied=nbytes,
+        reason=f"The program called {method}()",
+    )
+    return recording(f"Tensor.{method}", conversion)
+
+
 observers.pickles.append(_pickled)
+observers.copies.append(_copied)
 
 
 def _guard(stage: str, what: object) -> None:
