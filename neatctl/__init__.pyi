@@ -74,6 +74,7 @@ from neatctl.pipeline.tracing.collector import zero_copy as zero_copy
 from neatctl.pipeline.tracing.timeline import Timeline as Timeline
 from neatctl.runtimes.runtime import ModelPort as ModelPort
 from neatctl.runtimes.runtime import Runtime as Runtime
+from neatctl.stages.drawing.annotate import Annotate as Annotate
 from neatctl.stages.engines.registry import PreprocessEngine as PreprocessEngine
 from neatctl.stages.engines.registry import PreprocessJob as PreprocessJob
 from neatctl.stages.engines.registry import register_engine as register_engine
@@ -90,3 +91,5 @@ from neatctl.stages.results.postprocess import Postprocess as Postprocess
 from neatctl.stages.results.postprocess import postprocess as postprocess
 from neatctl.stages.results.registry import register_decoder as register_decoder
 from neatctl.stages.video.file import VideoFile as VideoFile
+from neatctl.stages.video.images import Images as Images
+from neatctl.stages.video.writer import VideoWriter as VideoWriter

@@ -64,7 +64,7 @@ def run(
     for source, times in collections.Counter(sources).most_common(1):
         if times > 1:
             raise click.UsageError(f"{redact(source)!r} is given {times} times. Give it once.")
-    live, *others = {kind(source) != "file" for source in sources}
+    live, *others = {kind(source) in ("camera", "stream") for source in sources}
     if others:
         raise click.UsageError("Files replay and live sources don't. Give each kind its own run.")
     recipe, tally = _Recipe(options, path), answers.Tally()

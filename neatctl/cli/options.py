@@ -111,7 +111,7 @@ def pipeline_options(command: _Command) -> _Command:
 
 
 def build(options: dict[str, Any]) -> tuple[neat.Pipeline, tuple[str, ...]]:
-    """Return the pipeline, and the files that its model was read from."""
+    """Return the pipeline, and the files of its model and of a folder of pictures."""
 
     def pick(*names: str) -> dict[str, Any]:
         return {name: options[name] for name in names}
@@ -134,4 +134,5 @@ def build(options: dict[str, Any]) -> tuple[neat.Pipeline, tuple[str, ...]]:
         options["model"], delegate=delegate, **pick("providers", "threads", "runtime")
     )
     policy = neat.ConversionPolicy["STRICT" if options["strict"] else "ALLOW_WITH_TRACE"]
-    return neat.Pipeline(source, preprocess, model, postprocess, policy=policy), model.files
+    files = *model.files, *(source.paths if isinstance(source, neat.Images) else ())
+    return neat.Pipeline(source, preprocess, model, postprocess, policy=policy), files

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
 import os
 import re
 import shutil
@@ -66,6 +68,15 @@ def _identity(path: str) -> object:
     return status.st_dev, status.st_ino
 
 
+def _preview(annotate: neat.Annotate, writer: neat.VideoWriter, sample: neat.Sample) -> None:
+    """These stages run after the pipeline, so --strict holds the model's path to no copies."""
+    shown = copy.copy(sample)
+    if shown.frame is not None and shown.frame.readonly and (shown.detections or shown.top):
+        shown.frame = shown.frame.clone()
+    annotate.process(shown, [])
+    writer.process(shown, [])
+
+
 class Recording(contextlib.ExitStack):
     """Opens the outputs at the first sample, or at the end of a run that succeeds with none."""
 
@@ -105,9 +116,10 @@ class Recording(contextlib.ExitStack):
         self._started = True
         # First, since it alone can still fail without harm: it may lack a library.
         if path := self._paths.get("--preview"):
-            from neatctl.cli.preview import Preview
-
-            self._sample_writers.append(self.enter_context(Preview(path)).add)
+            annotate, writer = neat.Annotate(), neat.VideoWriter(path)
+            writer.open()
+            self.callback(writer.close)
+            self._sample_writers.append(functools.partial(_preview, annotate, writer))
         if path := self._paths.get("--tensors"):
             from neatctl.cli.tensors import TensorArchive
 

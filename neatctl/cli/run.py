@@ -48,7 +48,7 @@ def run(
 ) -> None:
     """Run SOURCE through a model, and report its answers and any copies.
 
-    SOURCE is a video, a picture, a camera (/dev/video0, libcamera:0) or an rtsp:// URL.
+    SOURCE is a video, a picture, a folder, a camera (/dev/video0, libcamera:0) or an rtsp:// URL.
     """
     if path == "-" and sys.__stdout__ is None:
         raise click.UsageError("--output - writes to stdout, which is closed.")

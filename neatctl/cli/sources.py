@@ -22,7 +22,7 @@ _FILE_ONLY = {
 
 
 def kind(source: str) -> str:
-    """Return "camera", "stream" or "file"."""
+    """Return "camera", "stream", "folder" or "file". A glob counts as a folder."""
     if re.match(r"(?i)rtsps?[tuh]?://", source):
         return "stream"
     # A camera that is unplugged has no node, and should be missed as a camera.
@@ -31,7 +31,8 @@ def kind(source: str) -> str:
     with contextlib.suppress(OSError, ValueError):
         if stat.S_ISCHR(os.stat(source).st_mode) and "/video" in os.path.realpath(source):
             return "camera"
-    return "file"
+    is_glob = "*" in source and "://" not in source and not os.path.lexists(source)
+    return "folder" if is_glob or os.path.isdir(source) else "file"
 
 
 def make(options: dict[str, Any]) -> neat.Source:
@@ -45,6 +46,8 @@ def make(options: dict[str, Any]) -> neat.Source:
         return neat.GstSource(source, allow_cpu_fallback=fallback, reconnect=options["reconnect"])
     if options["reconnect"]:
         raise neat.InvalidArgumentError(f"--reconnect is for a stream, but SOURCE is a {what}")
+    if what == "folder":
+        return neat.Images(source)
     if what == "camera":
         mode = {name: options[name] for name in ("fps", "format") if options[name] is not None}
         mode |= zip(("width", "height"), options["resolution"] or (), strict=False)
