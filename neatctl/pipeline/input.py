@@ -55,6 +55,8 @@ class InputContract:
     """Keep the frame's aspect: the shorter side, a limit on the longer, and a divisor of both."""
     padding: int = field(default=0, compare=False)
     """The bytes to allocate after the tensor, for a runtime that reads past its end."""
+    batch: int | None = field(default=1, compare=False)
+    """How many pictures the model takes at once, or None if it takes any number."""
 
     def __post_init__(self) -> None:
         checked = {
@@ -93,6 +95,8 @@ class InputContract:
             raise InvalidArgumentError("channel_quant needs one entry a channel, and no quant")
         for each in self.channel_quant:
             TensorSpec((1,), self.dtype, quant=each)  # Checks it.
+        if self.batch is not None:
+            integer(self.batch, "batch", 1)
         for limit in filter(None, self.size_from_frame or ()):
             integer(limit, "an edge of the size", 1, _SIDE_MAX)
         object.__setattr__(self, "quant", self.spec.quant)
@@ -140,10 +144,14 @@ class InputContract:
 
     @property
     def spec(self) -> TensorSpec:
-        """The shape, dtype, layout, quantisation and tiles of the tensor."""
+        """The shape, dtype, layout, quantisation and tiles of the tensor for one picture."""
+        return self.batch_spec(1)
+
+    def batch_spec(self, count: int) -> TensorSpec:
+        """The same for a batch of `count` pictures."""
         width, height = self.size
         c = self.channels
-        shape = (1, c, height, width) if self.layout == "NCHW" else (1, height, width, c)
+        shape = (count, c, height, width) if self.layout == "NCHW" else (count, height, width, c)
         form: Any = {name: getattr(self, name) for name in ("layout", "quant", "tile", "padding")}
         return TensorSpec(shape, self.dtype, **form)
 

@@ -85,7 +85,7 @@ class Model(Stage):
         inputs = [context.tensors[index] for index in self._order]
         # Several sizes fill the same number of tiles, so the graph's shape can't show this.
         if signature.is_tiled and inputs[0].tile:
-            given, own = inputs[0], self.wants().spec
+            given, own = inputs[0], self.wants().batch_spec(inputs[0].shape[0] or 1)
             if (given.shape, given.layout) != (own.shape, own.layout):
                 raise self._misfit(own, given)
         shapes = list(map(self._fit, runtime.inputs, inputs))

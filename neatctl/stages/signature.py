@@ -64,6 +64,14 @@ class Signature:
     def is_tiled(self) -> bool:
         return "tile" in self._input
 
+    @property
+    def batch(self) -> int | None:
+        """How many pictures the model takes at once, or None if it leaves that open."""
+        shapes = [port.shape for port in self._runtime.inputs]
+        if not shapes or min(map(len, shapes)) < 4:
+            return 1
+        return next((shape[0] for shape in shapes if isinstance(shape[0], int)), None)
+
     def input_quant(self, port: ModelPort) -> Quant | None:
         """The one scale and zero point of an input, if it has just one."""
         declared = _pop_quant(dict(self._input))
@@ -88,6 +96,7 @@ class Signature:
                 size=declared.get("size", _USUAL_SIDE) if None in sides else sides,
                 dtype=port.dtype,
                 padding=self._runtime.padding,
+                batch=self.batch,
                 assumed=frozenset({"mean", "std", "bgr", "fit", "size", *form.pop("assumed", ())}),
                 **form | quant,
             )
@@ -104,7 +113,7 @@ class Signature:
             wanted = wanted._override(**declared)
         except InvalidArgumentError as error:
             raise self._bad_metadata(error) from None
-        if port.fit(wanted.spec.storage_shape) is None:
+        if port.fit(wanted.batch_spec(wanted.batch or 1).storage_shape) is None:
             raise self._bad_metadata(f"it describes {wanted.spec}, but the input is {port}")
         return wanted
 
@@ -167,7 +176,7 @@ class Signature:
                 f"model {self._model} takes {port}, but preprocessing makes only "
                 f"{', '.join(DTYPES)}. Export it with one of those"
             )
-        batch, a, b, c = (1, *(d if isinstance(d, int) else None for d in port.shape))[-4:]
+        a, b, c = (side if isinstance(side, int) else None for side in port.shape[-3:])
         readings = {"NCHW": (a, b, c), "NHWC": (c, a, b)}
         if "layout" in self._input:
             readings = {self._input["layout"]: readings[self._input["layout"]]}
@@ -176,11 +185,6 @@ class Signature:
         fitting = [name for want in wanted for name in readings if readings[name][0] == want]
         if not fitting:
             raise self._no_image(f"its input is {port}, with no axis of 3 or 1 channels")
-        if batch not in (1, None):
-            raise ModelError(
-                f"model {self._model} takes {batch} pictures at once ({port}). "
-                "Export it with a batch size of 1, or a dynamic one"
-            )
         channels, height, width = readings[fitting[0]]
         return {
             "layout": fitting[0],

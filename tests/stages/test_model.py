@@ -228,7 +228,6 @@ def test_a_tensor_swapped_behind_the_plan_never_reaches_the_runtime(path):
         ((1, 4, 64, 64), "float32", "no axis of 3 or 1 channels"),
         ((1, 3, 8, 8), "float64", "float64, but preprocessing makes only"),
         ((1, 3, 4, 8, 8), "float32", "does not take an image"),
-        ((4, 3, 8, 8), "float32", "4 pictures at once"),
         ((1,), "object", "type string"),
     ],
 )
