@@ -42,7 +42,7 @@ class Sdk:
 
     def wait(self, wake: int) -> tuple[int, int, bool] | None:
         """Return the next filled slot, its frame number and whether it is whole; None if woken."""
-        if wake in select.select([self._node, wake], [], [])[0]:
+        if wake in select.select([self._node.fileno(), wake], [], [])[0]:
             return None
         done = fcntl.ioctl(self._node, DQBUF, BUFFER.pack(0, CAPTURE, 0, 0, DMABUF, 0))
         slot, _, flags, sequence, _, _ = BUFFER.unpack(done)

@@ -3,25 +3,25 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "lease.h"
+#include "wrapper.h"
 
 typedef struct {
 	GstAllocator parent;
-	carve_function *carve;
+	alloc_function *alloc;
 	void *context;
 } NeatAllocator;
 typedef GstAllocatorClass NeatAllocatorClass;
 
 G_DEFINE_TYPE(NeatAllocator, allocator, GST_TYPE_ALLOCATOR)
 
-/* Even what was just carved may be a pool's, with an old frame in it. False: the CPU may not. */
+/* A buffer from a pool has an old frame in it. Returns false if the CPU may not write to it. */
 static bool zero(struct neat_buffer *buffer, gsize offset, gsize length)
 {
 	struct neat_mapping *mapping;
 
 	if (!length)
 		return true;
-	if (neat_buffer_map(buffer, NEAT_WRITE, offset, length, 0, HAND_OVER_TIMEOUT_NS, &mapping))
+	if (neat_buffer_map(buffer, NEAT_WRITE, offset, length, 0, ACCESS_TIMEOUT_NS, &mapping))
 		return false;
 	memset(neat_mapping_get_data(mapping), 0, length);
 	return !neat_mapping_close(mapping);
@@ -42,10 +42,10 @@ static GstMemory *allocate(GstAllocator *base, gsize size, GstAllocationParams *
 	if (!g_size_checked_add(&end, params->prefix, size) ||
 	    !g_size_checked_add(&nbytes, end, params->padding))
 		return NULL;
-	err = self->carve(self->context, nbytes, &buffer);
-	if (err == CARVE_PLAIN)
+	err = self->alloc(self->context, nbytes, &buffer);
+	if (err == ALLOC_SYSTEM_MEMORY)
 		return gst_allocator_alloc(NULL, size, params);
-	if (err || !(memory = lease_wrap(buffer))) {
+	if (err || !(memory = wrapper_new_memory(buffer))) {
 		GST_WARNING_OBJECT(self, "%s", neat_last_error());
 		return NULL;
 	}
@@ -68,11 +68,11 @@ static void allocator_init(NeatAllocator *self)
 	self->parent.mem_type = "NeatMemory";
 }
 
-GstAllocator *allocator_new(carve_function *carve, void *context)
+GstAllocator *allocator_new(alloc_function *alloc, void *context)
 {
 	NeatAllocator *self = g_object_new(allocator_get_type(), NULL);
 
-	self->carve = carve;
+	self->alloc = alloc;
 	self->context = context;
 	return gst_object_ref_sink(self);
 }
@@ -82,7 +82,7 @@ bool allocator_is_ours(GstAllocator *allocator)
 	return G_TYPE_CHECK_INSTANCE_TYPE(allocator, allocator_get_type());
 }
 
-static int carve_from(void *segment, gsize nbytes, struct neat_buffer **buffer)
+static int alloc_from_segment(void *segment, gsize nbytes, struct neat_buffer **buffer)
 {
 	return neat_buffer_alloc(segment, nbytes, buffer);
 }
@@ -90,5 +90,5 @@ static int carve_from(void *segment, gsize nbytes, struct neat_buffer **buffer)
 GstAllocator *neat_gst_allocator_new(struct neat_segment *segment)
 {
 	g_return_val_if_fail(segment, NULL);
-	return allocator_new(carve_from, segment);
+	return allocator_new(alloc_from_segment, segment);
 }

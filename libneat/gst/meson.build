@@ -12,7 +12,7 @@ foreach name : ['base', 'video', 'allocators']
 endforeach
 
 gst_include = include_directories('.', '../include', '../src')
-gst_sources = files('allocator.c', 'memory.c', 'pool.c')
+gst_sources = files('allocator.c', 'wrapper.c', 'pool.c')
 bridge_header = files('bridge/bridge.h')
 bridge_sources = files(
   'bridge/bridge.c',
@@ -20,7 +20,7 @@ bridge_sources = files(
   'bridge/capture.c',
   'bridge/decoders.c',
   'bridge/frame.c',
-  'bridge/loans.c',
+  'bridge/in_flight.c',
   'bridge/picture.c',
   'bridge/registry.c',
   'bridge/rtsp.c',

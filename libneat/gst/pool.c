@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
-/* A GstVideoBufferPool that keeps to neat's allocator, and hands each frame to its writer. */
+/* A GstVideoBufferPool that always uses neat's allocator, and begins a write on each frame. */
 #include <gst/video/video.h>
 
-#include "lease.h"
+#include "wrapper.h"
 
 typedef struct {
 	GstVideoBufferPool parent;
@@ -16,7 +16,7 @@ static gboolean set_config(GstBufferPool *base, GstStructure *config)
 {
 	GstAllocationParams params;
 
-	/* Elements set the allocator that they fancy, or none, and expect the pool's memory. */
+	/* Elements set another allocator here, or none, and still expect the pool's own memory. */
 	if (!gst_buffer_pool_config_get_allocator(config, NULL, &params))
 		gst_allocation_params_init(&params);
 	gst_buffer_pool_config_set_allocator(config, ((NeatPool *)base)->allocator, &params);
@@ -28,12 +28,12 @@ static GstFlowReturn acquire_buffer(GstBufferPool *base, GstBuffer **frame,
 {
 	GstBufferPoolClass *parent = GST_BUFFER_POOL_CLASS(pool_parent_class);
 	GstFlowReturn flow = parent->acquire_buffer(base, frame, params);
-	struct lease *lease;
+	struct wrapper *wrapper;
 
 	if (flow != GST_FLOW_OK)
 		return flow;
-	lease = lease_find(gst_buffer_peek_memory(*frame, 0));
-	if (!lease || !lease_begin(lease))
+	wrapper = wrapper_find(gst_buffer_peek_memory(*frame, 0));
+	if (!wrapper || !wrapper_begin_write(wrapper))
 		return flow;
 	GST_ERROR_OBJECT(base, "%s", neat_last_error());
 	parent->release_buffer(base, g_steal_pointer(frame));

@@ -2,7 +2,7 @@
 /* The allocator obeys GstAllocationParams, even with a buffer that has held a frame before. */
 #include <string.h>
 
-#include "lease.h"
+#include "wrapper.h"
 
 static int reuse(void *pool, gsize nbytes, struct neat_buffer **buffer)
 {

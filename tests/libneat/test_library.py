@@ -64,7 +64,7 @@ def test_the_gstreamer_allocator_obeys_its_parameters(prefix):
     sources = (
         Path(__file__).with_name("gst_allocator.c"),
         folder / "allocator.c",
-        folder / "memory.c",
+        folder / "wrapper.c",
     )
     flags = run("pkg-config", "--cflags", "--libs", "gstreamer-allocators-1.0").split()
     run("cc", f"-I{prefix}/include", f"-I{folder}", *sources, library, *flags, "-o", prefix / "gst")

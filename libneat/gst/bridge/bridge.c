@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The life of a source's pipeline, and the pull. */
+/* Creates, starts and closes a source's pipeline, and waits for what it does next. */
 #include <gst/base/gstbasesrc.h>
 
 #include "internal.h"
 
-/* Nothing says when a frame's last holder lets go, least of all one in another process. */
+/* Poll for returned frames: no event tells when a holder in another process releases one. */
 #define COLLECT_EVERY_US 5000
 
 void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const char *debug)
@@ -14,7 +14,7 @@ void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const 
 					     ? gst_element_get_factory(GST_ELEMENT(origin))
 					     : NULL;
 
-	/* The first is the cause. Those after it say that the stream has stopped. */
+	/* Keep the first error, which is the cause. Later ones only say that the stream stopped. */
 	if (!bridge->status.failure.message) {
 		bridge->status.failure = (struct bridge_failure){
 			.domain = g_strdup(g_quark_to_string(error->domain)),
@@ -29,8 +29,8 @@ void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const 
 	g_error_free(error);
 }
 
-/* On the thread that posts, so no main loop is needed and no message piles up. */
-static GstBusSyncReply hear(GstBus *bus G_GNUC_UNUSED, GstMessage *message, void *context)
+/* A synchronous handler, so that no main loop is needed and no messages pile up. */
+static GstBusSyncReply on_message(GstBus *bus G_GNUC_UNUSED, GstMessage *message, void *context)
 {
 	struct bridge *bridge = context;
 	g_autofree char *debug = NULL;
@@ -64,7 +64,7 @@ static GstBusSyncReply hear(GstBus *bus G_GNUC_UNUSED, GstMessage *message, void
 	return GST_BUS_DROP;
 }
 
-static GstCaps *narrow(GstElement *sink, const char *text)
+static GstCaps *accepted_caps(GstElement *sink, const char *text)
 {
 	g_autoptr(GstCaps) known = gst_pad_get_pad_template_caps(sink->sinkpads->data);
 	g_autoptr(GstCaps) wanted = text ? gst_caps_from_string(text) : gst_caps_new_any();
@@ -75,8 +75,7 @@ static GstCaps *narrow(GstElement *sink, const char *text)
 
 struct bridge *bridge_create(const char *description, const char *caps, bool offer_pool)
 {
-	/* In the description, because the parser links pads that appear later, as decodebin's do.
-	 */
+	/* The sink goes in the description, so that the parser links decodebin's late pads. */
 	g_autofree char *whole = g_strconcat(description, " ! " SINK_NAME " name=" SINK_NAME, NULL);
 	struct bridge *bridge = g_new0(struct bridge, 1);
 	g_autoptr(GstElement) sink = NULL;
@@ -86,7 +85,7 @@ struct bridge *bridge_create(const char *description, const char *caps, bool off
 	g_mutex_init(&bridge->lock);
 	g_cond_init(&bridge->changed);
 	bridge->settings = g_ptr_array_new_with_free_func((GDestroyNotify)g_strfreev);
-	bridge->loans = loans_new();
+	bridge->in_flight = in_flight_new();
 	bridge->allocator = offer_pool ? allocator_new(pools_alloc, bridge) : NULL;
 	bridge->pipeline = gst_parse_launch_full(whole, NULL, GST_PARSE_FLAG_FATAL_ERRORS, &error);
 	if (bridge->pipeline && GST_IS_PIPELINE(gst_object_ref_sink(bridge->pipeline)))
@@ -101,14 +100,14 @@ struct bridge *bridge_create(const char *description, const char *caps, bool off
 			NULL);
 		return bridge;
 	}
-	bridge->caps = narrow(sink, caps);
+	bridge->caps = accepted_caps(sink, caps);
 	sink_attach(sink, bridge);
 	bus = gst_element_get_bus(bridge->pipeline);
-	gst_bus_set_sync_handler(bus, hear, bridge, NULL);
+	gst_bus_set_sync_handler(bus, on_message, bridge, NULL);
 	return bridge;
 }
 
-static void raise_flag(struct bridge *bridge, bool *flag)
+static void set_flag(struct bridge *bridge, bool *flag)
 {
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
 
@@ -116,7 +115,7 @@ static void raise_flag(struct bridge *bridge, bool *flag)
 	g_cond_broadcast(&bridge->changed);
 }
 
-static void meet(struct bridge *bridge, GstElement *element)
+static void set_up_element(struct bridge *bridge, GstElement *element)
 {
 	GstElementFactory *factory = gst_element_get_factory(element);
 	const char *kind = factory ? GST_OBJECT_NAME(factory) : "";
@@ -132,13 +131,13 @@ static void meet(struct bridge *bridge, GstElement *element)
 
 static void on_present(const GValue *element, void *bridge)
 {
-	meet(bridge, g_value_get_object(element));
+	set_up_element(bridge, g_value_get_object(element));
 }
 
 static void on_added(GstBin *top G_GNUC_UNUSED, GstBin *bin G_GNUC_UNUSED, GstElement *element,
 		     void *bridge)
 {
-	meet(bridge, element);
+	set_up_element(bridge, element);
 }
 
 void bridge_start(struct bridge *bridge)
@@ -194,11 +193,11 @@ bool bridge_can_restart(struct bridge *bridge)
 	return !gst_iterator_find_custom(elements, find_unseekable_source, &found, NULL);
 }
 
-static enum bridge_event look(struct bridge *bridge, struct bridge_frame **frame)
+static enum bridge_event poll_event(struct bridge *bridge, struct bridge_frame **frame)
 {
 	if (bridge->interrupted)
 		return BRIDGE_INTERRUPTED;
-	/* Ahead of the frames: while it waits, a camera loses them. */
+	/* Before any queued frame, since a camera drops frames while it waits for buffers. */
 	if (bridge->status.needed_nbytes)
 		return BRIDGE_NEEDS_BUFFERS;
 	if ((*frame = g_queue_pop_head(&bridge->frames))) {
@@ -216,16 +215,16 @@ enum bridge_event bridge_pull(struct bridge *bridge, int64_t timeout_ns,
 	int64_t deadline = g_get_monotonic_time() + timeout_ns / 1000;
 
 	for (;;) {
-		guint lent = loans_collect(bridge->loans);
+		guint held = in_flight_collect(bridge->in_flight);
 		g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
-		enum bridge_event event = look(bridge, frame);
+		enum bridge_event event = poll_event(bridge, frame);
 		int64_t now = g_get_monotonic_time();
 
-		bridge->status.in_flight = lent;
+		bridge->status.in_flight = held;
 		if (event != BRIDGE_QUIET || now >= deadline)
 			return event;
 		g_cond_wait_until(&bridge->changed, &bridge->lock,
-				  lent ? MIN(deadline, now + COLLECT_EVERY_US) : deadline);
+				  held ? MIN(deadline, now + COLLECT_EVERY_US) : deadline);
 	}
 }
 
@@ -234,24 +233,24 @@ void bridge_get_status(struct bridge *bridge, struct bridge_status *status)
 	g_mutex_lock(&bridge->lock);
 	*status = bridge->status;
 	g_mutex_unlock(&bridge->lock);
-	status->imports = loans_count_imports(bridge->loans);
+	status->imports = in_flight_count_imports(bridge->in_flight);
 }
 
 void bridge_interrupt(struct bridge *bridge)
 {
-	raise_flag(bridge, &bridge->interrupted);
+	set_flag(bridge, &bridge->interrupted);
 }
 
 void bridge_close(struct bridge *bridge)
 {
 	struct bridge_failure *failure = &bridge->status.failure;
 
-	raise_flag(bridge, &bridge->closing);
+	set_flag(bridge, &bridge->closing);
 	/* In two steps: libcamerasrc must have its buffers back before it lets the camera go. */
 	if (bridge->pipeline && GST_STATE(bridge->pipeline) != GST_STATE_NULL)
 		gst_element_set_state(bridge->pipeline, GST_STATE_READY);
 	g_queue_clear_full(&bridge->frames, (GDestroyNotify)bridge_frame_free);
-	loans_free(bridge->loans);
+	in_flight_free(bridge->in_flight);
 	if (bridge->pipeline)
 		gst_element_set_state(bridge->pipeline, GST_STATE_NULL);
 	gst_clear_object(&bridge->pipeline);

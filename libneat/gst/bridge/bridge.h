@@ -36,7 +36,7 @@ struct bridge_picture {
 struct bridge_frame {
 	struct bridge_picture picture;
 	enum bridge_place place;
-	int writer;   /* enum lease_writer, for BRIDGE_POOL */
+	int writer;   /* enum writer, for BRIDGE_POOL */
 	void *buffer; /* a struct neat_buffer, or NULL */
 	uint64_t sequence;
 	int64_t pts_ns; /* or -1 */

@@ -141,7 +141,7 @@ static gboolean stop(GstBaseSrc *base)
 	return TRUE;
 }
 
-static int top_up(NeatCamera *self)
+static int fill_queue(NeatCamera *self)
 {
 	while (self->pool && capture_count_queued(self->capture) < QUEUE_DEPTH) {
 		GstBuffer *frame;
@@ -174,11 +174,11 @@ static gboolean use_pool(NeatCamera *self, GstCaps *caps)
 	if (!gst_buffer_pool_set_config(self->pool, config) ||
 	    !gst_buffer_pool_set_active(self->pool, TRUE))
 		err = -ENOMEM;
-	err = err ?: top_up(self);
+	err = err ?: fill_queue(self);
 	return !err || report(self, err, "capture into the pool");
 }
 
-/* Once: the mode is fixed, and a second allocation would stop the camera. */
+/* Negotiate only once: the mode is fixed, and a second allocation would stop the camera. */
 static gboolean negotiate(GstBaseSrc *base)
 {
 	NeatCamera *self = (NeatCamera *)base;
@@ -256,7 +256,7 @@ static GstFlowReturn create(GstBaseSrc *base, guint64 offset G_GNUC_UNUSED,
 	NeatCamera *self = (NeatCamera *)base;
 	int err = -EAGAIN;
 
-	while (err == -EAGAIN && !(err = top_up(self))) {
+	while (err == -EAGAIN && !(err = fill_queue(self))) {
 		if (gst_poll_wait(self->poll, GST_CLOCK_TIME_NONE) < 0 && errno == EBUSY)
 			return GST_FLOW_FLUSHING;
 		err = capture_dequeue(self->capture, frame);

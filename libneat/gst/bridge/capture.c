@@ -12,17 +12,17 @@
 
 struct slot {
 	struct capture *capture;
-	GstBuffer *queued; /* the DMA-BUF that it was given, while the driver has that */
-	int last_fd;	   /* that it was given: the driver keeps this one mapped */
-	int memories_out;  /* of its own planes */
+	GstBuffer *queued; /* the frame in this slot, while the driver has it */
+	int last_fd;	   /* the DMA-BUF that it had last, which the driver keeps mapped */
+	int memories_out;  /* how many of the driver's own planes are still in use */
 	struct {
-		int fd;	       /* or -1 if the driver can't export, */
-		void *address; /* and then this */
+		int fd;	       /* -1 if the driver can't export */
+		void *address; /* in that case, a mapping */
 		gsize length;
 	} planes[GST_VIDEO_MAX_PLANES];
 };
 
-/* Counted: each plane that is out has a reference. */
+/* Reference-counted: each plane that is in use downstream holds a reference. */
 struct capture {
 	GMutex lock; /* keeps a plane that comes back from racing with the close */
 	int fd;
@@ -127,8 +127,7 @@ static int request_slots(struct capture *capture, enum v4l2_memory memory, guint
 void capture_close(struct capture *capture)
 {
 	g_mutex_lock(&capture->lock);
-	/* A mapping, or a forked child, keeps the file open; the next user must not find it busy.
-	 */
+	/* Free the queue explicitly, since a mapping or a forked child keeps the file open. */
 	if (capture->count) {
 		call(capture, VIDIOC_STREAMOFF, &capture->type);
 		request_slots(capture, capture->memory, 0);
@@ -200,13 +199,13 @@ struct v4l2_fract capture_get_pixel_aspect(struct capture *capture)
 	return (struct v4l2_fract){ about.pixelaspect.denominator, about.pixelaspect.numerator };
 }
 
-/* Slots cost nothing until they are used, and with one for each DMA-BUF none is mapped twice. */
+/* Ask for every slot: with one for each DMA-BUF, the driver need not map any of them again. */
 int capture_use_dmabufs(struct capture *capture)
 {
 	return request_slots(capture, V4L2_MEMORY_DMABUF, VIDEO_MAX_FRAME);
 }
 
-static int reach_planes(struct capture *capture, guint index)
+static int export_planes(struct capture *capture, guint index)
 {
 	struct request request = { .buffer.index = index };
 	struct slot *slot = &capture->slots[index];
@@ -245,7 +244,7 @@ int capture_use_own(struct capture *capture, guint count)
 	int err = request_slots(capture, V4L2_MEMORY_MMAP, count);
 
 	for (guint i = 0; i < capture->count && !err; i++)
-		err = reach_planes(capture, i) ?: queue_slot(capture, &capture->slots[i], 0);
+		err = export_planes(capture, i) ?: queue_slot(capture, &capture->slots[i], 0);
 	return err;
 }
 
@@ -254,6 +253,7 @@ int capture_queue(struct capture *capture, GstBuffer *frame)
 	int err, fd = gst_dmabuf_memory_get_fd(gst_buffer_peek_memory(frame, 0));
 	struct slot *best = NULL;
 
+	/* Prefer the slot that had this DMA-BUF before, then one that has never been used. */
 	for (struct slot *slot = capture->slots; slot < capture->slots + capture->count; slot++)
 		if (!slot->queued &&
 		    (!best || slot->last_fd == fd ||

@@ -9,23 +9,23 @@
 struct capture;
 
 int capture_open(const char *path, struct capture **capture);
-/* Frames that are still out stay readable. */
+/* Frames that are still in use stay readable. */
 void capture_close(struct capture *capture);
 int capture_get_fd(const struct capture *capture);
 
 /* Ask for a mode. The driver's answer comes back in @format, in the multi-planar form. */
 int capture_set_format(struct capture *capture, struct v4l2_pix_format_mplane *format);
-/* Ask for a time between frames. Many drivers have no say in that. */
+/* Ask for a time between frames. Many drivers ignore it. */
 void capture_set_interval(struct capture *capture, struct v4l2_fract interval);
 /* A pixel's width / height, in the format that was set. */
 struct v4l2_fract capture_get_pixel_aspect(struct capture *capture);
 
 /* Either capture into DMA-BUFs that capture_queue() is given, one for each frame, */
 int capture_use_dmabufs(struct capture *capture);
-/* or into @count buffers of the driver's, which queue themselves when they are let go. */
+/* or into @count buffers of the driver's, which queue themselves again when released. */
 int capture_use_own(struct capture *capture, guint count);
 
-/* Takes @frame, even if it fails. */
+/* Takes over the reference to @frame, even on failure. */
 int capture_queue(struct capture *capture, GstBuffer *frame);
 guint capture_count_queued(const struct capture *capture);
 int capture_start(struct capture *capture);

@@ -113,15 +113,15 @@ static GstPadProbeReturn on_picture(GstPad *pad G_GNUC_UNUSED, GstPadProbeInfo *
 {
 	GstBuffer *picture = GST_PAD_PROBE_INFO_BUFFER(info);
 	struct decoder *decoder = context;
-	struct lease *lease;
+	struct wrapper *wrapper;
 
 	if (decoder->priming)
 		return GST_PAD_PROBE_DROP;
-	lease = gst_buffer_n_memory(picture) ? lease_find(gst_buffer_peek_memory(picture, 0))
-					     : NULL;
+	wrapper = gst_buffer_n_memory(picture) ? wrapper_find(gst_buffer_peek_memory(picture, 0))
+					       : NULL;
 	/* jpegdec decodes a few rows at a time, straight into the buffer that it pushes. */
-	if (lease && (decoder->is_jpegdec || lease_was_decoded_in_place(lease)))
-		lease_note_decoded(lease);
+	if (wrapper && (decoder->is_jpegdec || wrapper_was_decoded_in_place(wrapper)))
+		wrapper_note_decoded(wrapper);
 	/* It pushes each picture as it gets the packet, but drops the camera's frame number. */
 	if (decoder->is_jpegdec && gst_buffer_is_writable(picture)) {
 		GST_BUFFER_OFFSET(picture) = decoder->offset;

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "internal.h"
+#include "frame.h"
 
 #define refuse(error, ...) (g_set_error(error, FRAME_ERROR, 0, __VA_ARGS__), false)
 
@@ -98,7 +98,8 @@ static bool locate(GstBuffer *buffer, const GstVideoInfo *info, const struct nea
 	    gst_buffer_n_memory(buffer) == GST_VIDEO_INFO_N_PLANES(info)) {
 		plane->memory = gst_buffer_peek_memory(buffer, index);
 		plane->skip = 0;
-		/* libcamerasrc long attached no GstVideoMeta, so only its length tells a stride. */
+		/* Older libcamerasrc attaches no GstVideoMeta, so derive the stride from the size.
+		 */
 		if (gst_is_dmabuf_memory(plane->memory) && plane->memory->size % shape.rows == 0)
 			plane->stride = plane->memory->size / shape.rows;
 	} else if (offset < gst_buffer_get_size(buffer) &&
@@ -132,7 +133,7 @@ static bool share_storage(GstMemory *a, GstMemory *b)
 	       !fstat(gst_dmabuf_memory_get_fd(b), &second) && first.st_ino == second.st_ino;
 }
 
-/* For planes in one piece of memory: that they are aligned, and apart. */
+/* Check that planes which share one piece of memory are aligned and do not overlap. */
 static bool lay_out(struct bridge_picture *picture, const struct plane *planes, guint count,
 		    uint64_t *span, GError **error)
 {
@@ -148,25 +149,27 @@ static bool lay_out(struct bridge_picture *picture, const struct plane *planes, 
 	return !neat_image_layout(&image, span, NULL) || refuse(error, "%s", neat_last_error());
 }
 
-static bool adopt(struct bridge_frame *frame, struct loans *loans, GstBuffer *source,
-		  GstMemory *memory, struct lease *lease, uint64_t span, GError **error)
+static bool attach_buffer(struct bridge_frame *frame, struct in_flight *in_flight,
+			  GstBuffer *source, GstMemory *memory, struct wrapper *wrapper,
+			  uint64_t span, GError **error)
 {
-	/* To tell of a write that never was would fail, or wait, while the frame has readers. */
-	bool repeated = loans_is_out(loans, source);
+	/* A repeated frame was not written again. Ending a write would wait for its readers. */
+	bool repeated = in_flight_contains(in_flight, source);
 	struct neat_buffer *buffer = NULL;
 	int err;
 
-	if (lease) {
-		buffer = loans_lend(loans, source, lease_get_buffer(lease));
-		err = repeated ? 0 : lease_end(lease);
+	if (wrapper) {
+		buffer = in_flight_add(in_flight, source, wrapper_get_buffer(wrapper));
+		err = repeated ? 0 : wrapper_end_write(wrapper);
 	} else {
-		err = loans_import(loans, source, gst_dmabuf_memory_get_fd(memory), &buffer);
+		err = in_flight_add_import(in_flight, source, gst_dmabuf_memory_get_fd(memory),
+					   &buffer);
 		if (!err && !repeated && !neat_buffer_is_read_only(buffer))
 			err = note_device_write(buffer);
 	}
 	frame->buffer = buffer;
-	frame->writer = lease ? lease_get_writer(lease) : LEASE_DEVICE;
-	frame->place = lease ? BRIDGE_POOL : BRIDGE_IMPORT;
+	frame->writer = wrapper ? wrapper_get_writer(wrapper) : WRITER_DEVICE;
+	frame->place = wrapper ? BRIDGE_POOL : BRIDGE_IMPORT;
 	if (err)
 		return refuse(error, "%s", neat_last_error());
 	if (span > neat_buffer_get_nbytes(buffer))
@@ -175,7 +178,7 @@ static bool adopt(struct bridge_frame *frame, struct loans *loans, GstBuffer *so
 	return true;
 }
 
-/* Each memory by itself: mapping the GstBuffer would merge them, which is a copy. */
+/* Map each memory separately: mapping the GstBuffer would merge them, which is a copy. */
 static bool map(struct frame *frame, GstBuffer *source, const struct plane *planes, guint count,
 		GError **error)
 {
@@ -190,8 +193,8 @@ static bool map(struct frame *frame, GstBuffer *source, const struct plane *plan
 	return true;
 }
 
-static bool fill(struct frame *frame, struct bridge *bridge, GstBuffer *source,
-		 const GstVideoInfo *info, GError **error)
+static bool fill(struct frame *frame, struct in_flight *in_flight, GstBuffer *source,
+		 const GstVideoInfo *info, bool from_libcamera, GError **error)
 {
 	struct bridge_picture *picture = &frame->public.picture;
 	const GstVideoMeta *meta = gst_buffer_get_video_meta(source);
@@ -200,7 +203,7 @@ static bool fill(struct frame *frame, struct bridge *bridge, GstBuffer *source,
 	GstVideoRectangle crop = { 0 };
 	struct neat_image image;
 	struct plane planes[NEAT_PLANES_MAX] = { 0 };
-	struct lease *lease;
+	struct wrapper *wrapper;
 	bool whole = true;
 	uint64_t span;
 
@@ -217,8 +220,7 @@ static bool fill(struct frame *frame, struct bridge *bridge, GstBuffer *source,
 		return false;
 	image = image_of(picture);
 	for (guint i = 0; i < count; i++) {
-		if (!locate(source, info, &image, &crop, i, bridge->has_libcamera, &planes[i],
-			    error))
+		if (!locate(source, info, &image, &crop, i, from_libcamera, &planes[i], error))
 			return false;
 		picture->strides[i] = planes[i].stride;
 		whole = whole && share_storage(planes[0].memory, planes[i].memory);
@@ -227,20 +229,22 @@ static bool fill(struct frame *frame, struct bridge *bridge, GstBuffer *source,
 		return map(frame, source, planes, count, error);
 	if (!lay_out(picture, planes, count, &span, error))
 		return false;
-	lease = lease_find(planes[0].memory);
-	if (!lease && !gst_is_dmabuf_memory(planes[0].memory))
+	wrapper = wrapper_find(planes[0].memory);
+	if (!wrapper && !gst_is_dmabuf_memory(planes[0].memory))
 		return map(frame, source, planes, count, error);
-	return adopt(&frame->public, bridge->loans, source, planes[0].memory, lease, span, error);
+	return attach_buffer(&frame->public, in_flight, source, planes[0].memory, wrapper, span,
+			     error);
 }
 
-struct bridge_frame *frame_new(struct bridge *bridge, GstBuffer *buffer, const GstVideoInfo *info,
-			       const struct bridge_picture *picture, GError **error)
+struct bridge_frame *frame_new(struct in_flight *in_flight, GstBuffer *buffer,
+			       const GstVideoInfo *info, const struct bridge_picture *picture,
+			       bool from_libcamera, GError **error)
 {
 	struct frame *frame = g_new0(struct frame, 1);
 
 	frame->public.picture = *picture;
 	frame->owner = getpid();
-	if (fill(frame, bridge, buffer, info, error))
+	if (fill(frame, in_flight, buffer, info, from_libcamera, error))
 		return &frame->public;
 	bridge_frame_free(&frame->public);
 	return NULL;

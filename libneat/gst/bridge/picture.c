@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
-/* GStreamer's words for a picture's format, colour and orientation, in neat's. */
+/* Translates a picture's format, colour and orientation from GStreamer's terms to neat's. */
 #include <gst/allocators/allocators.h>
 
-#include "internal.h"
+#include "frame.h"
 
-/* Every format that both know, in neat's order, which has NV12 first. */
+/* The formats are in neat's order, so that NV12 is preferred. */
 GstCaps *picture_caps(void)
 {
 	guint count;
@@ -74,7 +74,6 @@ static int read_siting(GstVideoChromaSite site)
 	return site & GST_VIDEO_CHROMA_SITE_V_COSITED ? NEAT_SITING_TOPLEFT : NEAT_SITING_LEFT;
 }
 
-/* Leaves the orientation alone, since that comes in a tag. */
 bool picture_from_caps(struct bridge_picture *picture, GstVideoInfo *info, const GstCaps *caps)
 {
 	GstVideoColorimetry colour;

@@ -8,7 +8,7 @@
 
 #include "internal.h"
 
-static bool take(struct bridge *bridge, gsize nbytes, struct neat_buffer **buffer)
+static bool acquire(struct bridge *bridge, gsize nbytes, struct neat_buffer **buffer)
 {
 	if (nbytes != bridge->pool_nbytes)
 		return false;
@@ -24,7 +24,7 @@ int pools_alloc(void *context, gsize nbytes, struct neat_buffer **buffer)
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
 
 	while (!bridge->closing) {
-		if (take(bridge, nbytes, buffer))
+		if (acquire(bridge, nbytes, buffer))
 			return 0;
 		if (!bridge->status.needed_nbytes) {
 			/* The caller will close the pools of the old size. */
@@ -39,7 +39,7 @@ int pools_alloc(void *context, gsize nbytes, struct neat_buffer **buffer)
 	 * gst-libav 1.22 follows a NULL pointer if it is refused a buffer while it drains. Others
 	 * are refused, since a camera may take all of the pool's memory for DMA-BUFs.
 	 */
-	return g_atomic_int_get(&bridge->has_libav) ? CARVE_PLAIN : -ECANCELED;
+	return g_atomic_int_get(&bridge->has_libav) ? ALLOC_SYSTEM_MEMORY : -ECANCELED;
 }
 
 void bridge_add_pool(struct bridge *bridge, void *pool, uint64_t nbytes)

@@ -52,7 +52,7 @@ static gboolean set_caps(GstBaseSink *base, GstCaps *caps)
 			NULL);
 		return FALSE;
 	}
-	loans_retire_imports(self->bridge->loans);
+	in_flight_retire_imports(self->bridge->in_flight);
 	if (!picture_from_caps(&self->picture, &self->info, caps))
 		return FALSE;
 	/* GStreamer's decoders put JPEG's siting on any small video whose stream states none. */
@@ -111,7 +111,7 @@ static void stamp(NeatBridgeSink *self, struct bridge_frame *frame, GstBuffer *b
 	frame->pts_ns = GST_CLOCK_TIME_IS_VALID(pts) ? (int64_t)pts : -1;
 }
 
-/* Returns the frame that lost its place, which is @frame itself if the sink is flushing. */
+/* Returns the frame to drop: the oldest of a live source, @frame while flushing, or NULL. */
 static struct bridge_frame *enqueue(struct bridge *bridge, struct bridge_frame *frame)
 {
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bridge->lock);
@@ -135,7 +135,8 @@ static GstFlowReturn render(GstBaseSink *base, GstBuffer *buffer)
 
 	if (!self->picture.format)
 		return GST_FLOW_NOT_NEGOTIATED;
-	frame = frame_new(bridge, buffer, &self->info, &self->picture, &error);
+	frame = frame_new(bridge->in_flight, buffer, &self->info, &self->picture,
+			  bridge->has_libcamera, &error);
 	if (!frame) {
 		bridge_fail(bridge, NULL, error, NULL);
 		return GST_FLOW_ERROR;
@@ -144,7 +145,7 @@ static GstFlowReturn render(GstBaseSink *base, GstBuffer *buffer)
 	dropped = enqueue(bridge, frame);
 	flushing = dropped == frame;
 	bridge_frame_free(dropped);
-	loans_collect(bridge->loans);
+	in_flight_collect(bridge->in_flight);
 	return flushing ? GST_FLOW_FLUSHING : GST_FLOW_OK;
 }
 
@@ -188,7 +189,7 @@ static void sink_class_init(NeatBridgeSinkClass *class)
 
 static void sink_init(NeatBridgeSink *self)
 {
-	/* Frames go on as they come, and none is kept back for the clock or as the last sample. */
+	/* Pass each frame on at once, and keep no reference to it as the last sample. */
 	gst_base_sink_set_sync(&self->parent, FALSE);
 	gst_base_sink_set_async_enabled(&self->parent, FALSE);
 	gst_base_sink_set_last_sample_enabled(&self->parent, FALSE);

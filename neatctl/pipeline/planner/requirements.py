@@ -41,7 +41,7 @@ class Readers(NamedTuple):
     """Those that can take it in the form in which it is written."""
     copied: bool
     """Whether others get a copy in another form."""
-    count: int
+    capacity: int
     """How many such outputs the pipeline can hold at once."""
     segment: str | None
     """The board's segment that one of them is pinned to."""

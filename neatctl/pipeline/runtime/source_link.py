@@ -37,8 +37,8 @@ class SourceLink:
             item, item_size = allocation(spec, stride), footprint(spec, stride)
         else:
             item, item_size = {"nbytes": request.nbytes}, whole_pages(request.nbytes)
-        count = readers.count + request.spare
-        max_count = readers.count + max(request.spare, request.max_spare)
+        count = readers.capacity + request.spare
+        max_count = readers.capacity + max(request.spare, request.max_spare)
 
         name = readers.segment or request.writer.segment or (spec.image and FRAMES_SEGMENT)
         board, refusal = Board(), ""

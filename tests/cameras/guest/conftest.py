@@ -10,7 +10,7 @@ import pytest
 def few_plugins(tmp_path_factory):
     """An emulated CPU would take minutes to scan them all."""
     folder = tmp_path_factory.mktemp("plugins")
-    for name in "coreelements", "isomp4", "libav", "libcamera", "video4linux2":
+    for name in "coreelements", "isomp4", "jpeg", "libav", "libcamera", "video4linux2":
         plugin = next(Path("/usr/lib").glob(f"*/gstreamer-1.0/libgst{name}.so"))
         (folder / plugin.name).symlink_to(plugin)
     os.environ.update(

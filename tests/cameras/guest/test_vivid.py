@@ -18,6 +18,7 @@ from support.pages import examples
 from support.processes import Child, eventually
 
 import neatctl as neat
+from neatctl.stages.gst import v4l2
 
 pytestmark = pytest.mark.needs("vivid")
 
@@ -190,6 +191,13 @@ def test_a_busy_camera_is_listed_but_refused_and_not_disturbed(neatctl):
 def test_an_unsupported_mode_lists_the_supported_ones():
     with pytest.raises(neat.SourceError, match=r"(?s)give 333x180 NV12.*YUYV.*640x360 at 1, 2, 4"):
         neat.Pipeline(camera(width=333)).plan()
+
+
+def test_a_jpeg_mode_is_asked_of_the_device_through_v4l2src(monkeypatch):
+    """vivid has no such mode, so one of its formats is listed as JPEG. The driver then refuses."""
+    monkeypatch.setitem(v4l2._FOURCCS, "GREY", ("image/jpeg", False))
+    with pytest.raises(neat.SourceError, match="/dev/video0 can't give 320x180 MJPG"):
+        neat.Pipeline(camera(format="MJPG")).plan()
 
 
 @contextlib.contextmanager

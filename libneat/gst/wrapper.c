@@ -1,67 +1,67 @@
 // SPDX-License-Identifier: Apache-2.0
-/* A neat buffer as a GstMemory, and who has it: a device, the CPU, or its readers. */
+/* Wraps a neat buffer in a GstMemory, and tracks whether a device or the CPU wrote to it. */
 #include <errno.h>
 #include <gst/allocators/allocators.h>
 #include <sys/stat.h>
 
-#include "lease.h"
+#include "wrapper.h"
 
-struct lease {
+struct wrapper {
 	struct neat_buffer *buffer;
 	ino_t inode; /* of its DMA-BUF, or 0 */
 	GMutex lock;
 	struct neat_use *use; /* while a device may be writing */
 	GSList *writing;      /* the mappings that are open for writing */
 	bool cpu_wrote;
-	bool decoded; /* in place, and not written since */
+	bool decoded; /* a decoder wrote it in place, and nothing has written it since */
 };
 
-/* The library and the bridge may share a process. Each has its own types, and its own leases. */
+/* The library and the bridge may share a process. Each has its own types, and its own wrappers. */
 static GType plain_memory_get_type(void);
-#define LEASE_KEY g_type_qname(plain_memory_get_type())
+#define WRAPPER_KEY g_type_qname(plain_memory_get_type())
 
 static GMutex exported_lock;
 static GSList *exported;
 
-/* The lease that this thread was handed last. Only compared, since it may be gone. */
-static _Thread_local const struct lease *latest;
+/* The wrapper that this thread acquired last. Never dereferenced, since it may be freed. */
+static _Thread_local const struct wrapper *latest;
 
-static struct lease *lease_of(GstMemory *memory)
+static struct wrapper *wrapper_of(GstMemory *memory)
 {
-	return gst_mini_object_get_qdata(GST_MINI_OBJECT(memory->parent ?: memory), LEASE_KEY);
+	return gst_mini_object_get_qdata(GST_MINI_OBJECT(memory->parent ?: memory), WRAPPER_KEY);
 }
 
-static void lease_free(void *data)
+static void wrapper_free(void *data)
 {
-	struct lease *lease = data;
+	struct wrapper *wrapper = data;
 
 	g_mutex_lock(&exported_lock);
-	exported = g_slist_remove(exported, lease);
+	exported = g_slist_remove(exported, wrapper);
 	g_mutex_unlock(&exported_lock);
-	neat_use_end(lease->use);
-	neat_buffer_release(lease->buffer);
-	g_mutex_clear(&lease->lock);
-	g_free(lease);
+	neat_use_end(wrapper->use);
+	neat_buffer_release(wrapper->buffer);
+	g_mutex_clear(&wrapper->lock);
+	g_free(wrapper);
 }
 
-/* Through neat and not the fd, so that a CPU that writes is seen, and maps only once. */
+/* Map through libneat and not the fd, so that CPU writes are seen and the mapping is reused. */
 static void *map(GstMemory *memory, GstMapInfo *info, gsize maxsize)
 {
-	struct lease *lease = lease_of(memory);
+	struct wrapper *wrapper = wrapper_of(memory);
 	bool writes = info->flags & GST_MAP_WRITE;
 	struct neat_mapping *mapping;
 	int err;
 
-	g_mutex_lock(&lease->lock);
-	err = neat_use_end(g_steal_pointer(&lease->use))
-		      ?: neat_buffer_map(lease->buffer, writes ? NEAT_READ_WRITE : NEAT_READ, 0,
-					 maxsize, 0, HAND_OVER_TIMEOUT_NS, &mapping);
+	g_mutex_lock(&wrapper->lock);
+	err = neat_use_end(g_steal_pointer(&wrapper->use))
+		      ?: neat_buffer_map(wrapper->buffer, writes ? NEAT_READ_WRITE : NEAT_READ, 0,
+					 maxsize, 0, ACCESS_TIMEOUT_NS, &mapping);
 	if (!err && writes) {
-		lease->writing = g_slist_prepend(lease->writing, mapping);
-		lease->cpu_wrote = true;
-		lease->decoded = false;
+		wrapper->writing = g_slist_prepend(wrapper->writing, mapping);
+		wrapper->cpu_wrote = true;
+		wrapper->decoded = false;
 	}
-	g_mutex_unlock(&lease->lock);
+	g_mutex_unlock(&wrapper->lock);
 	if (err) {
 		GST_ERROR("%s", neat_last_error());
 		return NULL;
@@ -80,17 +80,17 @@ static void *map(GstMemory *memory, GstMapInfo *info, gsize maxsize)
 
 static void unmap(GstMemory *memory, GstMapInfo *info)
 {
-	struct lease *lease = lease_of(memory);
+	struct wrapper *wrapper = wrapper_of(memory);
 
-	/* The caller is about to undo a lock, by these flags. */
+	/* gst_memory_unmap() next unlocks with these flags, so give it a lock to undo. */
 	if (info->flags & GST_MAP_WRITE) {
 		info->flags = GST_MAP_READ;
 		gst_memory_lock(memory, GST_LOCK_FLAG_READ);
 	}
-	g_mutex_lock(&lease->lock);
-	lease->writing = g_slist_remove(lease->writing, info->user_data[0]);
+	g_mutex_lock(&wrapper->lock);
+	wrapper->writing = g_slist_remove(wrapper->writing, info->user_data[0]);
 	neat_mapping_close(info->user_data[0]);
-	g_mutex_unlock(&lease->lock);
+	g_mutex_unlock(&wrapper->lock);
 }
 
 /* Elements tell DMA-BUF memory by the type of its allocator, so each kind has one. */
@@ -148,22 +148,22 @@ static ino_t inode_of(int fd)
 	return fstat(fd, &status) ? 0 : status.st_ino;
 }
 
-GstMemory *lease_wrap(struct neat_buffer *buffer)
+GstMemory *wrapper_new_memory(struct neat_buffer *buffer)
 {
 	gsize nbytes = neat_buffer_get_nbytes(buffer);
 	struct neat_use *use = NULL;
-	int err = neat_buffer_use_fd(buffer, NEAT_READ, HAND_OVER_TIMEOUT_NS, &use);
+	int err = neat_buffer_use_fd(buffer, NEAT_READ, ACCESS_TIMEOUT_NS, &use);
 	GstAllocator *kind;
-	struct lease *lease;
+	struct wrapper *wrapper;
 	GstMemory *memory;
 
 	if (err && err != -EOPNOTSUPP) {
 		neat_buffer_release(buffer);
 		return NULL;
 	}
-	lease = g_new0(struct lease, 1);
-	lease->buffer = buffer;
-	g_mutex_init(&lease->lock);
+	wrapper = g_new0(struct wrapper, 1);
+	wrapper->buffer = buffer;
+	g_mutex_init(&wrapper->lock);
 	kind = g_object_new(use ? dmabuf_memory_get_type() : plain_memory_get_type(), NULL);
 	gst_object_ref_sink(kind);
 	if (use) {
@@ -171,23 +171,23 @@ GstMemory *lease_wrap(struct neat_buffer *buffer)
 		int fd = neat_use_get_fd(use);
 
 		memory = gst_fd_allocator_alloc(kind, fd, nbytes, GST_FD_MEMORY_FLAG_DONT_CLOSE);
-		lease->inode = inode_of(fd);
+		wrapper->inode = inode_of(fd);
 		neat_use_end(use);
 		g_mutex_lock(&exported_lock);
-		exported = g_slist_prepend(exported, lease);
+		exported = g_slist_prepend(exported, wrapper);
 		g_mutex_unlock(&exported_lock);
 	} else {
 		memory = g_new0(GstMemory, 1);
 		gst_memory_init(memory, 0, kind, NULL, nbytes, 0, 0, nbytes);
 	}
 	gst_object_unref(kind);
-	gst_mini_object_set_qdata(GST_MINI_OBJECT(memory), LEASE_KEY, lease, lease_free);
+	gst_mini_object_set_qdata(GST_MINI_OBJECT(memory), WRAPPER_KEY, wrapper, wrapper_free);
 	return memory;
 }
 
-struct lease *lease_find(GstMemory *memory)
+struct wrapper *wrapper_find(GstMemory *memory)
 {
-	struct lease *found = lease_of(memory);
+	struct wrapper *found = wrapper_of(memory);
 	ino_t inode;
 
 	if (found || !gst_is_dmabuf_memory(memory))
@@ -195,29 +195,28 @@ struct lease *lease_find(GstMemory *memory)
 	inode = inode_of(gst_dmabuf_memory_get_fd(memory));
 	g_mutex_lock(&exported_lock);
 	for (GSList *item = exported; item && !found; item = item->next)
-		if (((struct lease *)item->data)->inode == inode)
+		if (((struct wrapper *)item->data)->inode == inode)
 			found = item->data;
 	g_mutex_unlock(&exported_lock);
 	return found;
 }
 
-struct neat_buffer *lease_get_buffer(const struct lease *lease)
+struct neat_buffer *wrapper_get_buffer(const struct wrapper *wrapper)
 {
-	return lease->buffer;
+	return wrapper->buffer;
 }
 
-/* Hand it to a writer. That is taken to be a device, until it maps the memory. */
-int lease_begin(struct lease *lease)
+int wrapper_begin_write(struct wrapper *wrapper)
 {
 	int err = 0;
 
-	g_mutex_lock(&lease->lock);
-	lease->cpu_wrote = lease->decoded = false;
-	if (lease->inode && !lease->use)
-		err = neat_buffer_use_fd(lease->buffer, NEAT_WRITE, HAND_OVER_TIMEOUT_NS,
-					 &lease->use);
-	g_mutex_unlock(&lease->lock);
-	latest = lease;
+	g_mutex_lock(&wrapper->lock);
+	wrapper->cpu_wrote = wrapper->decoded = false;
+	if (wrapper->inode && !wrapper->use)
+		err = neat_buffer_use_fd(wrapper->buffer, NEAT_WRITE, ACCESS_TIMEOUT_NS,
+					 &wrapper->use);
+	g_mutex_unlock(&wrapper->lock);
+	latest = wrapper;
 	return err;
 }
 
@@ -225,63 +224,65 @@ int note_device_write(struct neat_buffer *buffer)
 {
 	struct neat_use *use;
 
-	return neat_buffer_use_fd(buffer, NEAT_WRITE, HAND_OVER_TIMEOUT_NS, &use)
-		       ?: neat_use_end(use);
+	return neat_buffer_use_fd(buffer, NEAT_WRITE, ACCESS_TIMEOUT_NS, &use) ?: neat_use_end(use);
 }
 
-/* To copy a picture, a decoder takes a buffer, fills it, unmaps it and pushes it, in one go. */
-bool lease_was_decoded_in_place(struct lease *lease)
+/*
+ * To copy a picture, gst-libav acquires a buffer, fills it, unmaps it and pushes it, with no other
+ * acquisition in between. A buffer that is still mapped, or is not the latest, was decoded into.
+ */
+bool wrapper_was_decoded_in_place(struct wrapper *wrapper)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lease->lock);
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&wrapper->lock);
 
-	return lease->writing || latest != lease;
+	return wrapper->writing || latest != wrapper;
 }
 
-void lease_note_decoded(struct lease *lease)
+void wrapper_note_decoded(struct wrapper *wrapper)
 {
-	g_mutex_lock(&lease->lock);
-	lease->decoded = true;
-	g_mutex_unlock(&lease->lock);
+	g_mutex_lock(&wrapper->lock);
+	wrapper->decoded = true;
+	g_mutex_unlock(&wrapper->lock);
 }
 
-int lease_end(struct lease *lease)
+int wrapper_end_write(struct wrapper *wrapper)
 {
 	int err = 0;
 
-	g_mutex_lock(&lease->lock);
-	if (lease->use)
-		err = neat_use_end(g_steal_pointer(&lease->use));
-	else if (lease->inode && !lease->cpu_wrote)
-		err = note_device_write(lease->buffer);
+	g_mutex_lock(&wrapper->lock);
+	if (wrapper->use)
+		err = neat_use_end(g_steal_pointer(&wrapper->use));
+	else if (wrapper->inode && !wrapper->cpu_wrote)
+		err = note_device_write(wrapper->buffer);
 	/* A decoder keeps a frame mapped for as long as it predicts from it. */
-	for (GSList *item = lease->writing; item && !err; item = item->next)
+	for (GSList *item = wrapper->writing; item && !err; item = item->next)
 		err = neat_mapping_finish(item->data);
-	g_mutex_unlock(&lease->lock);
+	g_mutex_unlock(&wrapper->lock);
 	return err;
 }
 
-enum lease_writer lease_get_writer(struct lease *lease)
+enum writer wrapper_get_writer(struct wrapper *wrapper)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lease->lock);
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&wrapper->lock);
 
-	if (!lease->cpu_wrote)
-		return LEASE_DEVICE;
-	return lease->decoded ? LEASE_DECODER : LEASE_CPU;
+	if (!wrapper->cpu_wrote)
+		return WRITER_DEVICE;
+	return wrapper->decoded ? WRITER_DECODER : WRITER_CPU;
 }
 
 int neat_gst_unwrap(GstBuffer *frame, struct neat_buffer **buffer)
 {
-	struct lease *lease = NULL;
+	struct wrapper *wrapper = NULL;
 
 	for (guint i = 0; i < gst_buffer_n_memory(frame); i++) {
-		struct lease *next = lease_find(gst_buffer_peek_memory(frame, i));
+		struct wrapper *next = wrapper_find(gst_buffer_peek_memory(frame, i));
 
-		if (!next || (lease && next != lease))
+		if (!next || (wrapper && next != wrapper))
 			return -ENOENT;
-		lease = next;
+		wrapper = next;
 	}
-	if (!lease)
+	if (!wrapper)
 		return -ENOENT;
-	*buffer = lease->buffer;
-	return lease_end(lease);
+	*buffer = wrapper->buffer;
+	return wrapper_end_write(wrapper);
 }

@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* From GStreamer's caps and buffers to neat's pictures and buffers. None of it needs a bridge. */
+#ifndef NEAT_GST_FRAME_H
+#define NEAT_GST_FRAME_H
+
+#include <gst/video/video.h>
+#include <neat/image.h>
+
+#include "bridge.h"
+#include "wrapper.h"
+
+/* The error domain for a frame that neat would misread. */
+#define FRAME_ERROR g_quark_from_static_string("frame")
+
+/* picture.c */
+
+/* Caps for every format that both GStreamer and neat know. */
+GstCaps *picture_caps(void);
+/* Fills in @info, and all of @picture but its orientation and planes. False: not such a format. */
+bool picture_from_caps(struct bridge_picture *picture, GstVideoInfo *info, const GstCaps *caps);
+/* The caps field that marks the frames as compressed or tiled, or NULL if they are linear. */
+const char *picture_find_compression(const GstCaps *caps);
+/* Sets the rotation and the mirror, if @tags have an orientation. */
+void picture_orient(struct bridge_picture *picture, const GstTagList *tags);
+
+/* in_flight.c: the frames that have left a source and have yet to go back. Thread-safe. */
+
+struct in_flight *in_flight_new(void);
+/* Both give a new reference to the neat buffer, and keep @frame until it has no other holder. */
+struct neat_buffer *in_flight_add(struct in_flight *in_flight, GstBuffer *frame,
+				  struct neat_buffer *buffer);
+int in_flight_add_import(struct in_flight *in_flight, GstBuffer *frame, int fd,
+			 struct neat_buffer **buffer);
+/* Whether this frame is in flight already, so that nothing can have written to it since. */
+bool in_flight_contains(struct in_flight *in_flight, GstBuffer *frame);
+/* Give the source back the frames that have no holder. Returns how many are still in flight. */
+guint in_flight_collect(struct in_flight *in_flight);
+uint64_t in_flight_count_imports(struct in_flight *in_flight);
+/* The source has new buffers, so drop each old import once it is back. */
+void in_flight_retire_imports(struct in_flight *in_flight);
+/* Only after the source has stopped, since it gets back frames that may still be read. */
+void in_flight_free(struct in_flight *in_flight);
+
+/* frame.c */
+
+/* Check the planes of @buffer and describe it, for bridge_frame_free(). NULL: see @error. */
+struct bridge_frame *frame_new(struct in_flight *in_flight, GstBuffer *buffer,
+			       const GstVideoInfo *info, const struct bridge_picture *picture,
+			       bool from_libcamera, GError **error);
+
+#endif
