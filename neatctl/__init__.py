@@ -64,6 +64,8 @@ _EXPORTS = {
     "stages.drawing.annotate": ["Annotate"],
     "stages.video.images": ["Images"],
     "stages.video.writer": ["VideoWriter"],
+    "stages.foreach": ["ForEach"],
+    "pipeline.chain": ["Chain"],
     "stages.model": ["Model"],
     "stages.results.boxes": ["BoxDecoder", "Candidates"],
     "stages.results.decoder": ["DecoderContext", "DecoderMatch", "ResultDecoder"],

@@ -45,6 +45,7 @@ from neatctl.memory.status import SegmentStatus as SegmentStatus
 from neatctl.memory.tensor import Tensor as Tensor
 from neatctl.pipeline.answers import Detection as Detection
 from neatctl.pipeline.answers import Prediction as Prediction
+from neatctl.pipeline.chain import Chain as Chain
 from neatctl.pipeline.contract import MemoryContract as MemoryContract
 from neatctl.pipeline.contract import StageContext as StageContext
 from neatctl.pipeline.errors import CopyError as CopyError
@@ -78,6 +79,7 @@ from neatctl.stages.drawing.annotate import Annotate as Annotate
 from neatctl.stages.engines.registry import PreprocessEngine as PreprocessEngine
 from neatctl.stages.engines.registry import PreprocessJob as PreprocessJob
 from neatctl.stages.engines.registry import register_engine as register_engine
+from neatctl.stages.foreach import ForEach as ForEach
 from neatctl.stages.gst.camera import CameraInput as CameraInput
 from neatctl.stages.gst.source import GstSource as GstSource
 from neatctl.stages.model import Model as Model

@@ -18,6 +18,7 @@ from neatctl.pipeline.tracing.collector import Conversion
 
 if TYPE_CHECKING:
     from neatctl.pipeline.input import InputContract
+    from neatctl.pipeline.planner.plan import Plan
 
 _KINDS = ("software", "device", "external")
 HOLDS_MAX = 4096
@@ -77,6 +78,8 @@ class MemoryContract:
     """What the plan shows of how the stage is set."""
     assumed: Sequence[str] = ()
     """The settings that nobody gave."""
+    nested: Sequence[Plan] = ()
+    """The plans of the `Chain`s that it runs, which the pipeline's plan shows after it."""
 
     def __post_init__(self) -> None:
         for name in ("backings", "reads", "formats", "expects", "writes", "conversions", "assumed"):
@@ -124,6 +127,8 @@ class StageContext:
     tensors: tuple[TensorSpec, ...] = ()
     branches: Mapping[str, StageContext] = field(default_factory=dict)
     """The frame of each earlier branch that made one."""
+    in_flight: int = 1
+    """How many samples can be in this stage or after it at once, with the application's."""
     _wanted: Callable[[], InputContract | None] | None = field(default=None, repr=False)
 
     def wanted(self) -> InputContract | None:

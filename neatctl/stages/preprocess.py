@@ -7,11 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from neatctl._native import choice
 from neatctl.errors import InvalidArgumentError
+from neatctl.imaging.affine import Affine
 from neatctl.imaging.preprocess import Preprocessor, prepare, simd
+from neatctl.imaging.regions import box_array
 from neatctl.memory.image import ImageFormat
+from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.input import InputContract, format_numbers
@@ -149,6 +153,13 @@ class Preprocess(Stage):
             if self._has_sole_reader:
                 self._padded.add(out._memory.buffer_id)
         sample.affine = job.affine
+
+    def cut(self, frame: Tensor, out: Tensor, regions: ArrayLike) -> list[Affine]:
+        """Fill the first items of the batch `out` from boxes of the frame, on the CPU.
+
+        For a stage that wraps this one. The settings are those of the latest `contract`.
+        """
+        return prepare(frame, out, *self._options).run_regions(frame, out, box_array(regions))
 
     def _resolve(self, wanted: InputContract | None, image: ImageFormat) -> InputContract:
         if wanted is None and not (self._preset or self._given["size"]):

@@ -95,6 +95,7 @@ class Dataflow:
         self._graph = graph
         self._depth = depth
         self._board = board
+        self._held = application.holds
         self.values: list[Value] = []
         self.visits: list[Visit] = []
         states: list[_State] = []
@@ -134,7 +135,9 @@ class Dataflow:
                     for slot, tensor in lent.items()
                 }
             wanted = functools.partial(self._graph.wanted_after, vertex)
-            contract = vertex.stage.contract(dataclasses.replace(_context(specs), _wanted=wanted))
+            in_flight = self._held - self._depth * vertex.level + 1
+            context = dataclasses.replace(_context(specs), in_flight=in_flight, _wanted=wanted)
+            contract = vertex.stage.contract(context)
         if not isinstance(contract, MemoryContract):
             raise PlanError(f"{vertex.name}.contract must return a MemoryContract")
         visit.contract = contract

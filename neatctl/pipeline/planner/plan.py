@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from neatctl import _text
@@ -102,7 +102,7 @@ class Plan:
     @property
     def segments(self) -> list[PlannedSegment]:
         """The segments that its pools lie in: the board's, and those private to the run."""
-        return list(self._by_segment)
+        return list(self._flat._by_segment)
 
     @property
     def memory(self) -> int:
@@ -111,7 +111,7 @@ class Plan:
 
     @property
     def conversions(self) -> list[Conversion]:
-        """The copies and the views that each frame needs."""
+        """The copies and the views that each frame needs. Those of a `Chain` count once."""
         return [conversion for step in self._all for conversion in step.conversions]
 
     @property
@@ -134,8 +134,28 @@ class Plan:
         return housed
 
     @property
+    def _flat(self) -> Plan:
+        """The plan to show: with the steps of each stage's chains after that stage."""
+        if not any(step.contract.nested for step in self.steps):
+            return self
+        steps: list[Step] = []
+        last: list[int] = []  # For each own step: the position at which its samples leave.
+        syncs = list(self.syncs)
+        for step in (*self.steps, self._application):
+            after, contract = tuple(last[i] for i in step.after), replace(step.contract, nested=())
+            steps.append(replace(step, after=after, contract=contract))
+            for plan in step.contract.nested:
+                syncs += plan._flat.syncs
+                for inner in plan._flat.steps:
+                    steps.append(replace(inner, after=(len(steps) - 1,), lane=step.lane))
+            last.append(len(steps) - 1)
+        unique = tuple(dict.fromkeys(syncs))
+        return replace(self, steps=tuple(steps[:-1]), _application=steps[-1], syncs=unique)
+
+    @property
     def _all(self) -> tuple[Step, ...]:
-        return *self.steps, self._application
+        flat = self._flat
+        return *flat.steps, flat._application
 
     def to_dot(self) -> str:
         """The graph, in Graphviz's language."""
@@ -150,9 +170,9 @@ class Plan:
     def to_dict(self) -> dict[str, Any]:
         """Its facts as plain data, as `neatctl plan --json` prints them."""
         return {
-            "stages": [_step_to_dict(step) for step in self.steps],
+            "stages": [_step_to_dict(step) for step in self._flat.steps],
             "segments": [asdict(s) | {"engines": list(s.engines)} for s in self.segments],
-            "syncs": [list(pair) for pair in self.syncs],
+            "syncs": [list(pair) for pair in self._flat.syncs],
             "transfers": self.transfers,
             "bytes_copied": self.bytes_copied,
             "memory": self.memory,
@@ -160,11 +180,12 @@ class Plan:
 
     def render(self, width: int = 80) -> str:
         """The tables that `print` shows, wrapped to `width` columns."""
+        flat = self._flat
         sections = [
-            self._buffer_table(width),
-            self._segment_table(width),
-            self._settings(width),
-            self._costs(width),
+            flat._buffer_table(width),
+            flat._segment_table(width),
+            flat._settings(width),
+            flat._costs(width),
         ]
         return "\n\n".join("\n".join(lines) for lines in sections if lines)
 

@@ -351,7 +351,7 @@ class Run:
 
     def _open_segments(self) -> bool:
         assert self.plan is not None
-        wanted = self.plan.segments
+        wanted = self.plan._by_segment  # A stage opens the segments of its own chains.
         for segment in self._segments.keys() - wanted:
             self._segments.pop(segment).close()
         for segment in (segment for segment in wanted if segment not in self._segments):
