@@ -4,11 +4,12 @@ No header says which FFmpeg a wheel carries. So each field is found once, by a v
 known to hold, and a search that fails raises UnsupportedError.
 """
 
+import contextlib
 import ctypes
 import functools
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -59,21 +60,46 @@ def codec_context(decoder: Any) -> int:
 
 def container_crop(decoder: Any) -> tuple[int, ...]:
     """Return the pixels that the container hides at the top, bottom, left and right."""
+    data = _stream_side_data(decoder, b"Frame Cropping")
+    return struct.unpack_from("<4I", data) if len(data) >= 16 else (0, 0, 0, 0)
+
+
+def dolby_vision(decoder: Any) -> tuple[int, ...] | None:
+    """Return a Dolby Vision stream's profile, and the id of what its base layer conforms to."""
+    data = _stream_side_data(decoder, b"DOVI configuration record")
+    return struct.unpack_from("2xB4xB", data) if len(data) >= 8 else None
+
+
+def copy_parameters(decoder: Any, other: Any) -> None:
+    """Give another decoder of the same codec, not yet open, all that the container told this."""
+    with _parameters(decoder) as parameters:
+        if _library().avcodec_parameters_to_context(codec_context(other), parameters):
+            raise MemoryError
+
+
+def _stream_side_data(decoder: Any, name: bytes) -> bytes:
     library = _library()
-    if library.avcodec_version() >> 16 < 61:  # Before FFmpeg 7, no demuxer reports a crop.
-        return 0, 0, 0, 0
-    context = codec_context(decoder)
+    if library.avcodec_version() >> 16 < 61:  # Before FFmpeg 7, the layout below differs.
+        return b""
+    with _parameters(decoder) as parameters:
+        # AVCodecParameters: type, id, tag, extradata and its size, side data and its count.
+        *_, entries, count = _read("3iPiPi", parameters)
+        for index in range(count):
+            data, size, kind = _read("PNi", entries + index * 3 * _WORD)  # AVPacketSideData
+            if library.av_packet_side_data_name(kind) == name:
+                return ctypes.string_at(data, size)
+    return b""
+
+
+@contextlib.contextmanager
+def _parameters(decoder: Any) -> Iterator[int]:
+    """Yield the address of an AVCodecParameters with a copy of the decoder's."""
+    library, context = _library(), codec_context(decoder)
     parameters = ctypes.c_void_p(library.avcodec_parameters_alloc())
     try:
         if not parameters.value or library.avcodec_parameters_from_context(parameters, context):
             raise MemoryError
-        # AVCodecParameters: type, id, tag, extradata and its size, side data and its count.
-        *_, entries, count = _read("3iPiPi", parameters.value)
-        for index in range(count):
-            data, size, kind = _read("PNi", entries + index * 3 * _WORD)  # AVPacketSideData
-            if library.av_packet_side_data_name(kind) == b"Frame Cropping" and size >= 16:
-                return struct.unpack("<4I", ctypes.string_at(data, 16))
-        return 0, 0, 0, 0
+        yield parameters.value
     finally:
         library.avcodec_parameters_free(ctypes.byref(parameters))
 
@@ -139,6 +165,7 @@ def _library() -> Any:
         ("avcodec_get_class", pointer),
         ("avcodec_parameters_alloc", pointer),
         ("avcodec_parameters_from_context", integer, pointer, pointer),
+        ("avcodec_parameters_to_context", integer, pointer, pointer),
     ):
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments

@@ -70,6 +70,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     _choice("--detector", *registry.detectors(), help="The layout of the model's outputs."),
     _choice("--matrix", "bt601", "bt709", "bt2020", help="Override the video's colour matrix."),
     _choice("--range", "limited", "full", help="Override the video's range."),
+    _choice("--transfer", "sdr", "pq", "hlg", help="Override the video's curve and primaries."),
     _choice("--rotation", "0", "90", "180", "270", help="Override the video's clockwise turn."),
     click.option("--resolution", callback=parse_sides, metavar="WxH", help="A camera's size."),
     click.option("--fps", type=float, metavar="N", help="A camera's frames a second."),

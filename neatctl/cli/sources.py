@@ -16,6 +16,7 @@ _CAMERA_ONLY = {"resolution": "--resolution", "fps": "--fps", "format": "--forma
 _FILE_ONLY = {
     "matrix": "--matrix",
     "range": "--range",
+    "transfer": "--transfer",
     "rotation": "--rotation",
     "decoder_threads": "--decoder-threads",
 }
@@ -58,6 +59,7 @@ def make(options: dict[str, Any]) -> neat.Source:
         rotation=options["rotation"] and int(options["rotation"]),
         matrix=options["matrix"],
         range=options["range"],
+        transfer=options["transfer"],
     )
 
 

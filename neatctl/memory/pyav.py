@@ -17,6 +17,19 @@ _MATRICES = {1: "bt709", 4: "bt601", 5: "bt601", 6: "bt601", 7: "bt709", 9: "bt2
 _RANGES = {1: "limited", 2: "full"}
 _SITINGS = {1: "left", 2: "center", 3: "topleft"}  # By AVChromaLocation.
 TRANSFERS = {16: "pq", 18: "hlg"}  # By the codes of ITU-T H.273, which FFmpeg uses too.
+WIDE_PRIMARIES = {9: "BT.2020", 11: "DCI-P3", 12: "Display P3"}
+# Frames with these tags would come out in false colours, or far too dark or bright.
+_OTHER_MATRICES = {
+    8: "YCgCo",
+    11: "SMPTE 2085",
+    12: "derived from its primaries",
+    13: "derived from its primaries",
+    14: "ICtCp",
+    15: "IPT-C2, as in Dolby Vision profile 5",
+    16: "YCgCo-Re",
+    17: "YCgCo-Ro",
+}
+_OTHER_TRANSFERS = {8: "linear", 9: "logarithmic", 10: "logarithmic"}
 _STRIDE, _ADDRESS = operator.attrgetter("line_size"), operator.attrgetter("buffer_ptr")
 
 
@@ -24,6 +37,29 @@ def is_video_frame(source: object) -> bool:
     """Tell a PyAV frame without importing PyAV."""
     av = sys.modules.get("av")
     return av is not None and isinstance(source, av.VideoFrame)
+
+
+def check_colour(tags: libav.FrameTags, matrix: str | None, transfer: str | None) -> None:
+    """Refuse a matrix or a curve that neat can't apply, unless the caller overrides that tag."""
+    if not matrix and (name := _OTHER_MATRICES.get(tags.colorspace)):
+        raise UnsupportedError(
+            f"the frame's colour matrix is {name}, which neat can't apply. Convert the video to "
+            "BT.709 or, if that tag is wrong, give the matrix (--matrix)"
+        )
+    if not transfer and (name := _OTHER_TRANSFERS.get(tags.color_trc)):
+        raise UnsupportedError(
+            f"the frame's transfer curve is {name}, which neat can't apply. Convert it to BT.709 "
+            'or sRGB, or give transfer="sdr" (--transfer sdr) to take its values as they are'
+        )
+
+
+def wide_primaries(tags: libav.FrameTags, transfer: str | None) -> int | None:
+    """The code of an SDR frame's primaries, if they need converting. Tone mapping does HDR's.
+
+    A `transfer` from the caller overrides the frame's primaries along with its curve.
+    """
+    is_sdr = not transfer and tags.color_trc not in TRANSFERS
+    return tags.color_primaries if is_sdr and tags.color_primaries in WIDE_PRIMARIES else None
 
 
 def read(frame: Any, *overrides: Any) -> tuple[Geometry, tuple[int, ...]]:
@@ -62,6 +98,12 @@ def _describe(
     planes = plane_shapes(name, width, height)
     if any(abs(stride) < p.row_bytes for stride, p in zip(strides, planes, strict=False)):
         raise UnsupportedError(f"the rows of this {width}x{height} {name} frame are cut short")
+    check_colour(tags, matrix, transfer)
+    if primaries := wide_primaries(tags, transfer):
+        raise UnsupportedError(
+            f"the frame has {WIDE_PRIMARIES[primaries]} primaries, and would look pale. VideoFile "
+            'converts such frames; or give transfer="sdr" to take its values as they are'
+        )
     matrix = matrix or _MATRICES.get(tags.colorspace)
     range = range or _RANGES.get(tags.color_range)
     is_rgb = sys.modules["av"].VideoFormat(name).is_rgb

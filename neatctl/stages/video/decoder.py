@@ -24,6 +24,8 @@ _OPTIONS = {
     "flv_full_metadata": "1",  # It has the size of the file.
 }
 _UNALIGNED = 1  # AV_CODEC_FLAG_UNALIGNED. Without it, FFmpeg rounds a left crop down.
+# WebM keeps alpha in a second stream, which FFmpeg's own decoders of these codecs leave out.
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _HEAD_BYTES = 128
 _TAIL_BYTES = 1024
 
@@ -65,7 +67,7 @@ class Decoder:
                 ) from None
             cleanup.callback(self._container.close)
             self._stream = self._choose_stream()
-            context = self._stream.codec_context
+            context = self._context = self._choose_decoder()
             self.crop = libav.container_crop(context)
             """The pixels to hide at the top, bottom, left and right of each decoded frame."""
             self._cleanup = cleanup.pop_all()
@@ -100,7 +102,7 @@ class Decoder:
 
     def render_directly(self, source: Source, spec: TensorSpec) -> None:
         """Decode into neat buffers, or raise UnsupportedError. Before the first frame only."""
-        self.direct = DirectRendering(self._av, self._stream.codec_context, source, spec)
+        self.direct = DirectRendering(self._av, self._context, source, spec)
 
     def close(self) -> None:
         if self.direct:
@@ -112,12 +114,12 @@ class Decoder:
         """Yield every frame that can be decoded, and its time. Then raise, if some could not."""
         decoded = damaged = 0
         self._problem = ""
-        times = Timestamps(self._stream)
+        times = Timestamps(self._stream, self._context)
         for packet in self._packets():
             if packet is not None:
                 times.note(packet)
             try:
-                frames = self._stream.codec_context.decode(packet)
+                frames = self._context.decode(packet)
             except self._av.FFmpegError:
                 damaged += 1
                 continue
@@ -156,6 +158,25 @@ class Decoder:
         if stream.codec_context is None:
             raise SourceError(f"this build of FFmpeg has no decoder for the video in {self._name}")
         return stream
+
+    def _choose_decoder(self) -> Any:
+        own = self._stream.codec_context
+        profile, compatibility = libav.dolby_vision(own) or (0, 0)
+        # The other profiles have a base layer in plain SDR, HLG or PQ.
+        if profile == 5 or (profile in (10, 20) and not compatibility):
+            raise SourceError(
+                f"{self._name} is Dolby Vision of profile {profile}, which would come out in green "
+                "and purple. Convert it to SDR or HDR10, as FFmpeg's libplacebo filter does"
+            )
+        metadata = {key.lower(): value for key, value in self._stream.metadata.items()}
+        if metadata.get("alpha_mode") != "1" or own.name not in _ALPHA_DECODERS:
+            return own
+        name = _ALPHA_DECODERS[own.name]
+        if name not in self._av.codecs_available:
+            raise SourceError(f"{self._name} has transparency, which needs an FFmpeg with {name}")
+        other = self._av.CodecContext.create(name, "r")
+        libav.copy_parameters(own, other)
+        return other
 
     def _packets(self) -> Iterator[Any]:
         """Yield the video's packets, then None to flush. Note any sign of a missing end."""

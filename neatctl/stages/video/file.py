@@ -8,9 +8,14 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from neatctl._native import libav
 from neatctl.errors import UnsupportedError
+from neatctl.imaging.preprocess import preprocess
+from neatctl.memory import pyav
 from neatctl.memory.borrow import crop_image
-from neatctl.memory.image import describe
+from neatctl.memory.image import ImageFormat, describe
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import SourceError
@@ -18,11 +23,14 @@ from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Source
 from neatctl.pipeline.tracing.collector import Conversion, ConversionKind
-from neatctl.stages._support import check_file, check_threads, picture_settings, require
+from neatctl.stages._support import check_file, check_threads, picture_settings, quoted, require
+from neatctl.stages.video import colour
 from neatctl.stages.video.decoder import Decoder
 from neatctl.stages.video.still import Still, open_still
 
 _PHOTOS = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".tif", ".tiff", ".heic", ".avif")
+_COLOUR_TAGS = ("matrix", "range", "siting", "transfer", "peak_nits")
+_SHAPE_TAGS = ("rotation", "mirror", "pixel_aspect")
 
 
 class VideoFile(Source):
@@ -67,7 +75,8 @@ class VideoFile(Source):
         self._pid = os.getpid()
         self._decoder: Decoder | Still = self._open_still() or self._open_video()
         self._length = self._decoder.length
-        self._conversion: Conversion | None = None
+        self._conversions: list[Conversion] = []
+        self._stored: ImageFormat | None = None  # The decoder's, if the frame is made from it.
         self._refusal = ""
 
     def _open_video(self) -> Decoder:
@@ -112,7 +121,7 @@ class VideoFile(Source):
             "pixel_aspect": self._overrides["pixel_aspect"] or decoder.pixel_aspect
         }
         for frame, pts in decoder.frames():
-            picture = self._borrow(frame, reformatter, tags)
+            picture = self._as_shown(frame, reformatter, tags)
             if any(decoder.crop):
                 picture = Tensor(*crop_image(picture.map(), *decoder.crop), owner=True)
             yield decoder.direct.adopt(picture) if decoder.direct else picture, pts
@@ -126,6 +135,8 @@ class VideoFile(Source):
             return "its readers need a copy anyway, to change it or to have it dense"
         if isinstance(self._decoder, Still):
             return "Pillow decodes only into its own memory"
+        if self._stored:
+            return "the CPU makes opaque sRGB of it"
         if self._decoder.is_pipe:
             return "a pipe can't be read again from its first frame"
         decoder = self._open_video()
@@ -141,7 +152,7 @@ class VideoFile(Source):
     def contract(self, context: StageContext) -> MemoryContract:
         assert context.frame is not None
         assert context.frame.image is not None
-        image = context.frame.image
+        image = self._stored or context.frame.image
         settings = {"codec": self._decoder.codec} | picture_settings(image)
         direct = self._decoder.direct if isinstance(self._decoder, Decoder) else None
         if direct and not self._borrowed:
@@ -154,13 +165,48 @@ class VideoFile(Source):
             super().contract(context),
             engine="ffmpeg" if isinstance(self._decoder, Decoder) else "pillow",
             allocator="the decoder",
-            conversions=[self._conversion] if self._conversion else [],
+            conversions=self._conversions,
             settings=settings,
             assumed=[name for name in image.assumed if name in settings],
         )
 
+    def _as_shown(self, frame: Any, reformatter: Any, tags: dict[str, Any]) -> Tensor:
+        """Borrow the frame or, if it is transparent or of a wide gamut, make opaque sRGB of it."""
+        self._conversions, self._stored = [], None
+        stated = libav.frame_tags(frame)
+        try:
+            pyav.check_colour(stated, tags["matrix"], tags["transfer"])
+        except UnsupportedError as error:
+            raise SourceError(f"can't read {quoted(self.path)}: {error}") from None
+        if primaries := pyav.wide_primaries(stated, tags["transfer"]):
+            tags = tags | {"transfer": "sdr"}
+        picture = self._borrow(frame, reformatter, tags)
+        alpha = colour.transparency(frame, picture)
+        if alpha is None and not primaries:
+            return picture
+
+        image = self._stored = picture.image
+        assert image is not None
+        pixels = np.empty((image.height, image.width, 3), np.uint8)
+        if primaries:
+            reason = f"Preprocessing does not convert {pyav.WIDE_PRIMARIES[primaries]} primaries"
+            remedy = 'Encode it as BT.709, or give transfer="sdr" to take its values as they are'
+        else:
+            reason, remedy = "Transparency is shown over white", "Encode the video without alpha"
+        with self._converting(image.format, "RGB", pixels.nbytes, reason, remedy):
+            unturned = Tensor.borrow(
+                picture.map().planes,
+                image.format,
+                **{name: getattr(image, name) for name in _COLOUR_TAGS},
+            )
+            preprocess(unturned, pixels, fit="stretch")
+            if primaries:
+                pixels = colour.to_srgb(pixels, primaries)
+            if alpha is not None:
+                pixels = colour.over_white(pixels, alpha)
+        return Tensor.borrow(pixels, "RGB", **{name: getattr(image, name) for name in _SHAPE_TAGS})
+
     def _borrow(self, frame: Any, reformatter: Any, tags: dict[str, Any]) -> Tensor:
-        self._conversion = None
         try:
             return Tensor.borrow(frame, **tags)
         except UnsupportedError:
@@ -175,17 +221,26 @@ class VideoFile(Source):
             new, pixel_bytes = "yuv444p10le", 6
         else:
             new, pixel_bytes = "yuvj444p" if old.name.startswith("yuvj") else "yuv444p", 3
-        self._conversion = Conversion(
-            kind=ConversionKind.CONVERT,
-            src=old.name,
-            dst=new,
-            bytes_copied=frame.width * frame.height * pixel_bytes,
-            reason=f"Preprocessing does not read {old.name} in place",
-            remedy="Encode the video as yuv420p",
-        )
+        nbytes = frame.width * frame.height * pixel_bytes
+        reason = f"Preprocessing does not read {old.name} in place"
         try:
-            with self.copying(self._conversion):
+            with self._converting(old.name, new, nbytes, reason, "Encode the video as yuv420p"):
                 frame = reformatter.reformat(frame, format=new)
         except self._av.FFmpegError as error:
             raise SourceError(f"can't convert {old.name} frames: {error.strerror}") from None
         return Tensor.borrow(frame, **tags)
+
+    def _converting(
+        self, src: str, dst: str, nbytes: int, reason: str, remedy: str
+    ) -> contextlib.AbstractContextManager[object]:
+        """Record a conversion of this frame, in the plan and in the ledger."""
+        conversion = Conversion(
+            kind=ConversionKind.CONVERT,
+            src=src,
+            dst=dst,
+            bytes_copied=nbytes,
+            reason=reason,
+            remedy=remedy,
+        )
+        self._conversions.append(conversion)
+        return self.copying(conversion)

@@ -13,10 +13,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neatctl.memory.pyav import TRANSFERS
+from neatctl.memory.pyav import TRANSFERS, WIDE_PRIMARIES
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
 from neatctl.stages._support import quoted, require
+from neatctl.stages.video.colour import to_srgb
 
 # By Pillow's names. Pillow is not asked to guess: it claims MPEG video, and runs Ghostscript.
 _SIGNATURES = {
@@ -47,15 +48,17 @@ _ORIENTATIONS = {
     8: (270, False),
 }
 _HEAD_BYTES = 65536
+_UNSPECIFIED = 2  # In H.273.
 _SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC, _ORIENTATION = 254, 258, 262, 274  # TIFF tags
 
 
 class Still:
     """An open picture file. `open_still` makes one."""
 
-    def __init__(self, path: str, file: IO[bytes], image: Any, transfer: str | None) -> None:
+    def __init__(self, path: str, file: IO[bytes], image: Any, head: bytes) -> None:
         self._name, self._file, self._image = quoted(path), file, image
-        self._transfer = transfer
+        self._primaries, curve = _colour_codes(image, head)
+        self._transfer = TRANSFERS.get(curve)
         self.codec: str = image.format.lower()
         self.length: int | None = None if getattr(image, "is_animated", False) else 1
         self.is_multi_picture_jpeg = "mp" in image.info
@@ -70,7 +73,11 @@ class Still:
         milliseconds = 0.0
         with _reading(self._name):
             for image in self._frames():
-                pixels = _pixels(image, None if self._transfer else image.info.get("icc_profile"))
+                profile = None if self._transfer else image.info.get("icc_profile")
+                pixels = _pixels(image, profile)
+                is_wide = self._primaries in WIDE_PRIMARIES and pixels.ndim == 3
+                if is_wide and not (profile or given["transfer"]):
+                    pixels = to_srgb(pixels, self._primaries)
                 rotation, mirror = _orientation(image)
                 tags = {"rotation": rotation, "mirror": mirror, **given}
                 format = "GRAY8" if pixels.ndim == 2 else "RGB"
@@ -131,7 +138,7 @@ def open_still(path: str) -> Still | None:
                 if kind == "AVIF":  # FFmpeg would give one tile of it.
                     raise
                 return None  # Such as a 12-bit JPEG, which FFmpeg reads.
-            still = Still(path, file, image, _hdr_transfer(image, head))
+            still = Still(path, file, image, head)
         cleanup.pop_all()
         return still
 
@@ -149,16 +156,19 @@ def _reading(name: str) -> Iterator[None]:
         ) from None
 
 
-def _hdr_transfer(image: Any, head: bytes) -> str | None:
-    """Return "pq" or "hlg" if the picture states it. Pillow reports neither AVIF's nor PNG's."""
+def _colour_codes(image: Any, head: bytes) -> tuple[int, int]:
+    """Return the H.273 codes of the primaries and the curve. Pillow reports only a HEIC's."""
     codes = []
-    if image.format == "HEIF":
-        codes = [image.info.get("nclx_profile", {}).get("transfer_characteristics")]
+    if image.format == "HEIF" and (nclx := image.info.get("nclx_profile")):
+        codes = [(nclx["color_primaries"], nclx["transfer_characteristics"])]
     elif image.format in ("AVIF", "PNG"):
-        found = re.findall(rb"(?:colrnclx\0.\0|\0\0\0\x04cICP.)(.)", head, re.DOTALL)
-        codes = [ord(code) for code in found if code != b"\2"]  # 2: unspecified, as for alpha
-    # With a gain map, the file also has the code of the HDR picture that could be made from it.
-    return TRANSFERS.get(codes[0]) if len(set(codes)) == 1 else None
+        found = re.findall(rb"colrnclx\0(.)\0(.)|\0\0\0\x04cICP(.)(.)", head, re.DOTALL)
+        pairs = (b"".join(groups) for groups in found)
+        codes = [(pair[0], pair[1]) for pair in pairs if pair[1] != _UNSPECIFIED]  # As alpha's is.
+    # With a gain map, the file also has the codes of the HDR picture that could be made from it.
+    if len({curve for _, curve in codes}) > 1:
+        codes = [pair for pair in codes if pair[1] not in TRANSFERS]
+    return codes[0] if codes else (_UNSPECIFIED, _UNSPECIFIED)
 
 
 def _orientation(image: Any) -> tuple[int, bool]:

@@ -15,8 +15,8 @@ class Timestamps:
     the stamps are right but on the wrong frames, so they are handed out again in display order.
     """
 
-    def __init__(self, stream: Any) -> None:
-        self._decoder, self._time_base = stream.codec_context, stream.time_base
+    def __init__(self, stream: Any, decoder: Any) -> None:
+        self._decoder, self._time_base = decoder, stream.time_base
         rate = stream.guessed_rate
         self._frame_ticks = max(round(1 / (rate * self._time_base)), 1) if rate else 1
         self._in_decoding_order = True
