@@ -53,6 +53,7 @@ _WAYS_OUT = {
 }
 # Calibration may cut off the extremes of a pixel's range, but not two thirds of it.
 _KEPT_MIN = 1 / 3
+_LEVELS_MIN = 16  # From black to white. No calibration leaves a picture fewer than 4 bits.
 
 
 class Preprocess(Stage):
@@ -215,12 +216,16 @@ def _check_range(target: InputContract) -> None:
     for mean, std in zip(folded.mean, folded.std, strict=True):
         black, white = ((pixel - mean) / std / scale + zero_point for pixel in (0, 1))
         kept = min(white, limits.max) - max(black, limits.min)
-        if kept < (white - black) * _KEPT_MIN:
+        is_clipped = kept < (white - black) * _KEPT_MIN
+        if is_clipped or white - black < _LEVELS_MIN:
+            loss = f"a picture would keep fewer than {_LEVELS_MIN} levels"
+            if is_clipped:
+                loss = "most pixel values would be clipped"
             low, high = ((level - zero_point) * scale for level in (limits.min, limits.max))
             raise PlanError(
                 f"mean {format_numbers(target.mean)} and std {format_numbers(target.std)} can't be "
-                f"this model's: its {target.dtype} input holds only {low:.3g} to {high:.3g}, so "
-                "most pixel values would be clipped. Give the mean and std that it was made for"
+                f"this model's: its {target.dtype} input holds {low:.3g} to {high:.3g}, so "
+                f"{loss}. Give the mean and std that it was made for"
             )
 
 

@@ -161,6 +161,9 @@ class Signature:
         """The `quant` or the `channel_quant` of an input's contract."""
         if not declared and port.quant_error:
             raise self._unknown_scale(port, port.quant_error)
+        if port.dtype == "int8" and not (port.quant or self._input):
+            reason = "its int8 input has no scale (pixels less 128 are mean 128/255 and std 1/255)"
+            return {"quant": Quant(1, 0), "unsupported": (("mean", reason),)}
         if declared or len(port.quant) <= 1:
             return {"quant": self.input_quant(port)}
         if self.is_tiled or port.axis != len(port.shape) - (3 if layout == "NCHW" else 1):

@@ -62,10 +62,26 @@ def test_a_scale_that_fits_the_pixels_exactly_tells_the_normalisation(
     assert first_pixel(quantised_input(path, dtype, scale, zero)) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("preset", ["imagenet", "yolo"])
+def test_a_normalisation_that_leaves_a_few_levels_is_refused(path, preset):
+    with pytest.raises(neat.PlanError, match=r"holds 0 to 255.*fewer than 16 levels"):
+        first_pixel(quantised_input(path, "uint8", 1, 0), preset=preset)
+
+
+def test_an_int8_input_with_no_scale_needs_its_mean_and_std(path):
+    media.identity(path, dtype="int8", bare=True)
+    with pytest.raises(neat.PlanError, match=r"no scale.*128/255.*--mean"):
+        first_pixel(path)
+    with pytest.raises(neat.PlanError, match="levels"):
+        first_pixel(path, preset="imagenet")
+    assert first_pixel(path, mean=128 / 255, std=1 / 255) == pytest.approx(PIXEL - 128)
+    assert first_pixel(path, mean=0, std=1 / 102) == pytest.approx(PIXEL * 0.4, abs=0.5)
+
+
 def test_no_other_scale_does_and_one_that_contradicts_the_user_is_refused(path):
     with pytest.raises(neat.PlanError, match="--preset"):
         first_pixel(quantised_input(path, "int8", 0.0187, -14))
-    with pytest.raises(neat.PlanError, match=r"holds only 0 to 1.*clipped"):
+    with pytest.raises(neat.PlanError, match=r"holds 0 to 1.*clipped"):
         first_pixel(quantised_input(path, "uint8", 1 / 255, 0), preset="imagenet")
 
 

@@ -112,6 +112,15 @@ def test_rows_that_are_one_for_each_cell_of_this_input_are_not_taken_for_anchors
         neat.postprocess(array, detectors.unmoved(640, 480))
 
 
+def test_without_an_affine_only_centres_in_pixels_show_anchors():
+    assert found(output("yolov5", [(0, 0.64, BOX)], (1, 6300, 85))) == [(0, 0.64, BOX)]
+    raw = np.zeros((1, 6300, 85), np.float32)
+    raw[0, 77, :6] = 0.4, 1.2, 3.5, 2.1, 0.9, 0.9  # Offsets in a cell, and logarithms of a size.
+    with pytest.raises(neat.InvalidArgumentError, match="yolox"):
+        neat.postprocess(raw)
+    assert len(found(raw, detector="yolov5")) == 1
+
+
 @pytest.mark.parametrize("layout", SHAPES)
 @pytest.mark.parametrize("logit", [-6, 4])
 def test_logits_are_not_taken_for_probabilities(layout, logit):

@@ -223,3 +223,11 @@ def test_labels_that_do_not_fit(clip, colours):
         media.standard(clip, colours, labels=["a", "b"]).plan()
     with pytest.raises(neat.InvalidArgumentError, match="holds no labels"):
         neat.Postprocess(labels=clip)
+
+
+def test_several_rows_are_no_classifier_unless_one_is_said_to_be():
+    points = np.linspace(0, 200, 63, dtype=np.float32)[None]
+    outputs = {"Identity": points, "Identity_1": points[:, :1], "Identity_2": points / 200}
+    assert neat.postprocess(outputs).top is None
+    assert neat.postprocess(outputs, task="classify").top[0].index == 62
+    assert neat.postprocess({"logits": points, "aux": points}).top[0].index == 62

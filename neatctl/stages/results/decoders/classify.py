@@ -65,6 +65,11 @@ class Classifier(ResultDecoder):
         # A list that happens to have one entry in this frame is no row of scores.
         declared = context.declared_shapes[position] if context.declared_shapes else ()
         is_list = None in declared and declared != (1, None)
+        # Landmark and regression models have several rows, of which none is called scores.
+        rows = [o for o in context.outputs if row_length(o) and not is_named_as_features(o)]
+        is_stated = _SCORES.search(spec.name) or context.has_labels_for(count)
+        if len(rows) > 1 and not is_stated:
+            return DecoderMatch.IF_NAMED
         if has_boxes or is_list or not is_first or spec.shape == (1, 1, 6):
             return DecoderMatch.IF_NAMED
         return DecoderMatch.SURE

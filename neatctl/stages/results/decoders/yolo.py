@@ -20,6 +20,7 @@ from neatctl.stages.results.decoders.head import (
 )
 
 _ANCHORS = 3  # For each cell of YOLOv5's grids.
+_OFFSET_MAX = 8  # YOLOX's centres are a few cells from 0. Those in pixels span the input.
 
 
 class ScoredHead(HeadDecoder):
@@ -102,10 +103,16 @@ class YoloV5(ScoredHead):
 
     def candidates(self, outputs: Sequence[Array], affine: Affine | None) -> Candidates:
         # 6,300 rows are three anchors a cell at 320x320, but also one a cell at 640x480.
-        count = len(self.rows(outputs))
-        if affine and not self.context.named and grids(self.input_size(affine), count):
+        rows, found = self.rows(outputs), super().candidates(outputs, affine)
+        if self.context.named:
+            return found
+        if affine and grids(self.input_size(affine), len(rows)):
             raise self.mismatch("it has one candidate for each cell, which yolox would fit too")
-        return super().candidates(outputs, affine)
+        if not affine and len(found.rows):
+            scale, zero_point = self._quant or (1, 0)
+            if (float(np.nanmax(rows[:, :2])) - zero_point) * scale < _OFFSET_MAX:
+                raise self.mismatch("its centres are not in pixels, so yolox would fit too")
+        return found
 
 
 class EndToEnd(HeadDecoder):
