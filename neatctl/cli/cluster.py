@@ -40,6 +40,9 @@ class _Recipe:
         for name in ("source", "model", "labels"):
             if options[name] and not re.match(r"\w+://|libcamera:", options[name]):
                 options[name] = os.path.join(self._folder, options[name])
+        # A delegate that is not in that folder is the name of one of the system's libraries.
+        if os.path.isfile(delegate := os.path.join(self._folder, options["delegate"] or "")):
+            options["delegate"] = delegate
         pipeline, model_files = build(options)
         # Only a worker loads the model, so only it learns of weights that lie in other files.
         check_paths({"--output": self._output}, model_files)

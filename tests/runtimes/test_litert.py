@@ -11,6 +11,8 @@ from ai_edge_litert.interpreter import Interpreter
 from support import media, tflite
 
 import neatctl as neat
+from neatctl.cli.cluster import _Recipe
+from neatctl.cli.run import run
 from neatctl.runtimes import litert_c
 
 STRICT = neat.ConversionPolicy.STRICT
@@ -223,6 +225,17 @@ def test_the_command_line(path, clip, delegate):
     more = ["--preset=yolo", "--delegate", delegate, "--delegate-option", "gain=2", "--json"]
     report = subprocess.check_output([*command, negation(path, (1, 8, 8, 3)), *more])
     assert json.loads(report)["transfers"] == 24
+
+
+def test_a_cluster_worker_finds_a_delegate_in_the_users_folder(path, clip, delegate, monkeypatch):
+    model = negation(path, (1, 8, 8, 3))
+    arguments = [str(clip), f"--model={model}", "--preset=yolo", f"--delegate=./{delegate.name}"]
+    options = run.make_context("run", [*arguments, "--delegate-option=gain=2"]).params
+    monkeypatch.chdir(delegate.parent)
+    recipe = _Recipe(options, None)
+    monkeypatch.chdir(path.parent)
+    with recipe.build(str(clip)) as pipe:
+        assert pipe.plan().steps[2].contract.settings["delegate"] == str(delegate)
 
 
 def test_a_forked_child_can_use_a_model_and_exit(path, clip):
