@@ -51,7 +51,7 @@ struct dma_fence *neat_fence_create(const struct neat_job *job)
 	strscpy(fence->engine, job->engine->name, sizeof(fence->engine));
 	/* Jobs end in any order, so each is a timeline of its own. */
 	dma_fence_init(&fence->base, &fence_ops, &fence->lock, dma_fence_context_alloc(1), 1);
-	/* Fence operations have no owner that would do this for us. */
+	/* dma_fence_ops has no .owner, so pin the module until the fence is released. */
 	__module_get(THIS_MODULE);
 	return &fence->base;
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Holds: which link has which buffer. Every right to a buffer comes from one. */
+/* A hold records that a link has a buffer. A link can map, export or use only what it holds. */
 #include <linux/cred.h>
 
 #include "internal.h"
@@ -7,7 +7,7 @@
 enum {
 	WRITABLE = BIT(0),
 	WEAK = BIT(1),	/* it is not counted among the buffer's holders */
-	BY_ID = BIT(2),	/* it can't bring back a buffer that has no holder */
+	BY_ID = BIT(2),	/* taken by id: refused if the buffer has no holder left */
 };
 
 static struct neat_hold *find_hold(const struct neat_link *link, struct neat_buffer *buffer)
@@ -117,7 +117,7 @@ void neat_holds_drop_all(struct neat_link *link)
 	}
 }
 
-/* Turn a reference into a hold, and describe it. */
+/* Give the caller's link a hold, and fill in the reply. Consumes a reference to @buffer. */
 static int reply(struct neat_call *call, struct neat_buffer *buffer, unsigned int kind)
 {
 	struct neat_ioc_buffer *arg = call->arg;
@@ -192,7 +192,7 @@ int neat_ioctl_buffer_import(struct neat_call *call)
 		neat_segment_put(segment);
 		return err;
 	}
-	/* A stand-in has no permissions of its own that could outrank the fd's. */
+	/* An import's nameless segment grants nothing: only the fd's mode counts. */
 	rights = neat_segment_is_stand_in(segment) ? 0 : neat_segment_rights(segment);
 	neat_link_attach(call->link, segment, rights, false);
 	return 0;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* The one way in for every ioctl, and the argument checks that several share. */
+/* The ioctl table and dispatcher, and the argument checks that several ioctls share. */
 #include <linux/ctype.h>
 #include <linux/file.h>
 #include <linux/nospec.h>
@@ -141,7 +141,7 @@ long neat_ioctl(struct file *file, unsigned int command, unsigned long argument)
 	if (arg.plain.flags & ~ioctl->flags)
 		return -EOPNOTSUPP;
 
-	/* Learn now that the reply can't be stored, so that no handler has to undo its work. */
+	/* Check first that the reply can be stored, so that no handler has to undo its work. */
 	size = min_t(u32, size, ioctl->size);
 	if ((ioctl->traits & REPLIES) && copy_to_user(user, &arg, size))
 		return -EFAULT;
@@ -185,7 +185,7 @@ long neat_timeout(s64 ns)
 {
 	if (ns <= 0)
 		return ns ? MAX_SCHEDULE_TIMEOUT : 0;
-	/* One jiffy rounds up, and one makes up for the part of this one that has passed. */
+	/* Add one jiffy to round up, and one because the current jiffy is partly over. */
 	return min_t(u64, nsecs_to_jiffies64(ns) + 2, MAX_SCHEDULE_TIMEOUT);
 }
 

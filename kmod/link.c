@@ -31,7 +31,7 @@ static struct neat_link *link_create(kgid_t device_gid)
 static void link_free(struct neat_link *link)
 {
 	if (link->segment) {
-		/* First, so that a buffer under DMA never looks free. */
+		/* Quarantine before dropping the holds, or a pool could see the buffer as free. */
 		neat_link_abort_jobs(link);
 		neat_holds_drop_all(link);
 		if (link->owner)
@@ -88,7 +88,7 @@ static int copy_hold(struct neat_link *to, struct neat_link *from, const u64 __u
 	if (!buffer)
 		return -ENOENT;
 	err = neat_hold_add(to, buffer, writable);
-	/* The child inherits the mappings that are open for writing, but not their spans. */
+	/* The child inherits the writable mappings, and can write without telling the module. */
 	mutex_lock(&buffer->lock);
 	if (!list_empty(&buffer->spans)) {
 		neat_cache_untrack(buffer);

@@ -7,7 +7,7 @@
 
 static struct genl_family family;
 
-/* One round of a dump, which goes on until a message does not fit. */
+/* The state of one call of a dump, which fills one skb. */
 struct dump {
 	struct sk_buff *skb;
 	struct netlink_callback *cb;
@@ -15,7 +15,7 @@ struct dump {
 	bool admin;
 };
 
-/* Where the next round starts; kept in netlink_callback.ctx. */
+/* Where the dump's next call starts; kept in netlink_callback.ctx. */
 struct position {
 	unsigned long index;
 	u64 cursor;

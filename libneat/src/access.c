@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The checks that mappings, uses and exports share. */
+/* The checks that mappings, jobs and exports share. */
 #include <inttypes.h>
 
 #include "objects.h"
@@ -30,7 +30,7 @@ int access_check(struct neat_buffer *buffer, struct access *access)
 	return buffer_take(buffer);
 }
 
-/* A thread that waited for its own use to end would wait for ever. */
+/* Refuse an access that would wait for a job which only the calling thread is going to end. */
 int access_check_own_uses(struct neat_buffer *buffer, const struct access *access)
 {
 	struct neat_use *use;
@@ -41,7 +41,7 @@ int access_check_own_uses(struct neat_buffer *buffer, const struct access *acces
 		    access_overlaps(&use->job.access, access))
 			return fail(EDEADLK,
 				    "this thread has handed these bytes of buffer %" PRIu64
-				    " to %s. End that use first, or map them without waiting",
+				    " to %s. End that job first, or map them without waiting",
 				    buffer->extent.id, use->job.engine ?: "an external engine");
 	return 0;
 }

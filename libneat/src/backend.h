@@ -15,11 +15,11 @@
  */
 struct link {
 	struct neat_segment_info info;
-	const struct backend *variant; /* if not NULL, serves this link in place of its maker */
+	const struct backend *variant; /* if not NULL, replaces the backend that made the link */
 	bool peeks;		       /* it is no owner, is not counted, and holds nothing */
 };
 
-/* Bits of a buffer's status word. While none is set, the frame path makes no call here. */
+/* Bits of a buffer's status word. While none is set, mapping a buffer needs no backend call. */
 enum {
 	STATUS_SHARED = 1, /* more than one holder: links, strong exports, the quarantine */
 	STATUS_BUSY = 2,   /* an engine has it, or may have */
@@ -44,7 +44,7 @@ struct access {
 	bool read_only_fd; /* for an external engine: even though the buffer is writable */
 };
 
-/* One hand-over to an engine. */
+/* One engine's access to a range. */
 struct job {
 	struct access access;
 	const char *engine; /* NULL: an external engine */
@@ -65,7 +65,7 @@ struct token {
 
 /*
  * Each call returns 0, or a negative errno through fail(). Calls on one link are
- * serialised by the caller, but for get_status() and the four that may block.
+ * serialised by the caller, but for get_status() and the cpu_* and job_* calls.
  */
 struct backend {
 	const char *name;
@@ -74,14 +74,16 @@ struct backend {
 	int (*create)(const struct neat_segment_info *info, struct link **link);
 	int (*open)(const char *name, bool peek, struct link **link);
 	int (*list)(neat_name_visitor *visit, void *context);
-	/* Remove the name and refuse further carving with -ESTALE. The caller words -ETXTBSY: not
-	 * idle. */
+	/*
+	 * Remove the name, and refuse further carving with -ESTALE. Returns -ETXTBSY, with no
+	 * message, if @if_idle is set and the segment is in use.
+	 */
 	int (*destroy)(struct link *link, bool if_idle);
 	/* Stop keeping the name of a transient segment alive. The link stays usable. */
 	void (*disown)(struct link *link);
 	void (*detach)(struct link *link);
 
-	/* These two first take back what dead processes held. */
+	/* These two first drop the holds of dead processes. */
 	int (*get_usage)(struct link *link, struct neat_segment_usage *usage);
 	int (*list_holds)(struct link *link, neat_hold_visitor *visit, void *context);
 
@@ -93,7 +95,7 @@ struct backend {
 	int (*fork_prepare)(struct link *link, const uint64_t *ids, size_t count);
 	void (*fork_finish)(struct link *link, bool child);
 
-	/* Zeroed. The caller words -ENOSPC (no run is long enough). */
+	/* Make a zeroed buffer. Returns -ENOSPC, with no message, if no free run is long enough. */
 	int (*carve)(struct link *link, uint64_t nbytes, struct extent *extent);
 	int (*hold)(struct link *link, uint64_t id, struct extent *extent);
 	void (*drop)(struct link *link, const struct extent *extent);
@@ -105,7 +107,7 @@ struct backend {
 	int (*mmap)(struct link *link, const struct extent *extent, void **address);
 	void (*munmap)(struct link *link, const struct extent *extent, void *address);
 
-	/* Not serialised. cpu_begin() runs under BUSY or SYNC, cpu_end() under SYNC. */
+	/* cpu_begin() needs STATUS_BUSY or STATUS_SYNC to be called, and cpu_end() STATUS_SYNC. */
 	int (*cpu_begin)(struct link *link, const struct extent *extent,
 			 const struct access *access, bool wait, int64_t timeout_ns);
 	int (*cpu_end)(struct link *link, const struct extent *extent, const struct access *access);

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+/* This process's buffers: carving and opening them, and counting their references. */
 #include <inttypes.h>
 #include <search.h>
 #include <stdlib.h>
@@ -103,7 +104,10 @@ int buffer_take_inherited(struct neat_buffer *buffer)
 
 	if (buffer->state == HOLD_INHERITED)
 		err = segment->backend->hold(segment->link, buffer->extent.id, &extent);
-	/* In this order: the pool counts a turn before it looks for other holders. */
+	/*
+	 * Take the hold first, then check. The parent's pool raises the generation before it
+	 * looks for other holders, so either it sees this hold or this check sees the reuse.
+	 */
 	if (!err && ((buffer->pool && pool_has_reused(buffer)) ||
 		     (buffer->origin && buffer->origin->ops->is_stale(buffer)))) {
 		segment->backend->drop(segment->link, &extent);
@@ -142,7 +146,7 @@ void buffer_munmap(struct neat_buffer *buffer)
 	buffer->address = NULL;
 }
 
-/* Leaves the buffer's reference on the segment to the caller. */
+/* The caller must then drop the reference that the buffer had on its segment. */
 void buffer_free(struct neat_buffer *buffer)
 {
 	struct neat_segment *segment = buffer->segment;

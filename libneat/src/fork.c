@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Splits every open segment between parent and child. */
+/* fork() handlers: the child gets a link of its own to every open segment. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -14,9 +14,9 @@ static bool has_view(const struct neat_buffer *buffer)
 }
 
 /*
- * A child gets holds of its own, so that its views never show the parent's next
- * frame. It gets them only where it has a view, or an idle worker process would
- * keep every pool of its parent from turning.
+ * The child gets its own hold on each buffer that it has a view of, so that the
+ * parent can't reuse that memory. It gets no other holds: an idle worker process
+ * would otherwise keep its parent's pools from reusing their buffers.
  */
 static int prepare_segment(struct neat_segment *segment)
 {
@@ -44,7 +44,7 @@ static void *private_pages(void *address, size_t length)
 		    MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED : 0), -1, 0);
 }
 
-/* A child that gets no holds sees the bytes as they are now, or failing that zeroes. */
+/* If the child can't be given holds, its views get private copies, or failing that zeroes. */
 static void take_snapshots(struct neat_segment *segment)
 {
 	struct neat_buffer *buffer;

@@ -13,7 +13,7 @@ static int append_hold(const struct neat_hold *hold, void *stream)
 	return fwrite(hold, sizeof(*hold), 1, stream) ? 0 : fail_no_memory();
 }
 
-/* Free @holds even if this fails. */
+/* The caller frees *@holds, even if this fails. */
 static int collect(struct neat_segment *segment, struct neat_hold **holds, size_t *count)
 {
 	char *bytes = NULL;

@@ -32,7 +32,7 @@ static int add_mapping(struct neat_buffer *buffer, struct access *access, bool n
 		return fail_no_memory();
 	segment->spare_mapping = NULL;
 	mapping->buffer = buffer;
-	/* Not as a whole: a wide load of what was just stored in parts stalls the CPU. */
+	/* Field by field: copying the struct just after its fields were stored stalls the CPU. */
 	mapping->access =
 		(struct access){ .offset = offset, .length = access->length, .mode = mode };
 	mapping->data = (char *)buffer->address + offset;
@@ -116,7 +116,7 @@ int neat_mapping_close(struct neat_mapping *mapping)
 
 	if (!mapping)
 		return 0;
-	/* Again after a finish: the view may have been written through since. */
+	/* Flush even after neat_mapping_finish(), since the view may have been written since. */
 	err = hand_back(mapping, false);
 	remove_mapping(mapping);
 	return err;
@@ -136,7 +136,7 @@ void neat_mapping_set_label(struct neat_mapping *mapping, const char *label)
 {
 	size_t length = strlen(label), room = sizeof(mapping->label) - 1;
 
-	/* The end of a path and line number says the most. */
+	/* Keep the end of a long label, which has the file's name and the line number. */
 	segment_lock(mapping->buffer->segment);
 	strcpy(mapping->label, length > room ? label + length - room : label);
 	segment_unlock(mapping->buffer->segment);

@@ -2,7 +2,7 @@
 /*
  * The objects behind the public handles.
  *
- * One mutex per segment guards the segment, its buffers, their mappings and uses,
+ * One mutex per segment guards the segment, its buffers, their mappings and jobs,
  * and its pools. The registry's mutex is taken before it. No callback of the
  * application runs under either, since it may call back in, or fork.
  */
@@ -22,15 +22,15 @@ struct neat_segment {
 	size_t refs; /* the handle, and one for each buffer and open pool */
 	void *by_id; /* tsearch() tree of the buffers that are not HOLD_GONE */
 	LIST_HEAD(, neat_buffer) buffers;
-	struct neat_mapping *spare_mapping; /* saves the frame path a malloc() */
+	struct neat_mapping *spare_mapping; /* the last one closed, reused to save a malloc() */
 	bool fork_failed;
 	LIST_ENTRY(neat_segment) registered;
 };
 
 enum hold_state {
 	HOLD_TAKEN,
-	HOLD_INHERITED, /* known from before a fork(), and taken at the first use */
-	HOLD_GONE,	/* the parent let go first */
+	HOLD_INHERITED, /* from before a fork(); the child takes its hold at the first access */
+	HOLD_GONE,	/* the parent released it before the child took its hold */
 };
 
 struct neat_buffer;
@@ -73,9 +73,9 @@ struct origin {
 };
 
 struct neat_buffer {
-	struct extent extent; /* first: the tree's key is the id that it starts with */
+	struct extent extent; /* must be first: @by_id compares the id at its start */
 	struct neat_segment *segment;
-	size_t refs; /* handles, mappings and uses; 0 while idle in a pool */
+	size_t refs; /* handles, mappings and jobs; 0 while idle in a pool */
 	enum hold_state state;
 	void *address;
 	void *snapshot;	    /* during a fork() that could not give the child a hold */
@@ -86,7 +86,7 @@ struct neat_buffer {
 	LIST_HEAD(, neat_use) uses;
 	struct neat_pool *pool;
 	uint32_t pool_index;
-	uint32_t pool_turn;
+	uint32_t pool_generation; /* how often it has returned to the pool since a fork() */
 	void (*on_release)(void *context);
 	void *release_context;
 	bool own;  /* this process carved it, or brought it in from outside neat */
@@ -163,7 +163,7 @@ void buffer_put_unlock(struct neat_buffer *buffer);
 int access_check(struct neat_buffer *buffer, struct access *access);
 int access_check_own_uses(struct neat_buffer *buffer, const struct access *access);
 
-/* dmabuf.c: let go of the last reference once other processes have. */
+/* dmabuf.c: drop the last reference once no other process holds the buffer. */
 void import_release_later(struct neat_buffer *buffer);
 
 /* pool.c, under the segment's lock. */

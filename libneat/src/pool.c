@@ -8,34 +8,33 @@
 #include "clock.h"
 #include "objects.h"
 
-/* Another process that lets go of a buffer, or dies, wakes nobody here. */
+/* A waiter polls, because it is not woken when another process releases a buffer or dies. */
 #define POLL_MIN_NS 20000
 #define POLL_MAX_NS (2 * NS_PER_MS)
 
-/* How many of the buffers that came back last are tried first. */
+/* This many of the most recently returned buffers, which may still be cached, are tried first. */
 #define WARM 4u
 
 struct neat_pool {
 	struct neat_segment *segment;
 	pthread_cond_t returned;
 	uint32_t count;
-	uint32_t alive; /* buffers not yet freed; the pool goes with the last, once closed */
+	uint32_t alive; /* buffers not yet freed; a closed pool is freed with the last */
 	uint32_t waiters;
 	bool closed;
 	bool forked;
 	bool inherited;
-	/* How often each buffer has come back. Shared with forked children: see pool_has_reused().
-	 */
-	_Atomic uint32_t *turns;
-	uint32_t cursor; /* in @idle, below the warm ones */
+	/* How often each buffer has returned. Forked children share it: see pool_has_reused(). */
+	_Atomic uint32_t *generations;
+	uint32_t cursor; /* where the last search of @idle below the top WARM ended */
 	uint32_t idle_count;
-	struct neat_buffer *idle[]; /* a stack, so that the warmest buffer goes out first */
+	struct neat_buffer *idle[]; /* a stack, with the most recently returned on top */
 };
 
 static void pool_free(struct neat_pool *pool)
 {
-	munmap(pool->turns, pool->count * sizeof(*pool->turns));
-	/* A child's copy may count waiters that were the parent's threads. */
+	munmap(pool->generations, pool->count * sizeof(*pool->generations));
+	/* In a forked child it may list the parent's waiters, and destroying it would block. */
 	if (!pool->inherited)
 		pthread_cond_destroy(&pool->returned);
 	free(pool);
@@ -84,9 +83,9 @@ int neat_pool_create(struct neat_segment *segment, uint32_t count, uint64_t nbyt
 	pool = calloc(1, sizeof(*pool) + count * sizeof(*pool->idle));
 	if (!pool)
 		return fail_no_memory();
-	pool->turns = mmap(NULL, count * sizeof(*pool->turns), PROT_READ | PROT_WRITE,
-			   MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (pool->turns == MAP_FAILED) {
+	pool->generations = mmap(NULL, count * sizeof(*pool->generations), PROT_READ | PROT_WRITE,
+				 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (pool->generations == MAP_FAILED) {
 		free(pool);
 		return fail_no_memory();
 	}
@@ -118,7 +117,7 @@ void neat_pool_close(struct neat_pool *pool)
 	segment_put_unlock(segment);
 }
 
-/* False: the buffer has left the pool, and is the caller's to free. */
+/* Returns false if the pool is closed or inherited. The caller must then free the buffer. */
 bool pool_take_back(struct neat_buffer *buffer)
 {
 	struct neat_pool *pool = buffer->pool;
@@ -129,7 +128,7 @@ bool pool_take_back(struct neat_buffer *buffer)
 		return false;
 	}
 	if (pool->forked)
-		atomic_store(&pool->turns[buffer->pool_index], ++buffer->pool_turn);
+		atomic_store(&pool->generations[buffer->pool_index], ++buffer->pool_generation);
 	buffer->address_given = false;
 	pool->idle[pool->idle_count++] = buffer;
 	if (pool->waiters)
@@ -137,10 +136,11 @@ bool pool_take_back(struct neat_buffer *buffer)
 	return true;
 }
 
-/* For a forked child: the id is still good, but the bytes may be another frame's. */
+/* In a forked child: whether the buffer has returned to the parent's pool since the fork(). */
 bool pool_has_reused(const struct neat_buffer *buffer)
 {
-	return atomic_load(&buffer->pool->turns[buffer->pool_index]) != buffer->pool_turn;
+	return atomic_load(&buffer->pool->generations[buffer->pool_index]) !=
+	       buffer->pool_generation;
 }
 
 void pool_note_fork(struct neat_pool *pool, bool child)
@@ -158,7 +158,7 @@ static struct neat_buffer *take(struct neat_pool *pool, uint32_t index)
 	return buffer;
 }
 
-/* One that an engine is busy with may go out: its next mapping or use waits. */
+/* Take an idle buffer that nothing else holds. If it has a fence, its next access waits. */
 static struct neat_buffer *pop(struct neat_pool *pool)
 {
 	uint32_t cold = pool->idle_count - MIN(pool->idle_count, WARM);
@@ -166,7 +166,7 @@ static struct neat_buffer *pop(struct neat_pool *pool)
 	for (uint32_t i = pool->idle_count; i-- > cold;)
 		if (!buffer_is_elsewhere(pool->idle[i]))
 			return take(pool, i);
-	/* Subscribers are far behind. They return buffers in order, so go on from the last find. */
+	/* Subscribers hold those. They release buffers in order, so resume the last search. */
 	for (uint32_t left = cold; left; left--) {
 		pool->cursor = (pool->cursor && pool->cursor <= cold ? pool->cursor : cold) - 1;
 		if (!buffer_is_elsewhere(pool->idle[pool->cursor]))
@@ -175,7 +175,7 @@ static struct neat_buffer *pop(struct neat_pool *pool)
 	return NULL;
 }
 
-/* Asking for the usage makes the backend take back what dead processes held. */
+/* Drop the holds of dead processes. The backend does that when it is asked for the usage. */
 static void reap(struct neat_pool *pool)
 {
 	struct neat_segment_usage usage = { 0 };
@@ -192,7 +192,7 @@ static bool is_shared_member(struct neat_segment *segment, uint64_t id, void *po
 	return buffer && buffer->pool == pool && buffer_status(buffer) & STATUS_SHARED;
 }
 
-/* The backend would name every subscriber that has the buffers mapped, not the one at fault. */
+/* The backend lists every subscriber that ever mapped a buffer. Name one that is still reading. */
 static void name_subscriber(struct neat_pool *pool, char *text, size_t capacity)
 {
 	uint32_t count = 0;
@@ -218,15 +218,14 @@ static int fail_exhausted(struct neat_pool *pool)
 
 	holders_describe(pool->segment, is_shared_member, pool, true, holders, sizeof(holders));
 	name_subscriber(pool, subscriber, sizeof(subscriber));
-	return fail(
-		ETIMEDOUT,
-		"none of the pool's %u buffers in segment '%s' came back in time: this process "
-		"holds %u%s%s%s%s. Release buffers and their views sooner, or make a larger pool",
-		pool->count, segment_name(pool->segment), here, subscriber, *holders ? "; " : "",
-		holders,
-		pool->idle_count && !*holders && !*subscriber
-			? "; engines, the quarantine or other handles hold the rest"
-			: "");
+	if (pool->idle_count && !*holders && !*subscriber)
+		snprintf(holders, sizeof(holders),
+			 "engines, the quarantine or other handles hold the rest");
+	return fail(ETIMEDOUT,
+		    "none of the pool's %u buffers in segment '%s' came back in time: this process "
+		    "holds %u%s%s%s. Release buffers and their views sooner, or make a larger pool",
+		    pool->count, segment_name(pool->segment), here, subscriber,
+		    *holders ? "; " : "", holders);
 }
 
 static int wait_for_buffer(struct neat_pool *pool, int64_t timeout_ns, struct neat_buffer **buffer)

@@ -47,7 +47,7 @@ static int choose(void)
 	return 0;
 }
 
-/* Returns with the lock only if it succeeds. */
+/* Take the registry's lock and get the backend. On failure the lock is not held. */
 int registry_lock_backend(const struct backend **backend)
 {
 	int err;

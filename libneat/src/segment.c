@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+/* Segment handles: creating, opening, listing and destroying segments. */
 #include <stdlib.h>
 
 #include "names.h"
@@ -39,7 +40,7 @@ void segment_put_unlock(struct neat_segment *segment)
 	free(segment);
 }
 
-/* Opens @name if @info is NULL. Under the lock, no fork() sees a link half made. */
+/* Create a segment, or open @name if @info is NULL. The registry's lock keeps fork() out. */
 static int attach(const struct neat_segment_info *info, const char *name, bool peek,
 		  struct neat_segment **segment)
 {

@@ -55,7 +55,7 @@ static const char *read_unit(const char *text, uint64_t *unit)
 	*unit = 1;
 	if (prefix) {
 		*unit <<= 10 * (prefix - prefixes + 1);
-		text += 1 + (tolower((unsigned char)text[1]) == 'i');
+		text += tolower((unsigned char)text[1]) == 'i' ? 2 : 1;
 	}
 	for (size_t i = 0; i < sizeof(suffixes) / sizeof(*suffixes); i++)
 		if (!strncasecmp(text, suffixes[i], strlen(suffixes[i])))
@@ -70,7 +70,8 @@ int neat_size_parse(const char *text, uint64_t *bytes)
 	double fraction = 0, place = 1;
 	uint64_t whole, unit;
 
-	start += 2 * hex;
+	if (hex)
+		start += 2;
 	end = read_digits(start, hex ? 16 : 10, &whole);
 	if (!hex && *end == '.' && isdigit((unsigned char)end[1]))
 		while (isdigit((unsigned char)*++end))

@@ -7,7 +7,7 @@
 
 #include "objects.h"
 
-/* Room for the words that name a live view. */
+/* The description of an open mapping, for an error message. */
 typedef char view_name[sizeof(((struct neat_mapping *)0)->label) + 80];
 
 static bool strict(void)
@@ -22,7 +22,7 @@ static int check_tag(const struct neat_segment *segment, const char *engine, enu
 	const struct neat_segment_info *info = &segment->link->info;
 	int err = name_check("engine", engine);
 
-	/* The stand-in for a foreign DMA-BUF has no tags: its fd was the permission. */
+	/* An imported DMA-BUF has a nameless segment with no tags. Any engine may use it. */
 	if (err || !*info->name)
 		return err;
 	for (uint32_t i = 0; i < info->engine_count; i++) {
@@ -42,7 +42,7 @@ static int check_tag(const struct neat_segment *segment, const char *engine, enu
 		    engine, info->name);
 }
 
-/* Tell the backend of the mappings that the job overlaps, and name one that would go stale. */
+/* Set the job's flags from the open mappings that it overlaps. Describe one that would go stale. */
 static void find_views(struct neat_buffer *buffer, struct job *job, view_name name)
 {
 	struct neat_mapping *view;

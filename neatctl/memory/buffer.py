@@ -32,7 +32,7 @@ def adopt_buffer(segment: "Segment", call: Callable[..., int], *args: Any) -> "T
 
 
 def received_buffer(call: Callable[..., int], *args: Any) -> "TensorBuffer":
-    """The same for a buffer that brings its segment along."""
+    """Return a hold on a buffer that a call imports or receives, with a Segment to describe it."""
     from neatctl.memory.segment import segment_at
 
     handle = adopt("struct neat_buffer **", lib.neat_buffer_release, call, *args)
@@ -233,7 +233,7 @@ class TensorBuffer(_frames.TensorBuffer):
         )
 
     def _live(self) -> Any:
-        """Return a handle for cffi, which has a hold of its own."""
+        """Return a cffi handle with its own hold, which outlasts a `release` by another thread."""
         hold = self.share()
         return ffi.gc(ffi.cast("struct neat_buffer *", hold._address), hold.__exit__)
 

@@ -31,7 +31,8 @@ class Segment:
     def __init__(self, handle: Any, is_open: bool = True) -> None:
         self._info = describe_segment(handle)
         self._handle = handle if is_open else None
-        # Finding where a view was made takes time, so do it only if an engine may object to it.
+        # A BusyError names the line that mapped the buffer. Recording that line is slow, so do
+        # it only where a job could raise that error.
         self._labels_views = bool(self.engines or not is_open or os.environ.get("NEAT_STRICT"))
 
     @classmethod
@@ -216,7 +217,7 @@ class Segment:
 
 
 def segment_at(address: int) -> Segment:
-    """Describe the segment that a buffer from elsewhere brought along. It is not open."""
+    """Return a closed Segment that describes the segment of an imported or received buffer."""
     return Segment(ffi.cast("struct neat_segment *", address), is_open=False)
 
 

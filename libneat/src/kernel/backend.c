@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Buffers and their hand-overs, and the table of the kernel backend. */
+/* The kernel backend's calls on buffers, mappings and jobs, and its table of operations. */
 #include <inttypes.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -245,7 +245,10 @@ static int kernel_job_end_aborted(struct link *link, const struct job *job)
 	return err && err != -ENOENT ? explain_call(err, "end the job") : 0;
 }
 
-/* NULL where each buffer is mapped by itself. While the first tag is mapped, it is the default. */
+/*
+ * The cached base address for @engine, or for the first tag if that is NULL. Returns NULL
+ * for a segment of DMA-BUFs, which has no base because each buffer is mapped by itself.
+ */
 static struct base *base_of(struct link *link, const char *engine)
 {
 	const struct neat_segment_info *info = &link->info;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The module answers with an errno. These turn it into the cause and the way out. */
+/* Turns the module's errnos into messages that give the cause and the remedy. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The kernel backend: each call is one ioctl of kmod/uapi/neat.h, and the words for its errors. */
+/* The kernel backend: each call is one ioctl of kmod/uapi/neat.h, with messages for errors. */
 #ifndef NEAT_KERNEL_H
 #define NEAT_KERNEL_H
 
@@ -10,7 +10,7 @@
 #include "dma_heap.h"
 #include "error.h"
 
-/* Those of the module, for messages. Valid until this thread's next call. */
+/* The module's backings as text, for messages. Valid until this thread's next call. */
 const char *kernel_own_backings(void);
 
 struct kernel_link {
@@ -19,7 +19,7 @@ struct kernel_link {
 	int child_fd; /* from fork_prepare() to fork_finish() */
 	const _Atomic uint32_t *status;
 	size_t status_bytes;
-	/* Where each tag's engine had the segment at @epoch, unless that is 0. */
+	/* Each engine's address of the segment, cached while the status word has @epoch. */
 	struct base {
 		uint32_t epoch;
 		uint64_t paddr;
@@ -31,7 +31,7 @@ static inline struct kernel_link *kernel_of(struct link *link)
 	return (struct kernel_link *)link;
 }
 
-/* Returns 0 or a negative errno, and leaves the words to the caller. */
+/* Returns 0 or a negative errno, and sets no error message. */
 #define kernel_call(fd, name, argument)                                                            \
 	((argument)->size = sizeof(*(argument)), ioctl(fd, NEAT_IOC_##name, argument) ? -errno : 0)
 

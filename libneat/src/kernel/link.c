@@ -61,7 +61,7 @@ static int wrap(int fd, const struct neat_ioc_segment *segment, struct link **li
 
 	if (!kernel)
 		return explain_call(-ENOMEM, "open the segment");
-	/* A stand-in has one buffer, and so one word. */
+	/* The nameless segment of an imported DMA-BUF has one buffer, and so one status word. */
 	kernel->status_bytes =
 		sizeof(uint32_t) * (*segment->name ? segment->nbytes / getpagesize() : 1);
 	status =
