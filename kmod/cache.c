@@ -9,6 +9,16 @@
  * the exporter sync it, for the devices that only the exporter knows.
  */
 #include "internal.h"
+#include "trace.h"
+
+/* Count and trace a flush or an invalidate of @engine's own cache, or with NULL the CPU's. */
+void neat_count_sync(const struct neat_buffer *buffer, struct neat_range range,
+		     const struct neat_engine *engine, bool invalidate)
+{
+	atomic64_inc(&buffer->segment->syncs);
+	atomic64_add(range.end - range.start, &buffer->segment->synced_bytes);
+	trace_neat_sync(buffer, &range, engine ? engine->name : "cpu", invalidate);
+}
 
 static struct neat_range intersect(struct neat_range a, struct neat_range b)
 {
@@ -47,7 +57,7 @@ static void sync_cpu(struct neat_buffer *buffer, struct neat_range range, bool i
 	pages = pages_to_sync(buffer, invalidate);
 	if (pages) {
 		neat_sync_pages(pages, range, invalidate);
-		neat_count_sync(segment, range);
+		neat_count_sync(buffer, range, NULL, invalidate);
 	}
 	up_read(&segment->tag_lock);
 }
@@ -144,7 +154,7 @@ static void sync_engine(const struct neat_job *job, struct neat_range range, boo
 	/* Once the mapping is revoked, the driver may be gone. */
 	if (!neat_tag_paddr(job->buffer, job->tag, engine, &paddr)) {
 		op(engine->data, paddr + range.start, range.end - range.start);
-		neat_count_sync(segment, range);
+		neat_count_sync(job->buffer, range, engine, invalidate);
 	}
 	up_read(&segment->tag_lock);
 }

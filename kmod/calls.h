@@ -32,7 +32,9 @@ void neat_buffer_publish_status(struct neat_buffer *buffer);
 void neat_buffers_untrack(struct neat_segment *segment);
 void neat_buffers_retag(struct neat_segment *segment);
 
-/* cache.c: all under buffer->lock */
+/* cache.c: all but the first under buffer->lock */
+void neat_count_sync(const struct neat_buffer *buffer, struct neat_range range,
+		     const struct neat_engine *engine, bool invalidate);
 void neat_cache_clean(struct neat_buffer *buffer, struct neat_range range);
 void neat_cache_invalidate(struct neat_buffer *buffer, struct neat_range range);
 void neat_cache_untrack(struct neat_buffer *buffer);

@@ -82,7 +82,7 @@ static void clean_locked(struct neat_buffer *buffer)
 {
 	struct neat_foreign *foreign = buffer->foreign;
 
-	neat_count_sync(buffer->segment, neat_buffer_whole(buffer));
+	neat_count_sync(buffer, neat_buffer_whole(buffer), NULL, false);
 	/*
 	 * A begin with DMA_TO_DEVICE keeps the CPU's writes, except in videobuf2-dma-sg,
 	 * which invalidates a capture buffer whatever it is asked. That one counts no pairs.
@@ -107,7 +107,7 @@ static int invalidate_locked(struct neat_buffer *buffer, bool write)
 	struct neat_foreign *foreign = buffer->foreign;
 	int err;
 
-	neat_count_sync(buffer->segment, neat_buffer_whole(buffer));
+	neat_count_sync(buffer, neat_buffer_whole(buffer), NULL, true);
 	err = begin_access(foreign->dmabuf, read_only ? DMA_TO_DEVICE : direction);
 	if (err)
 		return err == -ERESTARTSYS ? -EINTR : err;

@@ -332,12 +332,6 @@ static inline struct neat_range neat_buffer_whole(const struct neat_buffer *buff
 	return (struct neat_range){ 0, neat_bytes(buffer->page_count) };
 }
 
-static inline void neat_count_sync(struct neat_segment *segment, struct neat_range range)
-{
-	atomic64_inc(&segment->syncs);
-	atomic64_add(range.end - range.start, &segment->synced_bytes);
-}
-
 /* Whether two ranges touch the same block of @grain bytes, a power of two. */
 static inline bool neat_overlap(struct neat_range a, struct neat_range b, u64 grain)
 {

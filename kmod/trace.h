@@ -32,6 +32,24 @@ DEFINE_EVENT(neat_buffer_class, neat_buffer_carve,
 DEFINE_EVENT(neat_buffer_class, neat_buffer_free,
 	     TP_PROTO(const struct neat_buffer *buffer), TP_ARGS(buffer));
 
+TRACE_EVENT(neat_sync,
+	    TP_PROTO(const struct neat_buffer *buffer, const struct neat_range *range,
+		     const char *cache, bool invalidate),
+	    TP_ARGS(buffer, range, cache, invalidate),
+	    TP_STRUCT__entry(__field(u64, buffer)
+			     __field(u64, offset)
+			     __field(u64, length)
+			     __field(bool, invalidate)
+			     __array(char, cache, NEAT_ABI_NAME_SIZE)),
+	    TP_fast_assign(__entry->buffer = buffer->id;
+			   __entry->offset = range->start;
+			   __entry->length = range->end - range->start;
+			   __entry->invalidate = invalidate;
+			   strscpy_pad(__entry->cache, cache, NEAT_ABI_NAME_SIZE);),
+	    TP_printk("buffer=%llu offset=%llu length=%llu cache=%s invalidate=%d",
+		      __entry->buffer, __entry->offset, __entry->length, __entry->cache,
+		      __entry->invalidate));
+
 /* For an external engine, the name is empty and paddr is zero. */
 DECLARE_EVENT_CLASS(neat_job_class,
 		    TP_PROTO(const struct neat_job *job, int error),

@@ -282,3 +282,19 @@ def test_the_tracepoints_follow_a_buffer_through_the_quarantine(logic):
     assert f"segment={logic.name} " in events[0].text
     assert "engine=logic " in events[1].text
     assert [events[1][key] for key in ("offset", "length", "paddr")] == [64, 128, job.paddr]
+
+
+def test_each_sync_is_traced_with_its_cache_and_range(name, cache0):
+    with neat.Segment.create(name, "1MiB", engines=["cache0"]) as segment:
+        buffer, before = segment.alloc(PAGE), cache0.stats()
+        with Trace("neat:neat_sync") as trace:
+            buffer.begin("cache0", WRITE, 64, 128).end()
+            read(buffer, 256, 64)
+    prefix = f"buffer={buffer.buffer_id} offset="
+    assert [event.text for event in trace.events][:3] == [
+        f"{prefix}64 length=128 cache=cache0 invalidate=1",
+        f"{prefix}64 length=128 cache=cache0 invalidate=0",
+        f"{prefix}256 length=64 cache=cpu invalidate=1",
+    ]
+    after = cache0.stats()
+    assert (after.flushes - before.flushes, after.invalidates - before.invalidates) == (1, 1)
