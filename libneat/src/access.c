@@ -7,7 +7,7 @@
 /* Also takes the hold on an inherited buffer, and turns a length of 0 into the rest. */
 int access_check(struct neat_buffer *buffer, struct access *access)
 {
-	uint64_t nbytes = buffer->extent.nbytes;
+	uint64_t nbytes = buffer->hold.nbytes;
 
 	if (access->mode < NEAT_READ || access->mode > NEAT_READ_WRITE)
 		return fail(EINVAL, "%d is not a mode. Use READ, WRITE or READ_WRITE",
@@ -20,11 +20,11 @@ int access_check(struct neat_buffer *buffer, struct access *access)
 			    "%" PRIu64 " bytes from offset %" PRIu64
 			    " end outside the buffer's %" PRIu64 " bytes",
 			    access->length, access->offset, nbytes);
-	if (access->mode & NEAT_WRITE && buffer->extent.read_only)
+	if (access->mode & NEAT_WRITE && buffer->hold.read_only)
 		return fail(EACCES,
 			    "buffer %" PRIu64 " is read-only in this process. Use READ, or write "
 			    "to a buffer of your own",
-			    buffer->extent.id);
+			    buffer->hold.id);
 	if (!access->length)
 		access->length = nbytes - access->offset;
 	return buffer_take(buffer);
@@ -42,6 +42,6 @@ int access_check_own_uses(struct neat_buffer *buffer, const struct access *acces
 			return fail(EDEADLK,
 				    "this thread has handed these bytes of buffer %" PRIu64
 				    " to %s. End that job first, or map them without waiting",
-				    buffer->extent.id, use->job.engine ?: "an external engine");
+				    buffer->hold.id, use->job.engine ?: "an external engine");
 	return 0;
 }

@@ -13,9 +13,9 @@ static bool locate(uintptr_t address, uint64_t *id, uintptr_t *offset)
 	while (!buffer && (segment = registry_next(segment))) {
 		segment_lock(segment);
 		LIST_FOREACH (buffer, &segment->buffers, sibling) {
-			*id = buffer->extent.id;
+			*id = buffer->hold.id;
 			*offset = address - (uintptr_t)buffer->address;
-			if (buffer->address && *offset < buffer->extent.nbytes)
+			if (buffer->address && *offset < buffer->hold.nbytes)
 				break;
 		}
 		segment_unlock(segment);

@@ -27,7 +27,7 @@ enum {
 };
 
 /* A link's hold on one buffer. A link holds a buffer at most once. */
-struct extent {
+struct hold {
 	uint64_t id;
 	uint64_t nbytes;
 	uint64_t offset;		/* within the segment */
@@ -96,45 +96,45 @@ struct backend {
 	void (*fork_finish)(struct link *link, bool child);
 
 	/* Make a zeroed buffer. Returns -ENOSPC, with no message, if no free run is long enough. */
-	int (*carve)(struct link *link, uint64_t nbytes, struct extent *extent);
-	int (*hold)(struct link *link, uint64_t id, struct extent *extent);
-	void (*drop)(struct link *link, const struct extent *extent);
+	int (*carve)(struct link *link, uint64_t nbytes, struct hold *hold);
+	int (*hold)(struct link *link, uint64_t id, struct hold *hold);
+	void (*drop)(struct link *link, const struct hold *hold);
 	/* Optional: stop the hold from counting. Returns whether the buffer still has a holder. */
-	bool (*weaken)(struct link *link, const struct extent *extent);
-	uint32_t (*get_status)(struct link *link, const struct extent *extent);
+	bool (*weaken)(struct link *link, const struct hold *hold);
+	uint32_t (*get_status)(struct link *link, const struct hold *hold);
 
 	/* The whole buffer; the caller keeps the address until it drops the buffer. */
-	int (*mmap)(struct link *link, const struct extent *extent, void **address);
-	void (*munmap)(struct link *link, const struct extent *extent, void *address);
+	int (*mmap)(struct link *link, const struct hold *hold, void **address);
+	void (*munmap)(struct link *link, const struct hold *hold, void *address);
 
 	/* cpu_begin() needs STATUS_BUSY or STATUS_SYNC to be called, and cpu_end() STATUS_SYNC. */
-	int (*cpu_begin)(struct link *link, const struct extent *extent,
-			 const struct access *access, bool wait, int64_t timeout_ns);
-	int (*cpu_end)(struct link *link, const struct extent *extent, const struct access *access);
+	int (*cpu_begin)(struct link *link, const struct hold *hold, const struct access *access,
+			 bool wait, int64_t timeout_ns);
+	int (*cpu_end)(struct link *link, const struct hold *hold, const struct access *access);
 	/* Under SYNC: from now on the CPU touches the buffer without those two. */
-	int (*cpu_untrack)(struct link *link, const struct extent *extent);
-	int (*job_begin)(struct link *link, const struct extent *extent, struct job *job,
+	int (*cpu_untrack)(struct link *link, const struct hold *hold);
+	int (*job_begin)(struct link *link, const struct hold *hold, struct job *job,
 			 int64_t timeout_ns);
-	int (*job_end)(struct link *link, const struct extent *extent, const struct job *job);
+	int (*job_end)(struct link *link, const struct hold *hold, const struct job *job);
 	/* Only for device engines: quarantine a job, and end one that may be quarantined. */
 	int (*job_abort)(struct link *link, const struct job *job);
 	int (*job_end_aborted)(struct link *link, const struct job *job);
 
 	/* A NULL @engine is the segment's first device engine. */
-	int (*get_paddr)(struct link *link, const struct extent *extent, const char *engine,
+	int (*get_paddr)(struct link *link, const struct hold *hold, const char *engine,
 			 uint64_t *paddr);
 	/* A @weak fd keeps the memory safe but does not set STATUS_SHARED, so pools recycle. */
-	int (*export)(struct link *link, const struct extent *extent, enum neat_mode mode,
-		      bool weak, int *fd);
+	int (*export)(struct link *link, const struct hold *hold, enum neat_mode mode, bool weak,
+		      int *fd);
 	/* Make a disowned link that holds the buffer: neat's own keeps its id and segment. */
-	int (*import)(int fd, struct link **link, struct extent *extent);
+	int (*import)(int fd, struct link **link, struct hold *hold);
 
 	/* Make the token's fds. */
-	int (*lend)(struct link *link, const struct extent *extent, struct token *token);
+	int (*lend)(struct link *link, const struct hold *hold, struct token *token);
 	/* Optional: can this link, which an earlier token made, redeem this one too? */
 	bool (*accepts)(struct link *link, const struct token *token);
 	/* Hold its buffer in *@link, or in a new, disowned link if that is NULL. */
-	int (*redeem)(const struct token *token, struct link **link, struct extent *extent);
+	int (*redeem)(const struct token *token, struct link **link, struct hold *hold);
 };
 
 extern const struct backend host_backend;

@@ -21,20 +21,19 @@ struct neat_buffer *buffer_find(struct neat_segment *segment, uint64_t id)
 	return node ? *node : NULL;
 }
 
-int buffer_adopt(struct neat_segment *segment, const struct extent *extent,
-		 struct neat_buffer **out)
+int buffer_adopt(struct neat_segment *segment, const struct hold *hold, struct neat_buffer **out)
 {
 	struct neat_buffer *buffer = malloc(sizeof(*buffer));
 
 	if (buffer)
 		*buffer = (struct neat_buffer){
-			.extent = *extent,
+			.hold = *hold,
 			.segment = segment,
 			.refs = 1,
 			.use_fds = { -1, -1 },
 		};
 	if (!buffer || !tsearch(buffer, &segment->by_id, compare_ids)) {
-		segment->backend->drop(segment->link, extent);
+		segment->backend->drop(segment->link, hold);
 		free(buffer);
 		return fail_no_memory();
 	}
@@ -72,7 +71,7 @@ static int fail_peeking(struct neat_segment *segment)
 
 int buffer_carve(struct neat_segment *segment, uint64_t nbytes, struct neat_buffer **buffer)
 {
-	struct extent extent;
+	struct hold hold;
 	int err = -ENOSPC;
 
 	if (segment->link->peeks)
@@ -80,10 +79,10 @@ int buffer_carve(struct neat_segment *segment, uint64_t nbytes, struct neat_buff
 	if (!nbytes)
 		return fail(EINVAL, "a buffer's size can't be 0. Ask for at least 1 byte");
 	if (nbytes <= segment->link->info.size)
-		err = segment->backend->carve(segment->link, nbytes, &extent);
+		err = segment->backend->carve(segment->link, nbytes, &hold);
 	if (err == -ENOSPC)
 		return fail_full(segment, nbytes);
-	err = err ?: buffer_adopt(segment, &extent, buffer);
+	err = err ?: buffer_adopt(segment, &hold, buffer);
 	if (!err)
 		(*buffer)->own = true;
 	return err;
@@ -99,18 +98,18 @@ void buffer_forget(struct neat_buffer *buffer)
 int buffer_take_inherited(struct neat_buffer *buffer)
 {
 	struct neat_segment *segment = buffer->segment;
-	struct extent extent;
+	struct hold hold;
 	int err = -ENOENT;
 
 	if (buffer->state == HOLD_INHERITED)
-		err = segment->backend->hold(segment->link, buffer->extent.id, &extent);
+		err = segment->backend->hold(segment->link, buffer->hold.id, &hold);
 	/*
 	 * Take the hold first, then check. The parent's pool raises the generation before it
 	 * looks for other holders, so either it sees this hold or this check sees the reuse.
 	 */
 	if (!err && ((buffer->pool && pool_has_reused(buffer)) ||
 		     (buffer->origin && buffer->origin->ops->is_stale(buffer)))) {
-		segment->backend->drop(segment->link, &extent);
+		segment->backend->drop(segment->link, &hold);
 		err = -ENOENT;
 	}
 	if (err == -ENOENT) {
@@ -119,10 +118,10 @@ int buffer_take_inherited(struct neat_buffer *buffer)
 			    "buffer %" PRIu64 " came through fork(), and the parent has let go of "
 			    "it since. Keep it there until the child has used it, or map it before "
 			    "the fork",
-			    buffer->extent.id);
+			    buffer->hold.id);
 	}
 	if (!err) {
-		buffer->extent.status = extent.status;
+		buffer->hold.status = hold.status;
 		buffer->state = HOLD_TAKEN;
 	}
 	return err;
@@ -134,7 +133,7 @@ int buffer_mmap(struct neat_buffer *buffer)
 
 	if (buffer->address)
 		return 0;
-	return segment->backend->mmap(segment->link, &buffer->extent, &buffer->address);
+	return segment->backend->mmap(segment->link, &buffer->hold, &buffer->address);
 }
 
 void buffer_munmap(struct neat_buffer *buffer)
@@ -142,7 +141,7 @@ void buffer_munmap(struct neat_buffer *buffer)
 	struct neat_segment *segment = buffer->segment;
 
 	if (buffer->address)
-		segment->backend->munmap(segment->link, &buffer->extent, buffer->address);
+		segment->backend->munmap(segment->link, &buffer->hold, buffer->address);
 	buffer->address = NULL;
 }
 
@@ -156,7 +155,7 @@ void buffer_free(struct neat_buffer *buffer)
 		if (buffer->use_fds[writable] >= 0)
 			close(buffer->use_fds[writable]);
 	if (buffer->state == HOLD_TAKEN)
-		segment->backend->drop(segment->link, &buffer->extent);
+		segment->backend->drop(segment->link, &buffer->hold);
 	buffer_forget(buffer);
 	readers_detach(buffer);
 	if (buffer->origin)
@@ -204,7 +203,7 @@ int neat_buffer_alloc(struct neat_segment *segment, uint64_t nbytes, struct neat
 static int open_locked(struct neat_segment *segment, uint64_t id, struct neat_buffer **out)
 {
 	struct neat_buffer *buffer = buffer_find(segment, id);
-	struct extent extent;
+	struct hold hold;
 	int err;
 
 	if (segment->link->peeks)
@@ -213,8 +212,8 @@ static int open_locked(struct neat_segment *segment, uint64_t id, struct neat_bu
 		return -ENOENT;
 	err = buffer ? buffer_take(buffer) : -ESTALE;
 	if (err == -ESTALE)
-		return segment->backend->hold(segment->link, id, &extent)
-			       ?: buffer_adopt(segment, &extent, out);
+		return segment->backend->hold(segment->link, id, &hold)
+			       ?: buffer_adopt(segment, &hold, out);
 	if (!err) {
 		buffer->refs++;
 		*out = buffer;
@@ -256,17 +255,17 @@ void neat_buffer_release(struct neat_buffer *buffer)
 
 uint64_t neat_buffer_get_id(const struct neat_buffer *buffer)
 {
-	return buffer->extent.id;
+	return buffer->hold.id;
 }
 
 uint64_t neat_buffer_get_nbytes(const struct neat_buffer *buffer)
 {
-	return buffer->extent.nbytes;
+	return buffer->hold.nbytes;
 }
 
 bool neat_buffer_is_read_only(const struct neat_buffer *buffer)
 {
-	return buffer->extent.read_only;
+	return buffer->hold.read_only;
 }
 
 struct neat_segment *neat_buffer_get_segment(const struct neat_buffer *buffer)

@@ -12,7 +12,7 @@ int neat_buffer_export(struct neat_buffer *buffer, enum neat_mode mode, int *fd)
 
 	segment_lock(segment);
 	err = access_check(buffer, &access)
-		      ?: segment->backend->export(segment->link, &buffer->extent, mode, false, fd);
+		      ?: segment->backend->export(segment->link, &buffer->hold, mode, false, fd);
 	segment_unlock(segment);
 	return err;
 }
@@ -22,19 +22,19 @@ int neat_buffer_import(int fd, void (*on_release)(void *context), void *context,
 {
 	struct neat_segment *segment = NULL;
 	const struct backend *backend;
-	struct extent extent;
+	struct hold hold;
 	struct link *link;
 	int err = registry_lock_backend(&backend);
 
 	if (err)
 		return err;
-	err = backend->import(fd, &link, &extent) ?: segment_adopt(backend, link, &segment);
+	err = backend->import(fd, &link, &hold) ?: segment_adopt(backend, link, &segment);
 	registry_unlock();
 	if (err)
 		return err;
 
 	segment_lock(segment);
-	err = buffer_adopt(segment, &extent, buffer);
+	err = buffer_adopt(segment, &hold, buffer);
 	if (!err) {
 		(*buffer)->own = !*segment_name(segment);
 		(*buffer)->on_release = on_release;
@@ -56,7 +56,7 @@ static bool has_other_holders(struct neat_buffer *buffer)
 		       buffer_status(buffer) & STATUS_SHARED;
 	/* If this hold still counted, two importers of one DMA-BUF would wait for each other. */
 	segment_lock(segment);
-	held = segment->backend->weaken(segment->link, &buffer->extent);
+	held = segment->backend->weaken(segment->link, &buffer->hold);
 	segment_unlock(segment);
 	return held;
 }

@@ -31,7 +31,7 @@ static int prepare_segment(struct neat_segment *segment)
 		if (buffer->pool)
 			pool_note_fork(buffer->pool, false);
 		if (has_view(buffer))
-			ids[count++] = buffer->extent.id;
+			ids[count++] = buffer->hold.id;
 	}
 	err = segment->backend->fork_prepare(segment->link, ids, count);
 	free(ids);
@@ -52,9 +52,9 @@ static void take_snapshots(struct neat_segment *segment)
 	LIST_FOREACH (buffer, &segment->buffers, sibling) {
 		if (!has_view(buffer) || !buffer->address)
 			continue;
-		buffer->snapshot = private_pages(NULL, buffer->extent.nbytes);
+		buffer->snapshot = private_pages(NULL, buffer->hold.nbytes);
 		if (buffer->snapshot != MAP_FAILED)
-			memcpy(buffer->snapshot, buffer->address, buffer->extent.nbytes);
+			memcpy(buffer->snapshot, buffer->address, buffer->hold.nbytes);
 	}
 }
 
@@ -63,7 +63,7 @@ static void settle_snapshots(struct neat_segment *segment, bool child)
 	struct neat_buffer *buffer;
 
 	LIST_FOREACH (buffer, &segment->buffers, sibling) {
-		size_t length = buffer->extent.nbytes;
+		size_t length = buffer->hold.nbytes;
 		void *snapshot = buffer->snapshot;
 
 		buffer->snapshot = NULL;

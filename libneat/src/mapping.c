@@ -79,7 +79,7 @@ int neat_buffer_map(struct neat_buffer *buffer, enum neat_mode mode, uint64_t of
 	segment_unlock(segment);
 
 	if (status & (STATUS_BUSY | STATUS_SYNC)) {
-		err = segment->backend->cpu_begin(segment->link, &buffer->extent, &access, !no_wait,
+		err = segment->backend->cpu_begin(segment->link, &buffer->hold, &access, !no_wait,
 						  timeout_ns);
 		if (err)
 			remove_mapping(mapping);
@@ -99,7 +99,7 @@ static int hand_back(struct neat_mapping *mapping, bool stays_open)
 		return 0;
 	access = mapping->access;
 	access.stays_open = stays_open;
-	return segment->backend->cpu_end(segment->link, &buffer->extent, &access);
+	return segment->backend->cpu_end(segment->link, &buffer->hold, &access);
 }
 
 int neat_mapping_finish(struct neat_mapping *mapping)
@@ -154,7 +154,7 @@ static int untrack(struct neat_buffer *buffer)
 
 	if (buffer->untracked || !(buffer_status(buffer) & STATUS_SYNC))
 		return 0;
-	err = segment->backend->cpu_untrack(segment->link, &buffer->extent);
+	err = segment->backend->cpu_untrack(segment->link, &buffer->hold);
 	buffer->untracked = !err;
 	return err;
 }

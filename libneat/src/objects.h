@@ -73,7 +73,7 @@ struct origin {
 };
 
 struct neat_buffer {
-	struct extent extent; /* must be first: @by_id compares the id at its start */
+	struct hold hold; /* must be first: @by_id compares the id at its start */
 	struct neat_segment *segment;
 	size_t refs; /* handles, mappings and jobs; 0 while idle in a pool */
 	enum hold_state state;
@@ -147,8 +147,8 @@ typedef bool buffer_filter(struct neat_segment *segment, uint64_t id, void *cont
 int holders_describe(struct neat_segment *segment, buffer_filter *wanted, void *context,
 		     bool others_only, char *text, size_t capacity);
 
-/* buffer.c, under the segment's lock. Adopting drops @extent if it fails. */
-int buffer_adopt(struct neat_segment *segment, const struct extent *extent,
+/* buffer.c, under the segment's lock. Adopting drops @hold if it fails. */
+int buffer_adopt(struct neat_segment *segment, const struct hold *hold,
 		 struct neat_buffer **buffer);
 int buffer_carve(struct neat_segment *segment, uint64_t nbytes, struct neat_buffer **buffer);
 struct neat_buffer *buffer_find(struct neat_segment *segment, uint64_t id);
@@ -208,9 +208,9 @@ static inline uint32_t buffer_status(const struct neat_buffer *buffer)
 {
 	struct neat_segment *segment = buffer->segment;
 
-	if (buffer->extent.status)
-		return atomic_load(buffer->extent.status);
-	return segment->backend->get_status(segment->link, &buffer->extent);
+	if (buffer->hold.status)
+		return atomic_load(buffer->hold.status);
+	return segment->backend->get_status(segment->link, &buffer->hold);
 }
 
 /* Under the segment's lock: whether a reader or any other link has it. */

@@ -93,7 +93,7 @@ static int fail_being_read(const struct neat_buffer *buffer, int code, int pid)
 		    " was sent to pid %d, which has yet to release it, so a write "
 		    "would change that frame. Take a buffer from a pool for each frame. To change "
 		    "it on purpose, map it without waiting",
-		    buffer->extent.id, pid);
+		    buffer->hold.id, pid);
 }
 
 int readers_wait(struct neat_buffer *buffer, const struct access *access, int64_t timeout_ns)

@@ -68,7 +68,7 @@ static int fail_live_view(const struct neat_use *use, const view_name name)
 		    "%s can't write to buffer %" PRIu64
 		    ": without cache coherence, that would make "
 		    "a live view stale (%s). Close the mapping and delete its arrays first",
-		    use->job.engine ?: "an external engine", use->buffer->extent.id, name);
+		    use->job.engine ?: "an external engine", use->buffer->hold.id, name);
 }
 
 static int get_use_fd(struct neat_use *use)
@@ -81,9 +81,9 @@ static int get_use_fd(struct neat_use *use)
 	int err = 0;
 
 	if (*fd < 0)
-		err = segment->backend->export(segment->link, &buffer->extent, mode, true, fd);
+		err = segment->backend->export(segment->link, &buffer->hold, mode, true, fd);
 	/* Without the module, a DMA-BUF has only the mode that it was made with. */
-	if (err == -EOPNOTSUPP && !use->writable_fd && !buffer->extent.read_only) {
+	if (err == -EOPNOTSUPP && !use->writable_fd && !buffer->hold.read_only) {
 		use->writable_fd = true;
 		return get_use_fd(use);
 	}
@@ -131,7 +131,7 @@ static int begin(struct neat_buffer *buffer, const char *engine, struct access a
 	use->thread = pthread_self();
 	use->scoped = scoped;
 	use->job.access = access;
-	use->writable_fd = !buffer->extent.read_only && !access.read_only_fd;
+	use->writable_fd = !buffer->hold.read_only && !access.read_only_fd;
 	use->job.engine = engine ? strcpy(use->engine, engine) : NULL;
 
 	segment_lock(segment);
@@ -139,7 +139,7 @@ static int begin(struct neat_buffer *buffer, const char *engine, struct access a
 	segment_unlock(segment);
 	if (err)
 		goto free_use;
-	err = segment->backend->job_begin(segment->link, &buffer->extent, &use->job, timeout_ns);
+	err = segment->backend->job_begin(segment->link, &buffer->hold, &use->job, timeout_ns);
 	if (err)
 		goto remove;
 	*out = use;
@@ -183,12 +183,12 @@ int neat_buffer_use_fd_to_read(struct neat_buffer *buffer, bool trusted, int64_t
 {
 	struct access access = { .mode = NEAT_READ, .read_only_fd = !trusted };
 
-	if (trusted && buffer->extent.read_only)
+	if (trusted && buffer->hold.read_only)
 		return fail(EACCES,
 			    "buffer %" PRIu64
 			    " came to this process read-only, so only its owner can "
 			    "give a driver a writable fd. Copy it into a buffer of your own first",
-			    buffer->extent.id);
+			    buffer->hold.id);
 	return begin(buffer, NULL, access, true, timeout_ns, use);
 }
 
@@ -214,7 +214,7 @@ int neat_use_abort(struct neat_use *use)
 	if (use->job.engine && !use->inherited)
 		err = segment->backend->job_abort(segment->link, &use->job);
 	else if (!use->inherited)
-		segment->backend->job_end(segment->link, &buffer->extent, &use->job);
+		segment->backend->job_end(segment->link, &buffer->hold, &use->job);
 	/* The job is still running, so it must keep its buffer. */
 	if (err)
 		return err;
@@ -265,7 +265,7 @@ int neat_use_end(struct neat_use *use)
 		return end_aborted(use);
 	segment = use->buffer->segment;
 	if (!use->inherited)
-		err = segment->backend->job_end(segment->link, &use->buffer->extent, &use->job);
+		err = segment->backend->job_end(segment->link, &use->buffer->hold, &use->job);
 	remove_use(use);
 	free(use);
 	return err;
@@ -280,7 +280,7 @@ int neat_buffer_get_paddr(struct neat_buffer *buffer, const char *engine, uint64
 		return err;
 	segment_lock(segment);
 	err = buffer_take(buffer)
-		      ?: segment->backend->get_paddr(segment->link, &buffer->extent, engine, paddr);
+		      ?: segment->backend->get_paddr(segment->link, &buffer->hold, engine, paddr);
 	segment_unlock(segment);
 	return err;
 }

@@ -210,7 +210,7 @@ static int reuse_loans(struct neat_publisher *publisher, struct neat_buffer *buf
 				", which has stayed mapped for writing since it was last sent, so "
 				"that frame may have changed. Take a buffer from a pool for each "
 				"frame, or close the mapping and delete its arrays before a send",
-				loan->peer->pid, buffer->extent.id);
+				loan->peer->pid, buffer->hold.id);
 		if (loan->persistent)
 			loan->peer->chosen = loan;
 	}

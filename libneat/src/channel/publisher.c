@@ -60,7 +60,7 @@ static int check_message(const struct neat_message *message, struct access *rang
 			EINVAL,
 			"the meta takes %u bytes, and the limit is %d. Send bulk data in a buffer",
 			message->meta_bytes, NEAT_META_MAX);
-	*range = (struct access){ .length = message->buffer->extent.nbytes };
+	*range = (struct access){ .length = message->buffer->hold.nbytes };
 	return message->view ? view_check(message->view, range->length, range) : 0;
 }
 

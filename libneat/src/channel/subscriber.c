@@ -140,7 +140,7 @@ static int take(struct neat_subscriber *subscriber, struct sender *sender,
 	buffer = sender->loans[header.loan].buffer;
 	if (message->view && !header.has_view)
 		message->view->size = 0;
-	else if (message->view && view_check(message->view, buffer->extent.nbytes, &range))
+	else if (message->view && view_check(message->view, buffer->hold.nbytes, &range))
 		return fail(EPROTO, "a message is damaged: %s", neat_last_error());
 
 	if (!received_take(buffer))

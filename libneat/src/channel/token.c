@@ -7,14 +7,14 @@ int token_make(struct neat_buffer *buffer, bool weak, bool read_only, struct pac
 {
 	struct neat_segment *segment = buffer->segment;
 	struct token token = {
-		.id = buffer->extent.id,
+		.id = buffer->hold.id,
 		.fd = -1,
 		.memory_fd = -1,
 		.weak = weak,
-		.read_only = read_only || buffer->extent.read_only,
+		.read_only = read_only || buffer->hold.read_only,
 	};
-	int err = buffer_take(buffer)
-			  ?: segment->backend->lend(segment->link, &buffer->extent, &token);
+	int err =
+		buffer_take(buffer) ?: segment->backend->lend(segment->link, &buffer->hold, &token);
 
 	packet->number = token.id;
 	packet->weak = token.weak;
@@ -29,7 +29,7 @@ static int redeem_into(struct neat_segment *segment, const struct token *token,
 		       struct origin *origin, struct neat_buffer **buffer)
 {
 	struct neat_buffer *held;
-	struct extent extent;
+	struct hold hold;
 	int err;
 
 	if (!segment->refs || !segment->backend->accepts ||
@@ -39,9 +39,9 @@ static int redeem_into(struct neat_segment *segment, const struct token *token,
 	/* An origin reports the buffer's last release, so that buffer can't be shared. */
 	if (held && (origin || held->origin || held->state != HOLD_TAKEN))
 		return -EAGAIN;
-	err = segment->backend->redeem(token, &segment->link, &extent);
+	err = segment->backend->redeem(token, &segment->link, &hold);
 	if (err || !held)
-		return err ?: buffer_adopt(segment, &extent, buffer);
+		return err ?: buffer_adopt(segment, &hold, buffer);
 	held->refs++;
 	*buffer = held;
 	return 0;
@@ -59,7 +59,7 @@ int token_redeem(const struct packet *packet, struct origin *origin, struct neat
 	struct neat_segment *segment = NULL;
 	const struct backend *backend;
 	struct link *link = NULL;
-	struct extent extent;
+	struct hold hold;
 	int err = registry_lock_backend(&backend);
 
 	if (err)
@@ -72,7 +72,7 @@ int token_redeem(const struct packet *packet, struct origin *origin, struct neat
 		segment_unlock(segment);
 	}
 	if (err == -EAGAIN)
-		err = backend->redeem(&token, &link, &extent)
+		err = backend->redeem(&token, &link, &hold)
 			      ?: segment_adopt(backend, link, &segment);
 	if (err || !link) {
 		registry_unlock();
@@ -82,7 +82,7 @@ int token_redeem(const struct packet *packet, struct origin *origin, struct neat
 	/* Locked before the next token can find it. */
 	segment_lock(segment);
 	registry_unlock();
-	err = buffer_adopt(segment, &extent, buffer);
+	err = buffer_adopt(segment, &hold, buffer);
 	if (!err)
 		(*buffer)->origin = origin;
 	segment_put_unlock(segment);

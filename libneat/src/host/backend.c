@@ -196,12 +196,12 @@ static int check_usable(struct host_link *host)
 	return 0;
 }
 
-void host_describe(struct host_link *host, uint32_t page, struct extent *extent)
+void host_describe(struct host_link *host, uint32_t page, struct hold *hold)
 {
 	uint64_t offset = (uint64_t)page * host->page_size;
 	uint64_t nbytes = *(volatile uint64_t *)&host->entries[page].nbytes;
 
-	*extent = (struct extent){
+	*hold = (struct hold){
 		.id = host->entries[page].id,
 		.nbytes = MIN(nbytes ?: 1, host->link.info.size - (host->held ? 0 : offset)),
 		.offset = offset,
@@ -210,7 +210,7 @@ void host_describe(struct host_link *host, uint32_t page, struct extent *extent)
 	};
 }
 
-int host_carve(struct link *link, uint64_t nbytes, struct extent *extent)
+int host_carve(struct link *link, uint64_t nbytes, struct hold *hold)
 {
 	struct host_link *host = host_of(link);
 	uint32_t page, dirty_pages;
@@ -222,14 +222,14 @@ int host_carve(struct link *link, uint64_t nbytes, struct extent *extent)
 	table_unlock(host);
 	if (err)
 		return err;
-	host_describe(host, page, extent);
-	extent->nbytes = nbytes;
+	host_describe(host, page, hold);
+	hold->nbytes = nbytes;
 	if (host->data)
-		memset(host->data + extent->offset, 0, dirty_pages * host->page_size);
+		memset(host->data + hold->offset, 0, dirty_pages * host->page_size);
 	return 0;
 }
 
-int host_hold(struct link *link, uint64_t id, struct extent *extent)
+int host_hold(struct link *link, uint64_t id, struct hold *hold)
 {
 	struct host_link *host = host_of(link);
 	/* A hold by id must not be weak. A weak link is read-only, so check_usable() fails. */
@@ -240,66 +240,65 @@ int host_hold(struct link *link, uint64_t id, struct extent *extent)
 	page = table_find(host, id);
 	if (page >= 0) {
 		table_set_holder(host, page, host->slot_lock.slot, true);
-		host_describe(host, page, extent);
+		host_describe(host, page, hold);
 	}
 	table_unlock(host);
 	return page < 0 ? page : 0;
 }
 
-void host_drop(struct link *link, const struct extent *extent)
+void host_drop(struct link *link, const struct hold *hold)
 {
 	struct host_link *host = host_of(link);
 
 	if (table_lock_patiently(host))
 		return;
-	table_set_holder(host, page_of(link, extent), host->slot_lock.slot, false);
+	table_set_holder(host, page_of(link, hold), host->slot_lock.slot, false);
 	table_unlock(host);
 }
 
-static int host_mmap(struct link *link, const struct extent *extent, void **address)
+static int host_mmap(struct link *link, const struct hold *hold, void **address)
 {
-	*address = host_of(link)->data + extent->offset;
+	*address = host_of(link)->data + hold->offset;
 	return 0;
 }
 
 /* The whole segment is mapped once, and the CPU is the only party: the rest has no work. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-static void host_munmap(struct link *link, const struct extent *extent, void *address)
+static void host_munmap(struct link *link, const struct hold *hold, void *address)
 {
 }
 
-static int host_cpu_begin(struct link *link, const struct extent *extent,
-			  const struct access *access, bool wait, int64_t timeout_ns)
-{
-	return 0;
-}
-
-static int host_cpu_end(struct link *link, const struct extent *extent, const struct access *access)
+static int host_cpu_begin(struct link *link, const struct hold *hold, const struct access *access,
+			  bool wait, int64_t timeout_ns)
 {
 	return 0;
 }
 
-static int host_cpu_untrack(struct link *link, const struct extent *extent)
+static int host_cpu_end(struct link *link, const struct hold *hold, const struct access *access)
 {
 	return 0;
 }
 
-int host_get_paddr(struct link *link, const struct extent *extent, const char *engine,
-		   uint64_t *paddr)
+static int host_cpu_untrack(struct link *link, const struct hold *hold)
+{
+	return 0;
+}
+
+int host_get_paddr(struct link *link, const struct hold *hold, const char *engine, uint64_t *paddr)
 {
 	return fail(ENODEV, "the host backend has no device engines, so its buffers have no paddr. "
 			    "Load the kernel module (modprobe neat) and bind the engine");
 }
 
-static int host_job_begin(struct link *link, const struct extent *extent, struct job *job,
+static int host_job_begin(struct link *link, const struct hold *hold, struct job *job,
 			  int64_t timeout_ns)
 {
-	return host_get_paddr(link, extent, job->engine, &job->paddr);
+	return host_get_paddr(link, hold, job->engine, &job->paddr);
 }
 
-static int host_export(struct link *link, const struct extent *extent, enum neat_mode mode,
-		       bool weak, int *fd)
+static int host_export(struct link *link, const struct hold *hold, enum neat_mode mode, bool weak,
+		       int *fd)
 {
 	return fail(EOPNOTSUPP,
 		    "segment '%s' is a tmpfs file, which can't become a DMA-BUF. Create it with a "

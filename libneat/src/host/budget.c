@@ -37,10 +37,10 @@ void held_set_fd(struct held *held, int fd)
 	*held = (struct held){ .inode = dmabuf_inode(fd), .fd = fd, .own_refs = 1 };
 }
 
-static void budget_drop(struct link *link, const struct extent *extent)
+static void budget_drop(struct link *link, const struct hold *hold)
 {
-	held_set_fd(held_of(link, extent), -1);
-	host_drop(link, extent);
+	held_set_fd(held_of(link, hold), -1);
+	host_drop(link, hold);
 }
 
 /* SEGMENT:ID, for /sys/kernel/debug/dma_buf. The segment's name is cut to fit. */
@@ -55,13 +55,13 @@ static void set_name(int fd, const char *segment, uint64_t id)
 	ioctl(fd, DMA_BUF_SET_NAME, name);
 }
 
-static int budget_carve(struct link *link, uint64_t nbytes, struct extent *extent)
+static int budget_carve(struct link *link, uint64_t nbytes, struct hold *hold)
 {
 	int fd, err;
 
 	if (!*link->info.name)
 		return fail(EOPNOTSUPP, "nothing can be carved from an imported DMA-BUF");
-	err = host_carve(link, nbytes, extent);
+	err = host_carve(link, nbytes, hold);
 	if (err)
 		return err;
 	fd = dma_heap_alloc(&link->info, nbytes);
@@ -70,12 +70,12 @@ static int budget_carve(struct link *link, uint64_t nbytes, struct extent *exten
 		fd = fail(EOPNOTSUPP, "backing '%s' needs Linux 5.3 or later", link->info.backing);
 	}
 	if (fd < 0) {
-		host_drop(link, extent);
+		host_drop(link, hold);
 		return fd;
 	}
-	set_name(fd, link->info.name, extent->id);
-	held_set_fd(held_of(link, extent), fd);
-	host_of(link)->entries[page_of(link, extent)].inode = dmabuf_inode(fd);
+	set_name(fd, link->info.name, hold->id);
+	held_set_fd(held_of(link, hold), fd);
+	host_of(link)->entries[page_of(link, hold)].inode = dmabuf_inode(fd);
 	return 0;
 }
 
@@ -105,25 +105,25 @@ static int fetch_from(pid_t pid, uint64_t inode)
 	return fd;
 }
 
-static int budget_hold(struct link *link, uint64_t id, struct extent *extent)
+static int budget_hold(struct link *link, uint64_t id, struct hold *hold)
 {
 	struct host_link *host = host_of(link);
-	int fd = -1, err = host_hold(link, id, extent);
+	int fd = -1, err = host_hold(link, id, hold);
 	const struct entry *entry;
 
 	if (err)
 		return err;
-	entry = &host->entries[page_of(link, extent)];
+	entry = &host->entries[page_of(link, hold)];
 	/* A forked child has kept its parent's fds for this. */
-	if (entry->inode && held_of(link, extent)->inode == entry->inode)
+	if (entry->inode && held_of(link, hold)->inode == entry->inode)
 		return 0;
 	for (int slot = 0; fd < 0 && slot < HOST_SLOTS; slot++)
 		if (slot != host->slot_lock.slot && entry->holders[slot / 64] >> slot % 64 & 1)
 			fd = fetch_from(host->header->slots[slot].pid, entry->inode);
-	held_set_fd(held_of(link, extent), fd);
-	if (fd >= 0 && (uint64_t)lseek(fd, 0, SEEK_END) >= extent->nbytes)
+	held_set_fd(held_of(link, hold), fd);
+	if (fd >= 0 && (uint64_t)lseek(fd, 0, SEEK_END) >= hold->nbytes)
 		return 0;
-	budget_drop(link, extent);
+	budget_drop(link, hold);
 	return fail(EACCES,
 		    "buffer %" PRIu64 " is a DMA-BUF, and this process may not take its fd from "
 		    "the holder (see kernel.yama.ptrace_scope). Send it through a Channel, or load "
@@ -146,11 +146,11 @@ static long count_refs(int fd)
 	return count ? atol(count + strlen("\ncount:")) : 0;
 }
 
-static uint32_t budget_get_status(struct link *link, const struct extent *extent)
+static uint32_t budget_get_status(struct link *link, const struct hold *hold)
 {
 	struct host_link *host = host_of(link);
-	struct held *held = held_of(link, extent);
-	bool shared = host->entries[page_of(link, extent)].status & STATUS_SHARED;
+	struct held *held = held_of(link, hold);
+	bool shared = host->entries[page_of(link, hold)].status & STATUS_SHARED;
 
 	/* Only one importer may wait for the others, or they would wait for each other. */
 	if (!*link->info.name)
@@ -160,41 +160,41 @@ static uint32_t budget_get_status(struct link *link, const struct extent *extent
 	return STATUS_BUSY | STATUS_SYNC | (shared ? STATUS_SHARED : 0);
 }
 
-static int budget_mmap(struct link *link, const struct extent *extent, void **address)
+static int budget_mmap(struct link *link, const struct hold *hold, void **address)
 {
-	struct held *held = held_of(link, extent);
-	int protection = extent->read_only ? PROT_READ : PROT_READ | PROT_WRITE;
-	void *mapped = mmap(NULL, extent->nbytes, protection, MAP_SHARED, held->fd, 0);
+	struct held *held = held_of(link, hold);
+	int protection = hold->read_only ? PROT_READ : PROT_READ | PROT_WRITE;
+	void *mapped = mmap(NULL, hold->nbytes, protection, MAP_SHARED, held->fd, 0);
 
 	if (mapped == MAP_FAILED)
 		return fail(errno == ENOMEM ? ENOMEM : EACCES,
 			    "the exporter of buffer %" PRIu64
 			    " does not let the CPU map it: %s. Hand "
 			    "it to an engine instead",
-			    extent->id, strerror(errno));
+			    hold->id, strerror(errno));
 	held->own_refs++;
 	*address = mapped;
 	return 0;
 }
 
-static void budget_munmap(struct link *link, const struct extent *extent, void *address)
+static void budget_munmap(struct link *link, const struct hold *hold, void *address)
 {
-	munmap(address, extent->nbytes);
-	held_of(link, extent)->own_refs--;
+	munmap(address, hold->nbytes);
+	held_of(link, hold)->own_refs--;
 }
 
-static int budget_export(struct link *link, const struct extent *extent, enum neat_mode mode,
-			 bool weak, int *fd)
+static int budget_export(struct link *link, const struct hold *hold, enum neat_mode mode, bool weak,
+			 int *fd)
 {
-	struct held *held = held_of(link, extent);
+	struct held *held = held_of(link, hold);
 
-	if (mode == NEAT_READ && !extent->read_only)
+	if (mode == NEAT_READ && !hold->read_only)
 		return fail(EOPNOTSUPP,
 			    "a writable DMA-BUF can't be made read-only without the kernel "
 			    "module. Export it with READ_WRITE");
 	*fd = fcntl(held->fd, F_DUPFD_CLOEXEC, 0);
 	if (*fd < 0)
-		return fail(errno, "can't export buffer %" PRIu64 ": %m", extent->id);
+		return fail(errno, "can't export buffer %" PRIu64 ": %m", hold->id);
 	held->own_refs += weak;
 	held->exported |= !weak;
 	return 0;

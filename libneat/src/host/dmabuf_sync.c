@@ -61,22 +61,21 @@ static bool try_acquire(struct host_link *host, uint32_t page, bool write, bool 
 	return ours;
 }
 
-static int wait_and_acquire(struct link *link, const struct extent *extent, enum neat_mode mode,
+static int wait_and_acquire(struct link *link, const struct hold *hold, enum neat_mode mode,
 			    bool as_job, int64_t timeout_ns)
 {
 	const struct timespec pause = to_timespec(NS_PER_MS / 2);
 	int64_t start = now_ns();
 
-	while (!try_acquire(host_of(link), page_of(link, extent), mode & NEAT_WRITE, as_job)) {
+	while (!try_acquire(host_of(link), page_of(link, hold), mode & NEAT_WRITE, as_job)) {
 		if (timeout_ns >= 0 && now_ns() - start >= timeout_ns)
 			return fail(ETIMEDOUT,
 				    "an engine still has buffer %" PRIu64
 				    ". Wait longer, or find out "
 				    "why its job does not end",
-				    extent->id);
+				    hold->id);
 		if (nanosleep(&pause, NULL))
-			return fail(EINTR, "a signal ended the wait for buffer %" PRIu64,
-				    extent->id);
+			return fail(EINTR, "a signal ended the wait for buffer %" PRIu64, hold->id);
 	}
 	return 0;
 }
@@ -120,35 +119,35 @@ static int flush(struct held *held)
 }
 
 /* Count a sync, or explain its error. */
-static int count_sync(struct link *link, const struct extent *extent, int err)
+static int count_sync(struct link *link, const struct hold *hold, int err)
 {
 	struct host_link *host = host_of(link);
 	uint64_t page = host->page_size;
 
 	if (err)
-		return fail(-err, "the exporter of buffer %" PRIu64 " can't sync it: %s",
-			    extent->id, strerror(-err));
+		return fail(-err, "the exporter of buffer %" PRIu64 " can't sync it: %s", hold->id,
+			    strerror(-err));
 	host->header->syncs++;
-	host->header->synced_bytes += (extent->nbytes + page - 1) / page * page;
+	host->header->synced_bytes += (hold->nbytes + page - 1) / page * page;
 	return 0;
 }
 
 /* Whether the CPU's cache may hold writes to the buffer that no mapping has flushed yet. */
-static bool may_be_dirty(struct link *link, const struct extent *extent)
+static bool may_be_dirty(struct link *link, const struct hold *hold)
 {
-	const struct held *held = held_of(link, extent);
+	const struct held *held = held_of(link, hold);
 	bool imported = !*link->info.name;
 
 	return held->writers > 0 || held->untracked || held->exported || imported ||
-	       host_of(link)->entries[page_of(link, extent)].status & STATUS_SHARED;
+	       host_of(link)->entries[page_of(link, hold)].status & STATUS_SHARED;
 }
 
-int dmabuf_cpu_begin(struct link *link, const struct extent *extent, const struct access *access,
+int dmabuf_cpu_begin(struct link *link, const struct hold *hold, const struct access *access,
 		     bool wait, int64_t timeout_ns)
 {
-	struct held *held = held_of(link, extent);
+	struct held *held = held_of(link, hold);
 	bool write = access->mode & NEAT_WRITE;
-	int err = wait ? wait_and_acquire(link, extent, access->mode, false, timeout_ns) : 0;
+	int err = wait ? wait_and_acquire(link, hold, access->mode, false, timeout_ns) : 0;
 
 	if (err)
 		return err;
@@ -156,66 +155,65 @@ int dmabuf_cpu_begin(struct link *link, const struct extent *extent, const struc
 	 * The start invalidates the whole buffer, other mappings' writes included. It must
 	 * for a write too, or a partial one would spoil the bytes beside it.
 	 */
-	err = may_be_dirty(link, extent) ? flush(held) : 0;
+	err = may_be_dirty(link, hold) ? flush(held) : 0;
 	err = err ?: sync_start(held->fd, write ? DMA_BUF_SYNC_RW : DMA_BUF_SYNC_READ);
 	/* ION warns if a process dies between a start and its end, so end it at once there. */
 	if (!err && (dma_heap_is_ion(link->info.backing) || atomic_exchange(&held->started, true)))
 		err = sync_end(held->fd);
 	held->writers += !err && write;
-	return count_sync(link, extent, err);
+	return count_sync(link, hold, err);
 }
 
-int dmabuf_cpu_end(struct link *link, const struct extent *extent, const struct access *access)
+int dmabuf_cpu_end(struct link *link, const struct hold *hold, const struct access *access)
 {
-	struct held *held = held_of(link, extent);
+	struct held *held = held_of(link, hold);
 
 	if (!(access->mode & NEAT_WRITE))
 		return atomic_exchange(&held->started, false)
-			       ? count_sync(link, extent, sync_end(held->fd))
+			       ? count_sync(link, hold, sync_end(held->fd))
 			       : 0;
 	held->writers -= !access->stays_open;
-	return count_sync(link, extent, flush(held));
+	return count_sync(link, hold, flush(held));
 }
 
 /* For a reader that has a bare address, and so will not map again. */
-static int invalidate(struct link *link, const struct extent *extent)
+static int invalidate(struct link *link, const struct hold *hold)
 {
 	const struct access read = { .mode = NEAT_READ };
 
-	return dmabuf_cpu_begin(link, extent, &read, false, 0)
-		       ?: dmabuf_cpu_end(link, extent, &read);
+	return dmabuf_cpu_begin(link, hold, &read, false, 0) ?: dmabuf_cpu_end(link, hold, &read);
 }
 
-int dmabuf_cpu_untrack(struct link *link, const struct extent *extent)
+int dmabuf_cpu_untrack(struct link *link, const struct hold *hold)
 {
-	held_of(link, extent)->untracked = true;
-	return invalidate(link, extent);
+	held_of(link, hold)->untracked = true;
+	return invalidate(link, hold);
 }
 
-int dmabuf_job_begin(struct link *link, const struct extent *extent, struct job *job,
+int dmabuf_job_begin(struct link *link, const struct hold *hold, struct job *job,
 		     int64_t timeout_ns)
 {
-	bool dirty = job->cpu_dirty || may_be_dirty(link, extent);
+	bool dirty = job->cpu_dirty || may_be_dirty(link, hold);
 
 	if (job->engine)
-		return host_get_paddr(link, extent, job->engine, &job->paddr);
+		return host_get_paddr(link, hold, job->engine, &job->paddr);
 	if (job->cpu_live && !ALWAYS_COHERENT)
 		return -EBUSY;
-	return (dirty ? count_sync(link, extent, flush(held_of(link, extent))) : 0)
-		       ?: wait_and_acquire(link, extent, job->access.mode, true, timeout_ns);
+	return (dirty ? count_sync(link, hold, flush(held_of(link, hold))) : 0)
+		       ?: wait_and_acquire(link, hold, job->access.mode, true, timeout_ns);
 }
 
-int dmabuf_job_end(struct link *link, const struct extent *extent, const struct job *job)
+int dmabuf_job_end(struct link *link, const struct hold *hold, const struct job *job)
 {
 	struct host_link *host = host_of(link);
-	uint32_t page = page_of(link, extent);
+	uint32_t page = page_of(link, hold);
 	struct held *held = &host->held[page];
 	int err = 0;
 
 	/* The engine may be a driver that writes with the CPU, as uvcvideo does. */
 	if (job->access.mode & NEAT_WRITE)
-		err = held->untracked ? invalidate(link, extent)
-				      : count_sync(link, extent, flush(held));
+		err = held->untracked ? invalidate(link, hold)
+				      : count_sync(link, hold, flush(held));
 	pthread_mutex_lock(&jobs_lock);
 	held->jobs = job->access.mode & NEAT_WRITE ? 0 : held->jobs - 1;
 	if (!held->jobs)

@@ -179,21 +179,20 @@ int host_get_usage(struct link *link, struct neat_segment_usage *usage);
 int host_list_holds(struct link *link, neat_hold_visitor *visit, void *context);
 int host_fork_prepare(struct link *link, const uint64_t *ids, size_t count);
 void host_fork_finish(struct link *link, bool child);
-int host_carve(struct link *link, uint64_t nbytes, struct extent *extent);
-int host_hold(struct link *link, uint64_t id, struct extent *extent);
-void host_drop(struct link *link, const struct extent *extent);
-void host_describe(struct host_link *host, uint32_t page, struct extent *extent);
-int host_get_paddr(struct link *link, const struct extent *extent, const char *engine,
-		   uint64_t *paddr);
+int host_carve(struct link *link, uint64_t nbytes, struct hold *hold);
+int host_hold(struct link *link, uint64_t id, struct hold *hold);
+void host_drop(struct link *link, const struct hold *hold);
+void host_describe(struct host_link *host, uint32_t page, struct hold *hold);
+int host_get_paddr(struct link *link, const struct hold *hold, const char *engine, uint64_t *paddr);
 
-static inline uint32_t page_of(const struct link *link, const struct extent *extent)
+static inline uint32_t page_of(const struct link *link, const struct hold *hold)
 {
-	return extent->offset / ((const struct host_link *)link)->page_size;
+	return hold->offset / ((const struct host_link *)link)->page_size;
 }
 
-static inline struct held *held_of(struct link *link, const struct extent *extent)
+static inline struct held *held_of(struct link *link, const struct hold *hold)
 {
-	return &host_of(link)->held[page_of(link, extent)];
+	return &host_of(link)->held[page_of(link, hold)];
 }
 
 /* budget.c: buffers that are DMA-BUFs. */
@@ -202,21 +201,21 @@ uint64_t dmabuf_inode(int fd);
 void held_set_fd(struct held *held, int fd);
 
 /* tokens.c */
-int host_lend(struct link *link, const struct extent *extent, struct token *token);
+int host_lend(struct link *link, const struct hold *hold, struct token *token);
 bool host_accepts(struct link *link, const struct token *token);
-int host_redeem(const struct token *token, struct link **link, struct extent *extent);
+int host_redeem(const struct token *token, struct link **link, struct hold *hold);
 
 /* import.c */
-int host_import(int fd, struct link **link, struct extent *extent);
+int host_import(int fd, struct link **link, struct hold *hold);
 
 /* dmabuf_sync.c: access to those DMA-BUFs by the CPU and by external engines. */
-int dmabuf_cpu_begin(struct link *link, const struct extent *extent, const struct access *access,
+int dmabuf_cpu_begin(struct link *link, const struct hold *hold, const struct access *access,
 		     bool wait, int64_t timeout_ns);
-int dmabuf_cpu_end(struct link *link, const struct extent *extent, const struct access *access);
-int dmabuf_cpu_untrack(struct link *link, const struct extent *extent);
-int dmabuf_job_begin(struct link *link, const struct extent *extent, struct job *job,
+int dmabuf_cpu_end(struct link *link, const struct hold *hold, const struct access *access);
+int dmabuf_cpu_untrack(struct link *link, const struct hold *hold);
+int dmabuf_job_begin(struct link *link, const struct hold *hold, struct job *job,
 		     int64_t timeout_ns);
-int dmabuf_job_end(struct link *link, const struct extent *extent, const struct job *job);
+int dmabuf_job_end(struct link *link, const struct hold *hold, const struct job *job);
 void dmabuf_forget_jobs(struct host_link *host);
 
 #endif

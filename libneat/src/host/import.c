@@ -15,7 +15,7 @@ struct search {
 	uint64_t inode;
 	uint64_t nbytes;
 	struct link *link;
-	struct extent *extent;
+	struct hold *hold;
 };
 
 /* Hold the entry of the DMA-BUF; a stand-in gets one. Detaches the link unless that works. */
@@ -38,7 +38,7 @@ static int hold_by_inode(struct link *link, struct search *search)
 		}
 		if (page >= 0) {
 			table_set_holder(host, page, host->slot_lock.slot, true);
-			host_describe(host, page, search->extent);
+			host_describe(host, page, search->hold);
 		}
 		table_unlock(host);
 	}
@@ -82,9 +82,9 @@ static int search_stand_in(struct search *search)
 	return err;
 }
 
-int host_import(int fd, struct link **link, struct extent *extent)
+int host_import(int fd, struct link **link, struct hold *hold)
 {
-	struct search search = { .inode = dmabuf_inode(fd), .extent = extent };
+	struct search search = { .inode = dmabuf_inode(fd), .hold = hold };
 	struct names names;
 	int own, err;
 
@@ -104,8 +104,8 @@ int host_import(int fd, struct link **link, struct extent *extent)
 		return err;
 	}
 	*link = search.link;
-	extent->nbytes = extent->nbytes < search.nbytes ? extent->nbytes : search.nbytes;
-	extent->read_only = (fcntl(own, F_GETFL) & O_ACCMODE) == O_RDONLY;
-	held_set_fd(held_of(*link, extent), own);
+	hold->nbytes = hold->nbytes < search.nbytes ? hold->nbytes : search.nbytes;
+	hold->read_only = (fcntl(own, F_GETFL) & O_ACCMODE) == O_RDONLY;
+	held_set_fd(held_of(*link, hold), own);
 	return 0;
 }

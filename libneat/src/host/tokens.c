@@ -48,10 +48,10 @@ void tokens_reap(struct host_link *host)
 	host->header->has_tokens = left;
 }
 
-int host_lend(struct link *link, const struct extent *extent, struct token *token)
+int host_lend(struct link *link, const struct hold *hold, struct token *token)
 {
 	struct host_link *host = host_of(link);
-	uint32_t page = page_of(link, extent), kind = kind_of(token);
+	uint32_t page = page_of(link, hold), kind = kind_of(token);
 	int err;
 
 	token->fd = reopen(host->slot_lock.fd);
@@ -59,7 +59,7 @@ int host_lend(struct link *link, const struct extent *extent, struct token *toke
 		token->memory_fd = fcntl(host->held[page].fd, F_DUPFD_CLOEXEC, 0);
 	if (token->fd < 0 || (host->held && token->memory_fd < 0) ||
 	    byte_lock(token->fd, F_OFD_SETLK, F_RDLCK, token_byte(host, page, kind)))
-		return fail(errno, "can't make an fd for buffer %" PRIu64 ": %m", extent->id);
+		return fail(errno, "can't make an fd for buffer %" PRIu64 ": %m", hold->id);
 	err = table_lock(host);
 	if (err)
 		return err;
@@ -81,15 +81,15 @@ bool host_accepts(struct link *link, const struct token *token)
 	       ours.st_dev == theirs.st_dev;
 }
 
-static int keep_memory(struct link *link, const struct token *token, const struct extent *extent)
+static int keep_memory(struct link *link, const struct token *token, const struct hold *hold)
 {
-	struct held *held = held_of(link, extent);
+	struct held *held = held_of(link, hold);
 	int fd;
 
 	if (held->inode == dmabuf_inode(token->memory_fd) && held->inode)
 		return 0;
 	if (!dmabuf_inode(token->memory_fd) ||
-	    (uint64_t)lseek(token->memory_fd, 0, SEEK_END) < extent->nbytes)
+	    (uint64_t)lseek(token->memory_fd, 0, SEEK_END) < hold->nbytes)
 		return fail(EPROTO, "buffer %" PRIu64 " came without its DMA-BUF", token->id);
 	fd = fcntl(token->memory_fd, F_DUPFD_CLOEXEC, 0);
 	if (fd < 0)
@@ -98,7 +98,7 @@ static int keep_memory(struct link *link, const struct token *token, const struc
 	return 0;
 }
 
-static int hold(struct host_link *host, const struct token *token, struct extent *extent)
+static int hold_token(struct host_link *host, const struct token *token, struct hold *hold)
 {
 	int page, err = table_lock(host);
 
@@ -108,9 +108,9 @@ static int hold(struct host_link *host, const struct token *token, struct extent
 	if (page < 0)
 		err = fail(EPROTO, "buffer %" PRIu64 " is not in its segment", token->id);
 	else
-		host_describe(host, page, extent);
+		host_describe(host, page, hold);
 	if (!err && host->held)
-		err = keep_memory(&host->link, token, extent);
+		err = keep_memory(&host->link, token, hold);
 	if (!err) {
 		table_set_weak(host, host->slot_lock.slot, host->weak);
 		table_set_holder(host, page, host->slot_lock.slot, true);
@@ -122,13 +122,13 @@ static int hold(struct host_link *host, const struct token *token, struct extent
 	return err;
 }
 
-int host_redeem(const struct token *token, struct link **link, struct extent *extent)
+int host_redeem(const struct token *token, struct link **link, struct hold *hold)
 {
 	struct host_link *host;
 	int err;
 
 	if (*link)
-		return hold(host_of(*link), token, extent);
+		return hold_token(host_of(*link), token, hold);
 	err = folder_attach_fd(token->fd, link);
 	if (err)
 		return err;
@@ -138,7 +138,7 @@ int host_redeem(const struct token *token, struct link **link, struct extent *ex
 	host->read_only = token->read_only;
 	if (host->read_only && host->data && mprotect(host->data, (*link)->info.size, PROT_READ))
 		err = fail(errno, "can't map segment '%s' read-only: %m", host->name);
-	err = err ?: hold(host, token, extent);
+	err = err ?: hold_token(host, token, hold);
 	if (err)
 		host_detach(*link);
 	return err;

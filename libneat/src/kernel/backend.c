@@ -7,9 +7,9 @@
 
 #include "kernel.h"
 
-static void describe(struct link *link, const struct neat_ioc_buffer *buffer, struct extent *extent)
+static void describe(struct link *link, const struct neat_ioc_buffer *buffer, struct hold *hold)
 {
-	*extent = (struct extent){
+	*hold = (struct hold){
 		.id = buffer->id,
 		.nbytes = buffer->nbytes,
 		.offset = buffer->offset,
@@ -18,7 +18,7 @@ static void describe(struct link *link, const struct neat_ioc_buffer *buffer, st
 	};
 }
 
-static int kernel_carve(struct link *link, uint64_t nbytes, struct extent *extent)
+static int kernel_carve(struct link *link, uint64_t nbytes, struct hold *hold)
 {
 	struct neat_ioc_buffer buffer = { .nbytes = nbytes };
 	bool budget = dma_heap_is_backing(link->info.backing);
@@ -33,7 +33,7 @@ static int kernel_carve(struct link *link, uint64_t nbytes, struct extent *exten
 
 	switch (-err) {
 	case 0:
-		describe(link, &buffer, extent);
+		describe(link, &buffer, hold);
 		return 0;
 	case ESTALE:
 		return fail(ESTALE, "segment '%s' was destroyed. Create it again", link->info.name);
@@ -52,7 +52,7 @@ static int kernel_carve(struct link *link, uint64_t nbytes, struct extent *exten
 	}
 }
 
-static int kernel_hold(struct link *link, uint64_t id, struct extent *extent)
+static int kernel_hold(struct link *link, uint64_t id, struct hold *hold)
 {
 	struct neat_ioc_buffer buffer = { .id = id };
 	int err = kernel_call(kernel_of(link)->fd, BUFFER_HOLD, &buffer);
@@ -64,11 +64,11 @@ static int kernel_hold(struct link *link, uint64_t id, struct extent *extent)
 			    id);
 	if (err)
 		return explain_call(err, "open the buffer");
-	describe(link, &buffer, extent);
+	describe(link, &buffer, hold);
 	return 0;
 }
 
-static int import(int dmabuf, uint32_t flags, struct link **link, struct extent *extent)
+static int import(int dmabuf, uint32_t flags, struct link **link, struct hold *hold)
 {
 	struct neat_ioc_buffer buffer = { .flags = flags, .fd = dmabuf };
 	int err, fd = kernel_open_device();
@@ -87,77 +87,77 @@ static int import(int dmabuf, uint32_t flags, struct link **link, struct extent 
 	if (err)
 		close(fd);
 	else
-		describe(*link, &buffer, extent);
+		describe(*link, &buffer, hold);
 	return err;
 }
 
-static int kernel_import(int dmabuf, struct link **link, struct extent *extent)
+static int kernel_import(int dmabuf, struct link **link, struct hold *hold)
 {
-	return import(dmabuf, 0, link, extent);
+	return import(dmabuf, 0, link, hold);
 }
 
-static int kernel_redeem(const struct token *token, struct link **link, struct extent *extent)
+static int kernel_redeem(const struct token *token, struct link **link, struct hold *hold)
 {
-	return import(token->fd, token->weak ? NEAT_ABI_IMPORT_WEAK : 0, link, extent);
+	return import(token->fd, token->weak ? NEAT_ABI_IMPORT_WEAK : 0, link, hold);
 }
 
-static void kernel_drop(struct link *link, const struct extent *extent)
+static void kernel_drop(struct link *link, const struct hold *hold)
 {
-	struct neat_ioc_buffer buffer = { .id = extent->id };
+	struct neat_ioc_buffer buffer = { .id = hold->id };
 
 	(void)kernel_call(kernel_of(link)->fd, BUFFER_DROP, &buffer);
 }
 
-static bool kernel_weaken(struct link *link, const struct extent *extent)
+static bool kernel_weaken(struct link *link, const struct hold *hold)
 {
-	struct neat_ioc_buffer buffer = { .flags = NEAT_ABI_DROP_WEAKEN, .id = extent->id };
+	struct neat_ioc_buffer buffer = { .flags = NEAT_ABI_DROP_WEAKEN, .id = hold->id };
 
 	return kernel_call(kernel_of(link)->fd, BUFFER_DROP, &buffer) == -EBUSY;
 }
 
-static int kernel_mmap(struct link *link, const struct extent *extent, void **address)
+static int kernel_mmap(struct link *link, const struct hold *hold, void **address)
 {
-	int protection = extent->read_only ? PROT_READ : PROT_READ | PROT_WRITE;
+	int protection = hold->read_only ? PROT_READ : PROT_READ | PROT_WRITE;
 	void *mapped = MAP_FAILED;
 
 	errno = ENOMEM;
-	if (extent->nbytes == (size_t)extent->nbytes)
-		mapped = mmap(NULL, extent->nbytes, protection, MAP_SHARED, kernel_of(link)->fd,
-			      extent->offset);
+	if (hold->nbytes == (size_t)hold->nbytes)
+		mapped = mmap(NULL, hold->nbytes, protection, MAP_SHARED, kernel_of(link)->fd,
+			      hold->offset);
 	if (mapped == MAP_FAILED && errno == ENOMEM)
 		return fail(
 			ENOMEM,
 			"this process has no room to map %s more. Each buffer that it has touched "
 			"is one mapping: release some, or raise the sysctl vm.max_map_count",
-			SIZE_TEXT(extent->nbytes));
+			SIZE_TEXT(hold->nbytes));
 	if (mapped == MAP_FAILED)
 		return explain_call(-errno, "map the buffer");
 	*address = mapped;
 	return 0;
 }
 
-static void kernel_munmap(struct link *link, const struct extent *extent, void *address)
+static void kernel_munmap(struct link *link, const struct hold *hold, void *address)
 {
 	(void)link;
-	munmap(address, extent->nbytes);
+	munmap(address, hold->nbytes);
 }
 
-static struct neat_abi_access access_of(const struct extent *extent, const struct access *access)
+static struct neat_abi_access access_of(const struct hold *hold, const struct access *access)
 {
 	return (struct neat_abi_access){
-		.id = extent->id,
+		.id = hold->id,
 		.offset = access->offset,
 		.length = access->length,
 		.mode = access->mode,
 	};
 }
 
-static int kernel_cpu_begin(struct link *link, const struct extent *extent,
-			    const struct access *access, bool wait, int64_t timeout_ns)
+static int kernel_cpu_begin(struct link *link, const struct hold *hold, const struct access *access,
+			    bool wait, int64_t timeout_ns)
 {
 	struct neat_ioc_cpu cpu = {
 		.flags = wait ? 0 : NEAT_ABI_CPU_NO_WAIT,
-		.access = access_of(extent, access),
+		.access = access_of(hold, access),
 		.timeout_ns = timeout_ns,
 	};
 	int err = kernel_call(kernel_of(link)->fd, CPU_BEGIN, &cpu);
@@ -167,40 +167,39 @@ static int kernel_cpu_begin(struct link *link, const struct extent *extent,
 			    "buffer %" PRIu64
 			    " has too many ranges mapped for writing. Close some, "
 			    "or map one range that covers them",
-			    extent->id);
-	return err ? explain_wait(err, extent->id) : 0;
+			    hold->id);
+	return err ? explain_wait(err, hold->id) : 0;
 }
 
-static int kernel_cpu_end(struct link *link, const struct extent *extent,
-			  const struct access *access)
+static int kernel_cpu_end(struct link *link, const struct hold *hold, const struct access *access)
 {
 	struct neat_ioc_cpu cpu = {
 		.flags = access->stays_open ? NEAT_ABI_CPU_STAY_OPEN : 0,
-		.access = access_of(extent, access),
+		.access = access_of(hold, access),
 	};
 	int err = kernel_call(kernel_of(link)->fd, CPU_END, &cpu);
 
 	return err ? explain_call(err, "flush the mapping") : 0;
 }
 
-static int kernel_cpu_untrack(struct link *link, const struct extent *extent)
+static int kernel_cpu_untrack(struct link *link, const struct hold *hold)
 {
 	struct neat_ioc_cpu cpu = {
 		.flags = NEAT_ABI_CPU_UNTRACKED,
-		.access = { .id = extent->id, .length = extent->nbytes, .mode = NEAT_READ },
+		.access = { .id = hold->id, .length = hold->nbytes, .mode = NEAT_READ },
 	};
 	int err = kernel_call(kernel_of(link)->fd, CPU_BEGIN, &cpu);
 
 	return err ? explain_call(err, "give out the buffer's address") : 0;
 }
 
-static int kernel_job_begin(struct link *link, const struct extent *extent, struct job *job,
+static int kernel_job_begin(struct link *link, const struct hold *hold, struct job *job,
 			    int64_t timeout_ns)
 {
 	struct neat_ioc_job request = {
 		.flags = (job->cpu_dirty ? NEAT_ABI_JOB_CPU_DIRTY : 0) |
 			 (job->cpu_live ? NEAT_ABI_JOB_CPU_LIVE : 0),
-		.access = access_of(extent, &job->access),
+		.access = access_of(hold, &job->access),
 		.timeout_ns = timeout_ns,
 	};
 	int err;
@@ -210,11 +209,11 @@ static int kernel_job_begin(struct link *link, const struct extent *extent, stru
 	job->paddr = request.paddr;
 	job->cookie = request.job;
 	if (err == -ETIMEDOUT || err == -EINTR || err == -EIO || err == -EBUSY)
-		return explain_wait(err, extent->id);
+		return explain_wait(err, hold->id);
 	return err ? explain_engine(err, request.engine, link->info.name) : 0;
 }
 
-static int kernel_job_end(struct link *link, const struct extent *extent, const struct job *job)
+static int kernel_job_end(struct link *link, const struct hold *hold, const struct job *job)
 {
 	struct neat_ioc_job_end end = { .job = job->cookie };
 	int err = kernel_call(kernel_of(link)->fd, JOB_END, &end);
@@ -224,7 +223,7 @@ static int kernel_job_end(struct link *link, const struct extent *extent, const 
 			    "engine '%s' was unbound while it had buffer %" PRIu64
 			    ", so its work may "
 			    "be unfinished. Bind it, and do the work again",
-			    job->engine, extent->id);
+			    job->engine, hold->id);
 	return err ? explain_call(err, "end the job") : 0;
 }
 
@@ -261,16 +260,16 @@ static struct base *base_of(struct link *link, const char *engine)
 	return NULL;
 }
 
-static int kernel_get_paddr(struct link *link, const struct extent *extent, const char *engine,
+static int kernel_get_paddr(struct link *link, const struct hold *hold, const char *engine,
 			    uint64_t *paddr)
 {
-	struct neat_ioc_address address = { .id = extent->id };
-	uint32_t epoch = atomic_load(extent->status) & NEAT_ABI_STATUS_EPOCH;
+	struct neat_ioc_address address = { .id = hold->id };
+	uint32_t epoch = atomic_load(hold->status) & NEAT_ABI_STATUS_EPOCH;
 	struct base *base = base_of(link, engine);
 	int err;
 
 	if (base && epoch && base->epoch == epoch) {
-		*paddr = base->paddr + extent->offset;
+		*paddr = base->paddr + hold->offset;
 		return 0;
 	}
 	strcpy(address.engine, engine ?: "");
@@ -279,17 +278,17 @@ static int kernel_get_paddr(struct link *link, const struct extent *extent, cons
 		return explain_engine(err, address.engine, link->info.name);
 	base = base_of(link, address.engine);
 	if (base)
-		*base = (struct base){ epoch, address.paddr - extent->offset };
+		*base = (struct base){ epoch, address.paddr - hold->offset };
 	*paddr = address.paddr;
 	return 0;
 }
 
-static int kernel_export(struct link *link, const struct extent *extent, enum neat_mode mode,
-			 bool weak, int *fd)
+static int kernel_export(struct link *link, const struct hold *hold, enum neat_mode mode, bool weak,
+			 int *fd)
 {
 	struct neat_ioc_export export = {
 		.flags = weak ? NEAT_ABI_EXPORT_WEAK : 0,
-		.id = extent->id,
+		.id = hold->id,
 		.mode = mode,
 	};
 	int err = kernel_call(kernel_of(link)->fd, BUFFER_EXPORT, &export);
@@ -300,11 +299,11 @@ static int kernel_export(struct link *link, const struct extent *extent, enum ne
 	return 0;
 }
 
-static int kernel_lend(struct link *link, const struct extent *extent, struct token *token)
+static int kernel_lend(struct link *link, const struct hold *hold, struct token *token)
 {
 	enum neat_mode mode = token->read_only ? NEAT_READ : NEAT_READ_WRITE;
 
-	return kernel_export(link, extent, mode, token->weak, &token->fd);
+	return kernel_export(link, hold, mode, token->weak, &token->fd);
 }
 
 const struct backend kernel_backend = {

@@ -277,7 +277,7 @@ static int explain_start(int err, const struct neat_ioc_buffer_copy *copy, struc
 	case EINTR:
 	case EIO:
 	case EBUSY:
-		return explain_wait(err, to->extent.id);
+		return explain_wait(err, to->hold.id);
 	default:
 		return explain_engine(err, copy->engine, segment_name(to->segment));
 	}
@@ -326,7 +326,7 @@ int neat_engine_copy_buffer(const char *name, struct neat_buffer *to, uint64_t t
 	close(fd);
 	if (err)
 		return err;
-	err = await_copy(&copy, to->extent.id, start);
+	err = await_copy(&copy, to->hold.id, start);
 	close(copy.fence_fd);
 	return err;
 }
