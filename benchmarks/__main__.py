@@ -36,7 +36,7 @@ def results(name: str, again: bool) -> list[Row]:
         path.unlink(missing_ok=True)
         print(f"\n{name}\n", flush=True)
         busy = _is_busy()
-        # A process each, so that none inherits another's threads, heap or settings.
+        # Each benchmark gets a process, so that it inherits no threads, heap or settings.
         command = [sys.executable, "-m", f"benchmarks.{name}", f"--json={path}"]
         if subprocess.run(command, cwd=ROOT).returncode:
             sys.exit(f"The benchmark '{name}' failed, so the docs are as they were.")

@@ -26,7 +26,7 @@ static inline double now(void)
 	return time.tv_sec + time.tv_nsec / 1e9;
 }
 
-/* Noise only adds time, so the best turn counts. */
+/* Noise only adds time, so the fastest round counts. */
 static inline void keep_best(double *best, double took)
 {
 	if (!*best || took < *best)

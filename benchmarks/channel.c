@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
  * Two processes that poll, passing a 3 MB frame or one cache line back and forth.
- * Prints the seconds of one way for each: the best of turns that alternate.
+ * Prints the one-way latency of each in seconds: the best of interleaved rounds.
  */
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -11,7 +11,7 @@
 #include "bench.h"
 
 #define TRIPS 1000
-#define TURNS 8000 /* some seconds, which outlast a busy spell of the machine */
+#define ROUNDS 8000 /* several seconds, to outlast a burst of background load */
 #define TIMEOUT_NS INT64_C(30000000000)
 
 static struct neat_pool *pool;
@@ -38,7 +38,7 @@ static void recv_frame(void)
 	neat_buffer_release(message.buffer);
 }
 
-/* Each side writes a line of its own, as each has a ring of its own. */
+/* Each side writes its own cache line, just as each end of a channel writes its own ring. */
 static void send_line(void)
 {
 	atomic_store_explicit(&lines[side * 32], ++count, memory_order_release);
@@ -50,7 +50,7 @@ static void recv_line(void)
 		;
 }
 
-static void turn(void (*send)(void), void (*recv)(void), double *best)
+static void time_round(void (*send)(void), void (*recv)(void), double *best)
 {
 	double start = now();
 
@@ -79,9 +79,9 @@ int main(void)
 	check(neat_subscriber_open(names[!side], NEAT_SUBSCRIBER_POLL, &subscriber));
 	check(neat_publisher_open(names[side], 16, &publisher));
 	check(neat_publisher_wait(publisher, 1, TIMEOUT_NS));
-	for (int i = 0; i < TURNS; i++) {
-		turn(send_frame, recv_frame, &frame);
-		turn(send_line, recv_line, &line);
+	for (int i = 0; i < ROUNDS; i++) {
+		time_round(send_frame, recv_frame, &frame);
+		time_round(send_line, recv_line, &line);
 	}
 	neat_publisher_close(publisher);
 	neat_subscriber_close(subscriber);

@@ -21,7 +21,7 @@ CPUS = sorted(os.sched_getaffinity(0))
 CONTEXT = multiprocessing.get_context("spawn")
 
 Calls = tuple[Callable[[], object], Callable[[], object]]
-# Given the names of its way out and its way in, one side's functions to send and to receive.
+# Takes the names of the outgoing and incoming channels, and returns `send` and `receive`.
 Side = Callable[[str, str], Calls]
 
 
@@ -38,7 +38,7 @@ def iceoryx2_side(nbytes: int, wait: str, ours: str, theirs: str) -> Calls:
     def service(name: str) -> Any:
         return node.service_builder(iox2.ServiceName.new(name))
 
-    # A payload of fixed size is its fastest kind.
+    # iceoryx2 is fastest with a payload of fixed size.
     fields = {"_fields_": [("bytes", ctypes.c_uint8 * nbytes)]}
     frame = type("Frame", (ctypes.Structure,), fields)
     out, back = (
@@ -73,12 +73,12 @@ def queue_side(queues: Mapping[str, Any], ours: str, theirs: str) -> Calls:
 
 
 def semaphore_side(semaphores: Mapping[str, Any], ours: str, theirs: str) -> Calls:
-    """Only the wake-ups, which no way of blocking can do without."""
+    """A lower bound for any blocking transport: the wake-ups alone, with no payload."""
     return semaphores[ours[-1]].release, semaphores[theirs[-1]].acquire
 
 
 def answer(side: Side, ours: str, theirs: str, orders: Any) -> None:
-    """Be the far side. It sleeps between turns, or it would take a CPU from the others."""
+    """Echo messages in the child process. Block between rounds, to leave the CPU to the others."""
     send, recv = side(ours, theirs)
     orders.send("ready")
     while trips := orders.recv():
@@ -112,11 +112,11 @@ def round_trips(side: Side, trips: int) -> Iterator[Callable[[], None]]:
 def race(sides: Mapping[str, tuple[Side, int]]) -> dict[str, float]:
     """Return the seconds of one round trip for each."""
     with ExitStack() as stack:
-        # Left to the scheduler, only some pairs would share a CPU. The far sides get the last.
+        # Pin this process to the first CPU and the children to the last, so all pairs are alike.
         os.sched_setaffinity(0, CPUS[:1])
         stack.callback(os.sched_setaffinity, 0, CPUS)
         calls = {name: stack.enter_context(round_trips(*side)) for name, side in sides.items()}
-        # The cores' distance and a wake-up's time stray both ways, so the best turn would be luck.
+        # Latency between cores varies in both directions, so the minimum would be an outlier.
         took = harness.race(calls, pick=statistics.median)
         return {name: took[name] / trips for name, (_, trips) in sides.items()}
 

@@ -13,7 +13,7 @@
 
 #include "bench.h"
 
-#define TURNS 150 /* some seconds, which outlast a busy spell of the machine */
+#define ROUNDS 150 /* several seconds, to outlast a burst of background load */
 #define BURST 8
 #define FRAME_US 33333
 #define ENGINE "mla"
@@ -80,7 +80,7 @@ int main(void)
 
 	heap = must(open("/dev/dma_heap/system", O_RDONLY), "/dev/dma_heap/system");
 	check(neat_segment_create(&config, &segment));
-	for (int turn = 0; turn < TURNS; turn++) {
+	for (int i = 0; i < ROUNDS; i++) {
 		for (int i = 0; i < 2; i++) {
 			double start;
 

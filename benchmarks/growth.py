@@ -21,12 +21,12 @@ import neatctl as neat
 from benchmarks import harness, pipeline
 from benchmarks.harness import Row
 
-# Ten times, or no more at all, with a fifth to spare for noise and for the caches.
+# Targets for a job ten times as large: 10x the cost, or the same cost, plus 20% for noise.
 LINEAR, FLAT = 1 / 12, 1 / 1.2
 PAGE = 4096
 ROUNDS = 9
 
-# Does all its work on so many things, and yields once, when it has them all.
+# Takes a count of objects, works on that many, and yields at its peak of memory use.
 Job = Callable[[int], AbstractContextManager[None]]
 
 
@@ -38,7 +38,7 @@ def _name(index: int = 0) -> str:
 def buffers(count: int) -> Iterator[None]:
     with neat.Segment.create(_name(), 2 * count * PAGE) as segment:
         held = [segment.alloc(PAGE) for _ in range(count)]
-        del held[::2]  # The holes are too small for those that follow.
+        del held[::2]  # Fragment the segment: the holes are too small for the next buffers.
         held += [segment.alloc(2 * PAGE) for _ in range(count - len(held))]
         for buffer in held:
             with buffer.map() as mapping:
@@ -96,7 +96,7 @@ def _memory() -> int:
 
 
 def _cost(job: Job, count: int) -> tuple[float, float]:
-    """The CPU's seconds, on all threads, and the bytes."""
+    """Return the job's CPU seconds on all threads, and the bytes that it allocates."""
     before, start = _memory(), time.process_time()
     with job(count):
         pause = time.process_time()
@@ -109,7 +109,7 @@ def _compare(cost: Callable[[int], tuple[float, float]], usual: int, rounds: int
     """Return the least time and memory at the usual size, and at ten times that."""
     turns = []
     for _ in range(rounds):
-        # Ten of the usual job, or only the shorter one could slip between two busy spells.
+        # Run the small job ten times, so that both sizes see as much background load.
         times, sizes = zip(*(cost(usual) for _ in range(10)), strict=True)
         turns.append((statistics.mean(times), statistics.median(sizes), *cost(10 * usual)))
     return [min(each) for each in zip(*turns, strict=True)]
@@ -122,7 +122,7 @@ def _rows(what: str, usual: int, costs: list[float], memory: float = LINEAR) -> 
 
 
 def grow(what: str, job: Job, usual: int) -> Iterator[Row]:
-    # In a process of its own, where Python's objects come from malloc too.
+    # Run in a child whose Python objects come from malloc, so that `_memory` counts them.
     os.environ["PYTHONMALLOC"] = "malloc"
     with multiprocessing.get_context("spawn").Pool(1) as child:
         del os.environ["PYTHONMALLOC"]
@@ -143,7 +143,7 @@ def _clip(path: Path, count: int) -> Path:
 
 def _run(command: list[str], frames: int) -> tuple[float, float]:
     """The seconds from the first frame to the last, and the most resident bytes."""
-    # A child's peak starts at that of whoever forked it, so a small process goes between.
+    # A child inherits its parent's peak RSS, so start it from a small process, time(1).
     timed = ["/usr/bin/time", "--format=%M", *command, f"--frames={frames}"]
     done = subprocess.run(timed, capture_output=True, check=True)
     return frames / json.loads(done.stdout)["fps"], 1024 * int(done.stderr.split()[-1])

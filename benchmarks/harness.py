@@ -19,8 +19,8 @@ from neatctl.memory.sizes import format_size
 ROOT = Path(__file__).resolve().parent.parent
 NEATCTL = str(Path(sys.executable).with_name("neatctl"))
 TURN_SECONDS = 0.02
-RACE_SECONDS = 8  # At least. A shorter race can lie wholly in a busy spell of the machine.
-RATE = 0.85  # A target from here up to 1 reads best as a share of the peer's rate.
+RACE_SECONDS = 8  # The minimum. One burst of background load could cover a shorter comparison.
+RATE = 0.85  # A target from here up to 1 is shown as a percentage of the peer's rate.
 
 Key = TypeVar("Key")
 
@@ -30,8 +30,8 @@ class Row:
     """One comparison of what the same work costs, in seconds or in bytes.
 
     `target` is the least speed that neat may have, as a multiple of the peer's: 2 is twice as
-    fast, 0.9 is 90% of its rate, and 0.5 is within twice its time. `table` names the one in the
-    docs that has the row, which by default is called after the benchmark.
+    fast, 0.9 is 90% of its rate, and 0.5 is within twice its time. `table` names the row's table
+    in the docs; the default is the benchmark's name.
     """
 
     work: str
@@ -66,9 +66,9 @@ def race(
 ) -> dict[Key, float]:
     """Return the seconds that one call of each contender takes.
 
-    They take turns, so that a busy spell of the machine hits them all, and in shuffled order, so
-    that none always follows the same one. A turn is as many calls as fit in 20 ms, or one, and
-    scores its median call. Noise mostly adds time, so the best turn is the default `pick`.
+    Each round times every contender, so that background load affects all alike, in a shuffled
+    order. A contender is called for 20 ms, or once, and scores its median call. `pick` reduces
+    the rounds' scores; the default is the minimum, since noise mostly adds time.
     """
     turns: dict[Key, list[float]] = {name: [] for name in contenders}
     end = time.monotonic() + seconds
@@ -100,7 +100,7 @@ def compile_c(name: str) -> Path:
 
 
 def numbers(*command: str | Path) -> list[float]:
-    """Run a command, and return what it prints."""
+    """Run a command, and return the numbers that it prints."""
     return list(map(float, subprocess.check_output(command, cwd=ROOT).split()))
 
 
@@ -114,14 +114,14 @@ def amount(value: float, unit: str = "s") -> str:
 
 
 def times(ratio: float, cost: bool = False) -> str:
-    """A speed is rounded down and a cost up, so that no miss reads as its target."""
+    """Format a ratio. Speeds round down and costs up, so that a near miss shows as a miss."""
     digits = 0 if ratio >= 100 else 1 if ratio >= 10 else 2
     rounded = (math.ceil if cost else math.floor)(ratio * 10**digits) / 10**digits
     return f"{rounded:,.{digits}f}x"
 
 
 def outcome(row: Row) -> tuple[str, str]:
-    """How neat did, and what it had to do, both in the terms that suit the target."""
+    """Return neat's result and its target: as a speed, a share of the rate, or a cost."""
     if row.target is None or row.target >= 1:
         return f"{times(row.speed)} the speed", f"{row.target:g}x" if row.target else ""
     if row.target >= RATE:
@@ -143,7 +143,7 @@ def table(rows: Iterable[Row]) -> Iterator[str]:
 
 
 def main(groups: Mapping[str, Callable[[], Iterable[Row]]]) -> None:
-    """Be the command line of a benchmark: run the groups of rows that are named, or all."""
+    """Parse a benchmark's command line, and run the named groups of rows, or all of them."""
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows here")

@@ -1,4 +1,4 @@
-"""Getting a buffer, from a pool or afresh for a device, and listing segments."""
+"""Times acquiring from a pool, allocating for a device, and listing segments."""
 
 import os
 import subprocess
@@ -42,7 +42,7 @@ def c() -> Iterator[Row]:
 
 def device() -> Iterator[Row]:
     script = f"modprobe neat_importer && {harness.compile_c('device')}"
-    # Even switched off, the default kernel's checkers add to every lock and allocation.
+    # The default lab kernel's debug options slow every lock and allocation, even when off.
     ready, heap_ready, whole, heap_whole = harness.numbers(
         "tests/lab/run", "--timeout=600", "--kernel=6.12-plain", "--", "sh", "-c", script
     )

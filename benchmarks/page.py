@@ -51,7 +51,7 @@ def verdict(rows: Sequence[Row]) -> str:
 
 
 def cells(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    """The rows of each piece of work."""
+    """Group the rows by their `work`."""
     found: dict[str, list[Row]] = {}
     for row in rows:
         found.setdefault(row.work, []).append(row)

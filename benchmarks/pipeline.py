@@ -112,11 +112,11 @@ def run() -> Iterator[harness.Row]:
     video = clip()
     with tempfile.TemporaryDirectory() as folder:
         model = tiny_model(Path(folder, "tiny.onnx"), 32)
-        # Reading 4.9 MB of floats is the model's work, but no real model does less.
+        # The time includes the model reading 4.9 MB of floats, which any real model does too.
         reader = tiny_model(Path(folder, "reader.onnx"), 1)
         work = usual(model)
         for threads in sorted({1, min(len(os.sched_getaffinity(0)), 4)}):
-            # They take turns, so that a busy spell of the machine hits them all.
+            # Interleave the contenders, so that background load affects all alike.
             rounds = [
                 (
                     neatctl_run(video, model, threads),
@@ -135,7 +135,7 @@ def run() -> Iterator[harness.Row]:
 
 
 class _Link(neat.Stage):
-    """Takes one of a few clashing sets of needs, so that the planner has choices to make."""
+    """A stage with one of a few conflicting contracts, so that the planner has to search."""
 
     def __init__(self, number: int) -> None:
         self._number = number

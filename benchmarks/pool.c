@@ -9,10 +9,10 @@
 #include "bench.h"
 
 #define CALLS 10000
-#define TURNS 10000 /* some seconds, which outlast a busy spell of the machine */
+#define ROUNDS 10000 /* several seconds, to outlast a burst of background load */
 
 static struct neat_pool *pool;
-/* Or the compiler would leave the allocation out. */
+/* Keeps the compiler from optimising the allocation away. */
 static void *volatile address;
 
 static inline void by_pool(void)
@@ -33,7 +33,7 @@ static inline void by_malloc(void)
 	free(address);
 }
 
-static inline void turn(void (*call)(void), double *best)
+static inline void time_round(void (*call)(void), double *best)
 {
 	double start = now();
 
@@ -46,9 +46,9 @@ static void race(void)
 {
 	double ours = 0, theirs = 0;
 
-	for (int i = 0; i < TURNS; i++) {
-		turn(by_pool, &ours);
-		turn(by_malloc, &theirs);
+	for (int i = 0; i < ROUNDS; i++) {
+		time_round(by_pool, &ours);
+		time_round(by_malloc, &theirs);
 	}
 	printf("%g %g\n", ours, theirs);
 }

@@ -37,7 +37,7 @@ def new_tensor(shape: tuple[int, ...], dtype: str) -> neat.Tensor:
 
 
 def prepare(source: str, format: str, side: int, dtype: str, **options: Any) -> tuple[Step, Job]:
-    """Return neat's way, and the same job for a peer. 224 is stretched, the rest letterboxed."""
+    """Return neat's call, and the job for a peer. Size 224 is stretched, others letterboxed."""
     image = neat.Tensor.borrow(picture(source, format), format, matrix="bt601")
     shape = (1, 3, side, side) if dtype == "float32" else (1, side, side, 3)
     out = new_tensor(shape, dtype)
@@ -61,13 +61,13 @@ def checked(ours: Step, job: Job, ways: Mapping[str, Step | None]) -> dict[str, 
 
 
 def memory_traffic(job: Job) -> Step:
-    """Only read the source rows that carry weight, and write the tensor."""
+    """A lower bound: only read the source rows that the filter uses, and write the tensor."""
     reads = []
     for plane in job.planes:
         step = len(plane) / job.size[1]
         centres = (np.arange(job.size[1]) + 0.5) * step - 0.5
         used = len({*np.floor(centres), *np.ceil(centres)})
-        # As many rows, but side by side, which is the quickest that they could be read.
+        # Read that many adjacent rows, which is the fastest pattern.
         reads.append(partial(np.max, plane[:used]))
     return peers.chain(*reads, partial(job.out.view(np.uint8).fill, 1))
 
@@ -99,7 +99,7 @@ def grid() -> Iterator[Row]:
             "EdgeFirst HAL": peers.edgefirst(job),
         }
         cells["{} {} → {} {}".format(*cell)] = checked(ours, job, ways)
-    # One race, which spreads each cell's turns over the whole time.
+    # Time all cells together, so that each one's rounds are spread over the whole run.
     took = race({(work, name): way for work in cells for name, way in cells[work].items()})
     mine, best = [], []
     for work, contenders in cells.items():

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from benchmarks.harness import race
 
-# One thread each, and EdgeFirst on the CPU. It reads these as it loads.
+# Limit each peer to one thread, and EdgeFirst to the CPU. EdgeFirst reads these at import.
 cv2.setNumThreads(1)
 os.environ.update(RAYON_NUM_THREADS="1", EDGEFIRST_FORCE_BACKEND="cpu")
 os.environ.update(EDGEFIRST_TENSOR_FORCE_MEM="1", RUST_LOG="warn")
@@ -37,7 +37,7 @@ class Job:
     planes: Sequence[Array]
     out: Array
     content: tuple[int, int, int, int]
-    pads: bool = True  # else the borders are taken to be there from the last frame
+    pads: bool = True  # If false, the letterbox borders are left from the previous frame.
 
     @property
     def size(self) -> tuple[int, int]:
@@ -93,7 +93,7 @@ def _finish(job: Job, rgb: Array, channels: Sequence[Array] | None = None) -> St
 
 
 def usual_opencv(job: Job, frame: Array) -> Step:
-    """As detectors' sample code has it."""
+    """The OpenCV steps that detectors' sample code uses."""
     _, top, _, height = job.content
     bottom = job.out.shape[1] - top - height
 
@@ -222,7 +222,7 @@ def edgefirst(job: Job) -> Step | None:
     )
 
     def convert(format: Any) -> tuple[Step, Array]:
-        """The array is good only while the step is kept."""
+        """The array is valid only while the step is referenced."""
         target = processor.create_image(*job.size, format, access="readwrite")
         pixels = np.asarray(target.map().numpy()).reshape(*job.size[::-1], -1)
         return partial(processor.convert, source, target), pixels

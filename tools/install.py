@@ -28,7 +28,7 @@ SYSTEM = {
     "sysusers.conf": "sysusers.d/neat.conf",
     "modules-load.conf": "modules-load.d/neat.conf",
 }
-#: What `neatctl` prints about itself, and where that goes under share/.
+#: The `neatctl` commands that print the man page and completions, and their files in share/.
 GENERATED = {
     "manual": "man/man1/neatctl.1",
     "completion bash": "bash-completion/completions/neatctl",
@@ -87,7 +87,7 @@ class Build:
 
     @property
     def packages(self) -> Path:
-        """Where this Python looks under the prefix, or else where it would by convention."""
+        """The folder under the prefix that is on `sys.path`, or else the conventional one."""
         for folder in map(Path, site.getsitepackages()):
             if folder.is_relative_to(self.prefix / "lib"):
                 return folder
@@ -208,7 +208,7 @@ def uninstall(root: Path, listing: Path) -> list[Path]:
         elif path.is_dir():
             if "neatctl" in name.parts:
                 shutil.rmtree(path / "__pycache__", ignore_errors=True)
-            with contextlib.suppress(OSError):  # It has others' files by now.
+            with contextlib.suppress(OSError):  # The folder may now hold other packages' files.
                 path.rmdir()
         else:
             path.unlink(missing_ok=True)
@@ -216,7 +216,7 @@ def uninstall(root: Path, listing: Path) -> list[Path]:
 
 
 def refresh(names: list[Path]) -> None:
-    """Tell this machine what came or went. The module is neither loaded nor unloaded."""
+    """Refresh the system's caches for these files. The module is neither loaded nor unloaded."""
     for release in {name.parts[2] for name in names if name.match("lib/modules/*/*/neat.ko*")}:
         run("depmod", release)
     if os.geteuid():

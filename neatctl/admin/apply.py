@@ -1,4 +1,4 @@
-"""Make the segments be what a segments.toml says: all of them, or none."""
+"""Apply a segments.toml: bind its engines, then create all of its segments or none."""
 
 import contextlib
 import fcntl
@@ -20,19 +20,19 @@ from neatctl.memory.creation import create_segment, scratch_name
 from neatctl.memory.sizes import format_size, whole_pages
 from neatctl.memory.status import SegmentStatus, buffer_statuses, describe_segment, segment_names
 
-_PATIENCE_S = 120
+_LOCK_TIMEOUT_S = 120
 _UNCHANGED = "No segment was changed"
 
 
 class Change(NamedTuple):
-    """What one segment needs: "create", "replace" or "keep"."""
+    """The action for one declared segment: "create", "replace" or "keep"."""
 
     config: SegmentConfig
     action: str
     reasons: tuple[str, ...]
     """Why it is replaced."""
     unbound: tuple[str, ...]
-    """The engines in its tags that are no bound device engines."""
+    """The names in the segment's engine tags that are not bound device engines."""
     present: SegmentStatus | None
 
     @property
@@ -48,13 +48,13 @@ def plan(configs: Sequence[SegmentConfig]) -> list[Change]:
     for config in configs:
         status = present.get(config.name)
         names = [tag.removesuffix(":ro") for tag in config.engines]
-        with _about(config, "group"):
+        with _located(config, "group"):
             gid = _gid(config.group)
         reasons = list(_differences(status, config, gid)) if status else []
-        # "auto" chose pages before it knew of this engine.
+        # The backing "auto" may have chosen scattered pages before this engine was bound.
         if status and status.backing == "heap":
-            blind = (name for name in names if has_iommu.get(name) is False)
-            reasons += (f"engine '{name}' has no IOMMU, so it can't use heap" for name in blind)
+            direct = (name for name in names if has_iommu.get(name) is False)
+            reasons += (f"engine '{name}' has no IOMMU, so it can't use heap" for name in direct)
         action = "replace" if reasons else "keep" if status else "create"
         unbound = tuple(name for name in names if name not in has_iommu)
         changes.append(Change(config, action, tuple(reasons), unbound, status))
@@ -65,7 +65,7 @@ def apply(wanted: Config, dry_run: bool = False) -> tuple[list[binding.Binding],
     """Bind the engines, then make the segments. After an error, the segments are as they were.
 
     Engines come first, because they decide what the backing "auto" is. They stay bound after an
-    error: binding one starts another apply, so to undo it would never end.
+    error: udev starts another apply whenever an engine is bound, so unbinding would loop for ever.
     """
     with _locked():
         bindings = binding.plan(wanted.engines)
@@ -77,12 +77,12 @@ def apply(wanted: Config, dry_run: bool = False) -> tuple[list[binding.Binding],
         for change in needed:
             config = change.config
             if change.present:
-                with _about(config, "", _UNCHANGED):
+                with _located(config, "", _UNCHANGED):
                     _peek_idle(change)
             try:
-                _rehearse(config)
+                _validate(config)
             except errors.NeatError as error:
-                _locate(error, config, _culprit(config), _UNCHANGED)
+                _locate(error, config, _failing_key(config), _UNCHANGED)
                 raise
         if not dry_run:
             with _uninterrupted():
@@ -92,20 +92,20 @@ def apply(wanted: Config, dry_run: bool = False) -> tuple[list[binding.Binding],
 
 @contextlib.contextmanager
 def _locked() -> Iterator[None]:
-    """One apply at a time: each engine that appears starts one.
+    """Serialise applies, since udev starts one for each engine that appears.
 
-    The lock is not on the file, which an editor replaces, and which any user could keep locked.
+    The lock is not on segments.toml, which an editor replaces and any user could keep locked.
     """
-    segment_names()  # Checks this user's right to the device or the folder.
+    segment_names()  # Raises if this user may not open the device or the runtime folder.
     kernel = listing.backend() == "kernel"
     path = "/dev/neat" if kernel else f"{listing.runtime_folder()}/.apply"
     fd = os.open(path, os.O_RDWR | (0 if kernel else os.O_CREAT | os.O_NOFOLLOW), 0o600)
     try:
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + _LOCK_TIMEOUT_S
         while not _try_lock(fd):
             if time.monotonic() > deadline:
                 raise errors.BusyError(
-                    f"another apply has had {path} locked for {_PATIENCE_S} s. See: lslocks"
+                    f"another apply has had {path} locked for {_LOCK_TIMEOUT_S} s. See: lslocks"
                 )
             time.sleep(0.05)
         yield
@@ -117,7 +117,7 @@ def _try_lock(fd: int) -> bool:
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
-        return not isinstance(error, BlockingIOError)  # A kernel may have no locks.
+        return not isinstance(error, BlockingIOError)  # Without CONFIG_FILE_LOCKING, go on.
     return True
 
 
@@ -158,13 +158,13 @@ def _differences(status: SegmentStatus, config: SegmentConfig, gid: int) -> Iter
 
 
 def _is_no_map(region: str) -> bool:
-    """The module makes every segment of such a region uncached, whether or not it was asked to."""
+    """Whether a reserved-memory node is no-map. The module makes all its segments uncached."""
     node = f"/sys/firmware/devicetree/base/reserved-memory/{glob.escape(region)}"
     return bool(glob.glob(f"{node}/no-map") or glob.glob(f"{node}@*/no-map"))
 
 
 def _peek_idle(change: Change) -> Any:
-    """Return a handle on a segment that may be replaced, and could be put back as it was."""
+    """Return a handle on the segment to replace. Raise if it is in use or could not be restored."""
     why = f"it must be replaced ({'; '.join(change.reasons)}), but"
     handle, usage = listing.peek_segment(change.name), ffi.new("struct neat_segment_usage *")
     check(lib.neat_segment_get_usage(handle, usage))
@@ -199,7 +199,7 @@ def _create(config: SegmentConfig, persistent: bool = True) -> Any:
 
 
 def _create_in_freed_room(config: SegmentConfig) -> Any:
-    """A listing that is under way keeps a destroyed segment's memory for a moment."""
+    """Create with retries: a concurrent listing briefly keeps a destroyed segment's memory."""
     for pause in (0.05, 0.5):
         with contextlib.suppress(errors.SegmentFullError):
             return _create(config)
@@ -207,8 +207,8 @@ def _create_in_freed_room(config: SegmentConfig) -> Any:
     return _create(config)
 
 
-def _rehearse(config: SegmentConfig) -> None:
-    """Have the backend judge all but the size, on one page that goes again at once."""
+def _validate(config: SegmentConfig) -> None:
+    """Have the backend check every setting but the size, by creating a temporary one-page copy."""
     scratch = scratch_name()
     try:
         _create(config._replace(name=scratch, size=1), persistent=False)
@@ -219,21 +219,21 @@ def _rehearse(config: SegmentConfig) -> None:
         raise
 
 
-def _culprit(config: SegmentConfig) -> str:
-    """The key that failed a rehearsal, if the backing fails by itself too."""
+def _failing_key(config: SegmentConfig) -> str:
+    """After `_validate` fails: return "backing" if that key alone fails too, or else ""."""
     try:
-        _rehearse(SegmentConfig(config.name, 1, config.backing))
+        _validate(SegmentConfig(config.name, 1, config.backing))
     except errors.NeatError:
         return "backing"
     return ""
 
 
 def _commit(changes: Sequence[Change]) -> None:
-    """An idle segment holds no data, so making it again undoes its destruction."""
+    """Carry out all the changes or none. An idle segment holds no data, so it can be recreated."""
     destroyed: list[SegmentStatus] = []
     made: dict[str, Any] = {}
     try:
-        # All of these first, since one may give up the memory that another needs.
+        # Destroy first, since an old segment may free the memory that a new one needs.
         for change in changes:
             if change.present:
                 check(lib.neat_segment_destroy_if_idle(_peek_idle(change)))
@@ -246,7 +246,7 @@ def _commit(changes: Sequence[Change]) -> None:
 
 
 def _undo(made: dict[str, Any], destroyed: Sequence[SegmentStatus]) -> str:
-    """Return what could not be undone. Each handle is closed, which gives its memory back."""
+    """Destroy the new segments and recreate the old ones. Return a line for each failure."""
     failures = []
     for name in list(made):
         try:
@@ -264,11 +264,12 @@ def _undo(made: dict[str, Any], destroyed: Sequence[SegmentStatus]) -> str:
 
 
 def _locate(error: errors.NeatError, config: SegmentConfig, key: str, outcome: str) -> None:
+    """Add the file, the line of `key` and the segment's name to the error's message."""
     error.args = (f"{config.where(key)}: segment '{config.name}': {error}\n{outcome}".strip(),)
 
 
 @contextlib.contextmanager
-def _about(config: SegmentConfig, key: str, outcome: str = "") -> Iterator[None]:
+def _located(config: SegmentConfig, key: str, outcome: str = "") -> Iterator[None]:
     try:
         yield
     except errors.NeatError as error:

@@ -11,7 +11,7 @@ from neatctl.admin.engines import EngineStatus, bind_engine, engines
 
 
 class Binding(NamedTuple):
-    """What one engine needs: "bind", "keep", "wait" for its device, or nothing, at a "conflict"."""
+    """The action for one declared engine: "bind", "keep", "wait" for its device, or "conflict"."""
 
     config: EngineConfig
     action: str
@@ -50,7 +50,7 @@ def _compare(config: EngineConfig, status: EngineStatus | None) -> Binding:
         reasons.append(f"device {status.device or 'none'} -> {config.device or 'none'}")
     if config.dma_bits not in (None, status.dma_bits):
         reasons.append(f"dma_bits {status.dma_bits} -> {config.dma_bits}")
-    # The reverse is no difference: the platform may make a device coherent without being told.
+    # The reverse is no conflict: the platform may make a device coherent that is not declared so.
     if config.coherent and not status.coherent:
         reasons.append("coherent false -> true")
     return Binding(config, "conflict" if reasons else "keep", tuple(reasons))

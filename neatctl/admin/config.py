@@ -25,8 +25,8 @@ _PCI_ADDRESS = re.compile(r"([0-9a-f]{4}:)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 _OWNERS = {"segments": "a segment", "engines": "an engine"}
 _BACKINGS = ("auto", "heap", "cma", "reserved", "dmabuf", "ion")
 _HEAPS = ("system", "cma", "udmabuf")
-_TRUTHS = {"true": True, "false": False, "yes": True, "no": False}
-#: What people mean, where no spelling is near.
+_BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
+#: Likely wrong keys that are spelled nothing like the right one.
 _MEANT = {"mode": "permissions", "nbytes": "size", "tags": "engines", "access": "cpu"}
 
 
@@ -43,7 +43,7 @@ class SegmentConfig(NamedTuple):
     permissions: int = 0o660
     group: str | None = None
     places: Mapping[str, str] = {}
-    """The file and the line of each key that was given, and under "" those of the table."""
+    """For messages: the file and line of each given key. The key "" is the table's header."""
 
     def where(self, key: str = "") -> str:
         return self.places.get(key) or self.places[""]
@@ -87,7 +87,7 @@ def parse_config(data: bytes, source: str = "segments.toml") -> Config:
 
 
 def _text(data: bytes) -> str:
-    # Everything that counts is ASCII, so a comment may be in any encoding.
+    # Keys and values are ASCII, so undecodable bytes in a comment are harmless.
     text = re.sub(r"\r\n?", "\n", decode_text(data)).replace("\N{NO-BREAK SPACE}", " ")
     for number, line in enumerate(text.split("\n"), 1):
         if "\0" in line:
@@ -99,7 +99,7 @@ def _text(data: bytes) -> str:
 
 def _config(text: str, source: str) -> Config:
     found = list(settings(text))
-    # First, because a later format may have keys that this release would call mistakes.
+    # Check the version first: a later format may have keys that this release would reject.
     for setting in found:
         if [word.lower() for word in setting.path] == ["version"]:
             _check_version(setting)
@@ -108,7 +108,7 @@ def _config(text: str, source: str) -> Config:
     lines: dict[tuple[str, ...], dict[str, int]] = {}
     seen: dict[tuple[str, ...], int] = {}
     for setting in found:
-        path = _spell(setting)
+        path = _checked_path(setting)
         if path in seen:
             raise Mistake(setting.line, f"'{path[-1]}' is on line {seen[path]} already. Keep one")
         seen[path] = setting.line
@@ -145,8 +145,8 @@ def _check_version(setting: Setting) -> None:
         )
 
 
-def _spell(setting: Setting) -> tuple[str, ...]:
-    """Return its path with the keywords in lower case, if the format has such a path."""
+def _checked_path(setting: Setting) -> tuple[str, ...]:
+    """Return the setting's path with keywords in lower case. Raise if the format lacks it."""
     line, (top, *rest), value = setting
     section = top.lower()
     if section == "version" and not rest:
@@ -259,8 +259,8 @@ def _engines(value: str | list[Any]) -> tuple[str, ...]:
     return tuple(tags.values())
 
 
-def _truth(text: str) -> bool:
-    return _TRUTHS[_one_of(text, _TRUTHS)]
+def _boolean(text: str) -> bool:
+    return _BOOLEANS[_one_of(text, _BOOLEANS)]
 
 
 def _permissions(text: str) -> int:
@@ -302,10 +302,10 @@ _KEYS: dict[str, dict[str, Callable[[Any], object]]] = {
         "backing": _backing,
         "cpu": lambda text: _one_of(text, CPU_LEVELS),
         "engines": _engines,
-        "uncached": _truth,
-        "pinnable": _truth,
+        "uncached": _boolean,
+        "pinnable": _boolean,
         "permissions": _permissions,
         "group": _group,
     },
-    "engines": {"device": _device, "dma_bits": _dma_bits, "coherent": _truth},
+    "engines": {"device": _device, "dma_bits": _dma_bits, "coherent": _boolean},
 }

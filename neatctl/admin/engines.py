@@ -33,7 +33,7 @@ class EngineStatus(NamedTuple):
     can_copy: bool = False
     """Whether its driver lets `neatctl selftest` move bytes with it."""
     jobs: int = 0
-    """Ranges that it has now, with the quarantined ones."""
+    """How many jobs are running or quarantined."""
     quarantined: int = 0
 
 
@@ -68,7 +68,7 @@ def bind_engine(
     """Make a PCI or platform device, named as in sysfs, the engine `name`. Needs root.
 
     With no `device`, it is logic that has no device node and no IOMMU, or an engine of a driver
-    that was unbound. `coherent` is your word that the device snoops the CPU's caches.
+    that was unbound. `coherent` declares that the device snoops the CPU's caches.
     """
     if device == "":
         raise InvalidArgumentError("the device's name is empty. Give one from sysfs, or none")
@@ -89,10 +89,10 @@ def unbind_engine(name: str, *, force: bool = False) -> None:
 
 
 def reset_engine(name: str) -> None:
-    """Give back the buffers that are quarantined for the engine.
+    """Release the buffers that are quarantined for the engine.
 
-    Root gets back everybody's, and has the engine's driver, if any, stop the device first. Other
-    users get back those of their own jobs. Unless a driver does it, stop the device yourself.
+    For root this covers all users' jobs, and the engine's driver, if any, stops the device first.
+    For other users it covers their own jobs. Unless a driver stops the device, do so yourself.
     """
     check(lib.neat_engine_reset(encode(name)))
 

@@ -24,12 +24,12 @@ _SWEEP_S = 1
 
 
 class FolderEvents:
-    """Host segments coming and going, from now on. Iterate over it."""
+    """An iterable of the host backend's events from now on, read with inotify."""
 
     def __init__(self) -> None:
         segment_names()  # Makes the folder, and checks that it is this user's alone.
         self._folder = listing.runtime_folder()
-        self._unborn: set[str] = set()
+        self._unallocated: set[str] = set()
         libc = ctypes.CDLL(None, use_errno=True)
         self._fd = libc.inotify_init1(os.O_CLOEXEC)
         mask = _CREATE | _MODIFY | _DELETE
@@ -46,7 +46,7 @@ class FolderEvents:
         swept = time.monotonic()
         while True:
             if time.monotonic() >= swept + _SWEEP_S:
-                # The file of a killed process's segment stays until somebody looks.
+                # Only a listing removes the segment files of killed processes.
                 with contextlib.suppress(BusyError):
                     segment_names()
                 swept = time.monotonic()
@@ -64,16 +64,16 @@ class FolderEvents:
         if mask & _IGNORED:
             raise BackendError(f"{self._folder} was removed, and every segment's name with it")
         if mask & _OVERFLOW:
-            self._unborn.clear()
+            self._unallocated.clear()
             return Event("lost")
         name = file.removesuffix(_SUFFIX)
         if name == file or name.startswith("."):
             return None
-        # A file is no segment until it has been given its memory, which may fail.
+        # A new file becomes a segment only when its memory is allocated, which may fail.
         if mask & _CREATE:
-            self._unborn.add(name)
-        elif name in self._unborn:
-            self._unborn.remove(name)
+            self._unallocated.add(name)
+        elif name in self._unallocated:
+            self._unallocated.remove(name)
             return Event("segment_created", name) if mask & _MODIFY else None
         return Event("segment_removed", name) if mask & _DELETE else None
 

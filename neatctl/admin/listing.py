@@ -1,4 +1,4 @@
-"""What exists on this machine. Nothing here imports numpy, so that listing starts quickly."""
+"""Listing segments and buffers. Nothing here imports numpy, so that the commands start quickly."""
 
 import errno
 import os
@@ -27,7 +27,7 @@ def backend() -> str:
 
 
 def runtime_folder() -> str:
-    """Return where the host backend keeps its files. Any listing makes it, and checks its owner."""
+    """Return the host backend's folder. A listing creates the folder and checks its owner."""
     return os.environ.get("NEAT_RUNTIME_DIR") or f"/dev/shm/neat-{os.geteuid()}"
 
 
@@ -65,7 +65,7 @@ def buffers_of(handle: Any) -> list[BufferStatus]:
 
 
 def peek_segment(name: str) -> Any:
-    """Return a handle that only looks at a segment: it keeps no name alive, and is no use of it."""
+    """Return a handle for inspection, which neither keeps the name alive nor counts as a user."""
     kind = "struct neat_segment **"
     return adopt(kind, lib.neat_segment_close, lib.neat_segment_peek, encode(name))
 
@@ -75,6 +75,6 @@ def _peek_each() -> Iterator[Any]:
         try:
             yield peek_segment(name)
         except NeatError as error:
-            # One may go between the listing and the opening; a bad one must not hide the rest.
+            # A segment may vanish after it is listed. A damaged one must not hide the others.
             if error.errno != errno.ENOENT:
                 warnings.warn(str(error), RuntimeWarning, stacklevel=3)

@@ -182,7 +182,7 @@ class Events:
             for group in self._link.look_up().get_attr("CTRL_ATTR_MCAST_GROUPS"):
                 if group.get_attr("CTRL_ATTR_MCAST_GRP_NAME") == _GROUP:
                     self._link.join(group.get_attr("CTRL_ATTR_MCAST_GRP_ID"))
-            # Only the controller reports that the module was unloaded. Its group has its number.
+            # Only the controller reports the module's unloading. Its group id equals its family id.
             self._link.join(netlink.GENL_ID_CTRL)
         except BaseException:
             self._link.close()
@@ -215,7 +215,7 @@ class Events:
         return self._backlog.popleft()
 
     def _read(self) -> bool:
-        """Take in one datagram, or return False if the kernel says that it dropped some."""
+        """Queue the next datagram's event. Return False if the kernel reports dropped events."""
         try:
             message = next(self._link.receive())  # An event is a datagram of its own.
         except OSError as error:

@@ -28,7 +28,7 @@ _DEEPEST = 8
 
 
 class Mistake(Exception):
-    """Something is wrong on a line."""
+    """An error in the file, with its line number."""
 
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)

@@ -51,7 +51,7 @@ class _Commands(click.Group):
         command: click.Command = getattr(
             importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
         )
-        if ctx.resilient_parsing:  # A shell is asking what may come next.
+        if ctx.resilient_parsing:  # A shell is asking for completions.
             importlib.import_module(f"{__name__}.completion").attach(command)
         return command
 
@@ -91,7 +91,7 @@ def _reporting(arguments: list[str]) -> Iterator[None]:
     """Turn a failure into one message and an exit status."""
 
     def spelled_out(message: str) -> str:
-        """A message may have several lines, but an argument that it quotes must not add one."""
+        """Escape control characters, and keep only the newlines that no argument brought."""
         for argument in arguments:
             for text in (argument, *argument.split("=", 1)):
                 if not text.isprintable() and text.strip():
@@ -148,7 +148,7 @@ def neatctl() -> None:
 
 
 def _open_closed_streams() -> None:
-    """Put /dev/null in place of a closed stream, or the next file to be opened would become it."""
+    """Open /dev/null for each closed standard stream, so that no other file gets its fd."""
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115

@@ -53,7 +53,7 @@ def apply(file: IO[bytes], dry_run: bool, as_json: bool) -> None:
 
 
 def _note_near_misses(changes: "list[Change]") -> None:
-    """A tag may name an engine that comes later, so a slip in one can't be an error."""
+    """Note likely typos in engine tags. They are no error, since an engine may be bound later."""
     from neatctl.admin.config import nearest
     from neatctl.admin.engines import engines
 

@@ -1,4 +1,4 @@
-"""neatctl buffers: who holds what."""
+"""neatctl buffers: list buffers and their holders, or dump one."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

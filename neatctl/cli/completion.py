@@ -1,7 +1,7 @@
-"""neatctl completion: scripts for shells, and the names that they offer.
+"""neatctl completion: scripts for shells, and the completions that they ask for.
 
-A script calls neatctl back at each Tab, so it never goes stale. What a parameter offers follows
-from how --help spells it, which keeps the commands free of all this.
+A script runs neatctl at each Tab, so it never goes stale. A parameter's completions follow from
+its flag or metavar, such as --engine or FILE, so the commands need no completion code.
 """
 
 import warnings
@@ -11,8 +11,8 @@ import click
 from click.shell_completion import CompletionItem, get_completion_class
 
 _VARIABLE = "_NEATCTL_COMPLETE"
-# Installed as a file, click's own script ignores one Tab: the first, or in newer versions the
-# second. So the function takes the file's name, and thereby its place.
+# Autoloaded from a file, click's zsh script ignores one Tab: the first, or in newer versions the
+# second. Naming the function like the file, _neatctl, makes it replace the autoload stub.
 _ZSH_END = """
 }
 
@@ -45,7 +45,7 @@ def attach(command: click.Command, group: str = "") -> None:
     for parameter in command.params:
         spellings = (parameter.metavar or "", *parameter.opts)
         words = {each.strip("-[].").lower() for each in spellings}
-        # NAME is one of the group's things, unless the command is there to make it.
+        # NAME is an existing segment or engine, by the command's group, except in `create`.
         if parameter.name == "name" and command.name != "create":
             words.add(group.removesuffix("s"))
         if kinds := words & _NAMES.keys():
@@ -82,7 +82,7 @@ def _segments() -> Iterable[str]:
 
 
 def _engines() -> Iterable[str]:
-    """Those that are bound, and those that only a segment's tags name so far."""
+    """Return the bound engines, and the unbound ones that segments' tags name."""
     from neatctl.admin import engines, listing
 
     tags = {tag.partition(":")[0] for status in listing.segments() for tag in status.engines}

@@ -70,7 +70,7 @@ def _lines(finding: Finding, width: int) -> Iterator[str]:
 
 
 def _fold(command: str, width: int) -> Iterator[str]:
-    """Break a command so that it can still be pasted."""
+    """Wrap a shell command with backslashes, so that it can still be pasted."""
     line = f"{_INDENT}$"
     for word in re.findall(r"(?:'[^']*'|\S)+", command):
         if len(f"{line} {word} \\") > width:

@@ -1,4 +1,4 @@
-"""neatctl buffers dump: a look at a buffer of another process, as a PNG or as bytes."""
+"""neatctl buffers dump: read another process's buffer, as a PNG or as bytes."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def _opened(buffer_id: int) -> Iterator[tuple[neat.TensorBuffer, neat.BufferStat
 
 
 def _read_settled(buffer: neat.TensorBuffer) -> tuple[NDArray[Any], bool]:
-    # No pool hands out a buffer that is held, so at most its present writer has yet to finish.
+    # No pool reuses the buffer while it is held here, so only its current write must finish.
     data = _read(buffer)
     for _ in range(_SETTLE_TRIES):
         time.sleep(_SETTLE_SECONDS)
@@ -106,7 +106,7 @@ def _read(buffer: neat.TensorBuffer) -> NDArray[Any]:
 
 
 def _stretched(view: neat.Tensor, data: NDArray[Any]) -> NDArray[Any]:
-    """A model's input, whose mean and std are not known here: its values span black to white."""
+    """Return a model's input as RGB. Its mean and std are unknown, so scale min..max to 0..255."""
     array: Any = np.ndarray(view.storage_shape, view.dtype, data, view.offset, view.strides)
     planar = view.layout == "NCHW"
     if view.tile:

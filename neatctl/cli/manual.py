@@ -64,7 +64,7 @@ def _page(root: click.Context) -> Iterator[str]:
 
 
 def _leaves(context: click.Context) -> Iterator[click.Context]:
-    """The commands that do something. A group counts if it also runs by itself."""
+    """Yield each runnable command, and each group that runs without a subcommand."""
     group = context.command
     if not isinstance(group, click.Group) or group.invoke_without_command:
         yield context
@@ -90,7 +90,7 @@ def _entries(entries: Iterable[tuple[str, str]]) -> Iterator[str]:
 
 
 def _roff(text: str) -> str:
-    """Keep text from being read as a request, and what is typed from being typeset."""
+    """Escape text, so that roff neither takes it for a request nor changes dashes and quotes."""
     special = {"\\": r"\e", "-": r"\-", "'": r"\(aq", '"': r"\(dq", "`": r"\(ga", "~": r"\(ti"}
     text = "".join(special.get(c, c if c.isascii() else rf"\[u{ord(c):04X}]") for c in text)
     return re.sub(r"^(?=\.|$)", r"\\&", text)

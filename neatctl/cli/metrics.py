@@ -10,7 +10,7 @@ from neatctl.cli import occupancy, output, snapshot
 from neatctl.cli.snapshot import Row
 from neatctl.memory.status import BufferStatus
 
-# For each kind of thing: its labels, and its metrics with the field behind each.
+# For each kind of object: its labels, and for each metric its row's field and its help text.
 _FAMILIES = {
     "segment": (
         ("segment",),

@@ -1,4 +1,4 @@
-"""Who holds how much of a segment, and a picture of where, in plain ASCII."""
+"""A segment's usage by holder, and an ASCII map of where the buffers lie."""
 
 import string
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ _FREE, _SEVERAL, _UNLETTERED = ".", "*", "#"
 
 
 class Holding(NamedTuple):
-    """All that one holder has of a segment. `age` is that of its oldest buffer."""
+    """One holder's total in a segment. `age` is that of its oldest buffer."""
 
     pid: int
     command: str
@@ -26,7 +26,7 @@ class Holding(NamedTuple):
 
 
 def holdings(buffers: Iterable[BufferStatus]) -> list[Holding]:
-    """Sum the buffers up by holder, the largest first. A shared one counts for each."""
+    """Total the buffers by holder, largest first. A shared buffer counts for each holder."""
     held: dict[Holder, list[BufferStatus]] = {}
     for buffer in buffers:
         for holder in buffer.holders:

@@ -63,7 +63,7 @@ def say(text: str) -> None:
 
 
 def note(text: str, kind: str = "note") -> None:
-    """Print a note, a warning or an error on stderr, in one line unless a person is watching."""
+    """Print a note, a warning or an error on stderr, wrapped only if that is a terminal."""
     message = f"{kind}: {text}"
     columns = width() if sys.stderr.isatty() else sys.maxsize
     click.echo(_text.wrap(message, columns, hanging="  "), err=True)

@@ -41,7 +41,7 @@ class Keyboard:
         if not _in_foreground():
             time.sleep(seconds)
             return False
-        # Each time, since a shell puts its own modes back when it suspends us.
+        # Set the modes on each call, since the shell restores its own after Ctrl-Z.
         modes = termios.tcgetattr(0)
         self._modes = self._modes or termios.tcgetattr(0)
         modes[_LOCAL_MODES] &= ~(termios.ICANON | termios.ECHO)
@@ -70,7 +70,7 @@ def keyboard() -> Iterator[Keyboard]:
 
 
 def _in_foreground() -> bool:
-    """In a pipe, the keys are meant for whoever reads it."""
+    """Whether to read keys. If stdout is a pipe, they are meant for its reader, such as less."""
     try:
         return sys.stdout.isatty() and os.tcgetpgrp(0) == os.getpgrp()
     except OSError:

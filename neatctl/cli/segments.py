@@ -10,7 +10,7 @@ from neatctl.cli import apply, output
 from neatctl.memory.sizes import format_size, parse_size
 from neatctl.memory.status import CPU_LEVELS, SegmentStatus, segment_status
 
-# More would scroll the picture off a console.
+# Listing more buffers would scroll the occupancy map off a console.
 _BUFFERS_SHOWN = 8
 
 
@@ -48,7 +48,7 @@ def show(name: str, as_json: bool) -> None:
 
     handle = listing.peek_segment(name)
     status, held = segment_status(handle), listing.buffers_of(handle)
-    del handle  # A pager may keep us waiting, and the handle would keep the memory.
+    del handle  # Printing may block on a pager, and the handle keeps the segment's memory.
     if as_json:
         lists = {
             "holders": [holding._asdict() for holding in occupancy.holdings(held)],

@@ -1,4 +1,4 @@
-"""Ending a command in good order when something other than Ctrl-C stops it."""
+"""Handling SIGTERM and the like as Ctrl-C, so that a command cleans up."""
 
 import contextlib
 import signal

@@ -1,4 +1,4 @@
-"""Whether this user may open /dev/neat, the heaps and UIO devices, and how to be let in."""
+"""Whether this user may open /dev/neat, the heaps and UIO devices, and how to get access."""
 
 import errno
 import grp
@@ -44,14 +44,14 @@ def check_permissions(machine: Machine) -> Iterator[Finding]:
     elif shared or os.geteuid():
         yield Finding("permissions", "ok", state)
     else:
-        # Many boards have no user but root. Whoever made the group meant it to work.
+        # Many boards have only root. But if the group exists, it was meant to have access.
         result: Result = "note" if _make_group() else "warning"
         fix = f"Give it to the group {_GROUP}. {_RULE}"
         yield Finding("permissions", result, f"{state}: only root may open it", fix, share)
 
 
 def check_uio(machine: Machine) -> Iterator[Finding]:
-    """A program that drives an engine needs its UIO node and, on PCI, its files in sysfs."""
+    """Check what a userspace driver opens: the UIO node and, on PCI, the BARs and `config`."""
     for engine in machine.engines:
         folder = machine.sysfs(engine)
         nodes = (
@@ -114,7 +114,7 @@ def check_heaps(machine: Machine) -> Iterator[Finding]:
 
 
 def cma_heap(heaps: list[str]) -> str | None:
-    """The heap that the backing dmabuf:cma stands for."""
+    """Return the DMA-BUF heap that the backing dmabuf:cma uses. Its name varies by kernel."""
     names = ("cma", "default_cma_region", "linux,cma", "reserved")
     return next((name for name in names if name in heaps), None)
 

@@ -49,7 +49,7 @@ def check_iommu(machine: Machine) -> Iterator[Finding]:
 
 
 def _switched_off(machine: Machine) -> Finding:
-    """Tell a board that has no IOMMU from one whose IOMMU is not in use."""
+    """Distinguish a board without an IOMMU from one whose IOMMU is disabled."""
     switches = ("iommu", "intel_iommu", "amd_iommu")
     off = [f"{name}=off" for name in switches if "off" in machine.booted_with(name)]
     nodes = list(machine.tree_nodes("#iommu-cells"))

@@ -16,11 +16,11 @@ _OVERLAY = "Or reserve a region for neat in the device tree (docs/boards.md)."
 
 
 def boot_argument(machine: Machine, size: int = 0) -> tuple[str, ...]:
-    """A cma= that every engine without an IOMMU reaches, if this machine has such memory."""
+    """Return a cma= argument for an area that all engines without an IOMMU can address, if any."""
     limit = 1 << min((engine.dma_bits or 32 for engine in machine.untranslated), default=64)
     if limit <= machine.ram.start:
         return ()
-    # Other drivers allocate from it too, and many of their devices have 32 bits.
+    # Other drivers allocate from the area too, and many of their devices have 32-bit DMA masks.
     limit = min(limit, 1 << 32 if machine.ram.start < 1 << 32 else machine.ram.stop)
     # The kernel and the firmware's tables live in low memory too.
     room = min(limit - machine.ram.start, machine.meminfo("MemTotal") or limit)
@@ -42,8 +42,8 @@ def check_cma(machine: Machine) -> Iterator[Finding]:
         yield Finding("cma", "warning", detail, fix, (), boot_argument(machine))
         return
 
-    # CmaFree alone says little: the page cache borrows from the area and gives way when asked,
-    # and a few pinned pages can split all that is free. Only an allocation tells.
+    # CmaFree is unreliable: the page cache's pages in the area are migrated on demand, while a few
+    # pinned pages can fragment all the free ones. So try an allocation.
     ours = sum(segment.size for segment in machine.segments if segment.backing == "cma")
     state = f"{format_size(total)}, {format_size(free)} free"
     state += f", {format_size(ours)} in segments" if ours else ""
@@ -88,7 +88,7 @@ def _absent(machine: Machine, needy: str) -> Finding:
 
 
 def _longest_run(machine: Machine, size: int) -> int | None:
-    """Halve `size` until the area gives it. None if this user has no way to ask."""
+    """Halve `size` until CMA can allocate it. None if this user can't allocate from CMA."""
     if not machine.usable and not cma_heap(machine.names("/dev/dma_heap")):
         return None
     while size >= MIB:

@@ -1,4 +1,4 @@
-"""Whether /etc/neat/segments.toml is sound, and in effect."""
+"""Whether /etc/neat/segments.toml is valid, and has been applied."""
 
 from collections.abc import Iterator
 

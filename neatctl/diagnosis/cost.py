@@ -1,4 +1,4 @@
-"""What it costs to reach a buffer. Each figure is the best of a few tries, as seen from Python."""
+"""Times the mapping, syncing, reading and writing of a buffer from Python: best of a few tries."""
 
 import time
 from collections.abc import Callable
@@ -14,14 +14,14 @@ _TRIES = range(2, 200)
 
 
 class Cost(NamedTuple):
-    """What was not measured is None."""
+    """The measurements on one buffer. A field is None if it was not measured."""
 
     nbytes: int | None = None
     """The size of the buffer."""
     map_us: float | None = None
-    """To take one byte of it and give it back: `map` for the CPU, `use` for an engine."""
+    """To begin and end an access to one byte: `map` for the CPU, `use` for an engine."""
     sync_us: float | None = None
-    """To hand all of it over once the CPU has written it, and to take it back."""
+    """To sync the whole buffer for a device after a CPU write, and then for the CPU again."""
     read_bytes_per_s: int | None = None
     write_bytes_per_s: int | None = None
     copy_bytes_per_s: int | None = None
@@ -39,7 +39,7 @@ def of_cpu(buffer: TensorBuffer) -> Cost:
 
 
 def of_engine(buffer: TensorBuffer, engine: str, mode: MapMode) -> Cost:
-    """The engine is handed the buffer, but not started."""
+    """Time jobs that only begin and end. The device is never started."""
 
     def hand_over(length: int | None = None) -> None:
         with buffer.use(engine, mode, 0, length, stop=lambda: None):
@@ -53,7 +53,7 @@ def of_engine(buffer: TensorBuffer, engine: str, mode: MapMode) -> Cost:
 
 def _round_trip(buffer: TensorBuffer, between: Callable[[], None]) -> float:
     with buffer.map(MapMode.WRITE) as mapping:
-        mapping.array.fill(1)  # Flushing clean lines would be flattering.
+        mapping.array.fill(1)  # Dirty the cache lines: clean ones are quicker to flush.
         start = time.perf_counter()
     between()
     buffer.map(MapMode.READ).close()

@@ -1,4 +1,4 @@
-"""Whether each engine reaches its memory, and all that was declared exists."""
+"""Whether each engine can address its memory, and the device tree's nodes took effect."""
 
 import contextlib
 import errno
@@ -69,7 +69,7 @@ def _out_of_reach(machine: Machine, engine: EngineStatus, name: str, state: str)
 
 
 def _tree_denies_coherence(machine: Machine, engine: EngineStatus) -> bool:
-    """On Arm a device snoops only if its node, or one above, says so. Others default to it."""
+    """On Arm, DMA is coherent only under a dma-coherent node. Elsewhere that is the default."""
     folder = machine.sysfs(engine)
     if not folder or not machine.architecture.startswith(("arm", "aarch64")):
         return False
@@ -116,7 +116,7 @@ def _unmapped(status: SegmentStatus, engine: EngineStatus) -> Finding | None:
             f"--cpu {status.cpu}{tags}",
         )
         return Finding(name, "failed", detail, fix, commands if status.persistent else ())
-    # Only a buffer has an address. A segment that is full, closed to us or gone can't be asked.
+    # Test with a buffer's address. Skip a segment that is full, gone, or denied to this user.
     if status.largest_free <= mmap.PAGESIZE:
         return None
     with contextlib.suppress(NeatError), Segment.open(status.name) as segment:  # noqa: SIM117

@@ -1,4 +1,4 @@
-"""The doctor's checks, with causes before their effects."""
+"""The doctor's checks, ordered so that a fault is reported before those that it causes."""
 
 from collections.abc import Callable, Iterator
 
@@ -31,6 +31,6 @@ def examine(machine: Machine) -> Iterator[Finding]:
         try:
             yield from check(machine)
         except Exception as error:
-            # Broken machines are this command's job. One surprise must not hide the other checks.
+            # A broken machine can raise anything, and the remaining checks must still run.
             detail = f"not checked: {type(error).__name__}: {error}"
             yield Finding(name, "warning", detail, "Report this, with the output of doctor --json.")

@@ -1,4 +1,4 @@
-"""What one of the doctor's checks has to say."""
+"""The result of one of the doctor's checks, and helpers to word its fix."""
 
 import os
 from typing import Literal, NamedTuple
@@ -7,7 +7,7 @@ Result = Literal["ok", "note", "warning", "failed"]
 
 
 class Finding(NamedTuple):
-    """Something that is set up can't work if it `failed`, and works badly under a `warning`.
+    """`failed` means that something configured can't work, and `warning` that it works badly.
 
     A `note` is no fault: something optional is absent, or could not be checked.
     """
@@ -23,16 +23,16 @@ class Finding(NamedTuple):
 
 
 def as_root(*commands: str) -> tuple[str, ...]:
-    """The commands as this user must type them. A board where all is root may have no sudo."""
+    """Prefix each command with sudo, unless this is root, whose board may lack sudo."""
     return tuple(("sudo " if os.geteuid() else "") + command for command in commands)
 
 
 def write_as_root(text: str, path: str) -> str:
-    """The command that puts one word, or a quoted line, in a file of root's."""
+    """Return a command that writes a word, or a quoted line, to a file that only root may write."""
     return f"echo {text} | sudo tee {path}" if os.geteuid() else f"echo {text} > {path}"
 
 
 def from_error(name: str, error: Exception) -> Finding:
-    """neat's messages give the cause, and then the way out."""
+    """Split one of neat's messages into its first sentence, the cause, and the rest, the fix."""
     cause, _, way_out = str(error).partition(". ")
     return Finding(name, "failed", cause, way_out or "See the kernel's log: dmesg")

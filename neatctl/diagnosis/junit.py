@@ -11,7 +11,7 @@ from neatctl.diagnosis.selftest import Outcome
 
 
 def render(outcomes: Sequence[Outcome], backend: str | None, started: datetime) -> str:
-    """The document is ASCII, so that it survives any console."""
+    """Return the XML document. It is pure ASCII, so that no serial console corrupts it."""
     results, system = Counter(outcome.result for outcome in outcomes), os.uname()
     root = ElementTree.Element("testsuites")
     suite = _add(

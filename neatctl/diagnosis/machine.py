@@ -1,4 +1,4 @@
-"""The facts that several checks need. One that is missing or unreadable is empty, not an error."""
+"""System state that several checks read. What is missing or unreadable is empty, not an error."""
 
 import os
 import re
@@ -21,7 +21,7 @@ TREE = "/sys/firmware/devicetree/base"
 
 
 def scratch(size: int, *tags: str, backing: str = "auto") -> Segment:
-    """A segment of our own, which goes when it is closed or this process dies."""
+    """Create a temporary segment, which is destroyed when it is closed or this process dies."""
     return Segment.create(scratch_name(), size, backing, "explicit", tags)
 
 
@@ -85,7 +85,7 @@ class Machine:
 
     @cached_property
     def ram(self) -> range:
-        """The physical addresses that memory spans. /proc/iomem shows them only to root."""
+        """The physical range of RAM, from /proc/zoneinfo since /proc/iomem needs root."""
         page, spans = os.sysconf("SC_PAGESIZE"), []
         for zone in self.read("/proc/zoneinfo").split("Node "):
             found = re.search(r"spanned +(\d+)\s+present +[1-9].*start_pfn: +(\d+)", zone, re.S)
@@ -120,7 +120,7 @@ class Machine:
 
     @cached_property
     def backend(self) -> str | None:
-        """None if libneat can't choose one."""
+        """The backend's name, or None if libneat can't open one."""
         try:
             return listing.backend()
         except NeatError:

@@ -1,4 +1,4 @@
-"""Whether GStreamer and the cameras can be used. Nothing requires them, so neither can fail."""
+"""Whether GStreamer and the cameras can be used. Both are optional, so never `failed`."""
 
 import contextlib
 import importlib
@@ -24,7 +24,7 @@ def check_media(machine: Machine) -> Iterator[Finding]:
     from neatctl.stages.gst.cameras import survey
 
     found = survey()
-    # A laptop's webcam is seldom meant for neat. The camera of a board with the module is.
+    # Warn only on a board with the module: a laptop's webcam is seldom meant for neat.
     trouble: Result = "warning" if machine.loaded and found.cameras else "note"
     if found.problem:
         fix = "On Debian or Ubuntu:" if found.fix else "Try it alone, with gst-inspect-1.0."

@@ -1,4 +1,4 @@
-"""Whether the module is there, and speaks the library's ABI."""
+"""Whether the kernel module is loaded, and has the ioctls that libneat uses."""
 
 import errno
 import fcntl
@@ -61,7 +61,7 @@ def check_abi(machine: Machine) -> Iterator[Finding]:
         yield Finding("abi", "note", f"not checked: this user can't open {DEVICE}")
         return
     try:
-        unknown = [call for call in CALLS if not _knows(fd, call)]
+        unknown = [call for call in CALLS if not _has_ioctl(fd, call)]
     finally:
         os.close(fd)
 
@@ -85,8 +85,8 @@ def check_abi(machine: Machine) -> Iterator[Finding]:
         yield Finding("abi", "ok", f"the module has all {len(CALLS)} calls of libneat {version}")
 
 
-def _knows(fd: int, call: int) -> bool:
-    """The module refuses an argument of size 0 before it does anything, even for root."""
+def _has_ioctl(fd: int, call: int) -> bool:
+    """Probe an ioctl harmlessly: if it exists, it refuses a struct of size 0 with EINVAL."""
     try:
         fcntl.ioctl(fd, call, bytes(8))
     except OSError as error:
@@ -95,7 +95,7 @@ def _knows(fd: int, call: int) -> bool:
 
 
 def _wanted_by(machine: Machine) -> str:
-    """What makes the absence of the module a fault, if anything does."""
+    """Return why this machine is expected to have the module, or "" if it is not."""
     forced = os.environ.get("NEAT_BACKEND", "").lower()
     if forced == "host":
         return ""
@@ -143,7 +143,7 @@ def _absent(machine: Machine) -> Finding:
 
 
 def _obstacle(machine: Machine) -> str:
-    """What to do about whatever keeps an installed module out."""
+    """Return the fix for a module that is installed but not loaded."""
     for argument in ("module_blacklist", "modprobe.blacklist"):
         if "neat" in machine.booted_with(argument):
             return f"Take neat out of the boot argument {argument}=, reboot, and load it."

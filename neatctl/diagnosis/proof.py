@@ -1,4 +1,4 @@
-"""Moving known bytes through the CPU and engines, and telling from the result what went wrong."""
+"""Copies random bytes through the CPU and engines, and diagnoses any that arrive wrong."""
 
 import mmap
 import os
@@ -26,7 +26,7 @@ class WrongBytesError(NeatError):
 
 
 class Hop(NamedTuple):
-    """An engine copies from the buffer before into this one."""
+    """One copy of a route: `engine` copies the previous hop's buffer, or the source, here."""
 
     engine: str
     buffer: TensorBuffer
@@ -55,7 +55,7 @@ def prove_route(source: TensorBuffer, hops: Sequence[Hop]) -> tuple[str, float]:
     """
     size = min(buffer.nbytes for buffer in (source, *(hop.buffer for hop in hops)))
     offset = min(mmap.PAGESIZE, size // 2) - LENGTH // 2  # across two pages, if there are two
-    # The second round meets whatever the first has left in a cache.
+    # Send twice, to expose stale cache lines that the first copy leaves.
     _send(source, hops, offset, LENGTH)
     length, seconds = LENGTH, _send(source, hops, offset, LENGTH)
     # Longer copies cover more of the mapping, and outweigh the cost of starting one.

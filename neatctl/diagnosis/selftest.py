@@ -113,7 +113,7 @@ class SelfTest:
         return Outcome(case.name, result, detail, case.segment, case.engines, seconds, measured)
 
     def unproved(self, outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
-        """A failure for each engine or segment that was asked for, and only ever skipped."""
+        """Yield a failure for each named engine or segment whose checks were all skipped."""
         tried = [outcome for outcome in outcomes if outcome.result != "skipped"]
         detail = "it was named, but none of its checks could be made"
         for name in dict.fromkeys(self._asked_engines):
@@ -137,14 +137,14 @@ class SelfTest:
             try:
                 source, target = stack.enter_context(_scratch_buffers(2, name))
             except (errors.SegmentFullError, errors.UnsupportedError) as error:
-                # All the memory that it reaches may be in its segments, whose checks then decide.
+                # The engine's segments may fill all that it can address. Their checks then test it.
                 if any(name in tagged(segment) for segment in self._segments.values()):
                     raise _UntestableError(error) from None
                 raise
             return self._prove(name, source, MapMode.READ_WRITE, source, [self._hop(name, target)])
 
     def _hand_over(self, first: str, second: str) -> _Proved:
-        self._trust(first, second)
+        self._skip_if_broken(first, second)
         with self._spare(3, 2 * _PAGE, first, second) as (source, middle, target):
             detail, _ = proof.prove_route(
                 source, [self._hop(first, middle), self._hop(second, target)]
@@ -154,7 +154,7 @@ class SelfTest:
     def _cpu_in(self, segment: str) -> _Proved:
         if self._status(segment).cpu == "none":
             raise _UntestableError("the CPU may not touch this segment")
-        with self._borrow(segment, 1) as (buffer,):
+        with self._allocate_in(segment, 1) as (buffer,):
             return proof.prove_cpu(buffer), cost.of_cpu(buffer)
 
     def _in(self, segment: str, name: str) -> _Proved:
@@ -163,15 +163,15 @@ class SelfTest:
             raise _UntestableError(
                 "the host backend has no device engines" if host else "no such device is bound"
             )
-        self._trust(name)
+        self._skip_if_broken(name)
         status = self._status(segment)
         mode = MapMode.READ_WRITE if name in status.engines else MapMode.READ
         direct = status.cpu != "none"
-        with self._borrow(segment, 2 if direct and mode != MapMode.READ else 1) as buffers:
+        with self._allocate_in(segment, 2 if direct and mode != MapMode.READ else 1) as buffers:
             buffer = buffers[0]
             if buffers[1:] or not self._bound[name].can_copy:
                 return self._prove(name, buffer, mode, buffer, [self._hop(name, buffers[-1])])
-            buffer.paddr_for(name)  # If it can't map the segment, nothing else matters.
+            buffer.paddr_for(name)  # Fail first if the engine can't map the segment.
             if direct and mode == MapMode.READ:
                 with self._spare(1, buffer.nbytes, name) as (target,):
                     return self._prove(name, buffer, mode, buffer, [self._hop(name, target)])
@@ -198,8 +198,8 @@ class SelfTest:
             return "its driver offers no copy"
         return "userspace drives it, so give --copy MODULE:FUNCTION"
 
-    def _trust(self, *names: str) -> None:
-        """A wrong address or a stale line would land in someone's buffer."""
+    def _skip_if_broken(self, *names: str) -> None:
+        """Skip an engine that failed on scratch memory: it could corrupt another user's buffer."""
         if broken := self._broken.intersection(names):
             raise _UntestableError(f"{min(broken)} failed by itself")
 
@@ -218,7 +218,7 @@ class SelfTest:
 
     @contextlib.contextmanager
     def _spare(self, count: int, size: int, *tags: str) -> Iterator[list[TensorBuffer]]:
-        """Scratch buffers, whose lack says nothing about the engines."""
+        """Yield scratch buffers. Without memory for them, the check is skipped and not failed."""
         with contextlib.ExitStack() as stack:
             try:
                 buffers = stack.enter_context(_scratch_buffers(count, *tags, most=size))
@@ -227,8 +227,8 @@ class SelfTest:
             yield buffers
 
     @contextlib.contextmanager
-    def _borrow(self, name: str, count: int) -> Iterator[list[TensorBuffer]]:
-        """Up to `count` new buffers of a segment. One that is in use keeps most of its room."""
+    def _allocate_in(self, name: str, count: int) -> Iterator[list[TensorBuffer]]:
+        """Yield up to `count` new buffers of a segment, taking little room if it is in use."""
         with contextlib.ExitStack() as stack:
             try:
                 segment = stack.enter_context(Segment.open(name))

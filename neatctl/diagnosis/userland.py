@@ -39,7 +39,7 @@ def check_tmpfs(machine: Machine) -> Iterator[Finding]:
         refusal = error
     kinds = re.findall(rf"^\S+ {re.escape(mount)} (\S+)", machine.read("/proc/mounts"), re.M)
     on_disk = kinds[-1:] not in ([], ["tmpfs"], ["ramfs"], ["devtmpfs"])
-    # A small board has less memory than that to give, and is not broken.
+    # Expect less of a board with little RAM.
     wanted = min(_ROOMY, machine.meminfo("MemTotal") // 8 or _ROOMY)
     if total and free < wanted and not on_disk and (not refusal or refusal.errno == errno.ENOSPC):
         result: Result = "failed" if refusal else "warning"

@@ -1,4 +1,4 @@
-"""Making a segment. Nothing here imports numpy, so that a board makes its segments early."""
+"""Creating a segment. Nothing here imports numpy, which would slow the unit that runs at boot."""
 
 import itertools
 import os
@@ -12,7 +12,7 @@ from neatctl.memory.status import CPU_LEVELS, SegmentStatus
 
 
 def scratch_name() -> str:
-    """A name for a segment that a command makes for a moment, and that the others overlook."""
+    """Return a name for a command's temporary segment. `doctor` and `selftest` skip such names."""
     return f"neatctl-{os.urandom(4).hex()}"
 
 
@@ -33,7 +33,7 @@ def create_segment(
     group: str | int | None,
 ) -> Any:
     """Return a handle on a new `struct neat_segment`. See `Segment.create`."""
-    # One more than fits, so that libneat refuses an endless iterable too.
+    # Take one tag over the limit, so that libneat refuses too many, even from an endless iterable.
     given = [engines] if isinstance(engines, str) else engines or ()
     tags = itertools.islice(given, lib.NEAT_ENGINES_MAX + 1)
     texts = [ffi.new("char[]", encode(text)) for text in (name, backing, *tags)]

@@ -30,7 +30,7 @@ class _OutsideError(InvalidArgumentError, IndexError):
 
 @dataclass(frozen=True)
 class Geometry:
-    """A checked layout. `strides` go with `storage_shape`; the bytes touched are [start, end)."""
+    """A validated layout. `strides` match `storage_shape`, and the bytes span [start, end)."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -126,7 +126,7 @@ def check_dtype(dtype: DTypeLike) -> np.dtype[Any]:
         element: np.dtype[Any] | None = None if dtype is None else np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError, OverflowError):
         element = None
-    # Object pointers in shared bytes would crash whoever read them.
+    # A Python object's pointer in shared memory would crash another process that read it.
     if element is None or element.hasobject or element.subdtype or not element.itemsize:
         raise InvalidArgumentError(
             f"{dtype!r} is not a dtype that a tensor can hold. Give one such as float32 or int8"

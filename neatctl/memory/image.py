@@ -172,12 +172,12 @@ def describe(
     transfer: str | None = None,
     peak_nits: float | None = None,
 ) -> ImageFormat:
-    """Check the colour and the orientation, and fill in what is None."""
+    """Return an `ImageFormat` with validated tags. A tag that is None gets its default."""
     known = pixel_format(format)
     turn = integer(rotation or 0, "rotation", -270, 360) % 360
     if turn % 90:
         raise InvalidArgumentError(f"rotation is {rotation}. Choose from: 0, 90, 180, 270")
-    # Rounded as libneat stores them, so that an image is equal to itself after a channel.
+    # Round these as libneat does, so that an image compares equal after crossing a channel.
     display = _pack_display(
         1.0 if pixel_aspect is None else positive_number(pixel_aspect, "pixel_aspect"),
         "sdr" if transfer is None else choice(transfer, "transfer", TRANSFERS),
@@ -219,7 +219,7 @@ def lay_out(
     transfer: str | None = None,
     peak_nits: float | None = None,
 ) -> tuple[ImageFormat, int, int]:
-    """Place an image in one buffer. Also return the bytes that it spans, and those to allocate."""
+    """Lay an image out in one buffer. Return it, the bytes it spans, and the bytes to allocate."""
     image = _struct(format, width, height)
     count = lib.neat_format_planes(image.format)
     for field, given in (("strides", strides), ("offsets", offsets)):
@@ -237,5 +237,5 @@ def lay_out(
 
 
 def usual_matrix(width: int, height: int) -> str:
-    """For a picture with no tag, as players do: high definition is BT.709, and the rest BT.601."""
+    """Return the matrix that players assume for untagged video: BT.709 for HD, else BT.601."""
     return "bt709" if width >= 1280 or height > 576 else "bt601"

@@ -1,8 +1,8 @@
-"""What this process keeps in its buffers, written down so that `neatctl buffers dump` can see it.
+"""Publishes the layouts of this process's buffers, for `neatctl buffers dump` to read.
 
-A buffer is only bytes: its layout lives in the process that views it. So that process lists its
-pictures, and its pools' items, in a memfd. Each line is a `struct neat_view` in hex, and the ids of
-the buffers that have it. The last line to name an id stands.
+A buffer is only bytes, and its layout is known only to the process that views it. So each process
+lists its pictures and its pools' items in a memfd. A line is a `struct neat_view` in hex, and the
+ids of the buffers with that layout. A later line overrides an earlier one for the same id.
 """
 
 import contextlib
@@ -19,13 +19,13 @@ from neatctl.memory.geometry import Geometry
 from neatctl.memory.views import decode_view, encode_view
 
 _NAME = "neat-layouts-1"
-# Nothing tells of a buffer's end, so only the latest pictures outside pools are kept.
+# This module is not told when a buffer is freed, so outside pools it keeps only the latest ones.
 _LATEST = 256
 _POOL_MAX = 4096
 _READ_MAX = 16 << 20
 
 
-class _Ledger:
+class _LayoutFile:
     def __init__(self) -> None:
         self.pictures: dict[int, Geometry] = {}
         self._pools = weakref.WeakKeyDictionary[Any, bytes]()
@@ -33,7 +33,7 @@ class _Ledger:
         self.renew()
 
     def renew(self) -> None:
-        """Take a file of its own, as a forked child must."""
+        """Create a new memfd. A forked child must not write to its parent's."""
         with contextlib.suppress(OSError):
             if self._is_open():
                 os.close(self._fd)
@@ -64,7 +64,7 @@ class _Ledger:
             self._size += os.pwrite(self._fd, text, self._size)
 
     def _is_open(self) -> bool:
-        """A program that closes every descriptor may have put a file of its own at this one."""
+        """Whether the fd is still the memfd. A program may close all fds, and reuse the number."""
         return self._fd >= 0 and os.path.samestat(os.fstat(self._fd), self._identity)
 
 
@@ -72,29 +72,29 @@ def _line(geometry: Geometry, ids: Iterable[int]) -> bytes:
     return f"{encode_view(geometry).hex()} {' '.join(map(str, ids))} \n".encode()
 
 
-_ledger = _Ledger()
-fork.resets.append(_ledger.renew)
+_layouts = _LayoutFile()
+fork.resets.append(_layouts.renew)
 
 
 def note_picture(buffer_id: int, geometry: Geometry) -> None:
-    if _ledger.pictures.get(buffer_id) != geometry:
-        _ledger.add(geometry, [buffer_id])
+    if _layouts.pictures.get(buffer_id) != geometry:
+        _layouts.add(geometry, [buffer_id])
 
 
 def note_pool(pool: Any, geometry: Geometry | None) -> None:
-    """For a new pool, all of whose items are idle."""
+    """Publish the layout of a new pool's items, which must all be free."""
     if geometry and (geometry.image or geometry.layout) and pool.count <= _POOL_MAX:
         items: list[Any] = []
         with contextlib.suppress(NeatError):  # Another process may have taken a hold already.
             while len(items) < pool.count:
                 items.append(pool.acquire(0))
-        _ledger.add(geometry, [item.buffer.buffer_id for item in items], pool)
-        while items:  # Last first, which leaves the pool as it was.
+        _layouts.add(geometry, [item.buffer.buffer_id for item in items], pool)
+        while items:  # In reverse, which restores the order of the pool's free list.
             items.pop().release()
 
 
 def find(pid: int, buffer_id: int, nbytes: int) -> Geometry | None:
-    """What a process says of a buffer. It is only its word: check that it fits."""
+    """Return the layout that a process published for a buffer. The caller must validate it."""
     with contextlib.suppress(OSError, ValueError, NeatError):
         for _, text in memfd.read(pid, _NAME, _READ_MAX):
             for line in reversed(text.split(b"\n")[:-1]):

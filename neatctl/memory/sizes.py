@@ -24,5 +24,5 @@ def format_size(nbytes: int) -> str:
 
 
 def whole_pages(nbytes: int) -> int:
-    """Return what a buffer or a segment of that size takes."""
+    """Round up to whole pages, as the size of a buffer or a segment is."""
     return -(-nbytes // _PAGE) * _PAGE

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from neatctl._native import check, decode, ffi, lib
 
-# In the order of libneat's enum. Each allows all that those after it do.
+# In the order of libneat's enum, from the most CPU access to the least.
 CPU_LEVELS = ("direct", "explicit", "none")
 
 
@@ -71,7 +71,7 @@ class BufferStatus(NamedTuple):
 
 
 def describe_segment(segment: Any) -> SegmentStatus:
-    """Return what never changes about a `struct neat_segment`, with nothing used."""
+    """Return the fixed properties of a `struct neat_segment`. The usage fields are 0."""
     info = lib.neat_segment_get_info(segment)
     return SegmentStatus(
         name=decode(info.name),

@@ -185,13 +185,13 @@ def test_two_at_once_take_turns_whatever_their_files(file, monkeypatch):
         assert {*actions(*arguments)} in ({"create"}, {"keep"})
     assert len(file.segments()) == 8
 
-    monkeypatch.setattr(apply, "_PATIENCE_S", 0.1)
+    monkeypatch.setattr(apply, "_LOCK_TIMEOUT_S", 0.1)
     with apply._locked():
         assert "locked" in refusal("segments", "apply", copy, status=1)
 
 
 def test_a_reader_of_the_file_cannot_hold_it_up(file, monkeypatch):
-    monkeypatch.setattr(apply, "_PATIENCE_S", 0.1)
+    monkeypatch.setattr(apply, "_LOCK_TIMEOUT_S", 0.1)
     arguments = file(a="size = 1M")
     with open(file.path) as held:
         fcntl.flock(held, fcntl.LOCK_EX)
