@@ -179,7 +179,7 @@ static void subscribe(struct thread *thread, struct item *item)
 	char channel[NEAT_NAME_MAX + 1];
 
 	snprintf(channel, sizeof(channel), "%s-%u", thread->process->name,
-		 below(&thread->seed, CREW));
+		 below(&thread->seed, WORKERS));
 	neat_subscriber_close(thread->subscriber);
 	WORKS(neat_subscriber_open(channel, below(&thread->seed, 2), &thread->subscriber));
 }

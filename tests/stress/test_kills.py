@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import pytest
-from stress.crew import PLACES, Crew
 from stress.effort import IN_GUEST, SEED, amount
+from stress.workers import PLACES, WorkerGroup
 from support.processes import eventually
 
 import neatctl as neat
@@ -32,13 +32,13 @@ def locks_of(worker):
     return [lock for lock, pattern in LOCKS.items() if re.search(pattern, text, re.M)]
 
 
-def kill_one(crew, place, chance, tally, sites):
+def kill_one(group, place, chance, tally, sites):
     if chance.random() < 0.5:
-        worker = crew.start(place, 1, fuse=chance.randint(1, chance.choice([600, 6000, 6000])))
+        worker = group.start(place, 1, fuse=chance.randint(1, chance.choice([600, 6000, 6000])))
         eventually(lambda: has_stopped(worker), 120)
         sites.add(worker.report.site)
     else:
-        worker = crew.start(place, 1)
+        worker = group.start(place, 1)
         worker.wait_for(chance.randint(1, 50))
         time.sleep(chance.random() / 200)
         # With the module the locks are the kernel's, and the kill itself must reach into its calls.
@@ -50,23 +50,24 @@ def kill_one(crew, place, chance, tally, sites):
         [DOING[chr(worker.report.doing)], *(locks_of(worker) if has_stopped(worker) else ())]
     )
     assert worker.kill() == -signal.SIGKILL
-    del crew.workers[place]
+    del group.workers[place]
 
 
 @pytest.mark.timeout(1800)
 def test_kills(program, name, record_property):
     chance, tally, sites = random.Random(SEED), collections.Counter(), set()
     kills = amount(100, 1000, guest=(20, 60))
-    with Crew([program("fused/worker")], name, chance, engine="cache0" * IN_GUEST) as crew:
+    engine = "cache0" if IN_GUEST else None
+    with WorkerGroup([program("fused/worker")], name, chance, engine=engine) as group:
         for _ in range(kills // KILLS_A_ROUND):
             place, *others = chance.sample(PLACES, len(PLACES))
-            survivors = [crew.start(other, 1) for other in others]
+            survivors = [group.start(other, 1) for other in others]
             for _ in range(KILLS_A_ROUND):
-                kill_one(crew, place, chance, tally, sites)
+                kill_one(group, place, chance, tally, sites)
                 for survivor in survivors:
                     survivor.wait_for(survivor.report.operations + 2)
             assert any(survivor.report.received for survivor in survivors)
-            crew.finish()
+            group.finish()
 
     assert tally["allocating"]
     assert tally["sending"]

@@ -9,8 +9,8 @@ from fractions import Fraction
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from stress.crew import FIXED_ADDRESSES
 from stress.effort import SEED, amount, examples
+from stress.workers import FIXED_ADDRESSES
 
 import neatctl as neat
 from neatctl._native import ffi, lib

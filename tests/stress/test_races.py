@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 from lab.engines import Engine
-from stress.crew import FIXED_ADDRESSES, PLACES, Crew
 from stress.effort import IN_GUEST, SEED, amount
+from stress.workers import FIXED_ADDRESSES, PLACES, WorkerGroup
 
 import neatctl as neat
 
@@ -36,15 +36,15 @@ def test_a_crew_races(program, name, backing, build, record_property):
     chance, engine, disturbed = random.Random(SEED), "cache0" * (neat.backend() == "kernel"), 0
     command = *FIXED_ADDRESSES, program(f"{build}/worker")
     each = amount(3000, 30_000, guest=(300, 1000))
-    with Crew(command, name, chance, backing, engine) as crew:
-        workers = [crew.start(place, THREADS) for place in PLACES]
+    with WorkerGroup(command, name, chance, backing, engine) as group:
+        workers = [group.start(place, THREADS) for place in PLACES]
         for goal in range(50, each + 1, 50):
             for worker in workers:
                 worker.wait_for(goal)
             if engine:
                 disturb(engine, chance)
                 disturbed += 1
-        crew.finish()
+        group.finish()
     operations, received = (sum(worker.report[i] for worker in workers) for i in (0, 1))
     assert received
     where = neat.backend() + f" on {backing}" * (backing != "heap")

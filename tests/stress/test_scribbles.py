@@ -11,8 +11,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from stress.crew import FIXED_ADDRESSES
 from stress.effort import SEED, amount
+from stress.workers import FIXED_ADDRESSES
 
 import neatctl as neat
 from neatctl._native import ffi, lib

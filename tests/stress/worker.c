@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * One of a crew of processes whose threads do random work on the same segments and channels.
+ * One of a group of processes whose threads do random work on the same segments and channels.
  * When its stdin ends, it checks that all it lent has come back, and that it leaks no fd.
  *
  * worker REPORT NAME PLACE SEED THREADS FUSE BACKING [ENGINE]

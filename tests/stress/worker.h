@@ -6,9 +6,9 @@
 
 #include "harness.h"
 
-#define CREW 3 /* processes, each the publisher of one channel */
+#define WORKERS 3 /* processes, each the publisher of one channel */
 
-/* A file that the test reads, even after a kill. As in crew.py. */
+/* A file that the test reads, even after a kill. As in workers.py. */
 struct report {
 	_Atomic uint64_t operations;
 	_Atomic uint64_t received;

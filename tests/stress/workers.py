@@ -11,7 +11,7 @@ from support.processes import eventually
 
 import neatctl as neat
 
-PLACES = range(3)  # CREW in worker.h
+PLACES = range(3)  # WORKERS in worker.h
 # Older sanitizers can't place their shadow memory under recent address randomisation.
 FIXED_ADDRESSES = ("setarch", "-R")
 
@@ -50,8 +50,8 @@ class Worker:
         return self.process.wait(120)
 
 
-class Crew(contextlib.ExitStack):
-    """With the module, its segments are mapped for `engine`."""
+class WorkerGroup(contextlib.ExitStack):
+    """Workers that share one segment. With the module, their segments are mapped for `engine`."""
 
     def __init__(self, command, name, chance, backing="heap", engine=None):
         super().__init__()
