@@ -80,7 +80,7 @@ int main(void)
 
 	heap = must(open("/dev/dma_heap/system", O_RDONLY), "/dev/dma_heap/system");
 	check(neat_segment_create(&config, &segment));
-	for (int i = 0; i < ROUNDS; i++) {
+	for (int round = 0; round < ROUNDS; round++) {
 		for (int i = 0; i < 2; i++) {
 			double start;
 
