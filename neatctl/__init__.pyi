@@ -22,7 +22,7 @@ from neatctl.errors import ReleasedError as ReleasedError
 from neatctl.errors import SegmentFullError as SegmentFullError
 from neatctl.errors import UnsupportedError as UnsupportedError
 from neatctl.imaging.affine import Affine as Affine
-from neatctl.imaging.preprocess import detessellate as detessellate
+from neatctl.imaging.detessellate import detessellate as detessellate
 from neatctl.imaging.preprocess import preprocess as preprocess
 from neatctl.imaging.preprocess import simd as simd
 from neatctl.ipc.channel import Channel as Channel

@@ -73,6 +73,11 @@ def adopt(kind: str, close: Callable[[Any], object], call: Callable[..., int], *
     return _frames.untrack(ffi.gc(out[0], close))
 
 
+def new_struct(tag: str, /, **fields: Any) -> Any:
+    """Allocate one of libneat's structs whose first field is its own size."""
+    return ffi.new(f"struct {tag} *", {"size": ffi.sizeof(f"struct {tag}"), **fields})
+
+
 def address_of(handle: Any) -> int:
     """Return a pointer as a number, for the base classes that are written in C."""
     return int(ffi.cast("uintptr_t", handle))

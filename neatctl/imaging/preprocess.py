@@ -1,4 +1,4 @@
-"""From an image to a model's input in one pass, and from a model's output to plain floats."""
+"""From an image to a model's input, in one pass."""
 
 import contextlib
 import functools
@@ -10,12 +10,24 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from neatctl._native import _frames, address_of, adopt, check, choice, decode, ffi, integer, lib
-from neatctl.errors import InvalidArgumentError, UnsupportedError
+from neatctl._native import (
+    _frames,
+    address_of,
+    adopt,
+    check,
+    choice,
+    decode,
+    ffi,
+    integer,
+    lib,
+    new_struct,
+)
+from neatctl.errors import InvalidArgumentError
 from neatctl.imaging.affine import Affine
 from neatctl.imaging.regions import batch_items, batch_size, box_array, item_stride
+from neatctl.imaging.tensor_struct import tensor_struct
 from neatctl.memory.borrow import Borrowed
-from neatctl.memory.geometry import LAYOUTS, Geometry, guess_layout, is_packed
+from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import ImageFormat, image_fields, positive_number
 from neatctl.memory.mapping import MapMode
 from neatctl.memory.tensor import Tensor
@@ -23,7 +35,6 @@ from neatctl.memory.tensor import Tensor
 # In the order of libneat's enums.
 FITS = ("letterbox", "stretch", "crop")
 INTERPOLATIONS = ("bilinear", "bicubic")
-DTYPES = ("float32", "float16", "int8", "uint8")
 _READ, _WRITE = MapMode.READ, MapMode.WRITE  # Enum attributes are slow before Python 3.12.
 _POINTER = ffi.typeof("void *")
 _AFFINE = struct.Struct("6I6d")  # struct neat_affine
@@ -135,9 +146,9 @@ class Preprocessor(NamedTuple):
         """
         out, offset = (out, 0) if slot is None else batch_items(out, slot, 1)
         if isinstance(memory := image._memory, Borrowed):
-            loan = memory._live()  # This reference keeps the planes alive, as a mapping would.
+            planes = memory._live()  # This reference keeps them alive, as a mapping would.
             with out.map(_WRITE) as target:
-                _frames.preprocess(self.address, loan.addresses, target.address + offset, pads)
+                _frames.preprocess(self.address, planes.addresses, target.address + offset, pads)
             return
         with image.map(_READ) as source, out.map(_WRITE) as target:
             _frames.preprocess(self.address, source.plane_addresses, target.address + offset, pads)
@@ -196,47 +207,9 @@ def placement(image: Tensor, out: Tensor, fit: str, crop_pct: float | None = Non
     return prepare(image, out, fit, 0, 1, 0, False, 1, False, crop_pct).affine
 
 
-def detessellate(tensor: Tensor, out: Tensor | NDArray[Any]) -> None:
-    """Untile and dequantise `tensor` into `out`, which is packed float32 of the same shape."""
-    tensor, out = _tensor(tensor), _tensor(out)
-    if out.dtype != np.float32 or out.shape != tensor.shape or out.tile or not _packed(out):
-        raise InvalidArgumentError(
-            f"can't detessellate into {out!r}. Give packed, untiled float32 of shape {tensor.shape}"
-        )
-    if tensor.dtype.kind not in "iuf":
-        raise UnsupportedError(f"can't read {tensor.dtype} as float32. Give integers or floats")
-    item = _item(tensor._geometry) if tensor.tile else None
-    with tensor.map(MapMode.READ) as source, out.map(MapMode.WRITE) as target:
-        if _overlaps(tensor, source.address, target.address, out.nbytes):
-            raise InvalidArgumentError("the output overlaps the tensor. Give it memory of its own")
-        if item is None:
-            scale, zero_point = tensor.quant or (1, 0)
-            np.subtract(source.array, zero_point, out=target.array, dtype=np.float32)
-            if scale != 1:
-                np.multiply(target.array, np.float32(scale), out=target.array)
-            return
-        for index in range(tensor.shape[0]):
-            data = ffi.cast(_POINTER, source.address + index * tensor.strides[0])
-            floats = ffi.cast("float *", target.address + index * out.strides[0])
-            check(lib.neat_detessellate(item, data, floats))
-
-
 def simd() -> str:
     """Return the kernels in use: "avx2", "neon", or "off" for plain C."""
     return decode(lib.neat_simd())
-
-
-def _overlaps(tensor: Tensor, address: int, other: int, other_bytes: int) -> bool:
-    """Whether other memory lies between the lowest and highest bytes of a tensor at `address`."""
-    reaches = [(n - 1) * step for n, step in zip(tensor.storage_shape, tensor.strides, strict=True)]
-    start = address + sum(reach for reach in reaches if reach < 0)
-    span = sum(map(abs, reaches)) + tensor.dtype.itemsize
-    pointers = ffi.cast(_POINTER, start), ffi.cast(_POINTER, other)
-    return bool(lib.neat_overlaps(pointers[0], span, pointers[1], other_bytes))
-
-
-def _tensor(value: Any) -> Tensor:
-    return value if isinstance(value, Tensor) else Tensor.borrow(value)
 
 
 def _hashable(value: Any) -> Any:
@@ -246,65 +219,6 @@ def _hashable(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_hashable, value))
     return value if isinstance(value, Hashable) else repr(value)
-
-
-def _packed(tensor: Tensor) -> bool:
-    return is_packed(tensor.storage_shape, tensor.strides, tensor.dtype.itemsize)
-
-
-def _struct(name: str, **fields: Any) -> Any:
-    return ffi.new(f"struct {name} *", {"size": ffi.sizeof(f"struct {name}"), **fields})
-
-
-@functools.lru_cache(maxsize=64)
-def _item(geometry: Geometry) -> Any:
-    """Describe one item of a batch as a `struct neat_tensor`."""
-    g = geometry
-    if g.dtype not in DTYPES:
-        raise UnsupportedError(f"the tensor is {g.dtype}. Use float32, float16, int8 or uint8")
-    shape = (1,) * (4 - len(g.shape)) + g.shape
-    layout = g.layout or guess_layout(shape)
-    if layout is None or len(g.shape) < 2:
-        raise InvalidArgumentError(
-            f"a tensor of shape {g.shape} can't hold an image. Give (1, C, H, W) or (1, H, W, C), "
-            "with 1 or 3 channels"
-        )
-    planar = layout == "NCHW"
-    sizes = [integer(length, "a side of the tensor", 1, 2**31 - 1) for length in shape[1:]]
-    channels, height, width = sizes if planar else (sizes[2], *sizes[:2])
-    item = _struct(
-        "neat_tensor",
-        dtype=DTYPES.index(g.dtype),
-        layout=LAYOUTS.index(layout),
-        channels=channels,
-        height=height,
-        width=width,
-    )
-    if g.quant:
-        item.scale, item.zero_point = g.quant
-        if not item.scale:
-            raise InvalidArgumentError(f"a scale of {g.quant.scale} is too small for float32")
-    if g.tile:
-        item.tile_height, item.tile_width = (
-            integer(side, "a side of a tile", 1, lib.NEAT_DIMENSION_MAX) for side in g.tile
-        )
-        inner, outer = 1, []
-    else:
-        # libneat reads a stride of 0 as packed; an axis of length 1 may have any stride.
-        strides = (0,) * (4 - len(g.shape)) + g.strides
-        inner = -1 if planar else -2  # The axes from here on must be packed.
-        axes = {"row_stride": -2, "channel_stride": -3} if planar else {"row_stride": -3}
-        outer = [(field, strides[axis]) for field, axis in axes.items() if shape[axis] > 1]
-    if any(stride <= 0 for _, stride in outer) or not is_packed(
-        g.storage_shape[inner:], g.strides[inner:], g.dtype.itemsize
-    ):
-        raise InvalidArgumentError(
-            f"can't use a tensor of shape {g.shape} with strides {g.strides}. The pixels of a row, "
-            "or the tiles, must lie side by side, and no stride may be 0 or negative"
-        )
-    for field, stride in outer:
-        setattr(item, field, stride)
-    return item
 
 
 def _three(value: Any, what: str, channels: int) -> list[float]:
@@ -333,9 +247,9 @@ def _plan(
     crop_pct: float | None = None,
     interpolation: str = "bilinear",
 ) -> Preprocessor:
-    tensor = _item(geometry)
-    source = _struct("neat_image", **image_fields(image))
-    options = _struct(
+    tensor = tensor_struct(geometry)
+    source = new_struct("neat_image", **image_fields(image))
+    options = new_struct(
         "neat_preprocess_options",
         fit=FITS.index(choice(fit, "fit", FITS)),
         antialias=bool(antialias),

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from neatctl._native import adopt, choice, encode, ffi, integer, lib
+from neatctl._native import adopt, choice, encode, ffi, integer, lib, new_struct
 from neatctl.memory.sizes import parse_size
 from neatctl.memory.status import CPU_LEVELS, SegmentStatus
 
@@ -39,18 +39,17 @@ def create_segment(
     texts = [ffi.new("char[]", encode(text)) for text in (name, backing, *tags)]
     tag_array = ffi.new("char *[]", [*texts[2:], ffi.NULL])
     group_text = ffi.NULL if group is None else ffi.new("char[]", encode(str(group)))
-    config = {
-        "size": ffi.sizeof("struct neat_segment_config"),
-        "name": texts[0],
-        "nbytes": parse_size(size),
-        "backing": texts[1],
-        "engines": tag_array,
-        "group": group_text,
-        "permissions": 0 if permissions is None else integer(permissions, "permissions", 1, 0o777),
-        "flags": (lib.NEAT_SEGMENT_PERSISTENT if persistent else 0)
+    config = new_struct(
+        "neat_segment_config",
+        name=texts[0],
+        nbytes=parse_size(size),
+        backing=texts[1],
+        engines=tag_array,
+        group=group_text,
+        permissions=0 if permissions is None else integer(permissions, "permissions", 1, 0o777),
+        flags=(lib.NEAT_SEGMENT_PERSISTENT if persistent else 0)
         | (lib.NEAT_SEGMENT_UNCACHED if uncached else 0)
         | (lib.NEAT_SEGMENT_PINNABLE if pinnable else 0),
-        "cpu": CPU_LEVELS.index(choice(cpu, "cpu", CPU_LEVELS)),
-    }
-    struct = ffi.new("struct neat_segment_config *", config)
-    return adopt("struct neat_segment **", lib.neat_segment_close, lib.neat_segment_create, struct)
+        cpu=CPU_LEVELS.index(choice(cpu, "cpu", CPU_LEVELS)),
+    )
+    return adopt("struct neat_segment **", lib.neat_segment_close, lib.neat_segment_create, config)

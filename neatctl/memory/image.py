@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neatctl._native import check, choice, decode, encode, ffi, integer, lib
+from neatctl._native import check, choice, decode, encode, ffi, integer, lib, new_struct
 from neatctl.errors import InvalidArgumentError
 
 # In the order of libneat's enums.
@@ -132,9 +132,7 @@ def positive_number(value: object, what: str) -> float:
 
 
 def _struct(format: str, width: int, height: int) -> Any:
-    image = ffi.new("struct neat_image *")
-    image.size = ffi.sizeof(image[0])
-    image.format = pixel_format(format).code
+    image = new_struct("neat_image", format=pixel_format(format).code)
     image.width = integer(width, "width", 1, lib.NEAT_DIMENSION_MAX)
     image.height = integer(height, "height", 1, lib.NEAT_DIMENSION_MAX)
     return image
@@ -144,7 +142,7 @@ def _struct(format: str, width: int, height: int) -> Any:
 def plane_shapes(format: str, width: int, height: int) -> tuple[Plane, ...]:
     """Return the planes of an image of that format and size."""
     image = _struct(format, width, height)
-    plane = ffi.new("struct neat_plane *", [ffi.sizeof("struct neat_plane")])
+    plane = new_struct("neat_plane")
     planes = []
     for index in range(lib.neat_format_planes(image.format)):
         check(lib.neat_image_plane(image, index, plane))

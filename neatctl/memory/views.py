@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from neatctl._native import decode, ffi, lib
+from neatctl._native import decode, ffi, lib, new_struct
 from neatctl.errors import BackendError, UnsupportedError
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import (
@@ -23,7 +23,7 @@ from neatctl.memory.image import (
 def encode_view(geometry: Geometry) -> bytes:
     """Return the geometry as a `struct neat_view`."""
     dtype, image = geometry.dtype, geometry.image
-    view = ffi.new("struct neat_view *", [ffi.sizeof("struct neat_view")])
+    view = new_struct("neat_view")
     if len(dtype.str) >= len(view.dtype) or np.dtype(dtype.str) != dtype:
         raise UnsupportedError(
             f"a channel can't describe the dtype {dtype}. Send the tensor's .buffer, and view it "
@@ -40,11 +40,8 @@ def encode_view(geometry: Geometry) -> bytes:
         view.zero_point = int(ffi.cast("int64_t", geometry.quant.zero_point))
     if image:
         view.assumed = sum(1 << TAGS.index(field) for field in image.assumed)
-        view.image = {
-            "size": ffi.sizeof("struct neat_image"),
-            **image_fields(image),
-            "offsets": image.offsets,
-        }
+        described = new_struct("neat_image", **image_fields(image), offsets=image.offsets)
+        view.image = described[0]
     return bytes(ffi.buffer(view))
 
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from neatctl._native import choice, integer
 from neatctl.errors import InvalidArgumentError
-from neatctl.imaging.preprocess import DTYPES, FITS, INTERPOLATIONS
+from neatctl.imaging.preprocess import FITS, INTERPOLATIONS
+from neatctl.imaging.tensor_struct import DTYPES
 from neatctl.memory.geometry import LAYOUTS, Quant, check_dtype
 from neatctl.pipeline.spec import TensorSpec
 

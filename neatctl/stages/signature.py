@@ -12,7 +12,7 @@ import numpy as np
 
 from neatctl._native import choice
 from neatctl.errors import InvalidArgumentError
-from neatctl.imaging.preprocess import DTYPES
+from neatctl.imaging.tensor_struct import DTYPES
 from neatctl.memory.geometry import LAYOUTS, Quant
 from neatctl.pipeline.errors import ModelError
 from neatctl.pipeline.input import InputContract, check_sides

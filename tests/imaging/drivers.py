@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from imaging import reference
 
-from neatctl._native import ffi, lib
+from neatctl._native import ffi, lib, new_struct
 
 ROOT = Path(__file__).parents[2]
 SANITIZE = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
@@ -42,10 +42,6 @@ def build(target, folder):
     program, driver = folder / target, Path(__file__).with_name("driver.c")
     subprocess.run([*compiler, *flags, driver, *sources, "-lm", "-o", program], check=True)
     return [*emulator, program]
-
-
-def new_struct(name, **fields):
-    return ffi.new(f"struct {name} *", {"size": ffi.sizeof(f"struct {name}"), **fields})
 
 
 def _struct(name, **fields):

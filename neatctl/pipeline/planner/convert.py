@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from neatctl.imaging.preprocess import detessellate, preprocess
+from neatctl.imaging.detessellate import detessellate
+from neatctl.imaging.preprocess import preprocess
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import describe, image_tags
 from neatctl.memory.mapping import MapMode

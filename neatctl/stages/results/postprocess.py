@@ -13,7 +13,7 @@ import numpy as np
 from neatctl._native import choice, integer
 from neatctl.errors import InvalidArgumentError
 from neatctl.imaging.affine import Affine
-from neatctl.imaging.preprocess import detessellate
+from neatctl.imaging.detessellate import detessellate
 from neatctl.memory.mapping import MapMode
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract, StageContext
