@@ -7,9 +7,10 @@ import struct
 import sys
 from typing import Any
 
-from neatctl._native import lib, libav
+from neatctl._native import choice, lib, libav
 from neatctl.errors import InvalidArgumentError, UnsupportedError
 from neatctl.memory.geometry import Geometry
+from neatctl.memory.image import TRANSFERS as TRANSFER_NAMES
 from neatctl.memory.image import describe, pixel_format, plane_shapes, usual_matrix
 
 # By FFmpeg's AVColorSpace and AVColorRange. FCC and SMPTE 240M get their near neighbours.
@@ -112,8 +113,8 @@ def _describe(
         "matrix": not (matrix or is_rgb or is_gray),
         "range": not (range or is_rgb or is_jpeg),
     }
-    transfer = transfer or TRANSFERS.get(tags.color_trc)
-    matrix = matrix or ("bt2020" if transfer in ("pq", "hlg") else usual_matrix(width, height))
+    transfer = choice(transfer or TRANSFERS.get(tags.color_trc, "sdr"), "transfer", TRANSFER_NAMES)
+    matrix = matrix or (usual_matrix(width, height) if transfer == "sdr" else "bt2020")
     assumed = tuple(field for field, missing in untagged.items() if missing)
     turn, flipped = _orientation(tags.display_matrix)
     image = describe(

@@ -115,3 +115,11 @@ def test_colour_comes_from_overrides_then_tags_then_size(size, format, tags, ove
 def test_a_frame_of_another_format_says_how_to_convert():
     with pytest.raises(neat.UnsupportedError, match="reformat"):
         Tensor.borrow(av.VideoFrame(8, 8, "pal8"))
+
+
+@pytest.mark.parametrize("transfer", ["PQ", "Hlg"])
+def test_a_transfer_in_capitals_has_the_same_defaults(transfer):
+    frame = av.VideoFrame(16, 16, "yuv420p10le")
+    image = neat.Tensor.borrow(frame, transfer=transfer).image
+    assert image == neat.Tensor.borrow(frame, transfer=transfer.lower()).image
+    assert image.matrix == "bt2020"
