@@ -29,7 +29,10 @@ class _Recipe:
     """Runs on a worker, which gets a fresh copy for each source."""
 
     def __init__(self, options: dict[str, Any], output: str | None) -> None:
-        self._options = options
+        self._options = dict(options)
+        # Any other name is for the dynamic loader to find on the worker.
+        if options["delegate"] and os.path.isfile(options["delegate"]):
+            self._options["delegate"] = os.path.abspath(options["delegate"])
         self._output = os.path.abspath(output) if output and output != "-" else None
         self._folder = os.getcwd()
         self._notes: list[str] = []
