@@ -73,7 +73,7 @@ class Mapping(_frames.Mapping):
     def _call_site() -> bytes:
         """The file and line, outside this package, that is making a mapping. C calls this."""
         frame = sys._getframe(1)
-        while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
             frame = frame.f_back
         return encode(f"{frame.f_code.co_filename}:{frame.f_lineno}")
 

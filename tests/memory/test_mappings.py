@@ -1,5 +1,6 @@
 import gc
 import mmap
+import pickle
 
 import numpy as np
 import pytest
@@ -122,3 +123,14 @@ def test_strict_names_the_view_that_a_device_would_make_stale(name, monkeypatch)
     del view
     with pytest.raises(neat.BackendError), buffer.use("unbound", MapMode.WRITE):
         pass
+
+
+def test_strict_names_the_line_that_pickled_a_tensor_out_of_band(name, monkeypatch):
+    monkeypatch.setenv("NEAT_STRICT", "1")
+    buffer = neat.Segment.create(name, PAGE, engines=["unbound"]).alloc(100)
+    views = []
+    pickle.dumps(buffer, 5, buffer_callback=views.append)
+    error = neat.BackendError if buffer.segment.status().uncached else neat.BusyError
+    with pytest.raises(error) as refusal, buffer.use("unbound", MapMode.WRITE):
+        pass
+    assert error is neat.BackendError or refusal.match(r"made at .*test_mappings\.py:\d+")
