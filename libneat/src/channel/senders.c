@@ -131,7 +131,7 @@ int sender_read_packets(struct neat_subscriber *subscriber, struct sender *sende
 	return err;
 }
 
-static void add_source(struct neat_subscriber *subscriber, int socket)
+static void add_sender(struct neat_subscriber *subscriber, int socket)
 {
 	struct connection *connection = connection_new(socket);
 	struct sender *sender = connection ? calloc(1, sizeof(*sender)) : NULL;
@@ -169,7 +169,7 @@ void senders_poll(struct neat_subscriber *subscriber)
 	struct sender *sender, *next;
 
 	for (int socket; (socket = rendezvous_accept(&subscriber->endpoint)) >= 0;)
-		add_source(subscriber, socket);
+		add_sender(subscriber, socket);
 	for (sender = TAILQ_FIRST(&subscriber->senders); sender; sender = next) {
 		int err = sender_read_packets(subscriber, sender);
 
