@@ -1,7 +1,5 @@
 """The boxes that `preprocess` cuts from a frame, and the items of a batch that it fills."""
 
-import dataclasses
-import functools
 from typing import Any
 
 import numpy as np
@@ -54,17 +52,4 @@ def batch_items(batch: Tensor, slot: Any, count: int) -> tuple[Tensor, int]:
     if batch.borrowed or count in (0, size):
         return batch, first * item_stride(geometry)
     # Mapping only these items limits cache maintenance to them.
-    return Tensor(batch._memory, _narrowed(geometry, first, count), owner=False), 0
-
-
-@functools.lru_cache(maxsize=256)
-def _narrowed(batch: Geometry, first: int, count: int) -> Geometry:
-    stride = batch.strides[0]
-    return dataclasses.replace(
-        batch,
-        shape=(count, *batch.shape[1:]),
-        storage_shape=(count, *batch.storage_shape[1:]),
-        offset=batch.offset + first * stride,
-        start=batch.start + first * stride,
-        end=batch.end - (batch.shape[0] - first - count) * stride,
-    )
+    return batch.narrow(first, count), 0
