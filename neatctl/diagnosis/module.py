@@ -16,7 +16,7 @@ from neatctl.errors import NeatError
 from neatctl.memory.mapping import MapMode
 
 #: NEAT_IOC_* of kmod/uapi/neat.h
-CALLS = range(0xB900, 0xB919)
+CALLS = range(0xB900, 0xB91B)
 
 _INSTALL, _LOAD = "make install", "modprobe neat"
 
