@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 from neatctl._native import integer
 from neatctl.errors import ExistsError, InvalidArgumentError, NeatError
@@ -90,7 +91,7 @@ class Chain:
         self._planner = Planner(self._graph, collector.policy.get(), 0, caller)
         if previous is not None:
             self._planner.segments = previous.segments
-        self._specs = (*filter(None, [context.frame]), *context.tensors)
+        self._specs: Any = (*filter(None, [context.frame]), *context.tensors)
         return self._replan()
 
     def run(self, sample: Sample) -> None:

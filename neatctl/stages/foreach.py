@@ -15,8 +15,7 @@ from neatctl._native import integer
 
 _BATCH = 8  # For a model that takes any number.
 _PLANNED_MAX = 16  # The regions of one frame that pools have room for before they grow.
-_FRAMES_HELD_MAX = 512
-_REGIONS_HELD_MAX = 4096  # With no limit.
+_CROWD = 64  # The regions in a frame that `max_held` allows for, if there is no limit.
 _WHOLE_FRAME = "size", "its size follows a picture's shape, and regions have many shapes"
 
 
@@ -27,6 +26,7 @@ class ForEach(neat.Stage):
     straight after it takes them in batches if it can. Every later stage gets one region at a time.
 
     `labels` chooses detections by class name or index, and `limit` only the first so many of those.
+    The application may keep the results of `max_held` frames, since each holds a buffer.
     """
 
     def __init__(
@@ -34,6 +34,7 @@ class ForEach(neat.Stage):
         *stages: neat.Stage,
         labels: str | int | Iterable[str | int] | None = None,
         limit: int | None = None,
+        max_held: int = 512,
     ) -> None:
         cutters = [stage for stage in stages if isinstance(stage, neat.Preprocess)]
         if len(cutters) != 1 or cutters[0] is not stages[0]:
@@ -43,10 +44,11 @@ class ForEach(neat.Stage):
             )
         self._labels = None if labels is None else _check_labels(labels)
         self._limit = None if limit is None else integer(limit, "limit", 1)
+        self._max_held = integer(max_held, "max_held")
         self._cut = _Cut(cutters[0])
         rest = list(stages[1:])
         model = rest[0] if rest and isinstance(rest[0], neat.Model) else None
-        self._model = model and _Batch(model)
+        self._model = _Batch(model) if model else None
         # `_Cut` and `_Batch` only adapt their stages, which this chain opens and closes.
         self._adapted = neat.Chain(*stages[: 2 if model else 1], name=self.name)
         first = [self._model] if self._model else rest
@@ -156,10 +158,10 @@ class ForEach(neat.Stage):
 
     def _pool_sizes(self, context: neat.StageContext, size: int) -> dict[str, int]:
         """For buffers that hold `size` regions each."""
-        usual = math.ceil(min(self._limit or _BATCH, _PLANNED_MAX) / size)
-        most = math.ceil(self._limit / size) * _FRAMES_HELD_MAX if self._limit else 0
-        most = most or max(_REGIONS_HELD_MAX // size, _FRAMES_HELD_MAX)
-        return {"held": usual * context.in_flight, "max_held": most}
+        return {
+            "held": math.ceil(min(self._limit or _BATCH, _PLANNED_MAX) / size) * context.in_flight,
+            "max_held": math.ceil((self._limit or _CROWD) / size) * self._max_held,
+        }
 
 
 class _Cut(neat.Stage):

@@ -5,6 +5,7 @@ import subprocess
 
 import numpy
 import pytest
+from PIL import Image
 from support import detectors, media
 from support.pages import PAGES, ROOT, examples
 from support.processes import Child
@@ -70,6 +71,19 @@ def test_detectors(tmp_path, monkeypatch, capsys):
 def test_decoders(monkeypatch):
     monkeypatch.setattr(registry, "_registered", dict(registry._registered))
     assert run("docs/decoders.md")["found"].label == "dog"
+
+
+@pytest.mark.parametrize("page", ["docs/regions.md", "docs/pictures.md"])
+def test_regions_and_pictures(page, colours, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = repr({index: "car" if index == 7 else f"class {index}" for index in range(80)})
+    detectors.red_finder(tmp_path / "cars.onnx", "yolov8", author="Ultralytics", names=names)
+    colours.rename("colour.onnx")
+    media.video(tmp_path / "street.mp4", [scene := detectors.scene((32, 16, 64, 48))] * 2)
+    (tmp_path / "photos").mkdir()
+    Image.fromarray(scene).save("photos/a.png")
+    run(page)
+    assert capsys.readouterr().out.count(") red\n" if "regions" in page else "a.png 1\n") >= 1
 
 
 def test_channel():

@@ -28,10 +28,11 @@ class Canvas:
         self._image = image
         turned = bool(image.rotation % 180)
         self.width, self.height = (image.width, image.height)[:: -1 if turned else 1]
-        self._components = []
+        self._components: list[tuple[str, NDArray[Any], int, int]] = []
         for name, samples in _components(image, planes).items():
             steps = [1 + (samples.shape[0] < image.height), 1 + (samples.shape[1] < image.width)]
-            self._components.append((name, self.upright(samples), *steps[:: -1 if turned else 1]))
+            down, across = steps[:: -1 if turned else 1]
+            self._components.append((name, self.upright(samples), down, across))
 
     def upright(self, stored: NDArray[Any]) -> NDArray[Any]:
         """View rows and columns that lie as the frame is stored, as a player shows them."""
