@@ -68,8 +68,8 @@ def test_a_mapping_that_a_child_inherited(buffers):
 def test_a_mapping_that_shares_only_a_line_with_a_job(buffers, cache0):
     buffer, other = buffers
     with buffer.map(MapMode.WRITE, 0, 16):
-        with pytest.raises(neat.BusyError):
-            move(cache0, buffer, other, 16, 32)
+        with pytest.raises(neat.BusyError), buffer.use("cache0", MapMode.WRITE, 32, 16):
+            pass
         move(cache0, buffer, other, 16, 1024)
 
 
