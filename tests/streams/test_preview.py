@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 from support import detectors, media
-from support.commands import call, refusal, spawn
+from support.commands import call, call_json, refusal, spawn
 
 GREY = (90, 90, 90)
 
@@ -75,3 +75,8 @@ def test_a_preview_that_can_not_be_written_is_refused(clip, colours, tmp_path):
     assert "No such file" in refusal(*run, tmp_path / "no/out.mp4", status=1)
     (tmp_path / "full.mp4").symlink_to("/dev/full")
     assert "No space left" in call(*run, tmp_path / "full.mp4", status=1).stderr
+
+
+def test_drawing_on_a_files_frames_is_one_counted_copy_each_even_if_strict(clip, colours, tmp_path):
+    report = call_json("run", clip, "-m", colours, "--strict", "--preview", tmp_path / "out.mp4")
+    assert report["transfers"] == report["frames"] == len(played(tmp_path / "out.mp4"))
