@@ -34,7 +34,7 @@ def gstreamer(path, description="decodebin"):
         ("mp4", {}, {"color_range": 2}, {"matrix": "bt601", "range": "full"}),
         ("mkv", {}, {"color_range": 2}, {"range": "full"}),
         ("mp4", {}, {"colorspace": 1}, {"matrix": "bt709", "range": "limited"}),
-        ("mp4", {}, {**HDR, "color_trc": 14, "color_range": 2}, {"range": "full"}),
+        ("mp4", {}, {"colorspace": 9, "color_trc": 14, "color_range": 2}, {"range": "full"}),
         ("mkv", {}, {"colorspace": 1, "color_range": 2}, {"matrix": "bt709", "range": "full"}),
         ("mp4", {}, {"sample_aspect_ratio": Fraction(3, 2)}, {"pixel_aspect": 1.5}),
         ("avi", {"codec": "mjpeg", "pix_fmt": "yuvj420p"}, {}, {"range": "full"}),
