@@ -17,6 +17,7 @@ from pathlib import Path
 import neatctl as neat
 from neatctl import _files
 from neatctl.cli import answers
+from neatctl.cli.signals import deferred_interrupts
 
 # A file's name in a playlist: in a tag's URI, after ffconcat's "file", or as a line of its own.
 _PART = re.compile(
@@ -133,8 +134,10 @@ class Recording(contextlib.ExitStack):
 
     def add(self, line: answers.Line, sample: neat.Sample | None = None) -> None:
         self.start()
-        if self._write_line:
-            self._write_line(line)
-        if sample is not None:
-            for write in self._sample_writers:
-                write(sample)
+        # The files must end with the same frame, since their rows are matched by position.
+        with deferred_interrupts() if self._sample_writers else contextlib.nullcontext():
+            if self._write_line:
+                self._write_line(line)
+            if sample is not None:
+                for write in self._sample_writers:
+                    write(sample)

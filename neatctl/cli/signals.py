@@ -15,3 +15,24 @@ def as_interrupts(*numbers: signal.Signals) -> Iterator[None]:
                 previous = signal.signal(number, signal.default_int_handler)
                 stack.callback(signal.signal, number, previous)
         yield
+
+
+@contextlib.contextmanager
+def deferred_interrupts() -> Iterator[None]:
+    """Let the block finish before Ctrl-C takes effect. A second Ctrl-C does so at once."""
+    received: list[int] = []
+
+    def hold(number: int, _: object) -> None:
+        if received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    with contextlib.ExitStack() as stack:
+        is_main = threading.current_thread() is threading.main_thread()
+        for number in (signal.SIGINT, signal.SIGTERM) if is_main else ():
+            if signal.getsignal(number) is signal.default_int_handler:
+                stack.callback(signal.signal, number, signal.default_int_handler)
+                signal.signal(number, hold)
+        yield
+    if received:
+        raise KeyboardInterrupt

@@ -5,12 +5,13 @@ import os
 import re
 import subprocess
 
+import av
 import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
 from support import detectors, media
-from support.commands import call, command, refusal
+from support.commands import call, command, refusal, spawn
 
 from neatctl.cli import _COMMANDS, neatctl
 
@@ -105,6 +106,20 @@ def test_an_embedding_is_written_as_json_and_as_tensors(run, tmp_path):
     with np.load(path) as arrays:
         assert np.array_equal(arrays["y"], np.repeat(vector, 4, axis=0))
         assert np.array_equal(arrays["z"], [hidden] * 4)
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_an_interrupt_leaves_the_same_frames_in_each_file(run, tmp_path, name):
+    prelude = (
+        "import signal; from neatctl.cli import answers; "
+        "signal.signal(signal.SIGINT, signal.default_int_handler); write = answers.write; "
+        "answers.write = lambda file, line: "
+        f"(write(file, line), line['frame'] == 2 and signal.raise_signal(signal.{name}))"
+    )
+    assert spawn(*run, *flags(tmp_path, OUTPUTS), prelude=prelude).returncode == 130
+    assert len((tmp_path / "a.jsonl").read_text().splitlines()) == 3
+    with np.load(tmp_path / "d.npz") as arrays, av.open(str(tmp_path / "b.mp4")) as preview:
+        assert len(arrays["y"]) == len(list(preview.decode(video=0))) == 3
 
 
 def test_tensors_are_dequantised(run, tmp_path):
