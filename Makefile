@@ -20,7 +20,7 @@ build: build/build.ninja
 	@touch $@
 
 build/build.ninja: | .venv/ready
-	@tools/need pkg-config libgstreamer-plugins-base1.0-dev
+	@tools/need pkg-config libgstreamer-plugins-base1.0-dev libvulkan-dev glslang-tools
 	meson setup build -Dpython=true -Dwerror=true -Ddebug=true >/dev/null
 
 demo: build
@@ -39,6 +39,7 @@ test-host: build
 		gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
 	@tools/need gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-libav \
 		gir1.2-gst-rtsp-server-1.0 python3-gi
+	@tools/need mesa-vulkan-drivers vulkan-validationlayers
 	pytest
 
 build/fake-camera.so: tests/cameras/fake.c tests/cameras/fake_decoder.c

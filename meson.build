@@ -12,5 +12,6 @@ cc = meson.get_compiler('c')
 
 subdir('libneat')
 if get_option('python')
+  subdir('libneat/vulkan')
   subdir('bindings')
 endif

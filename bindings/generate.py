@@ -1,4 +1,4 @@
-"""Write the C source of the `_neat` or the `_neat_gst` extension from its headers."""
+"""Write the C source of the `_neat`, `_neat_gst` or `_neat_vulkan` extension from its headers."""
 
 import re
 import sys
@@ -25,6 +25,8 @@ def main(output: str, *headers: str) -> None:
         ffi.cdef(declarations(Path(header)))
     if Path(output).stem == "_neat_gst":
         ffi.set_source("_neat_gst", '#include "bridge/bridge.h"')
+    elif Path(output).stem == "_neat_vulkan":
+        ffi.set_source("_neat_vulkan", '#include "engine.h"')
     else:
         ffi.cdef(CALLBACKS)
         ffi.set_source("_neat", "#include <neat.h>")

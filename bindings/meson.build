@@ -58,6 +58,25 @@ if has_gstreamer
   )
 endif
 
+# Apart for the same reason.
+if has_vulkan
+  vulkan_module = custom_target(
+    input: ['generate.py', vulkan_header],
+    output: '_neat_vulkan.c',
+    command: [python, '@INPUT0@', '@OUTPUT@', vulkan_header],
+  )
+  python.extension_module(
+    '_neat_vulkan',
+    [vulkan_module, vulkan_sources],
+    c_args: ['-Wno-unused-parameter', '-Wno-missing-field-initializers'],
+    include_directories: vulkan_include,
+    link_args: extension.full_path(),
+    link_depends: extension,
+    dependencies: [vulkan, neat_dependencies],
+    install: true,
+  )
+endif
+
 install_subdir(
   '../neatctl',
   install_dir: python.get_install_dir(),

@@ -76,8 +76,8 @@ from neatctl.pipeline.tracing.timeline import Timeline as Timeline
 from neatctl.runtimes.runtime import ModelPort as ModelPort
 from neatctl.runtimes.runtime import Runtime as Runtime
 from neatctl.stages.drawing.annotate import Annotate as Annotate
-from neatctl.stages.engines.registry import PreprocessEngine as PreprocessEngine
-from neatctl.stages.engines.registry import PreprocessJob as PreprocessJob
+from neatctl.stages.engines.base import PreprocessEngine as PreprocessEngine
+from neatctl.stages.engines.base import PreprocessJob as PreprocessJob
 from neatctl.stages.engines.registry import register_engine as register_engine
 from neatctl.stages.foreach import ForEach as ForEach
 from neatctl.stages.gst.camera import CameraInput as CameraInput

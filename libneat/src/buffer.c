@@ -150,6 +150,7 @@ void buffer_free(struct neat_buffer *buffer)
 {
 	struct neat_segment *segment = buffer->segment;
 
+	user_data_destroy(buffer);
 	buffer_munmap(buffer);
 	for (int writable = 0; writable < 2; writable++)
 		if (buffer->use_fds[writable] >= 0)

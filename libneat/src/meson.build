@@ -37,5 +37,6 @@ neat_sources += files(
   'sharing.c',
   'size.c',
   'use.c',
+  'user_data.c',
 )
 subdir('kernel')

@@ -4,7 +4,8 @@
  *
  * One mutex per segment guards the segment, its buffers, their mappings and jobs,
  * and its pools. The registry's mutex is taken before it. No callback of the
- * application runs under either, since it may call back in, or fork.
+ * application runs under either, since it may call back in, or fork. The exception is
+ * the destructor of user data, which may do neither.
  */
 #ifndef NEAT_OBJECTS_H
 #define NEAT_OBJECTS_H
@@ -89,6 +90,7 @@ struct neat_buffer {
 	uint32_t pool_generation; /* how often it has returned to the pool since a fork() */
 	void (*on_release)(void *context);
 	void *release_context;
+	struct user_data *user_data; /* a list */
 	bool own;  /* this process carved it, or brought it in from outside neat */
 	bool sent; /* it has had a reader */
 	LIST_HEAD(, reader) readers;
@@ -162,6 +164,9 @@ void buffer_put_unlock(struct neat_buffer *buffer);
 /* access.c, under the segment's lock. */
 int access_check(struct neat_buffer *buffer, struct access *access);
 int access_check_own_uses(struct neat_buffer *buffer, const struct access *access);
+
+/* user_data.c, under the segment's lock. */
+void user_data_destroy(struct neat_buffer *buffer);
 
 /* dmabuf.c: drop the last reference once no other process holds the buffer. */
 void import_release_later(struct neat_buffer *buffer);

@@ -196,10 +196,15 @@ def prepare(image: Tensor, out: Tensor, *options: Any) -> Preprocessor:
         raise InvalidArgumentError(
             f"{image!r} has no pixel format. Use Tensor.borrow(array, format='RGB'), or .image()"
         )
+    return prepare_for(pixels, out._geometry, *options)
+
+
+def prepare_for(image: ImageFormat, out: Geometry, *options: Any) -> Preprocessor:
+    """The same, for tensors that do not exist yet."""
     try:
-        return _plan(pixels, out._geometry, *options)
+        return _plan(image, out, *options)
     except TypeError:  # Lists and arrays can't be keys of the cache.
-        return _plan(pixels, out._geometry, *map(_hashable, options))
+        return _plan(image, out, *map(_hashable, options))
 
 
 def placement(image: Tensor, out: Tensor, fit: str, crop_pct: float | None = None) -> Affine:

@@ -22,7 +22,8 @@ from neatctl.pipeline.input import InputContract, format_numbers
 from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.stage import Stage
 from neatctl.stages._support import check_threads
-from neatctl.stages.engines.registry import PreprocessEngine, find_engine, submit
+from neatctl.stages.engines.base import PreprocessEngine, pass_options, submit
+from neatctl.stages.engines.registry import find_engine
 from neatctl.stages.model import Model
 
 # The size counts only where the model leaves it open.
@@ -61,8 +62,8 @@ class Preprocess(Stage):
 
     It makes what the next model asks for. `preset` ("imagenet" or "yolo") overrides that, and the
     other arguments, which are those of `InputContract`, override both. With no model after it,
-    give at least `size` or `preset`. With `engine`, a `PreprocessEngine` or the name of a
-    registered one, that engine does the whole job in place of the CPU.
+    give at least `size` or `preset`. `engine` does the whole job in place of the CPU: "vulkan",
+    "v4l2:/dev/videoN", a `PreprocessEngine`, or the name of a registered one.
     """
 
     _makes_wanted_input = True
@@ -115,11 +116,7 @@ class Preprocess(Stage):
             raise PlanError(f"{self.name} needs a frame, but the stages before it give none")
         stated = self._resolve(context.wanted(), context.frame.image)
         target, settings = stated._with_one_scale(), _describe(stated)
-        mean, std = (target.mean, target.std) if target.normalised else (0, 1)
-        self._options = (
-            *(target.fit, mean, std, target.pad, target.antialias, self._threads, target.bgr),
-            *(target.crop_pct, target.interpolation),
-        )
+        self._options = pass_options(target, self._threads)
         self._job: Preprocessor | None = None
         self._geometries: object = None
         self._padded: set[int] = set()  # The buffers that have the job's borders in them, by id.
@@ -161,6 +158,10 @@ class Preprocess(Stage):
         For a stage that wraps this one. The settings are those of the latest `contract`.
         """
         return prepare(frame, out, *self._options).run_regions(frame, out, box_array(regions))
+
+    def close(self) -> None:
+        if self._engine is not None:
+            self._engine.end_run()
 
     def _resolve(self, wanted: InputContract | None, image: ImageFormat) -> InputContract:
         if wanted is None and not (self._preset or self._given["size"]):

@@ -395,6 +395,29 @@ int neat_buffer_get_vaddr(struct neat_buffer *buffer, void **vaddr);
  */
 int neat_buffer_export(struct neat_buffer *buffer, enum neat_mode mode, int *fd);
 
+/**
+ * neat_buffer_set_user_data() - Keep something for as long as this process has the buffer.
+ * @buffer: The buffer. The data is no hold on it, and stays while it is idle in a pool.
+ * @key: Any address of the caller's, which tells its data from others'.
+ * @data: For example, a driver's import of the buffer. Not NULL.
+ * @destroy: Called once with @data, from any thread, before the buffer's mapping and the fd of
+ *	neat_buffer_use_fd() go. A child of fork() calls it for its own copy. It runs under a
+ *	lock, so it must not call libneat or fork, or wait for a thread that may.
+ *
+ * Return: 0, -EEXIST if the buffer has data for @key, -EINVAL or -ENOMEM.
+ */
+int neat_buffer_set_user_data(struct neat_buffer *buffer, const void *key, void *data,
+			      void (*destroy)(void *data));
+
+/**
+ * neat_buffer_get_user_data() - Find what neat_buffer_set_user_data() kept.
+ * @buffer: The buffer.
+ * @key: The key.
+ *
+ * Return: the data, or NULL.
+ */
+void *neat_buffer_get_user_data(struct neat_buffer *buffer, const void *key);
+
 /* CPU access */
 
 enum neat_map_flags {

@@ -1,0 +1,1 @@
+from support.fixtures import clip, colours, nothing_leaks  # noqa: F401

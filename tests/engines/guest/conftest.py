@@ -1,0 +1,1 @@
+from cameras.guest.conftest import few_plugins  # noqa: F401
