@@ -40,8 +40,8 @@ def _pairs(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dic
     return dict(text.split("=", 1) for text in texts)
 
 
-def _choice(flag: str, *choices: str, help: str) -> Callable[[_Command], _Command]:
-    return click.option(flag, type=click.Choice(choices, case_sensitive=False), help=help)
+def _choice(flag: str, *choices: str, **more: Any) -> Callable[[_Command], _Command]:
+    return click.option(flag, type=click.Choice(choices, case_sensitive=False), **more)
 
 
 _OPTIONS: list[Callable[[Any], Any]] = [
@@ -67,7 +67,12 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     ),
     click.option("--iou", default=0.45, metavar="P", help="Most overlap in NMS. [default: 0.45]"),
     _choice("--task", *registry.tasks(), help="What the model does, if it does not say."),
-    _choice("--detector", *registry.detectors(), help="The layout of the model's outputs."),
+    _choice(
+        "--detector",
+        *registry.detectors(),
+        metavar="LAYOUT",
+        help=f"The layout of the model's outputs: {', '.join(registry.detectors())}.",
+    ),
     _choice("--matrix", "bt601", "bt709", "bt2020", help="Override the video's colour matrix."),
     _choice("--range", "limited", "full", help="Override the video's range."),
     _choice("--transfer", "sdr", "pq", "hlg", help="Override the video's curve and primaries."),
