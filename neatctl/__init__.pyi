@@ -52,6 +52,7 @@ from neatctl.pipeline.errors import CopyError as CopyError
 from neatctl.pipeline.errors import ModelError as ModelError
 from neatctl.pipeline.errors import PlanError as PlanError
 from neatctl.pipeline.errors import SourceError as SourceError
+from neatctl.pipeline.graph import Merge as Merge
 from neatctl.pipeline.graph import Parallel as Parallel
 from neatctl.pipeline.input import InputContract as InputContract
 from neatctl.pipeline.pipeline import Pipeline as Pipeline
@@ -66,6 +67,7 @@ from neatctl.pipeline.sample import Sample as Sample
 from neatctl.pipeline.spec import TensorSpec as TensorSpec
 from neatctl.pipeline.stage import Source as Source
 from neatctl.pipeline.stage import Stage as Stage
+from neatctl.pipeline.submit import Input as Input
 from neatctl.pipeline.tracing.collector import Conversion as Conversion
 from neatctl.pipeline.tracing.collector import ConversionKind as ConversionKind
 from neatctl.pipeline.tracing.collector import ConversionPolicy as ConversionPolicy

@@ -115,7 +115,7 @@ class Worker:
         self._pipeline = pipeline
         collector.policy.set(pipeline.policy)
         # A recording is run again from its start, which also rebuilds what its stages remember.
-        live = assignment.live or any(source.live for source in pipeline._graph.sources)
+        live = assignment.live or any(getattr(stage, "live", False) for stage in pipeline.stages)
         first = assignment.delivered if live else 0
         with pipeline:
             samples = pipeline.run(None if assignment.frames is None else assignment.frames - first)

@@ -13,6 +13,7 @@ from neatctl.pipeline.graph import Graph
 from neatctl.pipeline.planner.board import gist
 from neatctl.pipeline.planner.plan import Plan, PlannedSegment
 from neatctl.pipeline.planner.planner import Planner
+from neatctl.pipeline.planner.segments import SegmentChoice
 from neatctl.pipeline.runtime.lifecycle import OpenStage
 from neatctl.pipeline.runtime.pools import SegmentPools
 from neatctl.pipeline.runtime.task import Task
@@ -49,6 +50,7 @@ class Chain:
         self._errors: list[BaseException] = []
         self._segments: dict[PlannedSegment, SegmentPools] = {}
         self._planner: Planner | None = None
+        self._choice = SegmentChoice()
         self._tasks: list[Task] = []
 
     def open(self) -> None:
@@ -73,7 +75,7 @@ class Chain:
             self._opened.pop().close()
         while self._segments:
             self._segments.popitem()[1].close()
-        self._planner, self._tasks = None, []
+        self._planner, self._tasks, self._choice = None, [], SegmentChoice()
         errors, self._errors = self._errors, []
         if errors:
             raise errors[0]
@@ -85,12 +87,9 @@ class Chain:
         """
         holds = min(integer(held, "held", 1), HOLDS_MAX) - 1
         self._max_held = integer(max_held, "max_held")
-        previous = self._planner
         # The planner counts one more, for the sample that a loop has in hand.
         caller = MemoryContract(reads=["tensors"], holds=max(holds - 1, 0))
-        self._planner = Planner(self._graph, collector.policy.get(), 0, caller)
-        if previous is not None:
-            self._planner.segments = previous.segments
+        self._planner = Planner(self._graph, collector.policy.get(), 0, caller, self._choice)
         self._specs: Any = (*filter(None, [context.frame]), *context.tensors)
         return self._replan()
 
@@ -125,7 +124,7 @@ class Chain:
     def _allocate(self) -> None:
         if self._planner is None:
             raise InvalidArgumentError("this chain has no plan. Call plan() from contract()")
-        while not self._open_segments(self._planner):
+        while not self._open_segments():
             self._replan()
         pools = {
             id(placement): pool
@@ -137,7 +136,7 @@ class Chain:
             for vertex, routing in zip(self._graph.vertices, self._routings, strict=True)
         ]
 
-    def _open_segments(self, planner: Planner) -> bool:
+    def _open_segments(self) -> bool:
         """False if the room in a board's segment, or a private name, was taken since the plan."""
         wanted = self._plan._by_segment
         for segment in self._segments.keys() - wanted.keys():
@@ -148,6 +147,6 @@ class Chain:
             except NeatError as error:
                 if not (segment.existing or isinstance(error, ExistsError)):
                     raise
-                planner.segments.refuse(segment, gist(error))
+                self._choice.refuse(segment, gist(error))
                 return False
         return True

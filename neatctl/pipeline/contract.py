@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _KINDS = ("software", "device", "external")
 HOLDS_MAX = 4096
+_BATCH_MAX = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +74,17 @@ class MemoryContract:
     """The board's segment for the outputs. Hardware that it is tagged for uses no other."""
     holds: int = 0
     """How many of the latest samples it keeps while it works on the next."""
+    any_frame: bool = False
+    """Nothing that `contract` returned or kept depends on the frame's size or format.
+
+    So `contract` is not called again when only those change, as they do between merged streams.
+    """
+    batch: int = 1
+    """How many samples it takes at once, in `process_batch`. `writes` describe one of them."""
+    fixed_batch: bool = False
+    """It needs tensors with all `batch` slots, even when fewer samples have come."""
+    max_wait: float = 0.01
+    """The seconds that the first sample of a batch waits for the others."""
     conversions: Sequence[Conversion] = ()
     """The copies that it makes itself for each sample, inside `Stage.copying`."""
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -98,6 +111,11 @@ class MemoryContract:
         if self.kind == "software" and self.cpu == "none":
             raise InvalidArgumentError('a software engine runs on the CPU, so cpu can\'t be "none"')
         integer(self.holds, "holds", 0, HOLDS_MAX)
+        integer(self.batch, "batch", 1, _BATCH_MAX)
+        if not (isinstance(self.max_wait, numbers.Real) and self.max_wait >= 0):
+            raise InvalidArgumentError(f"max_wait must be 0 or more seconds, not {self.max_wait!r}")
+        if self.batch > 1 and (self.reads != ("tensors",) or self.in_place):
+            raise InvalidArgumentError('a batch is of tensors: give reads=["tensors"], no in_place')
         for name in ("alignment", "stride"):
             if (value := integer(getattr(self, name), name, 1, mmap.PAGESIZE)).bit_count() != 1:
                 raise InvalidArgumentError(f"{name} must be a power of two, not {value}")
@@ -129,6 +147,8 @@ class StageContext:
     """The frame of each earlier branch that made one."""
     in_flight: int = 1
     """How many samples can be in this stage or after it at once, with the application's."""
+    may_batch: bool = True
+    """Whether the stage may ask for a `batch`. In a `Chain` it may not."""
     _wanted: Callable[[], InputContract | None] | None = field(default=None, repr=False)
 
     def wanted(self) -> InputContract | None:

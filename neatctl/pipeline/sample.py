@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from neatctl.imaging.affine import Affine
     from neatctl.memory.tensor import Tensor
+    from neatctl.pipeline.submit import Submission
 
 # A place in a sample: a tensor's name, or the path of branches to a frame, which is () for its own.
 Slot = str | tuple[str, ...]
@@ -51,7 +52,9 @@ class Sample:
     pts: float | None = field(default=None, kw_only=True)
     """When the frame is to be shown, in seconds."""
     index: int = field(default=0, kw_only=True)
-    """The frame's number, from 0. The pipeline sets it."""
+    """The frame's number, from 0 in each stream. The pipeline sets it."""
+    stream: str | None = field(default=None, kw_only=True)
+    """The name of the stream of a `Merge` that it came from."""
     sequence: int | None = field(default=None, kw_only=True)
     """The number that a camera or a stream gave the frame. A gap is a frame that was lost."""
     affine: Affine | None = field(default=None, kw_only=True)
@@ -66,8 +69,12 @@ class Sample:
     """For users' own stages."""
     branches: dict[str, Sample] = field(default_factory=dict, kw_only=True)
     """What each branch of a `Parallel` made. Its frame is None unless it made one."""
-    # Copies on their way to the stages that they were made for.
-    _spares: dict[int, Tensor] | None = field(default=None, init=False, repr=False)
+    # Copies on their way to the stages that they were made for, and its slots in batches.
+    _spares: dict[Any, Any] | None = field(default=None, init=False, repr=False)
+    # Its stream's position in the run, and `time.perf_counter_ns` when it was read.
+    _origin: int = field(default=0, init=False, repr=False)
+    _read_ns: int = field(default=0, init=False, repr=False)
+    _submission: Submission | None = field(default=None, init=False, repr=False)
 
     def answers(self) -> dict[str, Any]:
         """Its answers as lists and dicts, in the form that `neatctl run --output` writes."""
@@ -134,13 +141,15 @@ def join(names: Sequence[str], samples: Sequence[Sample], made: Sequence[list[Sl
     whole = samples[-1]
     if len(samples) == len(names):
         whole = Sample(pts=first.pts, index=first.index, sequence=first.sequence)
+        whole.stream, whole._origin, whole._read_ns = first.stream, first._origin, first._read_ns
     whole._spares = first._spares
     tensors: dict[str, Tensor] = {}
     results: dict[str, Any] = {}
     meta: dict[str, Any] = {}
     for name, branch, slots in zip(names, samples, made, strict=False):
         tensors |= {f"{name}.{k}": v for k, v in named_tensors(branch).items() if k in slots}
-        branch.frame, branch._spares = branch.frame if () in slots else None, None
+        branch.frame = branch.frame if () in slots else None
+        branch._spares = branch._submission = None
         whole.frame = whole.frame or branch.frame
         for result in ("affine", "top", "detections", "embedding"):
             if getattr(branch, result) is not getattr(whole, result):

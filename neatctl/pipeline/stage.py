@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.tracing import collector
 
 if TYPE_CHECKING:
+    from neatctl.memory.tensor import Tensor
     from neatctl.pipeline.request import BufferRequest
     from neatctl.pipeline.runtime.pools import GrowingPool
     from neatctl.pipeline.runtime.source_link import SourceLink
@@ -50,7 +51,8 @@ class Stage(abc.ABC):
         """State the stage's memory needs, or raise PlanError if it can't work in this context.
 
         Called again whenever the stream's format changes, but never while a sample of the old
-        format is in a stage. So what it learns may be kept on `self`, for `process`.
+        format is in a stage. So what it learns may be kept on `self`, for `process`. After a
+        `Merge` that can be before every sample, unless the contract says `any_frame`.
         """
         return MemoryContract()
 
@@ -61,6 +63,16 @@ class Stage(abc.ABC):
         `outputs` has a tensor to fill for each of the contract's `writes`, with stale bytes in
         it. Where the stage allocates, the entry is None, and the stage puts its own tensor there.
         """
+
+    def process_batch(
+        self, samples: Sequence[Sample], inputs: Sequence[Tensor], outputs: list[Any]
+    ) -> None:
+        """Work on several samples, in place of `process`, if the contract has a `batch` above 1.
+
+        `inputs` are their tensors and `outputs` as for `process`, each with one item for each
+        sample along its first axis. With `fixed_batch`, any further items are stale.
+        """
+        raise NotImplementedError(f"{self.name} asks for batches, but has no process_batch")
 
     def interrupt(self) -> None:
         """Make a blocked `process` or `samples` return soon. Called from another thread."""

@@ -91,6 +91,7 @@ class ForEach(neat.Stage):
         return neat.MemoryContract(
             cpu="direct" if is_direct else "explicit",
             reads=["frame"],
+            any_frame=all(each.any_frame and not each.formats for each in contracts),
             nested=plans,
             settings=settings,
         )
@@ -134,7 +135,9 @@ class ForEach(neat.Stage):
         """The model's own size; or where that is open, several if it has a row for each picture."""
         fixed = self._model.model.wants().batch if self._model else 1
         if fixed is None:
-            size = min(self._limit or _BATCH, _BATCH)
+            assert self._model is not None
+            most = self._model.model.batch if self._model.model.batch > 1 else _BATCH
+            size = min(self._limit or most, most)
             # Some exports declare an open batch, but have a reshape that only suits one picture.
             with contextlib.suppress(neat.ModelError):
                 if self._has_rows(context, 1) and self._has_rows(context, size):

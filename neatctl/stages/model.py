@@ -34,6 +34,9 @@ class Model(Stage):
     installed one, or a `Runtime` subclass. `providers` are ONNX Runtime's, by default the CPU
     alone. `delegate` is an external LiteRT delegate: a library, or a library and its options.
     `threads` is for the model's operators. Other `options` go to the runtime.
+
+    Up to `batch` samples share one run, and the first of them waits at most `max_wait` seconds for
+    the others. The default is the model's own batch size, or 1 if it leaves that open.
     """
 
     def __init__(
@@ -44,8 +47,12 @@ class Model(Stage):
         threads: int | None = None,
         runtime: str | type[Runtime] | None = None,
         delegate: Any = None,
+        batch: int | None = None,
+        max_wait: float = 0.01,
         **options: Any,
     ) -> None:
+        # This refuses a bad value before the model is loaded.
+        MemoryContract(reads=["tensors"], batch=1 if batch is None else batch, max_wait=max_wait)
         self.path = check_file(path, "model", ModelError)
         self._name = quoted(self.path)
         options["threads"] = check_threads(threads)
@@ -56,6 +63,18 @@ class Model(Stage):
         self._runtime = self._load(find_runtime(self.path, runtime), options)
         self._runtime.copying = self.copying
         self._signature = Signature(self.path, self._runtime)
+        self._wanted: InputContract | None = None
+        self.batch, self._max_wait = batch or self._signature.batch or 1, max_wait
+        """The most samples that share one run."""
+        # An input with fewer axes than a picture has may still have a batch axis.
+        sides = [port.shape[0] if port.shape else 1 for port in self._runtime.inputs]
+        self._is_fixed = any(isinstance(side, int) for side in sides)
+        differs = any(isinstance(side, int) and side != batch for side in sides)
+        if batch and differs and (batch, self._signature.batch) != (1, 1):
+            raise ModelError(
+                f"model {self._name} takes {'; '.join(map(str, self._runtime.inputs))}, not a "
+                f"batch of {batch}. Leave batch out, or export it with an open first axis"
+            )
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -76,7 +95,8 @@ class Model(Stage):
         self._runtime.close()
 
     def wants(self) -> InputContract:
-        return self._signature.input_contract()
+        self._wanted = self._wanted or self._signature.input_contract()
+        return self._wanted
 
     def contract(self, context: StageContext) -> MemoryContract:
         runtime, signature = self._runtime, self._signature
@@ -88,6 +108,12 @@ class Model(Stage):
             given, own = inputs[0], self.wants().batch_spec(inputs[0].shape[0] or 1)
             if (given.shape, given.layout) != (own.shape, own.layout):
                 raise self._misfit(own, given)
+        singles = inputs
+        # An earlier stage may have made the batches itself.
+        are_single = all(spec.shape[:1] == (1,) for spec in inputs)
+        batch = self.batch if are_single and context.may_batch else 1
+        if batch > 1:
+            inputs = [_with_batch(spec, batch) for spec in inputs]
         shapes = list(map(self._fit, runtime.inputs, inputs))
         if shapes != self._prepared[0]:
             self._prepared = shapes, self._prepare(shapes)
@@ -106,14 +132,32 @@ class Model(Stage):
         conversions = [_widening(self._stored[index]) for index in self._widened]
         # The planner requantises a tensor that arrives with another scale than the model's.
         expects: list[TensorSpec | None] = [None] * len(context.tensors)
-        for index, port, spec in zip(self._order, runtime.inputs, inputs, strict=True):
+        for index, port, spec in zip(self._order, runtime.inputs, singles, strict=True):
             if spec.quant and (quant := signature.input_quant(port)) not in (None, spec.quant):
                 expects[index] = dataclasses.replace(spec, quant=quant)
+        if batch > 1:
+            for port, spec in zip(runtime.outputs, writes, strict=True):
+                if spec.shape[:1] != (batch,):
+                    raise PlanError(
+                        f"model {self._name} can't be run in batches: its output {port} has no "
+                        f"first axis of {batch}, to tell the samples apart. Leave batch out"
+                    )
+            writes = [_with_batch(spec, 1) for spec in writes]
+            conversions = [
+                dataclasses.replace(each, bytes_copied=each.bytes_copied // batch)
+                for each in (*needs.conversions, *conversions)
+            ]
+            waits = {"batch": f"{batch}, or what has come in {self._max_wait:g} s"}
+            needs = dataclasses.replace(needs, conversions=(), settings={**waits, **needs.settings})
         encoded = any(spec.quant or spec.tile for spec in writes)
         return dataclasses.replace(
             needs,
             reads=["tensors"],
             expects=expects,
+            any_frame=True,
+            batch=batch,
+            fixed_batch=self._is_fixed,
+            max_wait=self._max_wait,
             writes=[dataclasses.replace(spec, padding=runtime.padding) for spec in writes],
             segment=needs.segment or ("mla_output" if encoded else "model_output"),
             conversions=[*needs.conversions, *conversions],
@@ -121,7 +165,12 @@ class Model(Stage):
         )
 
     def process(self, sample: Sample, outputs: list[Any]) -> None:
-        inputs = [sample.tensors[index] for index in self._order]
+        self.process_batch((sample,), sample.tensors, outputs)
+
+    def process_batch(
+        self, samples: Sequence[Sample], inputs: Sequence[Tensor], outputs: list[Any]
+    ) -> None:
+        inputs = [inputs[index] for index in self._order]
         # A runtime trusts an address, and an earlier stage may have swapped a planned tensor.
         forms = [(tensor.storage_shape, tensor.dtype, tensor.strides) for tensor in inputs]
         if forms != self._checked:
@@ -138,7 +187,8 @@ class Model(Stage):
         try:
             self._runtime.run(inputs, stored)
         except Exception as error:
-            raise self._failure(error, f"failed on frame {sample.index}: ") from _cause(error)
+            what = f"{'the batch from ' if samples[1:] else ''}frame {samples[0].index}"
+            raise self._failure(error, f"failed on {what}: ") from _cause(error)
         if self._widened:
             for index, tensor in enumerate(stored):
                 if index in self._widened:
@@ -235,6 +285,10 @@ class Model(Stage):
 def _cause(error: Exception) -> BaseException | None:
     """Keep the traceback of a runtime's own exception, for the author of that runtime."""
     return error.__cause__ if isinstance(error, NeatError) else error
+
+
+def _with_batch(spec: TensorSpec, batch: int) -> TensorSpec:
+    return dataclasses.replace(spec, shape=(batch, *spec.shape[1:]))
 
 
 def _widens(port: ModelPort, spec: TensorSpec) -> bool:

@@ -54,6 +54,7 @@ _WAYS_OUT = {
 }
 # Calibration may cut off the extremes of a pixel's range, but not two thirds of it.
 _KEPT_MIN = 1 / 3
+_CACHED_MAX = 64
 _LEVELS_MIN = 16  # From black to white. No calibration leaves a picture fewer than 4 bits.
 
 
@@ -114,12 +115,12 @@ class Preprocess(Stage):
     def contract(self, context: StageContext) -> MemoryContract:
         if context.frame is None or context.frame.image is None:
             raise PlanError(f"{self.name} needs a frame, but the stages before it give none")
-        stated = self._resolve(context.wanted(), context.frame.image)
+        stated = self._resolve(wanted := context.wanted(), context.frame.image)
         target, settings = stated._with_one_scale(), _describe(stated)
         self._options = pass_options(target, self._threads)
-        self._job: Preprocessor | None = None
-        self._geometries: object = None
-        self._padded: set[int] = set()  # The buffers that have the job's borders in them, by id.
+        self._jobs: dict[tuple[int, object], tuple[Preprocessor, object]] = {}
+        # By buffer and offset: the job whose borders are there.
+        self._padded: dict[tuple[int, int], Preprocessor] = {}
         if self._engine is None:
             own = MemoryContract(engine="preproc", cpu="explicit", settings={"simd": simd()})
         else:
@@ -129,6 +130,7 @@ class Preprocess(Stage):
             own,
             reads=["frame"],
             writes=[target.spec],
+            any_frame=self._engine is None and not (wanted and wanted.size_from_frame),
             segment=own.segment or "mla_input",
             settings=settings | dict(own.settings),
             assumed=[name for name in settings if name in target.assumed],
@@ -140,16 +142,13 @@ class Preprocess(Stage):
         if self._engine is not None:
             sample.affine = submit(self._engine, self._contract, frame, out, self._target)
             return
-        job, geometries = self._job, (frame._geometry, out._geometry)
-        if job is None or geometries != self._geometries:
-            job = self._job = prepare(frame, out, *self._options)
-            self._geometries, self._padded = geometries, set()
-        if self._has_sole_reader and out._memory.buffer_id in self._padded:
-            job.run(frame, out, False)
+        job = self._find_job(frame, out)
+        if self._has_sole_reader:
+            place = out._memory.buffer_id, out._geometry.offset
+            job.run(frame, out, self._padded.pop(place, None) is not job)
+            self._padded[place] = job
         else:
             job.run(frame, out)
-            if self._has_sole_reader:
-                self._padded.add(out._memory.buffer_id)
         sample.affine = job.affine
 
     def cut(self, frame: Tensor, out: Tensor, regions: ArrayLike) -> list[Affine]:
@@ -162,6 +161,16 @@ class Preprocess(Stage):
     def close(self) -> None:
         if self._engine is not None:
             self._engine.end_run()
+
+    def _find_job(self, frame: Tensor, out: Tensor) -> Preprocessor:
+        """A stream's frames share one geometry object, whose id is far quicker to hash than it."""
+        key = id(frame._geometry), out._geometry.strides
+        if (found := self._jobs.get(key)) is None:
+            if len(self._jobs) >= _CACHED_MAX:
+                self._jobs.clear()
+            # The entry keeps the geometry alive, so that no other gets its id.
+            found = self._jobs[key] = prepare(frame, out, *self._options), frame._geometry
+        return found[0]
 
     def _resolve(self, wanted: InputContract | None, image: ImageFormat) -> InputContract:
         if wanted is None and not (self._preset or self._given["size"]):

@@ -23,6 +23,7 @@ class Objection(enum.Enum):
 
     REUSED = enum.auto()  # The source can overwrite it.
     READ_ONLY = enum.auto()
+    BATCH = enum.auto()  # It is no slot of a batch.
     PINNED = enum.auto()  # The board gives the stage's engine another segment.
     UNREACHABLE = enum.auto()  # It is in no segment.
     CPU_LEVEL = enum.auto()

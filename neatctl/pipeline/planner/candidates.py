@@ -91,6 +91,8 @@ def objections(use: Use, candidate: Candidate, board: Board) -> list[Objection]:
     contract, segment, found = use.contract, candidate.segment, []
     if candidate.lender and use.value.reused:
         found.append(Objection.REUSED)
+    if candidate.lender and contract.batch > 1:
+        found.append(Objection.BATCH)
     if use.writes and not candidate.writable:
         found.append(Objection.READ_ONLY)
     if use.pinned and (segment is None or segment.name != use.named):

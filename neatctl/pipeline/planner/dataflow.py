@@ -2,6 +2,7 @@
 
 Time is counted in samples. Each level of the graph holds `depth` of them, so a buffer that is
 written at one level and still in its sample at another needs a pool of the difference, and one.
+A stage that takes batches holds more, which delays every vertex after it.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from neatctl.pipeline.planner import convert
 from neatctl.pipeline.planner.board import Board, is_tagged
 from neatctl.pipeline.sample import Sample, Slot, named_tensors
 from neatctl.pipeline.spec import TensorSpec
-from neatctl.pipeline.stage import Source
+from neatctl.pipeline.stage import Source, Stage
 
 
 @dataclass(eq=False)
@@ -42,6 +43,8 @@ class Use:
     """The shape, dtype or format that it asks for, if the value has another."""
     changed: Value | None = None
     """What it makes of the value, if it works in place."""
+    gathered: int = 0
+    """How much of `until` is the wait for a batch, during which samples share their buffers."""
 
 
 @dataclass(eq=False)
@@ -72,6 +75,9 @@ class Visit:
     writes: list[Value] = field(default_factory=list)
     made: list[list[Slot]] = field(default_factory=list)
     """At a join: the slots that each branch filled."""
+    context: StageContext | None = None
+    rooms: list[int] = field(default_factory=list)
+    """How many samples may wait in the queue from each input."""
 
 
 # Each slot of a sample, with the last use that put a buffer there.
@@ -98,9 +104,11 @@ class Dataflow:
         self._held = application.holds
         self.values: list[Value] = []
         self.visits: list[Visit] = []
+        self._delays: list[int] = []
         states: list[_State] = []
         for vertex in graph.vertices:
             self.visits.append(visit := Visit())
+            self._delays.append(max((self._delays[v.index] for v in vertex.inputs), default=0))
             before = [states[other.index] for other in vertex.inputs]
             for state in before:
                 self._hold(state, vertex, 0)
@@ -114,11 +122,19 @@ class Dataflow:
             elif vertex is graph.vertices[-1]:
                 visit.contract = application
                 self._read(vertex, visit, state)
+            elif vertex.merges:
+                visit.contract = MemoryContract(reads=(), any_frame=True)
             elif vertex.starts_branch:
                 state = _of_branch(state)
             states.append(state)
+            # A short branch gets as much room as the longest, or it would stall that one.
+            arrival = self._time(vertex) - (visit.contract.batch - 1 if visit.contract else 0)
+            visit.rooms = [arrival - self._time(other) for other in vertex.inputs]
         for value in self.values:
             _extend_in_place_holds(value)
+
+    def _time(self, vertex: Vertex) -> int:
+        return self._depth * vertex.level + self._delays[vertex.index]
 
     def _pass(self, vertex: Vertex, visit: Visit, state: _State, first: First | None) -> _State:
         assert vertex.stage is not None
@@ -136,12 +152,23 @@ class Dataflow:
                 }
             wanted = functools.partial(self._graph.wanted_after, vertex)
             in_flight = self._held - self._depth * vertex.level + 1
-            context = dataclasses.replace(_context(specs), in_flight=in_flight, _wanted=wanted)
-            contract = vertex.stage.contract(context)
+            visit.context = dataclasses.replace(
+                _context(specs), in_flight=in_flight, may_batch=self._depth > 0, _wanted=wanted
+            )
+            contract = vertex.stage.contract(visit.context)
+            if getattr(vertex.stage.contract, "__func__", None) is Stage.contract:
+                contract = dataclasses.replace(contract, any_frame=True)
         if not isinstance(contract, MemoryContract):
             raise PlanError(f"{vertex.name}.contract must return a MemoryContract")
         visit.contract = contract
+        # One batch waits in its queue while it works on another.
+        gathered = max(contract.batch - self._depth, 0) + contract.batch - 1
+        self._delays[vertex.index] += gathered
         self._read(vertex, visit, state)
+        for use in visit.reads:
+            use.gathered = gathered
+        if contract.batch > 1:
+            self._check_batch(vertex, visit)
 
         kept = {slot: use for slot, use in state.items() if isinstance(slot, str)}
         written: _State = {}
@@ -158,7 +185,7 @@ class Dataflow:
             if not (lender or spec.dense):
                 spec = dataclasses.replace(spec, dense=True)
             # A live source fills a buffer even when its queue is full.
-            value = Value(spec, self._depth * vertex.level - int(live), lender)
+            value = Value(spec, self._time(vertex) - int(live), lender)
             value.reused = bool(lender and slot in self._reused.get(vertex.index, ()))
             if lender and slot in lent and not lent[slot].borrowed:
                 value.lent = lent[slot]
@@ -168,6 +195,33 @@ class Dataflow:
         if not contract.keeps and any(isinstance(slot, str) for slot in written):
             state = {slot: use for slot, use in state.items() if slot not in kept}
         return state | written
+
+    def _check_batch(self, vertex: Vertex, visit: Visit) -> None:
+        assert visit.contract is not None
+        if not self._depth:
+            raise PlanError(f"{vertex.name} takes batches, but a Chain gives one sample at a time")
+        specs = [use.want or use.value.spec for use in visit.reads]
+        if not specs or not all(spec.nbytes for spec in specs):
+            raise PlanError(f"{vertex.name} can batch only tensors whose shape is known")
+        for spec in (*specs, *visit.contract.writes):
+            if spec.image or spec.shape[:1] != (1,):
+                raise PlanError(
+                    f"{vertex.name} takes batches, so each sample's tensors need a first axis of "
+                    f"length 1, which {spec} lacks"
+                )
+        merge = self._graph.merge
+        for writer in (use.value.writer.vertex for use in visit.reads):
+            # Slots are given out in order, and a batch waits for each sample that has one.
+            if merge and writer.index < merge.index < vertex.index:
+                raise PlanError(
+                    f"{vertex.name} takes batches, so its input must be written after the Merge. "
+                    f"Move {writer.name} there"
+                )
+            if not writer.inputs and any(source.live for source in self._graph.sources):
+                raise PlanError(
+                    f"{vertex.name} can't batch the tensors of a source that may drop them. Put a "
+                    "stage that writes its input, such as Preprocess, before it"
+                )
 
     def _read(self, vertex: Vertex, visit: Visit, state: _State) -> None:
         contract = visit.contract
@@ -201,7 +255,7 @@ class Dataflow:
                 value.readers.append(use)
                 visit.reads.append(use)
                 if contract.in_place:
-                    use.changed = Value(value.spec, self._depth * vertex.level, original=False)
+                    use.changed = Value(value.spec, self._time(vertex), original=False)
                     use.changed.writer = dataclasses.replace(use, value=use.changed, changed=None)
                     self.values.append(use.changed)
             # A converted tensor is for this stage only. Later stages get the original again.
@@ -227,11 +281,11 @@ class Dataflow:
             and is_tagged(segment, contract.engine, writes)
             and not board.objection(contract, writes, segment)
         )
-        until = self._depth * vertex.level + contract.holds
+        until = self._time(vertex) + contract.holds
         return Use(vertex, contract, value, [slot], writes, backings, named, pinned, until)
 
     def _hold(self, state: _State, vertex: Vertex, holds: int) -> None:
-        until = self._depth * vertex.level + holds
+        until = self._time(vertex) + holds
         for use in state.values():
             use.until = max(use.until, until)
 

@@ -123,6 +123,9 @@ def _explain(
             f"{writer} can still write to the same memory",
             "Yield new memory for each frame, or memory that is read-only and never changes",
         )
+    if objection is Objection.BATCH:
+        need = f"{stage} takes {contract.batch} samples in one buffer"
+        return _Conflict(need, f"{candidate.lender} allocates each apart", own_pool)
     if objection is Objection.READ_ONLY:
         fact = f"what {candidate.lender} lends is read-only"
         return _Conflict(f"{stage} works in place", fact, f"Let {stage} write an output of its own")

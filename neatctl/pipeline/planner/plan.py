@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from neatctl import _text
@@ -43,6 +43,8 @@ class Placement:
     readers: tuple[str, ...]
     lent_in: SegmentStatus | None = None
     """The segment in which its lender has put it, if that is one of neat's."""
+    _batched_at: int | None = field(default=None, repr=False)
+    """The index of the vertex whose batches it holds."""
 
     @property
     def home(self) -> str | None:

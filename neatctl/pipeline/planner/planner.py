@@ -7,12 +7,13 @@ import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from neatctl.pipeline.contract import HOLDS_MAX, MemoryContract
+from neatctl.pipeline.contract import HOLDS_MAX, MemoryContract, StageContext
+from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.graph import Graph, Vertex
 from neatctl.pipeline.planner import convert, explain
 from neatctl.pipeline.planner.board import Board
 from neatctl.pipeline.planner.dataflow import Dataflow, First, Use, Value, Visit
-from neatctl.pipeline.planner.plan import Copy, Placement, Plan, Step
+from neatctl.pipeline.planner.plan import Copy, Placement, Plan, PlannedSegment, Step
 from neatctl.pipeline.planner.requirements import Readers
 from neatctl.pipeline.planner.search import Buffer, NoPlacementError, search
 from neatctl.pipeline.planner.segments import SegmentChoice
@@ -55,10 +56,14 @@ class Routing:
     """The outputs, by position, that stay the stage's own, since readers get copies."""
     writable: bool = False
     """For the application: no stage keeps samples, so it may change those that it is given."""
+    context: StageContext | None = None
+    """What the stage's `contract` was told."""
+    rooms: list[int] = field(default_factory=list)
+    """How many samples may wait in the queue from each input."""
 
 
 class Planner:
-    """Plans one run, and again at each change of format. Unchanged pools keep their segments."""
+    """Plans one stream, and again at each change of format. Unchanged pools keep their segments."""
 
     def __init__(
         self,
@@ -66,6 +71,7 @@ class Planner:
         policy: ConversionPolicy,
         depth: int,
         application: MemoryContract,
+        segments: SegmentChoice,
     ) -> None:
         self._graph = graph
         self._policy = policy
@@ -73,7 +79,7 @@ class Planner:
         # A `for` loop still holds one sample while it is handed the next.
         holds = min(application.holds + 1, HOLDS_MAX)  # At the limit, the pools grow for it.
         self._application = dataclasses.replace(application, holds=holds)
-        self.segments = SegmentChoice()
+        self._segments = segments
         self.readers: dict[int, list[tuple[TensorSpec, Readers]]] = {}
         """By each source's vertex: its outputs in the latest plan, and who reads each."""
 
@@ -101,7 +107,9 @@ class Planner:
         finally:
             for value in dataflow.values:
                 value.lent = None  # Values are tied in cycles, which must hold no buffer.
-        router = _Router(buffers, self.segments, board)
+        for buffer in buffers:
+            _check_slots(buffer)
+        router = _Router(buffers, self._segments.choose(buffers, board, self._graph.stream), board)
         routings: list[Routing] = []
         steps: list[Step] = []
         after: list[tuple[int, ...]] = []  # For each vertex: the steps that its sample last left.
@@ -109,6 +117,7 @@ class Planner:
             inputs = vertex.inputs[: len(vertex.branches) or None]
             before = tuple(step for other in inputs for step in after[other.index])
             routings.append(routing := router.routing(vertex, visit, before))
+            routing.context, routing.rooms = visit.context, visit.rooms
             after.append((len(steps),) if routing.step else before)
             if routing.step:
                 steps.append(routing.step)
@@ -124,20 +133,22 @@ class Planner:
 
 
 class _Router:
-    """Gives the search's buffers their segments, and makes each vertex's `Routing`."""
+    """Makes each vertex's `Routing` from the search's buffers and their segments."""
 
-    def __init__(self, buffers: list[Buffer], choice: SegmentChoice, board: Board) -> None:
+    def __init__(
+        self, buffers: list[Buffer], segments: Mapping[Buffer, PlannedSegment], board: Board
+    ) -> None:
         self._board = board
-        segments = choice.choose(buffers, board)
         self._placements = {
             buffer: Placement(
-                spec=buffer.candidate.form,
+                spec=buffer.spec,
                 segment=segments.get(buffer),
                 lender=buffer.candidate.lender,
                 count=buffer.count,
                 stride=buffer.candidate.stride,
                 readers=tuple(u.vertex.name for u in buffer.uses if u is not u.value.writer),
                 lent_in=buffer.candidate.segment if buffer.candidate.lender else None,
+                _batched_at=use.vertex.index if (use := buffer.batched) else None,
             )
             for buffer in buffers
         }
@@ -191,6 +202,29 @@ class _Router:
             )
             copies.append((copy, buffer.candidate.form, keys(buffer)))
         return FanOut(value.writer.slots[0], value.spec, not value.original, keys(own), copies)
+
+
+def _check_slots(buffer: Buffer) -> None:
+    """Refuse a batch's buffer if one of its other users can't work on a slot of it."""
+    if (batched := buffer.batched) is None:
+        return
+    name, form = batched.vertex.name, buffer.candidate.form
+    if batched.want and batched.want != form:
+        raise PlanError(f"{name} takes batches of {batched.want}, but would get a view of {form}")
+    others = [use for use in buffer.uses if use.vertex is not batched.vertex]
+    for other, contract in ((use.vertex.name, use.contract) for use in others):
+        if contract.batch > 1:
+            raise PlanError(
+                f"{name} and {other} both take batches, so they can't share a tensor. Give each "
+                "a stage of its own that writes its input, such as Preprocess"
+            )
+        if contract.kind != "software" or (form.nbytes or 0) % contract.alignment:
+            raise PlanError(
+                f"{name} takes batches, but {other} ({contract.engine}) works only on whole or "
+                f"aligned buffers, not on a slot of one. Run {other} on the CPU, or drop the batch"
+            )
+    if buffer.copier not in (None, "cpu"):
+        raise PlanError(f"{name} takes batches, but {buffer.copier} can't copy into a slot of one")
 
 
 def _syncs(buffers: list[Buffer]) -> tuple[tuple[str, str], ...]:

@@ -12,6 +12,7 @@ carries it into the next value. Values are therefore solved last first, for each
 
 from __future__ import annotations
 
+import dataclasses
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from neatctl.pipeline.planner import candidates
 from neatctl.pipeline.planner.board import Board
 from neatctl.pipeline.planner.candidates import Candidate
 from neatctl.pipeline.planner.dataflow import Use, Value
+from neatctl.pipeline.spec import TensorSpec, footprint
 
 # Partial plans kept at each reader. It takes dozens of incompatible readers of one value to pass
 # this; the plan is then still valid, and quick, though perhaps not the best.
@@ -42,7 +44,24 @@ class Buffer:
     @property
     def count(self) -> int:
         """One for each place where a sample can hold it, so that no stage waits for a pool."""
-        return max(use.until for use in self.uses) - self.value.born + 1
+        gathered = max(use.gathered for use in self.uses)
+        return max(use.until for use in self.uses) - gathered - self.value.born + 1
+
+    @property
+    def batched(self) -> Use | None:
+        """The use by a stage that takes batches. Each sample then has a slot of a buffer."""
+        return next((use for use in self.uses if use.contract.batch > 1), None)
+
+    @property
+    def spec(self) -> TensorSpec:
+        form, use = self.candidate.form, self.batched
+        if use is None:
+            return form
+        return dataclasses.replace(form, shape=(use.contract.batch, *form.shape[1:]))
+
+    @property
+    def size(self) -> int:
+        return footprint(self.spec, self.candidate.stride) if self.batched else self.candidate.size
 
 
 class _Choice(NamedTuple):

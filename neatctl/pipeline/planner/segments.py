@@ -66,7 +66,8 @@ def choose_segment(
 class _Group:
     """Pools of one stage that share a segment. A plan keeps the segment of an unchanged group."""
 
-    vertex: int
+    stage: int
+    """Its id. Merged streams share the pools of the stages that they share."""
     required: SegmentRequirements
     suits: bool
     pools: tuple[tuple[TensorSpec, int, int], ...]
@@ -79,26 +80,31 @@ class SegmentChoice:
 
     def __init__(self) -> None:
         self._chosen: dict[_Group, PlannedSegment] = {}
+        self._groups: dict[object, set[_Group]] = {}  # By stream.
         self._refused: dict[PlannedSegment, str] = {}
 
     def refuse(self, segment: PlannedSegment, why: str) -> None:
         """Note that a segment could not be opened, so that the next plan chooses another."""
         self._refused[segment] = why
 
-    def choose(self, buffers: Sequence[Buffer], board: Board) -> dict[Buffer, PlannedSegment]:
-        """Give each pool a segment: the same object as last time, if nothing has changed."""
+    def choose(
+        self, buffers: Sequence[Buffer], board: Board, stream: object
+    ) -> dict[Buffer, PlannedSegment]:
+        """Give each pool a segment: the same object as before, if a plan in force has that pool."""
         groups = _group(buffers, board)
-        previous, self._chosen = self._chosen, {}
+        others = {g for key, each in self._groups.items() if key != stream for g in each}
+        previous = self._chosen
+        chosen = {group: segment for group, segment in previous.items() if group in others}
         refused, self._refused = self._refused, {}
         reserved = collections.Counter[str]()
         for group, segment in previous.items():
-            if group not in groups:  # Its pools close before the new ones are made.
+            if group not in groups and group not in others:  # It closes before new ones open.
                 reserved[segment.name] -= segment.size
 
         for group in sorted(groups, key=lambda group: not group.required.pinned):
             name, last = group.required.name, previous.get(group)
             if last is not None and last not in refused:
-                self._chosen[group] = last
+                chosen[group] = last
                 continue
             refusal = refused[last] if last else ""
             try:
@@ -110,7 +116,8 @@ class SegmentChoice:
                     "Enlarge it, or lower the pipeline's queue_size"
                 ) from None
             reserved[segment.name] += segment.size
-            self._chosen[group] = segment
+            chosen[group] = segment
+        self._chosen, self._groups[stream] = chosen, set(groups)
         return {b: self._chosen[group] for group, members in groups.items() for b in members}
 
 
@@ -128,12 +135,13 @@ def _group(buffers: Sequence[Buffer], board: Board) -> dict[_Group, list[Buffer]
         names = [pinned.name] if pinned else [use.named for use in buffer.uses if use.named]
         prefix = name_prefix(buffer.uses[0].vertex.name) + ("_input" if buffer.source else "")
         required = SegmentRequirements.of(users[buffer], names, prefix, bool(pinned), board)
-        groups[buffer.value.writer.vertex.index, required, not required.mismatch].append(buffer)
+        stage = id(buffer.value.writer.vertex.stage)
+        groups[stage, required, not required.mismatch].append(buffer)
     return {
         _Group(
             *key,
-            tuple((b.candidate.form, b.candidate.stride, b.count) for b in members),
-            sum(b.candidate.size * b.count for b in members),
+            tuple((b.spec, b.candidate.stride, b.count) for b in members),
+            sum(b.size * b.count for b in members),
         ): members
         for key, members in groups.items()
     }

@@ -1,37 +1,47 @@
-"""One run of a pipeline: its stages, their plan and pools, and the nodes that carry it out."""
+"""One run of a pipeline: its stages, and the plan and pools of each of its streams."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
 import functools
+import logging
 import threading
+import time
 import warnings
+from collections.abc import Iterator, Sequence
+from queue import Empty, SimpleQueue
 from typing import Any
 
+from neatctl._native import SLICE_SECONDS
+from neatctl._text import printable
 from neatctl.errors import BusyError, ExistsError, NeatError, SegmentFullError
 from neatctl.memory.sizes import format_size
 from neatctl.pipeline import fork
 from neatctl.pipeline.contract import MemoryContract
-from neatctl.pipeline.errors import NoRoomError, PlanError
+from neatctl.pipeline.errors import NoRoomError, PlanError, SourceError
 from neatctl.pipeline.graph import Graph, Vertex
 from neatctl.pipeline.planner.board import gist
 from neatctl.pipeline.planner.explain import segment_refused
+from neatctl.pipeline.planner.merged import merge_plans
 from neatctl.pipeline.planner.plan import Plan, PlannedSegment
 from neatctl.pipeline.planner.planner import Planner
 from neatctl.pipeline.planner.requirements import Readers
-from neatctl.pipeline.runtime.lifecycle import OpenStage, run_shielded
+from neatctl.pipeline.planner.segments import SegmentChoice
+from neatctl.pipeline.runtime.lifecycle import OpenStage, run_shielded, stage_error
 from neatctl.pipeline.runtime.pools import SegmentPools
-from neatctl.pipeline.runtime.scheduler import GRACE_SECONDS, Closed, End, Node, Queue, Scheduler
+from neatctl.pipeline.runtime.scheduler import GRACE_SECONDS, Closed, End, Scheduler
 from neatctl.pipeline.runtime.source_link import SourceLink
 from neatctl.pipeline.runtime.sources import Sources
-from neatctl.pipeline.runtime.task import Task
-from neatctl.pipeline.sample import Sample, join, split
+from neatctl.pipeline.runtime.stream import Stream
+from neatctl.pipeline.runtime.wiring import Wiring
+from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.spec import TensorSpec
-from neatctl.pipeline.stage import Source
-from neatctl.pipeline.tracing import collector, meter, timeline
+from neatctl.pipeline.tracing import collector, meter
 
 _SEGMENT_MAX = 256 << 30
+# How long `Pipeline.plan` waits for a further stream's first frame, once it has one stream's.
+_PLAN_WAIT_SECONDS = 2.0
 
 
 class Run:
@@ -39,56 +49,81 @@ class Run:
 
     `prepare` runs on the caller's thread, so that Ctrl-C ends a stage's wait for its device. The
     other two run shielded from signals, so that they are never left half done.
+
+    Merged streams must not wait for each other, so each opens and plans itself, as the first work
+    of its source's node.
     """
 
     def __init__(
         self,
-        graph: Graph,
+        graphs: Sequence[Graph],
         policy: collector.ConversionPolicy,
         depth: int,
         max_held: int,
         application: MemoryContract,
     ) -> None:
-        self._graph = graph
         self._policy = policy
         self._depth = depth
         self._max_held = max_held
-        self._planner = Planner(graph, policy, depth, application)
-        self._sources: Sources | None = None
+        self._choice = SegmentChoice()
+        self._streams = [
+            Stream(position, graph, Planner(graph, policy, depth, application, self._choice))
+            for position, graph in enumerate(graphs)
+        ]
+        self._is_merged = graphs[0].merge is not None
+        self._wiring: Wiring | None = None
         self._scheduler: Scheduler | None = None
         self._segments: dict[PlannedSegment, SegmentPools] = {}
-        self._readers: dict[tuple[int, tuple[TensorSpec, ...]], Readers] = {}
-        self._tasks: list[Task] = []
         self.close_errors: list[BaseException] = []
         self._reported = 0
+        self._failures: list[tuple[str, BaseException]] = []
+        vertices = [vertex for graph in graphs for vertex in graph.own]
         self._stages = {
-            vertex.index: OpenStage(vertex.stage, vertex.name, self.close_errors)
-            for vertex in graph.vertices
+            vertex: OpenStage(vertex.stage, vertex.name, self.close_errors)
+            for vertex in (*vertices, *graphs[0].vertices[len(graphs[0].own) :])
             if vertex.stage
         }
-        self._postponed: list[collector.ConversionRecord] = []
         self._meter = meter.Meter()
-        self._may_drop = False
         self._pid = fork.pid
         self._lock = threading.RLock()  # Held while planning.
         self._transition = threading.Lock()  # Held while starting and while stopping.
-        self._released = False
-        self.plan: Plan | None = None
+        self._news = SimpleQueue[None]()  # A merged stream has its first plan, or has failed.
+        self._flowing = threading.Event()  # Also set by `stop`, to end the wait for it.
+        self._frames: int | None = None
+        self._prepared = self._released = self._is_allocating = False
         self.started = self.stopped = False
         fork.threaded.add(self)
 
     @property
     def dropped(self) -> int:
-        own = sum(source.dropped for source in self._graph.sources)
-        return own + (self._scheduler.dropped if self._scheduler else 0)
+        return sum(stream.dropped for stream in self._streams)
 
-    def prepare(self) -> None:
-        """Make the plan, if there is none. It stays None if `stop` is called meanwhile."""
-        if self.plan is not None:
-            return
+    @property
+    def plan(self) -> Plan | None:
+        """The plan in force. With a `Merge`, of the streams that have had a frame."""
+        if not self._is_merged:
+            return self._streams[0].plan
+        planned = [(stream.graph, stream.plan) for stream in self._streams if stream.plan]
+        return merge_plans(planned, [s.graph for s in self._streams]) if planned else None
+
+    def stats(self) -> dict[str, Any]:
+        if not self._released:
+            self._count_drops()
+        return meter.summarise(self._meter.histograms)
+
+    def prepare(self, wait: bool = False) -> None:
+        """Make the plan, if there is none. It stays None if `stop` is called meanwhile.
+
+        Merged streams are only set going, unless the caller is to `wait` for their plans.
+        """
         try:
-            with self._lock:
-                self._context().run(self._prepare)
+            if not self._prepared:
+                with self._lock:
+                    self._context().run(self._prepare)
+                if self._is_merged:
+                    run_shielded(functools.partial(self._launch, self._context()))
+            if wait and self._is_merged and not self.started:
+                self._await_plans()
         except BaseException as error:
             # An interrupted source may fail or end, which is then no news to the caller.
             expected = self.stopped and isinstance(error, Exception | Closed)
@@ -99,46 +134,120 @@ class Run:
             self.stop()
 
     def _prepare(self) -> None:
-        if self.plan is not None:
+        if self._prepared:
             return
-        collector.postponed.set(self._postponed)
-        for index, stage in self._stages.items():
-            self._check_not_stopped()
-            stage.open(self._link(self._graph.vertices[index]))
-        streams = {i: stage.stream for i, stage in self._stages.items() if stage.stream is not None}
-        self._sources = Sources(streams, self._graph.vertices)
-        for index in streams:
-            self._check_not_stopped()
-            self._sources.read_first(index)
-        self._check_not_stopped()
-        self._plan()
+        if self._is_merged:
+            self._open([vertex for vertex in self._stages if vertex.inputs])
+        else:
+            stream = self._streams[0]
+            self._read_first(stream, list(self._stages))
+            while not self._plan_unless_refused(stream):
+                stream.sources.round.clear()
+                stream.sources.read_first(0)
+        self._prepared = True
 
-    def _link(self, vertex: Vertex) -> SourceLink | None:
-        if not isinstance(vertex.stage, Source):
-            return None
+    def _open(self, vertices: Sequence[Vertex], stream: Stream | None = None) -> None:
+        for vertex in vertices:
+            self._check_not_stopped()
+            link = self._link(stream, vertex) if stream and not vertex.inputs else None
+            self._stages[vertex].open(link)
+
+    def _read_first(self, stream: Stream, vertices: Sequence[Vertex]) -> None:
+        """Open these stages, which include the stream's sources, and read a sample of each."""
+        collector.postponed.set(stream.postponed)
+        self._open(vertices, stream)
+        opened = {vertex.index: self._stages[vertex].stream for vertex in vertices}
+        iterators = {index: each for index, each in opened.items() if each is not None}
+        stream.sources, stream.is_open = Sources(iterators, stream.graph), True
+        for index in iterators:
+            self._check_not_stopped()
+            stream.sources.read_first(index)
+        self._check_not_stopped()
+
+    def _link(self, stream: Stream, vertex: Vertex) -> SourceLink:
         return SourceLink(
             vertex.name,
             self._max_held,
-            functools.partial(self._find_readers, vertex.index),
-            lambda: self._sources.request_replan() if self._sources else None,
-            lambda: self._scheduler is None or self._scheduler.is_starved(),
+            functools.partial(self._find_readers, stream, vertex.index),
+            lambda: stream.sources.request_replan(),
+            lambda: self._wiring is None or stream.plan is None or self._wiring.is_starved(stream),
         )
 
-    def _find_readers(self, source: int, specs: tuple[TensorSpec, ...]) -> Readers:
-        if self._sources is None:
+    def _find_readers(self, stream: Stream, source: int, specs: tuple[TensorSpec, ...]) -> Readers:
+        if not stream.is_open:
             raise PlanError(
-                f"{self._graph.vertices[source].name} asked about its buffers before the later "
+                f"{stream.graph.vertices[source].name} asked about its buffers before the later "
                 "stages were open. Ask from samples(), written as a generator"
             )
         # Once samples flow, no stage may be asked for its contract, so the plan has to answer.
-        if (planned := self._planner.readers.get(source)) is not None:
+        if (planned := stream.planner.readers.get(source)) is not None:
             alike = [each for each in planned if bool(each[0].image) == bool(specs[0].image)]
             alike.sort(key=lambda each: each[0].name != specs[0].name)
             return alike[0][1] if alike else Readers((), True, 1, None)
-        if (source, specs) not in self._readers:
-            firsts = self._sources.announce(source, specs)
-            self._readers[source, specs] = self._planner.find_readers(firsts, source)
-        return self._readers[source, specs]
+        if (source, specs) not in stream.readers:
+            firsts = stream.sources.announce(source, specs)
+            with self._planning() if self._is_merged else contextlib.nullcontext():
+                if self._wiring:
+                    self._wiring.forget_contexts()
+                stream.readers[source, specs] = stream.planner.find_readers(firsts, source)
+        return stream.readers[source, specs]
+
+    def _launch(self, context: contextvars.Context) -> None:
+        with self._transition:
+            if not (self.stopped or self._scheduler):
+                context.run(self._wire().start)
+
+    def _begin(self, stream: Stream) -> bool:
+        """Open and plan a merged stream, then wait for `start`. Return False if it has failed."""
+        with stream.lock:
+            if not stream.has_begun:
+                stream.has_begun = True
+                try:
+                    sources = [vertex for vertex in stream.graph.own if not vertex.inputs]
+                    contextvars.copy_context().run(self._read_first, stream, sources)
+                    with self._planning():
+                        self._plan(stream)
+                        if self._is_allocating:
+                            self._allocate(stream)
+                    self._news.put(None)
+                    self._flowing.wait()
+                    self._check_not_stopped()
+                    self._start_sources(stream, None)
+                except Exception as error:
+                    self._fail(stream, stage_error(sources[0].name, error))
+        return stream.is_flowing
+
+    def _fail(self, stream: Stream, error: BaseException) -> None:
+        """Report a merged stream's failure now, and again when the run ends."""
+        if not self.stopped:
+            name = printable(str(stream.graph.stream))
+            logging.getLogger("neatctl").error("stream '%s' failed: %s", name, _describe(error))
+            self._failures.append((name, error))
+        stream.has_failed = True
+        stream.sources.end()
+        self._news.put(None)
+
+    def _await_plans(self) -> None:
+        deadline = time.monotonic() + _PLAN_WAIT_SECONDS
+        while not (self.stopped or all(s.plan or s.has_failed for s in self._streams)):
+            try:
+                self._news.get(timeout=SLICE_SECONDS)
+            except Empty:
+                if time.monotonic() > deadline and any(stream.plan for stream in self._streams):
+                    break
+            else:
+                deadline = time.monotonic() + _PLAN_WAIT_SECONDS
+        refused = any(isinstance(error, PlanError) for _, error in self._failures)
+        if self._failures and (refused or not any(stream.plan for stream in self._streams)):
+            raise self._take_failures()
+
+    def _take_failures(self) -> NeatError:
+        failures, self._failures = self._failures, []
+        first = failures[0][1]
+        text = "\n".join(f"stream '{name}' failed: {_describe(error)}" for name, error in failures)
+        error = (PlanError if isinstance(first, PlanError) else SourceError)(text)
+        error.__cause__ = first
+        return error
 
     def start(self, frames: int | None) -> None:
         self._check_owner()
@@ -150,28 +259,44 @@ class Run:
         with self._transition:
             if self.stopped:
                 return
-            assert self._sources is not None
-            context.run(self._allocate)
-            self._scheduler = scheduler = self._wire()
-            self._meter.publish(self._graph.sources[0].name)
-            self._may_drop = any(source.live for source in self._graph.sources)
-            self._sources.start(
-                lambda count: frames is not None and count - scheduler.dropped >= frames,
-                self._replan,
-            )
-            for record in self._postponed:
-                collector.publish(record)
-            context.run(scheduler.start)
+            self._frames = frames
+            scheduler = self._scheduler or self._wire()
+            with self._lock:
+                self._is_allocating = True
+                for stream in (stream for stream in self._streams if stream.plan):
+                    context.run(self._allocate, stream)
+            self._meter.publish("Merge" if self._is_merged else self._streams[0].graph.own[0].name)
+            if self._is_merged:
+                assert self._wiring is not None
+                self._wiring.frames_left = frames
+                self._flowing.set()
+            else:
+                self._start_sources(self._streams[0], frames)
+                context.run(scheduler.start)
+
+    def _start_sources(self, stream: Stream, frames: int | None) -> None:
+        assert self._wiring is not None
+        self._wiring.allow_drops(stream)
+        stream.sources.start(
+            lambda count: frames is not None and count - stream.pushed_out >= frames,
+            functools.partial(self._replan, stream),
+        )
+        for record in stream.postponed:
+            collector.publish(record)
+        stream.is_flowing = True
 
     def next(self) -> Sample | None:
         """The next finished sample, or None after the last."""
         self._check_owner()
+        if self._scheduler is None or self.stopped or (self._is_merged and self._frames == 0):
+            return None
         try:
-            item = self._scheduler.take() if self._scheduler and not self.stopped else End()
+            item: Sample | End = self._scheduler.take()
         except Closed:
             return None
         if isinstance(item, Sample):
             self._meter.counts[meter.FRAMES] += 1
+            self._streams[item._origin].latency.add(time.perf_counter_ns() - item._read_ns)
             return item
         if item.error is None:
             return None
@@ -193,7 +318,7 @@ class Run:
         run_shielded(functools.partial(self._context().run, self._stop), wait=not inside)
 
     def close(self, again: bool = False) -> None:
-        """Stop, and raise what the stages raised as they closed: only once, unless `again`."""
+        """Stop, and raise the failures of streams and of `Stage.close`: once, unless `again`."""
         self.stop()
         if fork.pid != self._pid or meter.current.get() is self._meter:
             return
@@ -206,8 +331,8 @@ class Run:
         with self._transition:
             if self._released:
                 return
-            if self._scheduler and self._sources:
-                blocked = [node.name for node in self._scheduler.close(self._sources.close)]
+            if self._scheduler:
+                blocked = [node.name for node in self._scheduler.close(self._close_sources)]
                 self._release()
             elif self._await_preparation():
                 blocked = []
@@ -239,11 +364,24 @@ class Run:
         with self._lock, contextlib.ExitStack() as cleanup:
             cleanup.callback(setattr, self, "_released", True)
             fork.threaded.discard(self)
+            self._count_drops()
             self._meter.close()
-            if self._sources:
-                self._sources.close()
+            if self._wiring:
+                self._wiring.close()
+            self._close_sources()
+            if self._failures:
+                self.close_errors.insert(0, self._take_failures())
             while self._segments:
                 cleanup.callback(self._segments.popitem()[1].close)
+
+    def _close_sources(self) -> None:
+        self._flowing.set()
+        for stream in self._streams:
+            stream.sources.close()
+
+    def _count_drops(self) -> None:
+        for stream in self._streams if self._wiring else ():
+            stream.count_drops(self._meter)
 
     def _context(self) -> contextvars.Context:
         """The caller's context variables, with this run's added: those that its stages see."""
@@ -261,117 +399,91 @@ class Run:
             raise BusyError("this run belongs to the parent process. Build a pipeline in the child")
 
     def _wire(self) -> Scheduler:
-        *vertices, application = self._graph.vertices
-        lossy = any(source.live for source in self._graph.sources)
-        nodes = [
-            Node(
-                vertex.name,
-                functools.partial(self._work, vertex),
-                self._stages.get(vertex.index),
-                lossy and not vertex.inputs,
-            )
-            for vertex in vertices
-        ]
-        for vertex in vertices:
-            for before in vertex.inputs:
-                # A short branch gets as much room as the longest, or it would stall that one.
-                room = self._depth * (vertex.level - before.level)
-                Queue(nodes[before.index], nodes[vertex.index], room)
-                if before.stage:
-                    before.stage._precede(vertex.stage)
-        if last := application.inputs[0].stage:
-            last._precede(None)
-        self._widths = [len(node.outputs) for node in nodes]
-        scheduler = Scheduler(nodes, Queue(nodes[application.inputs[0].index], None, self._depth))
-        if lossy and len(self._graph.sources) > 1 and self._sources:
-            queues = [node.outputs[0] for node in nodes if not node.inputs]
-            self._sources.make_room = functools.partial(scheduler.make_room, queues)
-        return scheduler
+        self._wiring = Wiring(
+            self._streams, self._stages, self._meter, self._depth, self._begin, self._fail
+        )
+        self._scheduler = self._wiring.scheduler
+        return self._scheduler
 
-    def _work(self, vertex: Vertex, *samples: Any) -> list[Sample] | End:
-        index = vertex.index
-        if vertex.stage:
-            assert self._sources is not None
-            sample = samples[0] if samples else self._pull(vertex, self._sources)
-            if isinstance(sample, End):
-                return sample
-            try:
-                self._tasks[index].run(sample)
-            except BaseException:
-                if not samples:
-                    self._sources.abandon()
-                raise
-        elif vertex.branches:
-            sample = join(vertex.branches, samples, self._routings[index].made)
-        else:
-            return split(samples[0], self._widths[index] - 1)
-        if not self._widths[index]:
-            # Now, since another plan may be in force by the time the application takes it.
-            self._tasks[-1].deliver(sample)
-        return [sample]
-
-    def _pull(self, vertex: Vertex, sources: Sources) -> Sample | End:
-        if self._may_drop:
-            self._meter.set_dropped(self.dropped)
-        if timeline.current is None:
-            return sources.pull(vertex.index)
-        with timeline.track(vertex, vertex.name) as args:
-            sample = sources.pull(vertex.index)
-            args |= {"frame": sample.index} if isinstance(sample, Sample) else {}
-            return sample
-
-    def _plan(self) -> None:
-        assert self._sources is not None
-        self.plan, self._routings = self._planner.plan(self._sources.round, self._sources.reused)
-
-    def _replan(self) -> None:
-        assert self._scheduler is not None
-        self._scheduler.drain()
-        with self._lock:
+    @contextlib.contextmanager
+    def _planning(self) -> Iterator[None]:
+        """In the block, no sample is in a stage that streams share, so it may be planned."""
+        assert self._wiring is not None
+        with self._wiring.paused(), self._lock:
             self._check_not_stopped()
-            self._plan()
-            self._allocate()
+            yield
 
-    def _allocate(self) -> None:
+    def _plan(self, stream: Stream) -> None:
+        if self._wiring:
+            self._wiring.forget_contexts()
+        stream.make_plan(self._policy)
+        if self._wiring:
+            self._wiring.note_contexts(stream)
+
+    def _plan_unless_refused(self, stream: Stream) -> bool:
+        """Plan, and allocate if the run has started. A request that is refused fails alone."""
+        submission = next(iter(stream.sources.round.values()))._submission
+        try:
+            self._plan(stream)
+            if self._is_allocating:
+                self._allocate(stream)
+        except Exception as error:
+            if submission is None:
+                raise
+            submission.finish(error)
+            return False
+        return True
+
+    def _replan(self, stream: Stream) -> bool:
+        assert self._scheduler is not None
+        self._scheduler.drain(stream.nodes)
+        with self._planning():
+            return self._plan_unless_refused(stream)
+
+    def _allocate(self, stream: Stream) -> None:
         """Make the plan's pools. If another program took its segment meanwhile, plan again."""
-        while not self._open_segments():
-            self._plan()
-        assert self.plan is not None
+        while not self._open_segments(stream):
+            self._plan(stream)
+        assert stream.plan is not None
+        assert self._wiring is not None
         pools = {
             id(placement): pool
-            for segment, opened in self._segments.items()
-            for placement, pool in zip(self.plan._by_segment[segment], opened.pools, strict=True)
+            for segment, placements in stream.plan._by_segment.items()
+            for placement, pool in zip(placements, self._segments[segment].pools, strict=True)
         }
-        self._tasks = [
-            Task(vertex, routing, lambda placement: pools[id(placement)])
-            for vertex, routing in zip(self._graph.vertices, self._routings, strict=True)
-        ]
-        for step in self.plan.steps:
+        self._wiring.connect(stream, pools)
+        for step in stream.plan.steps:
             collector.publish_path(step.stage, step.contract.settings)
 
-    def _open_segments(self) -> bool:
-        assert self.plan is not None
-        wanted = self.plan._by_segment  # A stage opens the segments of its own chains.
-        for segment in self._segments.keys() - wanted:
+    def _open_segments(self, stream: Stream) -> bool:
+        plan = stream.plan
+        assert plan is not None
+        used = {segment for each in self._streams if each.plan for segment in each.plan._by_segment}
+        for segment in self._segments.keys() - used:
             self._segments.pop(segment).close()
-        for segment in (segment for segment in wanted if segment not in self._segments):
-            placements = self.plan._by_segment[segment]
+        for segment, placements in plan._by_segment.items():
+            if segment in self._segments:
+                continue
             try:
                 self._segments[segment] = SegmentPools(segment, placements, self._max_held)
             except NeatError as error:
                 # Two containers can share both a pid and a runtime folder.
                 if segment.existing or isinstance(error, ExistsError):
-                    self._planner.segments.refuse(segment, gist(error))
+                    self._choice.refuse(segment, gist(error))
                     return False
                 if not isinstance(error, SegmentFullError) and segment.size <= _SEGMENT_MAX:
-                    raise segment_refused(self.plan, segment, error) from None
+                    raise segment_refused(plan, segment, error) from None
                 pools = ", ".join(f"{p.count} buffers of {p.spec}" for p in placements)
                 raise NoRoomError(
-                    f"the plan takes {format_size(self.plan.memory)}, and there is no room for "
+                    f"the plan takes {format_size(plan.memory)}, and there is no room for "
                     f"{format_size(segment.size)} of that: {pools}. A lower queue_size takes "
                     f"less.\n{error}"
                 ) from None
         return True
+
+
+def _describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, NeatError) else f"{type(error).__name__}: {error}"
 
 
 def _raise_all(errors: list[BaseException]) -> None:

@@ -4,15 +4,19 @@ A node runs when each of its inputs has an item and each of its outputs has room
 blocks on a queue. The thread that finishes a node stays with it if more work waits there, since it
 is then the bottleneck; otherwise it follows the item downstream. Cheap neighbours therefore share
 a thread and its warm cache, with no wake-up between them, while slow ones overlap.
+
+Two kinds of node differ. One that merges runs when any input has an item, and takes its inputs in
+turn. One that makes batches takes further items from within its work, with `Scheduler.take_more`.
 """
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import contextvars
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -37,6 +41,10 @@ class End:
     error: BaseException | None = None
 
 
+class Items(list[Any]):
+    """Any number of items for one output. They may overfill its queue."""
+
+
 class Node:
     """`work` takes an item of each input, and returns one for each output, or an `End`.
 
@@ -48,12 +56,14 @@ class Node:
         name: str,
         work: Callable[..., list[Any] | End],
         stage: OpenStage | None = None,
-        lossy: bool = False,
     ) -> None:
         self.name = name
         self.work = work
         self.stage = stage
-        self.lossy = lossy
+        self.lossy = False
+        self.dropped = 0
+        self.turns: collections.deque[MergeQueue] | None = None
+        """For a node that merges: the inputs that have an item, the next one first."""
         self.inputs: list[Queue] = []
         self.outputs: list[Queue] = []
         self.taken: list[Any] = []
@@ -73,16 +83,21 @@ class Queue(collections.deque[Any]):
         super().__init__()
         self.producer = producer
         self.consumer = consumer
-        self.capacity = capacity
-        self._blocks_at = -1 if producer.lossy else capacity
+        self._blocks = consumer  # The node that can't run while this is empty.
+        self.resize(capacity)
         producer.outputs.append(self)
         if consumer:
             consumer.inputs.append(self)
             consumer.blocked += 1
 
+    def resize(self, capacity: int) -> None:
+        """Only while it is empty. Also takes up a change of its producer's `lossy`."""
+        self.capacity = capacity
+        self._blocks_at = -1 if self.producer.lossy else capacity
+
     def put(self, item: Any) -> None:
-        if not self and self.consumer:
-            self.consumer.blocked -= 1
+        if not self and self._blocks:
+            self._blocks.blocked -= 1
         self.append(item)
         if len(self) == self._blocks_at:
             self.producer.blocked += 1
@@ -92,9 +107,40 @@ class Queue(collections.deque[Any]):
             self.producer.blocked -= 1
         item = self[index]
         del self[index]
-        if not self and self.consumer:
-            self.consumer.blocked += 1
+        if not self and self._blocks:
+            self._blocks.blocked += 1
         return item
+
+
+class MergeQueue(Queue):
+    """An input of a node that merges, whose work gets this queue's `key` and one item."""
+
+    def __init__(self, producer: Node, consumer: Node, capacity: int, key: object) -> None:
+        super().__init__(producer, consumer, capacity)
+        self._blocks, self._merge, self._key, self._has_turn = None, consumer, key, False
+        if consumer.turns is None:
+            consumer.turns = collections.deque()
+        else:  # All its inputs together count as one.
+            consumer.blocked -= 1
+        self._turns = consumer.turns
+
+    def put(self, item: Any) -> None:
+        super().put(item)
+        if not self._has_turn:
+            self._has_turn = True
+            self._merge.blocked -= not self._turns
+            self._turns.append(self)
+
+    def take_turn(self) -> list[Any]:
+        """For the first queue in its consumer's `turns`."""
+        self._turns.popleft()
+        item = self.get()
+        if self:
+            self._turns.append(self)
+        else:
+            self._has_turn = False
+            self._merge.blocked += not self._turns
+        return [self._key, item]
 
 
 class _Worker(threading.Thread):
@@ -116,10 +162,10 @@ class Scheduler:
     def __init__(self, nodes: Sequence[Node], sink: Queue) -> None:
         self._nodes = nodes
         self._sink = sink
-        self.dropped = 0
         self._lock = threading.RLock()
         self._quiet = threading.Condition(self._lock)
-        self._draining = self._closed = self._taking = False
+        self._closed = self._taking = False
+        self._draining = self._gathering = 0  # How many threads wait on `_quiet`, and for what.
         self._delivered = SimpleQueue[None]()
         self._workers: list[_Worker] = []
         self._idle: list[_Worker] = []
@@ -152,11 +198,38 @@ class Scheduler:
                     return item
         raise Closed
 
-    def is_starved(self) -> bool:
-        """Whether the application waits, and no item is on its way from the sources."""
+    def take_more(self, node: Node, accept: Callable[[Any], bool], deadline: float | None) -> Any:
+        """From a node's work: wait for the next item of its one input.
+
+        Return None at an `End`, or at an item that it does not `accept`. With a `deadline`, also
+        when that has passed or the nodes are being drained, and no item is there.
+        """
         with self._lock:
-            inner = (node for node in self._nodes if node.inputs)
-            return self._taking and not (self._sink or any(n.busy or any(n.inputs) for n in inner))
+            self._gathering += 1
+            try:
+                while not (self._closed or node.inputs[0]):
+                    left = (
+                        threading.TIMEOUT_MAX if deadline is None else deadline - time.monotonic()
+                    )
+                    if left <= 0 or (deadline is not None and self._draining):
+                        return None
+                    self._quiet.wait(min(left, threading.TIMEOUT_MAX))
+            finally:
+                self._gathering -= 1
+            if self._closed:
+                raise Closed
+            queue = node.inputs[0]
+            if queue[0].__class__ is End or not accept(queue[0]):
+                return None
+            item = queue.get()
+            self._ready += self._claim([queue.producer])
+            self._wake_one()
+            return item
+
+    def is_starved(self, nodes: Sequence[Node]) -> bool:
+        """Whether the application waits, and no item is on its way through these nodes."""
+        with self._lock:
+            return self._taking and not self._sink and _are_idle(nodes)
 
     def make_room(self, queues: Sequence[Queue], may_drop: bool) -> bool:
         """For sources that advance together: drop the oldest round that waits in all the queues.
@@ -166,7 +239,7 @@ class Scheduler:
         with self._lock:
             if all(len(queue) < queue.capacity for queue in queues):
                 return True
-            self.dropped += 1
+            queues[0].producer.dropped += 1
             if not (may_drop and all(queues)):
                 return False
             waiting = min(map(len, queues))
@@ -174,15 +247,31 @@ class Scheduler:
                 queue.get(-waiting)
             return True
 
-    def drain(self) -> None:
-        """From a source's work: wait until every earlier item has left the last node."""
-        inner = [node for node in self._nodes if node.inputs]
+    def drain(self, nodes: Sequence[Node]) -> None:
+        """From the work of a source among `nodes`: wait until every earlier item has left them."""
+        self._await(lambda: _are_idle(nodes) and not _feed_merge(nodes))
+
+    @contextlib.contextmanager
+    def paused(self, merge: Node, later: Sequence[Node]) -> Iterator[None]:
+        """Keep items back at a merge, and enter the block once the `later` nodes are empty."""
         with self._lock:
-            self._draining = True
-            self._quiet.wait_for(
-                lambda: self._closed or not any(n.busy or any(n.inputs) for n in inner)
-            )
-            self._draining = False
+            merge.blocked += 1
+        try:
+            self._await(lambda: not merge.busy and _are_idle(later))
+            yield
+        finally:
+            with self._lock:
+                merge.blocked -= 1
+                if not self._closed:
+                    self._ready += self._claim([merge])
+                    self._wake_one()
+
+    def _await(self, condition: Callable[[], bool]) -> None:
+        with self._lock:
+            self._draining += 1
+            self._quiet.notify_all()  # A part-filled batch need wait no longer.
+            self._quiet.wait_for(lambda: self._closed or condition())
+            self._draining -= 1
             if self._closed:
                 raise Closed
 
@@ -231,6 +320,8 @@ class Scheduler:
                 for queue in node.outputs:
                     queue.clear()
                 node.inputs, node.outputs, node.taken = [], [], []
+                if node.turns:
+                    node.turns.clear()
             self._nodes = ()
             self._ready.clear()
 
@@ -246,6 +337,10 @@ class Scheduler:
             if not (node.blocked or node.busy or node.ended):
                 node.busy = True
                 claimed.append(node)
+                if node.turns:
+                    candidates.append(node.turns[0].producer)
+                    node.taken = node.turns[0].take_turn()
+                    continue
                 for queue in node.inputs:
                     node.taken.append(queue.get())
                     candidates.append(queue.producer)
@@ -293,7 +388,7 @@ class Scheduler:
         items, node.taken = node.taken, []
         try:
             result: list[Any] | End
-            if End in map(type, items):
+            if End in map(type, items) and node.turns is None:
                 ends = [item for item in items if item.__class__ is End]
                 result = max(ends, key=lambda end: end.error is not None)
             elif (result := node.work(*items)).__class__ is list:
@@ -318,15 +413,31 @@ class Scheduler:
         for queue in node.outputs:
             if node.lossy and len(queue) >= queue.capacity and not node.ended:
                 queue.get()
-                self.dropped += 1
-            elif queue is self._sink:
-                self._delivered.put(None)
-            queue.put(results.pop())
+                node.dropped += 1
+            if results[-1].__class__ is Items:
+                count = len(results[-1])
+                collections.deque(map(queue.put, results.pop()), maxlen=0)
+            else:
+                count = 1
+                queue.put(results.pop())
+            if queue is self._sink:
+                for _ in range(count):
+                    self._delivered.put(None)
             if queue.consumer:
                 candidates.append(queue.consumer)
         claimed = self._claim(candidates)
         self._ready += claimed[1:]
         self._ready.extendleft(claimed[:1])
         self._assign(worker)
-        if self._draining:
+        if self._draining or self._gathering:
             self._quiet.notify_all()
+
+
+def _are_idle(nodes: Sequence[Node]) -> bool:
+    """Whether no item is in these nodes or on its way to them, apart from those of sources."""
+    return not any(node.busy or any(node.inputs) for node in nodes if node.inputs)
+
+
+def _feed_merge(nodes: Sequence[Node]) -> bool:
+    """Whether an item from the last of these nodes waits for its turn at a merge."""
+    return any(queue for queue in nodes[-1].outputs if isinstance(queue, MergeQueue))

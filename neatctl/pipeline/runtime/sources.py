@@ -1,4 +1,4 @@
-"""The sources of a run. They advance together, so that all can be replanned at one sample."""
+"""The sources of a stream. They advance together, so that all can be replanned at one sample."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import functools
 import operator
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping
 
 from neatctl.memory.image import TAGS
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
-from neatctl.pipeline.graph import Vertex
+from neatctl.pipeline.graph import Graph
 from neatctl.pipeline.planner.dataflow import First
 from neatctl.pipeline.runtime import reuse
 from neatctl.pipeline.runtime.scheduler import Closed, End
@@ -27,9 +28,15 @@ _TAGS_OF = operator.attrgetter(*TAGS)
 class Sources:
     """Reads in rounds: one sample from each source. A `key` is the index of a source's vertex."""
 
-    def __init__(self, streams: Mapping[int, Iterator[Sample]], vertices: Sequence[Vertex]) -> None:
+    def __init__(self, streams: Mapping[int, Iterator[Sample]], graph: Graph) -> None:
         self._streams = streams
-        self._vertices = vertices
+        self._vertices = vertices = graph.vertices
+        self._interval = 1 / graph.max_fps if graph.max_fps else 0.0
+        self._due = 0.0
+        self.throttled = 0
+        """How many rounds were dropped to keep to the stream's rate."""
+        self.takes_any_frame = False
+        """Whether the plan suits every borrowed picture."""
         self._reading: set[int] = set()
         self.round: dict[int, Sample] = {}
         """The samples that were read, and that their sources' nodes have yet to take."""
@@ -45,7 +52,7 @@ class Sources:
         self.make_room: Callable[[bool], bool] | None = None
         """For several sources, some live: `Scheduler.make_room` for their nodes."""
         self._is_enough: Callable[[int], bool] | None = None
-        self._replan: Callable[[], None] | None = None
+        self._replan: Callable[[], bool] | None = None
         self._barrier = threading.Barrier(len(streams)) if len(streams) > 1 else None
 
     def read_first(self, key: int) -> None:
@@ -81,7 +88,8 @@ class Sources:
     def request_replan(self) -> None:
         self._changed = self._replan is not None
 
-    def start(self, is_enough: Callable[[int], bool], replan: Callable[[], None]) -> None:
+    def start(self, is_enough: Callable[[int], bool], replan: Callable[[], bool]) -> None:
+        """`replan` returns False if it has refused the round's sample, and the stream goes on."""
         self._is_enough, self._replan = is_enough, replan
 
     def pull(self, key: int) -> Sample | End:
@@ -102,10 +110,10 @@ class Sources:
             self._read(key, is_enough(self._index + 1))
         except BaseException:
             if not self._over:  # Otherwise it failed because another's end interrupted it.
-                self._end()
+                self.end()
                 self._rendezvous()
                 raise
-        leads = self._rendezvous()
+        leads = self._barrier is None or self._rendezvous()
         if self._over:  # No source changes this before the second rendezvous.
             self.round.pop(key, None)
             return End()
@@ -116,22 +124,37 @@ class Sources:
                 self._number()
                 if self._changed:
                     self._changed = False
-                    replan()
+                    if not replan():
+                        self._changed = True
+                        self.round.clear()
+                        return None
                     self._number()
-                # A recording loses no frame: its sample waits for the next live round.
-                all_live = len(self._live) == len(self._streams)
-                self._skipped = bool(self.make_room and not self.make_room(all_live))
+                if self._interval and self._live and self._is_early():
+                    self._skipped = True
+                    self.throttled += 1
+                elif self.make_room:
+                    # A recording loses no frame: its sample waits for the next live round.
+                    self._skipped = not self.make_room(len(self._live) == len(self._streams))
                 for live in self._live if self._skipped else ():
                     del self.round[live]
         except BaseException:
             self.round.clear()
             raise
         finally:
-            self._rendezvous()
+            if self._barrier:
+                self._rendezvous()
         return None if self._skipped else self.round.pop(key, None) or End()
 
+    def _is_early(self) -> bool:
+        """Whether the round would exceed the rate. One that is a little late delays no other."""
+        now = time.monotonic()
+        if now < self._due:
+            return True
+        self._due = max(self._due, now - self._interval / 2) + self._interval
+        return False
+
     def _number(self) -> None:
-        spares: dict[int, Tensor] = {}
+        spares: dict[object, object] = {}
         for sample in self.round.values():
             sample.index, sample._spares = self._index, spares
 
@@ -153,7 +176,7 @@ class Sources:
         finally:
             self._reading.discard(key)
         if sample is None:
-            self._end()
+            self.end()
             return
         self.round[key] = sample
         frame = None if sample.tensors else sample.frame
@@ -163,7 +186,8 @@ class Sources:
         usual = self._usual.get(key)
         if layout is None or not (layout is usual or layout == usual):
             self._usual[key] = layout
-            if (signature := _signature(sample)) != self._planned[key]:
+            is_new = (signature := _signature(sample)) != self._planned[key]
+            if is_new and not (self.takes_any_frame and layout is not None):
                 self._planned[key], self._changed = signature, True
         if not readonly and self._find_reused(key, sample):
             self._changed = True
@@ -191,7 +215,7 @@ class Sources:
         known.update(slots[index] for index in found)
         return len(known) > count
 
-    def _end(self) -> None:
+    def end(self) -> None:
         """The round can't be completed, so no source need wait for its own sample."""
         self._over = True
         for key in self._reading.copy():

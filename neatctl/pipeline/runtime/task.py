@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from neatctl.admin import engines
@@ -15,6 +17,7 @@ from neatctl.pipeline.planner import convert
 from neatctl.pipeline.planner.plan import Placement
 from neatctl.pipeline.planner.planner import FanOut, Routing
 from neatctl.pipeline.runtime import reuse
+from neatctl.pipeline.runtime.batch import Batch, SlotPool, items_of
 from neatctl.pipeline.runtime.pools import GrowingPool
 from neatctl.pipeline.sample import (
     PARTS,
@@ -35,7 +38,10 @@ class Task:
     """A stage, or the application, tied to the pools that the plan gave it."""
 
     def __init__(
-        self, vertex: Vertex, routing: Routing, pool_of: Callable[[Placement], GrowingPool]
+        self,
+        vertex: Vertex,
+        routing: Routing,
+        pool_of: Callable[[Placement], GrowingPool | SlotPool],
     ) -> None:
         self._vertex = vertex
         self._name = vertex.name
@@ -46,6 +52,14 @@ class Task:
         self._lent = weakref.WeakValueDictionary[object, Tensor]()
         self._targets = {id(copy): pool_of(copy.placement) for copy in step.copies}
         self._pools = [pool_of(p) if p.segment else None for p in step.outputs]
+        self._specs = [placement.spec for placement in step.outputs]
+        if step.contract.batch > 1:  # It may be part-filled.
+            self._specs = [
+                p.spec
+                if p.segment
+                else dataclasses.replace(p.spec, shape=(None, *p.spec.shape[1:]))
+                for p in step.outputs
+            ]
         self._promises = max(step.contract.alignment, step.contract.stride) > 1
         # A source that only passes on its frame, which `Sources` has checked against the plan.
         self._idle = (
@@ -85,6 +99,35 @@ class Task:
         elif outputs := self._process(sample):
             sample.tensors = Tensors(outputs, self._names)
 
+    def run_batch(self, batch: Batch, tasks: Sequence[Task]) -> None:
+        """For a stage that takes batches. `tasks` has this stage's task in each sample's stream."""
+        samples, contract = batch.samples, self._step.contract
+        assert self._vertex.stage is not None
+        count = contract.batch if contract.fixed_batch else len(samples)
+        # A request that has failed keeps its slot, but may lack its tensors.
+        sound = [(at, sample) for at, sample in enumerate(samples) if not has_failed(sample)]
+        if not sound:
+            return
+        displaced = [tasks[at]._bind(sample) for at, sample in sound]
+        inputs = [batch.first_items(tensor, count) for tensor in sound[0][1].tensors]
+        given: list[Any] = [
+            pool and items_of(_acquire(pool, samples[0]), 0, count) for pool in self._pools
+        ]
+        outputs = given.copy()
+        untraced = contextlib.nullcontext[dict[str, Any]]({})
+        with timeline.track(self._vertex, self._name) if timeline.current else untraced as args:
+            args |= {"frame": samples[0].index, "batch": len(samples), "engine": contract.engine}
+            self._vertex.stage.process_batch(samples, Tensors(inputs), outputs)
+        self._accept(samples[0], given, outputs)
+        for tensor in outputs:
+            if tensor.shape[0] != count:
+                raise PlanError(f"{self._name} gave {tensor!r} for a batch of {count}")
+        for (at, sample), originals in zip(sound, displaced, strict=True):
+            items = [items_of(tensor, at, 1) for tensor in outputs]
+            for item in items:
+                item._memory._protected = True
+            tasks[at]._store(sample, items, originals)
+
     def deliver(self, sample: Sample) -> None:
         """Prepare a finished sample for the application."""
         if self._routing.bindings:
@@ -96,14 +139,20 @@ class Task:
             protect(sample, self._step.contract.reads, False)
 
     def _run(self, sample: Sample) -> None:
-        routing = self._routing
-        displaced = self._bind(sample) if routing.bindings else ()
+        displaced = self._bind(sample) if self._routing.bindings else ()
         contract = self._step.contract
         if contract.in_place:  # The plan has given it buffers that no other stage is reading.
             protect(sample, contract.reads, False)
         outputs = self._process(sample)
         if contract.in_place:
             protect(sample, contract.reads, True)
+        self._store(sample, outputs, displaced)
+
+    def _store(
+        self, sample: Sample, outputs: list[Any], displaced: Sequence[tuple[Slot, Tensor]]
+    ) -> None:
+        """Put the outputs in the sample, and make the copies that later stages need."""
+        routing, contract = self._routing, self._step.contract
         written: dict[Any, Tensor] = dict(zip(self._slots, outputs, strict=False))
         for slot, tensor in displaced:
             swap(sample, slot, tensor)
@@ -137,7 +186,7 @@ class Task:
         assert self._vertex.stage is not None
         given: list[Any] = []
         for pool in self._pools:
-            given.append(pool and pool.acquire())
+            given.append(pool and _acquire(pool, sample))
         outputs: list[Any] = given.copy()
         frame, tensors = sample.frame, sample.tensors
         self._vertex.stage.process(sample, outputs)
@@ -149,6 +198,11 @@ class Task:
         del frame, tensors  # `_accept_lent` would count these references.
         if not given:
             return []
+        self._accept(sample, given, outputs)
+        return outputs
+
+    def _accept(self, sample: Sample, given: list[Any], outputs: list[Any]) -> None:
+        """Check the outputs against those that the stage was `given`, and make them read-only."""
         if len(outputs) != len(given):
             raise PlanError(f"{self._name} has {len(given)} outputs, not {len(outputs)}")
         if None in given:
@@ -162,13 +216,12 @@ class Task:
                     "own tensors, its contract must name an allocator."
                 )
             tensor._memory._protected = True
-        return outputs
 
     def _accept_lent(self, sample: Sample, given: list[Any], outputs: list[Any]) -> None:
         """Check the outputs that the stage allocated, and make them read-only for later stages."""
         lent = [index for index, pooled in enumerate(given) if pooled is None]
         for index in lent:
-            self._check_lent(self._step.outputs[index].spec, outputs[index])
+            self._check_lent(self._specs[index], outputs[index])
             if self._promises:
                 self._check_promises(outputs[index])
         lent = [i for i in lent if i not in self._routing.reused and not outputs[i].readonly]
@@ -194,7 +247,7 @@ class Task:
         assert spares is not None
         spares |= dict.fromkeys(fan_out.keys, source)
         for copy, form, keys in fan_out.copies:
-            target = self._targets[id(copy)].acquire()
+            target = _acquire(self._targets[id(copy)], sample)
             with collector.recording(copy.reader, copy.conversion):
                 if copy.engine == "cpu":
                     convert.fill(target, source, fan_out.spec, form)
@@ -239,6 +292,15 @@ class Task:
             f"{self._name} gave {'' if found.dense else 'a strided '}{found}, but its "
             f"contract says {'a dense ' if spec.dense else ''}{spec}"
         )
+
+
+def has_failed(sample: Sample) -> bool:
+    """Whether it is a request that a stage has failed on, which later stages only pass along."""
+    return sample._submission is not None and sample._submission.error is not None
+
+
+def _acquire(pool: GrowingPool | SlotPool, sample: Sample) -> Any:
+    return pool.acquire(sample) if isinstance(pool, SlotPool) else pool.acquire()
 
 
 def _place(tensor: Tensor) -> object:

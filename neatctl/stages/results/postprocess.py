@@ -88,6 +88,7 @@ class Postprocess(Stage):
             reads=["tensors"],
             writes=[_plain(specs[index]) for index in self._encoded],
             keeps=True,
+            any_frame=True,
             segment="model_output",
             settings=settings,
         )

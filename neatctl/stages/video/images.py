@@ -63,7 +63,7 @@ class Images(neat.Source):
 
     def contract(self, context: neat.StageContext) -> neat.MemoryContract:
         own = super().contract(context)
-        return dataclasses.replace(own, engine="pillow", allocator="the decoder")
+        return dataclasses.replace(own, engine="pillow", allocator="the decoder", any_frame=True)
 
     def samples(self) -> Iterator[neat.Sample]:
         failures = []
