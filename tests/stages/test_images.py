@@ -46,6 +46,27 @@ def test_mixed_sizes_share_one_set_of_pools(photos, colours):
     assert seen == [(40 + index, "red", seen[0][2]) for index in range(len(NAMES))]
 
 
+def test_mixed_sizes_need_one_plan_even_with_foreach(photos, colours):
+    def detect(sample, _):
+        width = sample.frame.image.width
+        sample.detections = [neat.Detection(0, "edge", 1, (width - 1, 0, width, 9))]
+
+    each = neat.ForEach(neat.Preprocess(), neat.Model(colours), neat.Postprocess())
+    pipe = neat.Pipeline(neat.Images(photos), media.Custom(detect, any_frame=True), each)
+    first = pipe.plan()
+    seen = [(s.detections[0].result.top[0].label, pipe.plan() is first) for s in pipe]
+    assert seen == [("red", True)] * len(NAMES)
+
+
+def test_mixed_sizes_can_be_drawn_on_and_written(photos, colours, tmp_path):
+    model = neat.Preprocess(), neat.Model(colours), neat.Postprocess()
+    out = neat.Annotate(), neat.VideoWriter(tmp_path / "out.mp4")
+    widths = [
+        sample.frame.image.width for sample in neat.Pipeline(neat.Images(photos), *model, *out)
+    ]
+    assert widths == list(range(40, 40 + len(NAMES)))
+
+
 def test_a_damaged_picture_costs_only_itself_and_is_reported(photos):
     os.truncate(photos / "IMG_1.JPG", 300)
     (photos / "b.png").write_text("<html>")

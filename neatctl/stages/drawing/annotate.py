@@ -44,7 +44,7 @@ class Annotate(neat.Stage):
     def contract(self, context: neat.StageContext) -> neat.MemoryContract:
         if context.frame is None:
             raise neat.PlanError(f"{self.name} needs a frame, but the stages before it give none")
-        return neat.MemoryContract(cpu="explicit", reads=["frame"], in_place=True)
+        return neat.MemoryContract(cpu="explicit", reads=["frame"], in_place=True, any_frame=True)
 
     def process(self, sample: neat.Sample, outputs: list[Any]) -> None:
         frame = sample.frame

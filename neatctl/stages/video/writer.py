@@ -69,7 +69,7 @@ class VideoWriter(neat.Stage):
             raise neat.PlanError(f"{self.name} needs a frame, but the stages before it give none")
         settings = {"file": self.path, "codec": self._codec}
         return neat.MemoryContract(
-            engine="ffmpeg", cpu="explicit", reads=["frame"], settings=settings
+            engine="ffmpeg", cpu="explicit", reads=["frame"], any_frame=True, settings=settings
         )
 
     def process(self, sample: neat.Sample, outputs: list[Any]) -> None:
