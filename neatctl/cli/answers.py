@@ -36,7 +36,8 @@ def notes(plan: neat.Plan) -> list[str]:
 
 def describe(sample: neat.Sample) -> Line:
     """A sample as `--output` writes it."""
-    return {"frame": sample.index, "pts": sample.pts} | sample.answers()
+    source = {} if sample.stream is None else {"source": sample.stream}
+    return source | {"frame": sample.index, "pts": sample.pts} | sample.answers()
 
 
 def write(file: IO[str], line: Line) -> None:

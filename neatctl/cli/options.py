@@ -46,6 +46,7 @@ def _choice(flag: str, *choices: str, **more: Any) -> Callable[[_Command], _Comm
 
 _OPTIONS: list[Callable[[Any], Any]] = [
     click.argument("source"),
+    click.argument("more", nargs=-1, metavar="[SOURCE]..."),
     click.option(
         "-m", "--model", required=True, metavar="M.onnx", help="An ONNX or .tflite model."
     ),
@@ -79,12 +80,13 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     _choice("--rotation", "0", "90", "180", "270", help="Override the video's clockwise turn."),
     click.option("--resolution", callback=parse_sides, metavar="WxH", help="A camera's size."),
     click.option("--fps", type=float, metavar="N", help="A camera's frames a second."),
+    click.option("--max-fps", type=float, metavar="N", help="Drop live frames above this rate."),
     click.option("--format", metavar="F", help="A camera's pixel format, such as NV12."),
     click.option(
         "--allow-cpu-fallback", is_flag=True, help="Copy frames that can't be used in place."
     ),
     click.option(
-        "--reconnect", default=0.0, metavar="SECONDS", help="Retry a lost stream for this long."
+        "--reconnect", type=float, metavar="SECONDS", help="Retry a lost stream for this long."
     ),
     click.option(
         "--provider",
@@ -92,6 +94,10 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         multiple=True,
         metavar="P",
         help="An ONNX Runtime execution provider. May be repeated.",
+    ),
+    click.option("--batch", type=int, metavar="N", help="Frames that share one run of the model."),
+    click.option(
+        "--max-wait", default=0.01, metavar="SECONDS", help="For a batch to fill. [default: 0.01]"
     ),
     click.option("--runtime", metavar="NAME", help="If the kind of model file does not tell."),
     click.option("--delegate", metavar="LIB.so", help="An external LiteRT delegate."),
@@ -116,6 +122,10 @@ def pipeline_options(command: _Command) -> _Command:
     return command
 
 
+def is_merged(options: dict[str, Any]) -> bool:
+    return bool(options["more"]) or options["max_fps"] is not None
+
+
 def build(options: dict[str, Any]) -> tuple[neat.Pipeline, tuple[str, ...]]:
     """Return the pipeline, and the files of its model and of a folder of pictures."""
 
@@ -132,13 +142,19 @@ def build(options: dict[str, Any]) -> tuple[neat.Pipeline, tuple[str, ...]]:
         detector=options["detector"] or "auto",
         **pick("top", "labels", "conf", "iou"),
     )
-    source = sources.make(options)
+    made = sources.make([options["source"], *options["more"]], options)
+    source: neat.Source | neat.Merge = next(iter(made.values()))
+    if is_merged(options):
+        source = neat.Merge(max_fps=options["max_fps"], **made)
     if options["delegate_options"] and not options["delegate"]:
         raise click.UsageError("--delegate-option needs --delegate.")
     delegate = (options["delegate"], options["delegate_options"]) if options["delegate"] else None
     model = neat.Model(
-        options["model"], delegate=delegate, **pick("providers", "threads", "runtime")
+        options["model"],
+        delegate=delegate,
+        **pick("providers", "threads", "runtime", "batch", "max_wait"),
     )
     policy = neat.ConversionPolicy["STRICT" if options["strict"] else "ALLOW_WITH_TRACE"]
-    files = *model.files, *(source.paths if isinstance(source, neat.Images) else ())
+    folders = (each for each in made.values() if isinstance(each, neat.Images))
+    files = *model.files, *(path for folder in folders for path in folder.paths)
     return neat.Pipeline(source, preprocess, model, postprocess, policy=policy), files

@@ -1,4 +1,4 @@
-"""neatctl run: a video through a model."""
+"""neatctl run: videos, cameras and pictures through a model."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ import click
 import neatctl as neat
 from neatctl._text import count
 from neatctl.cli import answers, output
-from neatctl.cli.options import build, pipeline_options
+from neatctl.cli.options import build, is_merged, pipeline_options
 from neatctl.cli.progress import progress
 from neatctl.cli.recording import Recording, check_paths, playlist_parts
 from neatctl.cli.signals import as_interrupts
+from neatctl.cli.top import times_table
 
 
 @click.command()
 @pipeline_options
-@click.argument("more", nargs=-1, metavar="[SOURCE]...")
 @click.option("--frames", type=click.IntRange(min=1), metavar="N", help="Stop after N frames.")
 @click.option(
     "-o", "--output", "path", metavar="FILE", help="Write a JSON line a frame; - for stdout."
@@ -35,7 +35,6 @@ from neatctl.cli.signals import as_interrupts
 @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="With --ray: at most N.")
 @output.json_option
 def run(
-    more: tuple[str, ...],
     address: str | None,
     workers: int | None,
     frames: int | None,
@@ -49,6 +48,7 @@ def run(
     """Run SOURCE through a model, and report its answers and any copies.
 
     SOURCE is a video, a picture, a folder, a camera (/dev/video0, libcamera:0) or an rtsp:// URL.
+    Several take turns through one loaded model.
     """
     if path == "-" and sys.__stdout__ is None:
         raise click.UsageError("--output - writes to stdout, which is closed.")
@@ -60,10 +60,14 @@ def run(
         raise click.UsageError("--tensors writes a file, of a run on this machine without --ray.")
     if preview is not None and address is not None:
         raise click.UsageError("--preview draws a run on this machine, without --ray.")
+    if preview is not None and options["more"]:
+        raise click.UsageError("--preview draws one SOURCE. Give each a run of its own.")
+    if options["max_fps"] is not None and address is not None:
+        raise click.UsageError("--max-fps limits a run on this machine, without --ray.")
     if preview is not None and not preview.lower().endswith((".mp4", ".mov", ".mkv")):
         raise click.UsageError("--preview needs a name that ends in .mp4, .mov or .mkv.")
     paths = {"--trace": timeline, "--output": path, "--preview": preview, "--tensors": tensors}
-    sources = [options["source"], *more]
+    sources = [options["source"], *options["more"]]
     parts = [part for source in sources for part in playlist_parts(source)]
     check_paths(paths, [*sources, *parts, options["model"], options["labels"]])
     if address is not None:
@@ -71,27 +75,34 @@ def run(
 
         cluster.run(sources, address, workers, frames, path, as_json, options)
         return
-    if more or workers:
-        raise click.UsageError("More than one SOURCE, or --workers, needs --ray ADDRESS.")
+    if workers:
+        raise click.UsageError("--workers needs --ray ADDRESS.")
     tally = answers.Tally()
     with contextlib.ExitStack() as stack:
         stack.enter_context(as_interrupts(signal.SIGTERM))
-        if os.path.isfile(options["source"]):
+        if all(map(os.path.isfile, sources)):
             stack.enter_context(_as_batch_job())
         pipeline, model_files = build(options)
         stack.enter_context(pipeline)
         check_paths(paths, model_files)
-        for note in answers.notes(pipeline.plan()):
-            output.note(note)
+        noted: set[str] = set()
+        streams: set[str | None] = {None}
+        # Of several sources, none is waited for. Each is planned when its first frame comes.
+        if not is_merged(options):
+            _note(pipeline.plan(), noted)
         recording = stack.enter_context(Recording(paths))
         recording.trace()
         stack.callback(pipeline.close)  # First, so that the trace has the stages' last events.
         trace = stack.enter_context(neat.ConversionTraceCollector(max_records=0))
-        total = min(filter(None, (frames, pipeline.source.length)), default=None)
+        length = None if options["more"] else pipeline.source.length
+        total = min(filter(None, (frames, length)), default=None)
         start = time.perf_counter()
         try:
             with progress(total, log=not as_json) as update:
                 for sample in pipeline.run(frames):
+                    if sample.stream not in streams:
+                        streams.add(sample.stream)
+                        _note(pipeline.plan(), noted)
                     line = answers.describe(sample)
                     answer = tally.add(line, time.perf_counter() - start)
                     recording.add(line, sample)
@@ -101,7 +112,14 @@ def run(
             # What was done before an error or Ctrl-C is worth reporting too.
             if tally.frames:
                 with contextlib.redirect_stdout(sys.stderr if path == "-" else sys.stdout):
-                    (_report_json if as_json else _report)(tally, trace, pipeline.dropped)
+                    (_report_json if as_json else _report)(tally, trace, pipeline.stats())
+
+
+def _note(plan: neat.Plan, noted: set[str]) -> None:
+    for note in answers.notes(plan):
+        if note not in noted:
+            noted.add(note)
+            output.note(note)
 
 
 @contextlib.contextmanager
@@ -119,7 +137,10 @@ def _as_batch_job() -> Iterator[None]:
         yield
 
 
-def _report_json(tally: answers.Tally, trace: neat.ConversionTraceCollector, dropped: int) -> None:
+def _report_json(
+    tally: answers.Tally, trace: neat.ConversionTraceCollector, stats: answers.Line
+) -> None:
+    paths = {path for path, _ in trace.paths.values()}
     output.print_json(
         {
             "frames": tally.frames,
@@ -129,15 +150,20 @@ def _report_json(tally: answers.Tally, trace: neat.ConversionTraceCollector, dro
             "backend": neat.backend(),
             "simd": neat.simd(),
         }
-        | next(({"path": path, "dropped": dropped} for path, _ in trace.paths.values()), {})
+        | ({"path": paths.pop()} if len(paths) == 1 else {})
+        | {name: value for name, value in stats.items() if name != "frames"}
     )
 
 
-def _report(tally: answers.Tally, trace: neat.ConversionTraceCollector, dropped: int) -> None:
+def _report(
+    tally: answers.Tally, trace: neat.ConversionTraceCollector, stats: answers.Line
+) -> None:
     from neatctl.pipeline.planner.plan import describe_copies
 
     tally.print()
     click.echo()
+    if stats["streams"]:
+        click.echo("\n".join([*times_table("source", stats["streams"]), ""]))
     output.say(
         f"{count(tally.frames, 'frame')} in {tally.seconds:.2f} s: "
         f"{tally.frames / tally.seconds:.1f} fps ({neat.backend()} backend, SIMD {neat.simd()})"
@@ -147,5 +173,5 @@ def _report(tally: answers.Tally, trace: neat.ConversionTraceCollector, dropped:
         describe_copies(trace.transfers, trace.bytes_copied)
         + (f" in {count(converted, 'format conversion')}" if converted else "")
     )
-    if dropped:
+    if dropped := stats["dropped"]:
         output.say(f"{count(dropped, 'frame')} dropped, since the source could not wait")

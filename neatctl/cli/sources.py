@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 import stat
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 import neatctl as neat
+from neatctl._text import redact
 
 _CAMERA_ONLY = {"resolution": "--resolution", "fps": "--fps", "format": "--format"}
+_STREAM_ONLY = {"reconnect": "--reconnect"}
 _FILE_ONLY = {
     "matrix": "--matrix",
     "range": "--range",
@@ -36,17 +40,35 @@ def kind(source: str) -> str:
     return "folder" if is_glob or os.path.isdir(source) else "file"
 
 
-def make(options: dict[str, Any]) -> neat.Source:
-    source, fallback = options["source"], options["allow_cpu_fallback"]
-    what = kind(source)
-    for owner, flags in ("camera", _CAMERA_ONLY), ("file", _FILE_ONLY):
+def make(given: Sequence[str], options: dict[str, Any]) -> dict[str, neat.Source]:
+    """Return the sources by name. Each option goes to those of its kind, and needs one."""
+    kinds = sorted(set(map(kind, given)))
+    for owner, flags in ("camera", _CAMERA_ONLY), ("file", _FILE_ONLY), ("stream", _STREAM_ONLY):
         for name, flag in flags.items():
-            if what != owner and options[name] is not None:
-                raise neat.InvalidArgumentError(f"{flag} is for a {owner}, but SOURCE is a {what}")
+            if owner not in kinds and options[name] is not None:
+                raise neat.InvalidArgumentError(
+                    f"{flag} is for a {owner}, but SOURCE is a {' or a '.join(kinds)}"
+                )
+    if options["max_fps"] is not None and not {"camera", "stream"} & {*kinds}:
+        raise neat.InvalidArgumentError(
+            "--max-fps is for a camera or a stream. A file loses no frame"
+        )
+    made: dict[str, neat.Source] = {}
+    for source in given:
+        first = redact(source)
+        names = itertools.chain([first], (f"{first} #{number}" for number in itertools.count(2)))
+        # "max_fps" is an argument of `Merge`, so it can't name a stream.
+        name = next(name for name in names if name not in made and name != "max_fps")
+        made[name] = _make_one(source, options)
+    return made
+
+
+def _make_one(source: str, options: dict[str, Any]) -> neat.Source:
+    what, fallback = kind(source), options["allow_cpu_fallback"]
     if what == "stream":
-        return neat.GstSource(source, allow_cpu_fallback=fallback, reconnect=options["reconnect"])
-    if options["reconnect"]:
-        raise neat.InvalidArgumentError(f"--reconnect is for a stream, but SOURCE is a {what}")
+        return neat.GstSource(
+            source, allow_cpu_fallback=fallback, reconnect=options["reconnect"] or 0
+        )
     if what == "folder":
         return neat.Images(source)
     if what == "camera":

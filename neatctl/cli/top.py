@@ -4,7 +4,7 @@ import itertools
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import click
 
@@ -130,6 +130,25 @@ def _lines(report: Report, live: bool) -> Iterator[str]:
         yield from output.table(["segment", "used", *numbers], map(_segment, busiest), numbers)
     else:
         yield "No segments."
+    for row in report["pipelines"]:
+        streams = row["streams"] or {row["source"]: row}
+        for kind, times in ("stream", streams), ("stage", row["stages"]):
+            yield ""
+            yield from times_table(f"{kind} of {row['pid']}", times)
+
+
+def times_table(title: str, times: Mapping[str, Row]) -> Iterable[str]:
+    """The `streams` or the `stages` of `Pipeline.stats`."""
+    numbers = ["frames", "dropped", "p50 ms", "p99 ms"]
+    rows = (
+        [name, row["frames"], row["dropped"], *(_time(row[key]) for key in ("p50_ms", "p99_ms"))]
+        for name, row in times.items()
+    )
+    return output.table([title, *numbers], rows, numbers)
+
+
+def _time(milliseconds: float | None) -> str:
+    return "-" if milliseconds is None else f"{milliseconds:.{2 if milliseconds < 10 else 0}f}"
 
 
 def _pipeline(row: Row) -> list[object]:

@@ -39,7 +39,10 @@ def test_json_and_a_line_a_frame(clip, colours, tmp_path):
     path = tmp_path / "out.jsonl"
     report = call_json("run", clip, "-m", colours, "--frames", 6, "--top", 2, "--output", path)
     assert report.pop("fps") > 0
-    expected = {"frames": 6, "transfers": 0, "bytes_copied": 0}
+    assert 0 < report.pop("p50_ms") <= report.pop("p99_ms")
+    stages = {name: stage["frames"] for name, stage in report.pop("stages").items()}
+    assert stages == dict.fromkeys(["VideoFile", "Preprocess", "Model", "Postprocess"], 6)
+    expected = {"frames": 6, "transfers": 0, "bytes_copied": 0, "dropped": 0, "streams": {}}
     assert report == expected | {"backend": neat.backend(), "simd": neat.simd()}
     lines = list(map(json.loads, path.read_text().splitlines()))
     assert [(line["frame"], line["pts"]) for line in lines] == [(n, n / 25) for n in range(6)]

@@ -39,7 +39,7 @@ def test_no_cluster_is_ever_started(address):
 
 
 def test_usage():
-    assert "needs --ray" in refusal(*RUN, status=2)
+    assert "needs --ray" in refusal(*RUN, "--workers", "2", status=2)
     assert "'a.mp4' is given 2 times" in refusal(*RUN, "a.mp4", "--ray", "", status=2)
 
 

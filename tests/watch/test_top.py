@@ -129,3 +129,18 @@ def test_a_dumb_terminal_and_a_pipe_get_plain_lines(segment, term, options, repo
 @pytest.mark.parametrize("seconds", ["0", "-1", "nan", "1e9", "soon"])
 def test_bad_intervals(seconds):
     assert "--interval" in refusal("top", "-d", seconds, status=2)
+
+
+def test_times_are_shown_by_stream_and_stage():
+    with neat.Pipeline(neat.Merge(door=Ticks(3), yard=Ticks(2))) as pipe:
+        samples = pipe.run()
+        assert len([next(samples) for _ in range(5)]) == 5
+        [run] = runs_of(os.getpid())
+        assert (run.streams, run.stages) == (pipe.stats()["streams"], pipe.stats()["stages"])
+        assert {name: each["frames"] for name, each in run.streams.items()} == {
+            "door": 3,
+            "yard": 2,
+        }
+        rows = [line.split()[:3] for line in call("top", "-d", 0.1).stdout.splitlines()]
+    assert ["door", "3", "0"] in rows
+    assert ["yard/Ticks", "2", "0"] in rows
