@@ -17,7 +17,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import neatctl as neat
-from benchmarks import harness
+from benchmarks import harness, streams
 from benchmarks.harness import ROOT
 from neatctl._text import count
 
@@ -169,4 +169,6 @@ def plan() -> Iterator[harness.Row]:
 
 
 if __name__ == "__main__":
-    harness.main({"run": run, "plan": plan})
+    harness.main(
+        {"run": run, "plan": plan, "overhead": streams.overhead, "streams": streams.streams}
+    )
