@@ -34,6 +34,12 @@ def _as_buffer_error(kind: type) -> type[NeatError]:
     return type(kind.__name__, (kind, BufferError), members)
 
 
+@functools.lru_cache(maxsize=1024)
+def _narrowed(g: Geometry, start: int, shape: tuple[int, ...]) -> Geometry:
+    offset = g.offset + start * g.strides[0]
+    return Geometry.of(shape, g.dtype, g.strides, offset, g.quant, g.tile, g.layout)
+
+
 class Tensor(_frames.Tensor):
     """A view of a buffer, from a segment, a buffer, a pool or `Tensor.borrow`.
 
@@ -186,12 +192,8 @@ class Tensor(_frames.Tensor):
             raise InvalidArgumentError(f"{self!r} has no axis of items to narrow")
         start = integer(start, "start", 0, g.shape[0] - 1)
         shape = (integer(length, "length", 1, g.shape[0] - start), *g.shape[1:])
-        form = g.quant, g.tile, g.layout
         if not self.borrowed:
-            offset = g.offset + start * g.strides[0]
-            return Tensor(
-                self._memory, Geometry.of(shape, g.dtype, g.strides, offset, *form), False
-            )
+            return Tensor(self._memory, _narrowed(g, start, shape), False)
         part = Tensor.borrow(self.map().array[start : start + length])
         kept = replace(part._geometry, shape=shape, quant=g.quant, tile=g.tile, layout=g.layout)
         return Tensor(part._memory, kept, True)

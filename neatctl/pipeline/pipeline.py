@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import weakref
 from collections.abc import AsyncIterator, Generator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from neatctl._native import integer
@@ -89,7 +90,7 @@ class Pipeline:
         """
         if self._dispatcher is None:
             raise InvalidArgumentError("submit needs a pipeline that starts with Input()")
-        return self._dispatcher.submit(item, format, timeout, tags)
+        return self._dispatcher.submit(self, item, format, timeout, tags)
 
     def plan(self) -> Plan:
         """Where each buffer will live, and each copy. During a run, the plan in force.
@@ -178,6 +179,8 @@ class _AsyncSamples:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._samples = pipeline.run()
+        # Not the loop's executor, whose few threads some stalled cameras would fill.
+        self._threads = ThreadPoolExecutor(2, "neat async")
 
     def __aiter__(self) -> _AsyncSamples:
         return self
@@ -187,12 +190,13 @@ class _AsyncSamples:
 
         # The thread keeps its arguments a while, which must not keep a dropped run going.
         samples = [self._samples]
+        call = functools.partial(asyncio.get_running_loop().run_in_executor, self._threads)
         try:
-            sample = await asyncio.to_thread(lambda: next(samples.pop(), None))
+            sample = await call(contextvars.copy_context().run, lambda: next(samples.pop(), None))
         except asyncio.CancelledError:
             self._pipeline._closes += 1
             if run := self._pipeline._run:  # Its thread would go on waiting for a frame.
-                await asyncio.to_thread(run.stop)
+                await call(run.stop)
             raise
         if sample is None:
             raise StopAsyncIteration

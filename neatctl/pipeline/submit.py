@@ -36,7 +36,10 @@ _PATIENCE_SECONDS = 30.0
 class Submission:
     """One item, from `submit` until its future has a result."""
 
-    def __init__(self, is_writable: bool, on_finish: Callable[[Submission], None]) -> None:
+    def __init__(
+        self, is_writable: bool, pipeline: object, on_finish: Callable[[Submission], None]
+    ) -> None:
+        self._pipeline = pipeline  # Dropping a pipeline closes it, so it is kept until the answer.
         self.future = Future[Sample]()
         self.is_writable = is_writable
         self.is_released = threading.Event()
@@ -55,15 +58,17 @@ class Submission:
         except concurrent.futures.InvalidStateError:  # `close` has failed it already.
             pass
         self._on_finish(self)
+        self._pipeline = None
 
 
 class Input(Source):
     """The source of a pipeline that is fed by `Pipeline.submit`."""
 
-    _dispatcher: Dispatcher
+    _offered: Dispatcher  # That of the run that is about to open it, which may be refused.
     _has_writable = False
 
     def open(self) -> None:
+        self._dispatcher = self._offered
         self._is_interrupted = self._has_writable = False
 
     def interrupt(self) -> None:
@@ -99,7 +104,12 @@ class Dispatcher:
         self.run: Run | None = None
 
     def submit(
-        self, item: Any, format: str | None, timeout: float | None, tags: Mapping[str, Any]
+        self,
+        pipeline: object,
+        item: Any,
+        format: str | None,
+        timeout: float | None,
+        tags: Mapping[str, Any],
     ) -> Future[Sample]:
         if not (timeout is None or (isinstance(timeout, numbers.Real) and timeout >= 0)):
             raise InvalidArgumentError(f"timeout must be 0 or more seconds, not {timeout!r}")
@@ -116,7 +126,7 @@ class Dispatcher:
         may_wait = threading.current_thread() is not self._thread
         if is_writable and not may_wait:
             raise BusyError("a future's callback can submit only read-only items")
-        sample._submission = submission = Submission(is_writable, self._forget)
+        sample._submission = submission = Submission(is_writable, pipeline, self._forget)
         full = f"the pipeline had no room for {timeout} s. Submit less, or raise the timeout"
         with self._changed:
             while may_wait and len(self._waiting) >= self._capacity and not self._is_closed:
@@ -207,7 +217,7 @@ class Dispatcher:
                     self._thread = None
                     self._changed.notify_all()
                     return
-                self._source._dispatcher = self
+                self._source._offered = self
                 run = self.run = self._new_run()
             error: BaseException = ReleasedError(_CLOSED)
             try:

@@ -147,3 +147,15 @@ def test_async_for_ends_breaks_and_is_cancelled():
         assert stalled.events == ["open", "close"]
 
     asyncio.run(main())
+
+
+def test_a_pipeline_that_nobody_keeps_still_answers(tmp_path):
+    future = neat.Pipeline(neat.Input(), pixels(), echo(tmp_path)).submit(grey(7), "RGB")
+    assert level_of(future) == 7
+
+
+def test_sizes_that_needed_no_plan_get_one_once_frames_are_copied():
+    widths = [(8, False), (12, False), (12, True), (8, True), (12, False)]
+    with neat.Pipeline(neat.Input(), media.Custom(any_frame=True)) as pipe:
+        futures = [pipe.submit(grey(9, width, 4, writable), "RGB") for width, writable in widths]
+    assert [f.result(0).frame.image.width for f in futures] == [width for width, _ in widths]

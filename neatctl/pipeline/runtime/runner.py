@@ -120,8 +120,8 @@ class Run:
             if not self._prepared:
                 with self._lock:
                     self._context().run(self._prepare)
-                if self._is_merged:
-                    run_shielded(functools.partial(self._launch, self._context()))
+            if self._is_merged and self._scheduler is None:
+                run_shielded(functools.partial(self._launch, self._context()))
             if wait and self._is_merged and not self.started:
                 self._await_plans()
         except BaseException as error:

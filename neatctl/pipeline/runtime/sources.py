@@ -186,9 +186,10 @@ class Sources:
         usual = self._usual.get(key)
         if layout is None or not (layout is usual or layout == usual):
             self._usual[key] = layout
-            is_new = (signature := _signature(sample)) != self._planned[key]
-            if is_new and not (self.takes_any_frame and layout is not None):
-                self._planned[key], self._changed = signature, True
+            if (signature := _signature(sample)) != self._planned[key]:
+                self._planned[key] = signature
+                if layout is None or not self.takes_any_frame:
+                    self._changed = True
         if not readonly and self._find_reused(key, sample):
             self._changed = True
 

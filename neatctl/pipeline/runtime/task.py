@@ -42,7 +42,10 @@ class Task:
         vertex: Vertex,
         routing: Routing,
         pool_of: Callable[[Placement], GrowingPool | SlotPool],
+        track: object = None,
     ) -> None:
+        """Tasks with the same `track` share a row of a timeline. The default is the vertex."""
+        self._track = track or vertex
         self._vertex = vertex
         self._name = vertex.name
         self._routing = routing
@@ -91,8 +94,9 @@ class Task:
             if frame.readonly:
                 return
         if timeline.current is not None:
-            with timeline.track(self._vertex, self._name) as args:
+            with timeline.track(self._track, self._name) as args:
                 args |= {"frame": sample.index, "engine": self._step.contract.engine}
+                args |= {} if sample.stream is None else {"stream": sample.stream}
                 self._run(sample)
         elif not self._plain or sample.branches:
             self._run(sample)
@@ -115,9 +119,11 @@ class Task:
         ]
         outputs = given.copy()
         untraced = contextlib.nullcontext[dict[str, Any]]({})
-        with timeline.track(self._vertex, self._name) if timeline.current else untraced as args:
+        with timeline.track(self._track, self._name) if timeline.current else untraced as args:
             args |= {"frame": samples[0].index, "batch": len(samples), "engine": contract.engine}
-            self._vertex.stage.process_batch(samples, Tensors(inputs), outputs)
+            self._vertex.stage.process_batch(
+                samples, Tensors(inputs, named_tensors(sound[0][1])), outputs
+            )
         self._accept(samples[0], given, outputs)
         for tensor in outputs:
             if tensor.shape[0] != count:

@@ -13,7 +13,7 @@ from typing import Any
 
 from neatctl.pipeline.graph import Vertex
 from neatctl.pipeline.planner.plan import Placement
-from neatctl.pipeline.runtime.batch import Batcher, SlotPool
+from neatctl.pipeline.runtime.batch import Batch, Batcher, SlotPool
 from neatctl.pipeline.runtime.lifecycle import OpenStage, stage_error
 from neatctl.pipeline.runtime.pools import GrowingPool
 from neatctl.pipeline.runtime.scheduler import End, Items, MergeQueue, Node, Queue, Scheduler
@@ -93,9 +93,11 @@ class Wiring:
             batcher = self._batchers.setdefault(nodes[index], Batcher())
             return SlotPool(pool, batcher, kind, step.contract)
 
+        first = self._streams[0].graph
+        tracks = stream.graph.own + first.vertices[len(first.own) :]
         stream.tasks = [
-            Task(vertex, routing, functools.partial(pool_of, vertex))
-            for vertex, routing in zip(vertices, stream.routings, strict=True)
+            Task(vertex, routing, functools.partial(pool_of, vertex), track)
+            for vertex, routing, track in zip(vertices, stream.routings, tracks, strict=True)
         ]
         for node, routing in zip(nodes, stream.routings, strict=False):
             for queue, room in zip(node.inputs, routing.rooms, strict=False):
@@ -195,7 +197,7 @@ class Wiring:
         times.add(perf_counter_ns() - start)
         return [_finish(stream, at, sample) if at == -2 else sample]
 
-    def _run_batch(self, node: Node, at: int, batch: Any) -> None:
+    def _run_batch(self, node: Node, at: int, batch: Batch) -> None:
         try:
             tasks = [self._streams[sample._origin].tasks[at] for sample in batch.samples]
             tasks[0].run_batch(batch, tasks)
@@ -203,8 +205,8 @@ class Wiring:
             if batch.samples[0]._submission is None:
                 raise
             failure = stage_error(node.name, error)
-            for sample in batch.samples:
-                sample._submission.error = sample._submission.error or failure
+            for submission in filter(None, (sample._submission for sample in batch.samples)):
+                submission.error = submission.error or failure
         finally:
             batch.buffers.clear()
 
