@@ -4,7 +4,7 @@
 
 Two files are written, by default to ~/.cache/neat. resnet18-fp32.onnx is an ordinary export.
 resnet18.onnx is the same network behind the input that an accelerator would ask for: INT8 tiles,
-declared in the model's metadata.
+declared in the model's metadata. Both take a batch of any size.
 """
 
 import argparse
@@ -84,19 +84,19 @@ def build(weights: Weights, names: list[str], tiled: bool) -> onnx.ModelProto:
     # The usual centre crop would throw away nearly half of a wide frame.
     declared = {"mean": MEAN, "std": STD, "bgr": False, "fit": "letterbox", "antialias": True}
     if tiled:
-        shape = [1, SIDE // TILE, SIDE // TILE, 3, TILE, TILE]
+        shape = ["batch", SIDE // TILE, SIDE // TILE, 3, TILE, TILE]
         image = helper.make_tensor_value_info("image", TensorProto.INT8, shape)
         declared |= {"layout": "NCHW", "size": (SIDE, SIDE), "tile": (TILE, TILE)}
         declared |= {"scale": SCALE, "zero_point": ZERO_POINT}
         x = graph.op("Transpose", "image", perm=[0, 3, 1, 4, 2, 5])
-        x = graph.op("Reshape", x, np.array([1, 3, SIDE, SIDE], np.int64))
+        x = graph.op("Reshape", x, np.array([-1, 3, SIDE, SIDE], np.int64))
         quant = np.array(SCALE, np.float32), np.array(ZERO_POINT, np.int8)
         graph.resnet(graph.op("DequantizeLinear", x, *quant))
     else:
-        image = helper.make_tensor_value_info("image", TensorProto.FLOAT, [1, 3, SIDE, SIDE])
+        image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", 3, SIDE, SIDE])
         graph.resnet("image")
 
-    logits = helper.make_tensor_value_info("logits", TensorProto.FLOAT, [1, len(names)])
+    logits = helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", len(names)])
     model = helper.make_model(
         helper.make_graph(graph.nodes, "resnet18", [image], [logits], graph.constants),
         opset_imports=[helper.make_opsetid("", 17)],

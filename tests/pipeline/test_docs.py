@@ -1,9 +1,11 @@
+import asyncio
 import os
 import re
 
 import numpy as np
 import pytest
 from support import media
+from support.pages import examples
 
 import neatctl as neat
 from neatctl.stages.engines import registry
@@ -45,4 +47,19 @@ def test_the_planners_examples_run(clip, colours, monkeypatch, capsys):
             assert pipe.plan().conversions == []
     with pytest.raises(neat.NotFoundError, match="Choose from: ev74, preproc"):
         neat.Preprocess(engine="cvu")
+    names.clear()
+
+
+def test_the_examples_of_many_streams_run(clip, monkeypatch, capsys):
+    monkeypatch.chdir(clip.parent)
+    for name in ("door.mp4", "yard.mp4"):
+        os.link(clip, name)
+    media.classifier("model.onnx", ("n", 3, 32, 32), ("n", 3), names=["red", "green", "blue"])
+    names = {}
+    for block in examples("docs/many.md"):
+        exec(block, names)
+    assert {"door 11 blue", "yard 11 blue", "blue"} <= {*capsys.readouterr().out.splitlines()}
+    with neat.Pipeline(neat.Input(), *names["stages"]) as pipe:
+        top = asyncio.run(names["classify"](pipe, media.solid(media.GREEN)))
+    assert top[0].label == "green"
     names.clear()
