@@ -191,6 +191,7 @@ class _AsyncSamples:
         # The thread keeps its arguments a while, which must not keep a dropped run going.
         samples = [self._samples]
         call = functools.partial(asyncio.get_running_loop().run_in_executor, self._threads)
+        sample = None
         try:
             sample = await call(contextvars.copy_context().run, lambda: next(samples.pop(), None))
         except asyncio.CancelledError:
@@ -198,6 +199,9 @@ class _AsyncSamples:
             if run := self._pipeline._run:  # Its thread would go on waiting for a frame.
                 await call(run.stop)
             raise
+        finally:
+            if sample is None:
+                self._threads.shutdown(wait=False)
         if sample is None:
             raise StopAsyncIteration
         return sample

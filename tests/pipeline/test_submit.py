@@ -9,6 +9,7 @@ import pytest
 from pipeline.test_batches import echo, pixels
 from pipeline.test_merge import WAIT, Feed, stall_at
 from support import media
+from support.processes import eventually
 
 import neatctl as neat
 
@@ -147,6 +148,9 @@ def test_async_for_ends_breaks_and_is_cancelled():
         assert stalled.events == ["open", "close"]
 
     asyncio.run(main())
+    eventually(
+        lambda: not any(each.name.startswith("neat async") for each in threading.enumerate())
+    )
 
 
 def test_a_pipeline_that_nobody_keeps_still_answers(tmp_path):
