@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * The pixel aspect, transfer and peak luminance of an image. struct neat_image can't grow, so they
- * share its 32-bit display field, in which 0 means square pixels and SDR.
+ * The pixel aspect, transfer, peak luminance and primaries of an image. struct neat_image can't
+ * grow, so they share its 32-bit display field, in which 0 means square pixels, SDR and BT.709.
  */
 #include <math.h>
 
@@ -11,11 +11,18 @@
 #define TERM_MAX 1024 /* of the pixel aspect, as a fraction */
 #define NITS_STEP 10
 
+/* Only PQ has a peak, so one number holds both: CURVE_PQ plus the peak in units of NITS_STEP. */
+enum {
+	CURVE_SDR,
+	CURVE_HLG,
+	CURVE_PQ,
+};
+
 union display {
 	uint32_t word;
 	struct {
-		uint32_t transfer : 2;
-		uint32_t peak : 10;	   /* in units of NITS_STEP */
+		uint32_t primaries : 2;
+		uint32_t curve : 10;
 		uint32_t numerator : 10;   /* less 1 */
 		uint32_t denominator : 10; /* less 1 */
 	};
@@ -82,18 +89,43 @@ int neat_image_set_transfer(struct neat_image *image, enum neat_transfer transfe
 
 	if (err)
 		return err;
-	display.transfer = transfer;
-	display.peak = (int)ceil(peak_nits / NITS_STEP);
+	if (transfer == NEAT_TRANSFER_PQ)
+		display.curve = CURVE_PQ + (int)ceil(peak_nits / NITS_STEP);
+	else
+		display.curve = transfer == NEAT_TRANSFER_HLG ? CURVE_HLG : CURVE_SDR;
+	display.primaries = display.curve ? NEAT_PRIMARIES_BT2020 : NEAT_PRIMARIES_BT709;
 	image->display = display.word;
 	return 0;
 }
 
 enum neat_transfer neat_image_get_transfer(const struct neat_image *image)
 {
-	return (union display){ image->display }.transfer;
+	union display display = { image->display };
+
+	if (display.curve >= CURVE_PQ)
+		return NEAT_TRANSFER_PQ;
+	return display.curve == CURVE_HLG ? NEAT_TRANSFER_HLG : NEAT_TRANSFER_SDR;
 }
 
 double neat_image_get_peak_nits(const struct neat_image *image)
 {
-	return (union display){ image->display }.peak * NITS_STEP;
+	union display display = { image->display };
+
+	return display.curve >= CURVE_PQ ? (display.curve - CURVE_PQ) * NITS_STEP : 0;
+}
+
+int neat_image_set_primaries(struct neat_image *image, enum neat_primaries primaries)
+{
+	union display display = { image->display };
+
+	if ((unsigned int)primaries > NEAT_PRIMARIES_DCI_P3)
+		return fail(EINVAL, "unknown primaries number %u", primaries);
+	display.primaries = primaries;
+	image->display = display.word;
+	return 0;
+}
+
+enum neat_primaries neat_image_get_primaries(const struct neat_image *image)
+{
+	return (union display){ image->display }.primaries;
 }

@@ -92,7 +92,7 @@ static void resample(const struct frame *frame, const struct scratch *scratch, u
 		job->kernels->convolve(source->x, scratch->blended + source->component.first,
 				       lines[i]);
 	}
-	if (job->hdr)
+	if (job->tone_maps)
 		job->kernels->tone_map(&job->tone_map, lines, resampler->geometry.x.count);
 }
 

@@ -65,7 +65,7 @@ static int describe_image(struct neat_preprocessor *self, const struct neat_imag
 		return planes;
 	self->image = *image;
 	self->format = format_find(image->format);
-	self->hdr = neat_image_get_transfer(image) != NEAT_TRANSFER_SDR;
+	self->tone_maps = tone_map_applies(image);
 	for (int i = 0; i < planes; i++) {
 		int err;
 
@@ -129,16 +129,16 @@ static int build_encoding(struct neat_preprocessor *self)
 {
 	const struct neat_tensor *tensor = &self->tensor;
 	struct encoding *encoding = &self->encoding;
-	bool yuv = self->format->model == MODEL_YUV && !self->hdr;
-	int err = colour_mix(encoding->mix, self->hdr ? &rgb_image : &self->image, tensor,
+	bool yuv = self->format->model == MODEL_YUV && !self->tone_maps;
+	int err = colour_mix(encoding->mix, self->tone_maps ? &rgb_image : &self->image, tensor,
 			     &self->options);
 
 	if (err)
 		return err;
-	if (self->hdr)
+	if (self->tone_maps)
 		tone_map_init(&self->tone_map, &self->image);
 	self->source_count = yuv && tensor->channels == 1 ? 1 : format_components(self->format);
-	self->line_count = self->hdr ? 3 : self->source_count;
+	self->line_count = self->tone_maps ? 3 : self->source_count;
 	if (yuv && tensor->channels == 3) {
 		encoding->first_chroma = self->options.bgr ? 1 : 2;
 		encoding->uniform = colour_is_uniform(encoding->mix);
@@ -150,7 +150,7 @@ static int build_encoding(struct neat_preprocessor *self)
 
 unsigned int preprocessor_threads(const struct neat_preprocessor *self, double samples)
 {
-	double worthwhile = samples * (self->hdr ? TONE_MAP_COST : 1) / SAMPLES_PER_THREAD;
+	double worthwhile = samples * (self->tone_maps ? TONE_MAP_COST : 1) / SAMPLES_PER_THREAD;
 
 	if (self->options.threads)
 		return self->options.threads;

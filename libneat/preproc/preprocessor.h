@@ -16,7 +16,7 @@ struct neat_preprocessor {
 	int source_count; /* components of the image that are read: 1 or 3 */
 	int line_count;	  /* distinct lines that emit() reads: 3 if tone-mapped, else the same */
 	struct resampler whole_image;
-	bool hdr;
+	bool tone_maps;
 	struct tone_map tone_map;
 	struct encoding encoding;
 	struct tiling tiling;

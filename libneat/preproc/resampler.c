@@ -91,7 +91,7 @@ static int build_gathers(struct resampler *self, const struct neat_preprocessor 
 int resampler_init(struct resampler *self, const struct neat_preprocessor *job, struct neat_box box)
 {
 	/* Tone mapping would magnify the error of the 8-bit weights that go with 8-bit samples. */
-	bool too_coarse = job->hdr && job->format->depth == 8;
+	bool too_coarse = job->tone_maps && job->format->depth == 8;
 
 	*self = (struct resampler){
 		.geometry = geometry_fit(&job->image, box, &job->tensor, &job->options),

@@ -4,10 +4,15 @@
  * largest of R, G and B, and the other two keep their ratios to it, which keeps the hue (the
  * "maxRGB" method of BT.2408). The result is converted to BT.709 primaries, clipped, and encoded
  * for a BT.1886 display.
+ *
+ * SDR with other primaries takes the same steps. Its light is that of the BT.1886 display, and the
+ * EETF leaves it as it is.
  */
 #include "tonemap.h"
 
 #include <math.h>
+
+#include "format.h"
 
 /* SDR white is put at BT.2408's HDR reference white. */
 #define SDR_WHITE_NITS 203.0
@@ -28,12 +33,29 @@
 #define PQ_C2 (2413.0 / 128)
 #define PQ_C3 (2392.0 / 128)
 
-/* Derived from the two standards' primaries; both have a D65 white. */
-static const double bt2020_to_bt709[3][3] = {
-	{ 1.660491, -0.587641, -0.072850 },
-	{ -0.124550, 1.132900, -0.008350 },
-	{ -0.018151, -0.100579, 1.118730 },
+/*
+ * Linear light to BT.709's, derived from each standard's primaries. DCI's white is adapted to D65
+ * by the Bradford transform.
+ */
+static const double to_bt709[][3][3] = {
+	[NEAT_PRIMARIES_BT709] = { { 1, 0, 0 }, { 0, 1, 0 }, { 0, 0, 1 } },
+	[NEAT_PRIMARIES_BT2020] = {
+		{ 1.660491, -0.587641, -0.072850 },
+		{ -0.124550, 1.132900, -0.008349 },
+		{ -0.018151, -0.100579, 1.118730 },
+	},
+	[NEAT_PRIMARIES_DISPLAY_P3] = {
+		{ 1.224940, -0.224940, 0.000000 },
+		{ -0.042057, 1.042057, 0.000000 },
+		{ -0.019638, -0.078636, 1.098274 },
+	},
+	[NEAT_PRIMARIES_DCI_P3] = {
+		{ 1.157516, -0.154962, -0.002554 },
+		{ -0.041500, 1.045568, -0.004068 },
+		{ -0.018050, -0.078578, 1.096628 },
+	},
 };
+static const double bt709_luminance[3] = { 0.212639, 0.715169, 0.072192 };
 
 static double pq_to_nits(double signal)
 {
@@ -63,6 +85,14 @@ static double hlg_root_of_light(double x, double peak __attribute__((unused)))
 	double light = x <= 0.5 ? x * x / 3 : (exp((x - HLG_C) / HLG_A) + HLG_B) / 12;
 
 	return CURVE_END * CURVE_END * sqrt(light);
+}
+
+/* This includes the display's black, without which the root would be too steep to fit at 0. */
+static double sdr_root_of_light(double x, double peak __attribute__((unused)))
+{
+	double lift = pow(SDR_BLACK, 1 / SDR_GAMMA);
+
+	return CURVE_END * CURVE_END * pow(lift + x * (1 - lift), SDR_GAMMA / 2);
 }
 
 static double ootf_gain(double x, double peak __attribute__((unused)))
@@ -119,24 +149,45 @@ static void fit_curve(struct curve *curve, function *f, double peak)
 	}
 }
 
+bool tone_map_applies(const struct neat_image *image)
+{
+	return neat_image_get_transfer(image) != NEAT_TRANSFER_SDR ||
+	       (neat_image_get_primaries(image) != NEAT_PRIMARIES_BT709 &&
+		format_find(image->format)->model != MODEL_GRAY);
+}
+
 void tone_map_init(struct tone_map *map, const struct neat_image *image)
 {
-	bool hlg = neat_image_get_transfer(image) == NEAT_TRANSFER_HLG;
-	double stated = neat_image_get_peak_nits(image) ?: NEAT_PEAK_NITS_MAX;
-	double peak = hlg ? HLG_PEAK_NITS : fmax(stated, SDR_WHITE_NITS), cubic[4];
+	const double(*gamut)[3] = to_bt709[neat_image_get_primaries(image)];
+	double peak = SDR_WHITE_NITS, top = 1, cubic[4];
+	function *root_of_light = sdr_root_of_light;
 
-	*map = (struct tone_map){
-		.hlg = hlg,
-		.luminance = { 0.2627, 0.6780, 0.0593 },
-		.black = SDR_BLACK,
-	};
-	colour_signal(map->signal, image, hlg ? CURVE_END : CURVE_END / nits_to_pq(peak));
-	fit_curve(&map->root_of_light, hlg ? hlg_root_of_light : pq_root_of_light, peak);
+	*map = (struct tone_map){ .black = SDR_BLACK };
+	switch (neat_image_get_transfer(image)) {
+	case NEAT_TRANSFER_PQ:
+		peak = fmax(neat_image_get_peak_nits(image) ?: NEAT_PEAK_NITS_MAX, SDR_WHITE_NITS);
+		top = nits_to_pq(peak);
+		root_of_light = pq_root_of_light;
+		break;
+	case NEAT_TRANSFER_HLG:
+		map->hlg = true;
+		peak = HLG_PEAK_NITS;
+		root_of_light = hlg_root_of_light;
+		break;
+	case NEAT_TRANSFER_SDR:
+		map->black = 0; /* The light has it already, and the gamut matrix keeps greys. */
+		break;
+	}
+	colour_signal(map->signal, image, CURVE_END / top);
+	fit_curve(&map->root_of_light, root_of_light, peak);
 	fit_curve(&map->ootf, ootf_gain, peak);
 	fit_curve(&map->eetf, eetf_gain, peak);
-	for (int c = 0; c < 3; c++)
-		for (int i = 0; i < 3; i++)
-			map->gamut[c][i] = bt2020_to_bt709[c][i] * (1 - SDR_BLACK);
+	for (int c = 0; c < 3; c++) {
+		for (int i = 0; i < 3; i++) {
+			map->gamut[c][i] = gamut[c][i] * (1 - map->black);
+			map->luminance[i] += bt709_luminance[c] * gamut[c][i];
+		}
+	}
 	fit_cubic(cubic, sdr_sample, peak, pow(SDR_BLACK, 0.25), 1, 1);
 	for (int i = 0; i < 4; i++)
 		map->encode[i] = cubic[i];

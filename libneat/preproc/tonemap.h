@@ -27,12 +27,14 @@ struct tone_map {
 	float luminance[3];	    /* the shares of R, G and B */
 	struct curve ootf;	    /* fourth root of the luminance to the gain of HLG's OOTF */
 	struct curve eetf; /* fourth root of max(R, G, B) to the gain that gives SDR light */
-	float gamut[3][3]; /* BT.2020 to BT.709 primaries */
+	float gamut[3][3]; /* the image's primaries to BT.709's */
 	float black;	   /* the SDR display's black, with its white at 1 */
 	float encode[4];   /* a cubic from the fourth root of SDR light to a sample */
 };
 
-/* @image is PQ or HLG. */
+/* Whether @image is HDR, or has colours in other primaries than BT.709's. */
+bool tone_map_applies(const struct neat_image *image);
+
 void tone_map_init(struct tone_map *map, const struct neat_image *image);
 
 #endif

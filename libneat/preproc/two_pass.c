@@ -24,7 +24,7 @@ struct cached_row {
 bool two_pass_applies(const struct neat_preprocessor *job, const struct resampler *resampler)
 {
 	return job->options.interpolation == NEAT_INTERPOLATION_BICUBIC &&
-	       job->format->model != MODEL_YUV && !job->hdr &&
+	       job->format->model != MODEL_YUV && !job->tone_maps &&
 	       (size_t)resampler->y->taps * resampler->x->count <= CACHE_MAX;
 }
 

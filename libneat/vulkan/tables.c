@@ -24,7 +24,7 @@ struct variant tables_variant(const struct neat_preprocessor *job)
 		.sampling = job->source_count == 1 ? SAMPLING_ONE
 			    : subsampled	   ? SAMPLING_SUBSAMPLED
 						   : SAMPLING_THREE,
-		.hdr = job->hdr,
+		.hdr = job->tone_maps,
 	};
 }
 
@@ -176,6 +176,6 @@ void tables_fill(struct parameters *tables, const struct neat_preprocessor *job,
 	describe_image(tables, job, plane_offsets);
 	describe_colour(tables, job);
 	describe_tensor(tables, job);
-	if (job->hdr)
+	if (job->tone_maps)
 		describe_tone_map(&tables->tone, &job->tone_map);
 }

@@ -212,9 +212,11 @@ class TensorBuffer(_frames.TensorBuffer):
         pixel_aspect: float = 1.0,
         transfer: str = "sdr",
         peak_nits: float | None = None,
+        primaries: str | None = None,
     ) -> Tensor:
         """View the buffer as an image. The arguments are those of `Segment.image`."""
-        tags = matrix, range, siting, rotation, mirror, pixel_aspect, transfer, peak_nits
+        display = pixel_aspect, transfer, peak_nits, primaries
+        tags = matrix, range, siting, rotation, mirror, *display
         image, span, _ = lay_out(width, height, format, strides, offsets, *tags)
         self._check_fit(f"a {width}x{height} {image.format} image", 0, span)
         layouts.note_picture(self.buffer_id, geometry := Geometry.of_bytes(self.nbytes, image))

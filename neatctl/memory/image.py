@@ -17,9 +17,21 @@ MATRICES = ("bt601", "bt709", "bt2020")
 RANGES = ("limited", "full")
 SITINGS = ("left", "center", "topleft")
 TRANSFERS = ("sdr", "pq", "hlg")
+PRIMARIES = ("bt709", "bt2020", "display-p3", "dci-p3")
 # The fields of `ImageFormat` that say how to show its samples, in the order of neat_view's
 # `assumed` bits. Each is also an argument of `describe`, `Tensor.borrow` and `Segment.image`.
-TAGS = ("matrix", "range", "siting", "rotation", "mirror", "pixel_aspect", "transfer", "peak_nits")
+TAGS = (
+    "matrix",
+    "range",
+    "siting",
+    "rotation",
+    "mirror",
+    "pixel_aspect",
+    "transfer",
+    "peak_nits",
+    "primaries",
+)
+RGB_FORMATS = ("RGB", "BGR", "RGBA", "BGRA", "ARGB", "ABGR", "RGBP", "BGRP", "GBRP")
 
 
 class Plane(NamedTuple):
@@ -42,8 +54,9 @@ class ImageFormat:
     `rotation`, then swap left and right if `mirror`. `assumed` names the fields that the source
     did not state. The `offsets` of a borrowed image are 0: its planes lie anywhere.
 
-    `pixel_aspect` is a stored pixel's width / height. `transfer` is "sdr", or "pq" or "hlg" with
-    BT.2020 primaries. `peak_nits` is the brightest light in a PQ image, if the source states it.
+    `pixel_aspect` is a stored pixel's width / height. `transfer` is "sdr", "pq" or "hlg".
+    `peak_nits` is the brightest light in a PQ image, if the source states it. `primaries` is
+    "bt709" (sRGB's), "bt2020", "display-p3" or "dci-p3".
     """
 
     format: str
@@ -60,6 +73,12 @@ class ImageFormat:
     pixel_aspect: float = 1.0
     transfer: str = "sdr"
     peak_nits: float | None = None
+    primaries: str = "bt709"
+
+    @property
+    def is_rgb(self) -> bool:
+        """Whether the samples are red, green and blue, and not YUV or grey."""
+        return self.format in RGB_FORMATS
 
     @property
     def planes(self) -> tuple[Plane, ...]:
@@ -100,27 +119,34 @@ def image_fields(image: ImageFormat) -> dict[str, Any]:
         "siting": SITINGS.index(image.siting),
         "rotation": image.rotation,
         "mirror": image.mirror,
-        "display": _pack_display(image.pixel_aspect, image.transfer, image.peak_nits or 0),
+        "display": _pack_display(
+            image.pixel_aspect, image.transfer, image.peak_nits or 0, image.primaries
+        ),
         "strides": image.strides,
     }
 
 
 @functools.lru_cache(maxsize=64)
-def _pack_display(pixel_aspect: float, transfer: str, peak_nits: float) -> int:
+def _pack_display(
+    pixel_aspect: float, transfer: str, peak_nits: float, primaries: str | None
+) -> int:
     image = ffi.new("struct neat_image *")
     check(lib.neat_image_set_pixel_aspect(image, pixel_aspect))
     check(lib.neat_image_set_transfer(image, TRANSFERS.index(transfer), peak_nits))
+    if primaries:
+        check(lib.neat_image_set_primaries(image, PRIMARIES.index(primaries)))
     return int(image.display)
 
 
 @functools.lru_cache(maxsize=64)
-def unpack_display(display: int) -> tuple[float, str, float | None]:
-    """Return the pixel aspect, transfer and peak in the `display` of a `struct neat_image`."""
+def unpack_display(display: int) -> tuple[float, str, float | None, str]:
+    """Return the pixel aspect, transfer, peak and primaries in a `struct neat_image`'s display."""
     image = ffi.new("struct neat_image *", {"display": display})
     return (
         lib.neat_image_get_pixel_aspect(image),
         TRANSFERS[lib.neat_image_get_transfer(image)],
         lib.neat_image_get_peak_nits(image) or None,
+        PRIMARIES[lib.neat_image_get_primaries(image)],
     )
 
 
@@ -169,6 +195,7 @@ def describe(
     pixel_aspect: float | None = None,
     transfer: str | None = None,
     peak_nits: float | None = None,
+    primaries: str | None = None,
 ) -> ImageFormat:
     """Return an `ImageFormat` with validated tags. A tag that is None gets its default."""
     known = pixel_format(format)
@@ -180,6 +207,7 @@ def describe(
         1.0 if pixel_aspect is None else positive_number(pixel_aspect, "pixel_aspect"),
         "sdr" if transfer is None else choice(transfer, "transfer", TRANSFERS),
         0.0 if peak_nits is None else positive_number(peak_nits, "peak_nits"),
+        None if primaries is None else choice(primaries, "primaries", PRIMARIES),
     )
     return ImageFormat(
         known.name,
@@ -216,6 +244,7 @@ def lay_out(
     pixel_aspect: float | None = None,
     transfer: str | None = None,
     peak_nits: float | None = None,
+    primaries: str | None = None,
 ) -> tuple[ImageFormat, int, int]:
     """Lay an image out in one buffer. Return it, the bytes it spans, and the bytes to allocate."""
     image = _struct(format, width, height)
@@ -230,7 +259,8 @@ def lay_out(
     sizes = ffi.new("uint64_t[2]")
     check(lib.neat_image_layout(image, sizes, sizes + 1))
     placed = tuple(image.strides[0:count]), tuple(image.offsets[0:count])
-    tags: Any = matrix, range, siting, rotation, mirror, (), pixel_aspect, transfer, peak_nits
+    display = pixel_aspect, transfer, peak_nits, primaries
+    tags: Any = matrix, range, siting, rotation, mirror, (), *display
     return describe(format, image.width, image.height, *placed, *tags), sizes[0], sizes[1]
 
 

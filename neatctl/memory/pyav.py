@@ -18,7 +18,7 @@ _MATRICES = {1: "bt709", 4: "bt601", 5: "bt601", 6: "bt601", 7: "bt709", 9: "bt2
 _RANGES = {1: "limited", 2: "full"}
 _SITINGS = {1: "left", 2: "center", 3: "topleft"}  # By AVChromaLocation.
 TRANSFERS = {16: "pq", 18: "hlg"}  # By the codes of ITU-T H.273, which FFmpeg uses too.
-WIDE_PRIMARIES = {9: "BT.2020", 11: "DCI-P3", 12: "Display P3"}
+PRIMARIES = {1: "bt709", 9: "bt2020", 11: "dci-p3", 12: "display-p3"}
 # Frames with these tags would come out in false colours, or far too dark or bright.
 _OTHER_MATRICES = {
     8: "YCgCo",
@@ -54,15 +54,6 @@ def check_colour(tags: libav.FrameTags, matrix: str | None, transfer: str | None
         )
 
 
-def wide_primaries(tags: libav.FrameTags, transfer: str | None) -> int | None:
-    """The code of an SDR frame's primaries, if they need converting. Tone mapping does HDR's.
-
-    A `transfer` from the caller overrides the frame's primaries along with its curve.
-    """
-    is_sdr = not transfer and tags.color_trc not in TRANSFERS
-    return tags.color_primaries if is_sdr and tags.color_primaries in WIDE_PRIMARIES else None
-
-
 def read(frame: Any, *overrides: Any) -> tuple[Geometry, tuple[int, ...]]:
     """Return a frame's layout, and its planes' addresses. `overrides` are as for `borrow`."""
     planes = frame.planes
@@ -88,6 +79,7 @@ def _describe(
     pixel_aspect: float | None,
     transfer: str | None,
     peak_nits: float | None,
+    primaries: str | None,
 ) -> tuple[Geometry, int]:
     try:
         count = pixel_format(name).planes
@@ -100,11 +92,8 @@ def _describe(
     if any(abs(stride) < p.row_bytes for stride, p in zip(strides, planes, strict=False)):
         raise UnsupportedError(f"the rows of this {width}x{height} {name} frame are cut short")
     check_colour(tags, matrix, transfer)
-    if primaries := wide_primaries(tags, transfer):
-        raise UnsupportedError(
-            f"the frame has {WIDE_PRIMARIES[primaries]} primaries, and would look pale. VideoFile "
-            'converts such frames; or give transfer="sdr" to take its values as they are'
-        )
+    if not transfer:  # A caller who overrides the curve overrides the primaries that go with it.
+        primaries = primaries or PRIMARIES.get(tags.color_primaries)
     matrix = matrix or _MATRICES.get(tags.colorspace)
     range = range or _RANGES.get(tags.color_range)
     is_rgb = sys.modules["av"].VideoFormat(name).is_rgb
@@ -132,6 +121,7 @@ def _describe(
         _pixel_aspect(tags) if pixel_aspect is None else pixel_aspect,
         transfer,
         _peak_nits(tags) if peak_nits is None and transfer == "pq" else peak_nits,
+        primaries,
     )
     if format is not None and pixel_format(format).name != image.format:
         raise InvalidArgumentError(f"the frame is {name}, not {format}. Leave the format out")

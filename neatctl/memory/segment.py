@@ -141,13 +141,15 @@ class Segment:
         pixel_aspect: float = 1.0,
         transfer: str = "sdr",
         peak_nits: float | None = None,
+        primaries: str | None = None,
     ) -> Tensor:
         """Carve a buffer for an image, packed unless each plane's stride or offset is given.
 
         `range` defaults to "limited" for YUV, else "full". `siting` is that of the chroma:
         "left", "center" or "topleft". For the other arguments, see `ImageFormat`.
         """
-        tags = matrix, range, siting, rotation, mirror, pixel_aspect, transfer, peak_nits
+        display = pixel_aspect, transfer, peak_nits, primaries
+        tags = matrix, range, siting, rotation, mirror, *display
         geometry = _image_geometry(width, height, format, strides, offsets, *tags)
         buffer = self.alloc(geometry.end)
         layouts.note_picture(buffer.buffer_id, geometry)

@@ -62,13 +62,15 @@ class Tensor(_frames.Tensor):
         pixel_aspect: float | None = None,
         transfer: str | None = None,
         peak_nits: float | None = None,
+        primaries: str | None = None,
     ) -> "Tensor":
         """View an array or a PyAV frame without copying it. A frame is read-only.
 
         With `format`, an array, or a sequence of one array per plane, is an image. The other
         arguments override what a frame says of itself.
         """
-        tags = matrix, range, siting, rotation, mirror, pixel_aspect, transfer, peak_nits
+        display = pixel_aspect, transfer, peak_nits, primaries
+        tags = matrix, range, siting, rotation, mirror, *display
         memory, geometry = borrow(source, format, *tags)
         return cls(memory, geometry, True)
 

@@ -79,9 +79,11 @@ class TensorSpec:
         pixel_aspect: float = 1.0,
         transfer: str = "sdr",
         peak_nits: float | None = None,
+        primaries: str | None = None,
     ) -> TensorSpec:
         """Describe a packed picture. The arguments are as for `Segment.image`."""
-        tags = matrix, range, siting, rotation, mirror, pixel_aspect, transfer, peak_nits
+        display = pixel_aspect, transfer, peak_nits, primaries
+        tags = matrix, range, siting, rotation, mirror, *display
         image, _, nbytes = lay_out(width, height, format, None, None, *tags)
         return cls((nbytes,), "uint8", image=image)
 

@@ -37,7 +37,7 @@ def picture_settings(image: ImageFormat) -> dict[str, str]:
     settings = {}
     if image.format == "GRAY8":
         settings = {"range": image.range}
-    elif "R" not in image.format:
+    elif not image.is_rgb:
         settings = {"matrix": image.matrix, "range": image.range}
     if image.rotation or image.mirror:
         settings["rotation"] = f"{image.rotation}{', mirrored' if image.mirror else ''}"
@@ -46,6 +46,8 @@ def picture_settings(image: ImageFormat) -> dict[str, str]:
     if image.transfer != "sdr":
         peak = f", up to {image.peak_nits:g} nits" if image.peak_nits else ""
         settings["transfer"] = image.transfer + peak
+    if image.primaries != ("bt709" if image.transfer == "sdr" else "bt2020"):
+        settings["primaries"] = image.primaries
     return settings
 
 

@@ -48,7 +48,7 @@ def frame_of(segment, case, components, gap=0):
         for plane, stride, offset in zip(planes, strides, offsets, strict=True):
             steps = stride, plane.itemsize
             np.ndarray(plane.shape, plane.dtype, mapping.array, offset, steps)[...] = plane
-    names = "matrix", "range", "siting", "rotation", "mirror", "transfer"
+    names = "matrix", "range", "siting", "rotation", "mirror", "transfer", "primaries"
     tags = {name: getattr(case, name) for name in names}
     tags |= {"pixel_aspect": float(case.pixel_aspect), "peak_nits": case.peak_nits or None}
     return buffer.image(*case.source, case.format, strides, offsets, **tags)
@@ -128,6 +128,11 @@ def test_the_largest_filter_is_right_and_a_larger_one_is_refused():
 @pytest.mark.parametrize(("transfer", "peak_nits"), [("pq", 0), ("pq", 1000), ("hlg", 0)])
 def test_hdr_is_tone_mapped(transfer, peak_nits):
     check(Case("P010", matrix="bt2020", transfer=transfer, peak_nits=peak_nits))
+
+
+@pytest.mark.parametrize("primaries", ["bt2020", "display-p3"])
+def test_wide_primaries_are_converted(primaries):
+    check(Case("NV12", primaries=primaries))
 
 
 def test_a_video_reaches_a_tflite_model_with_no_copy(clip, tmp_path):

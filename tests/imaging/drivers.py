@@ -84,6 +84,9 @@ def _describe(case, strides, tops, tensor_strides):
     transfer = _constant("TRANSFER", case.transfer)
     assert lib.neat_image_set_pixel_aspect(display, float(case.pixel_aspect)) == 0
     assert lib.neat_image_set_transfer(display, transfer, case.peak_nits) == 0
+    if case.primaries:
+        primaries = _constant("PRIMARIES", case.primaries.replace("-", "_"))
+        assert lib.neat_image_set_primaries(display, primaries) == 0
     image = _struct(
         "neat_image",
         format=_constant("FORMAT", case.format),

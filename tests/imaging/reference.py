@@ -56,6 +56,7 @@ class Case:
     pixel_aspect: Fraction = Fraction(1)
     transfer: str = "sdr"
     peak_nits: int = 0
+    primaries: str | None = None
     interpolation: str = "bilinear"
     crop_pct: Fraction = Fraction(0)
     box: tuple[float, float, float, float] | None = None
@@ -167,10 +168,11 @@ def _luma(rgb):
 
 
 def _colours(case, components):
-    if case.transfer == "sdr":
+    primaries = case.primaries or ("bt709" if case.transfer == "sdr" else "bt2020")
+    if (case.transfer, primaries) == ("sdr", "bt709"):
         return _signal(case, components)
     signal = np.clip(_signal(replace(case, channels=3), components) / 255, 0, 1)
-    rgb = 255 * hdr.tone_map(signal, case.transfer, case.peak_nits)
+    rgb = 255 * hdr.tone_map(signal, case.transfer, case.peak_nits, primaries)
     return rgb if case.channels == 3 else _luma(rgb)
 
 

@@ -60,6 +60,7 @@ def cases(draw):
         pixel_aspect=Fraction(one_of(1, 1, 1, 2, "1/2", "3/4", "17/16")),
         transfer=one_of("sdr", "sdr", "sdr", "pq", "hlg"),
         peak_nits=one_of(0, 100, 400, 1000, 4000),
+        primaries=one_of(None, None, None, None, "bt709", "bt2020", "display-p3", "dci-p3"),
         interpolation=one_of("bilinear", "bilinear", "bicubic"),
         crop_pct=Fraction(one_of(0, 0, 0, 1, "7/8", "19/20", "1/3")),
     )

@@ -102,6 +102,7 @@ def test_bad_tensors(image, out, message):
         ({"pixel_aspect": 10**400}, "above 0"),
         ({"pixel_aspect": 100}, "1/64 to 64"),
         ({"transfer": "hdr"}, "sdr, pq, hlg"),
+        ({"primaries": "p3"}, "display-p3"),
         ({"peak_nits": 10_000_000}, "up to 10000 nits"),
     ],
 )
@@ -192,7 +193,7 @@ def structs():
         ("options", {"interpolation": 2}, "unknown interpolation"),
         ("options", {"reserved": 1}, "reserved"),
         ("options", {"crop_pct": -1}, "crop_pct"),
-        ("image", {"display": 3}, "unknown transfer"),
+        ("image", {"display": 0xFFC}, "up to 10000 nits"),
     ],
     ids=str,
 )

@@ -139,6 +139,16 @@ def test_tone_mapping_is_right_for_any_colour(driver, transfer, peak):
     check(case, components, driver.run(case, components)[0])
 
 
+@pytest.mark.parametrize("primaries", ["bt709", "bt2020", "display-p3", "dci-p3"])
+@pytest.mark.parametrize("transfer", ["sdr", "pq", "hlg"])
+def test_primaries_are_converted_for_any_colour(driver, transfer, primaries):
+    case = Case("RGB", (256, 64), size=(256, 64), transfer=transfer, primaries=primaries)
+    components = noise(case)
+    for letter in "RGB":
+        components[letter][0] = np.arange(256)
+    check(case, components, driver.run(case, components)[0])
+
+
 def test_halves_round_to_even(driver):
     case = Case("GRAY8", (64, 1), range="full", size=(32, 1), fit="stretch", dtype="uint8")
     ramp = np.repeat(np.arange(33), 2)[None, 1:-1]  # 0 1, 1 2, 2 3, ...

@@ -18,7 +18,16 @@ import neatctl as neat
 
 
 def make_image(segment, case, components, **layout):
-    names = "matrix", "range", "siting", "rotation", "mirror", "pixel_aspect", "transfer"
+    names = (
+        "matrix",
+        "range",
+        "siting",
+        "rotation",
+        "mirror",
+        "pixel_aspect",
+        "transfer",
+        "primaries",
+    )
     colour = {name: getattr(case, name) for name in names} | {"peak_nits": case.peak_nits or None}
     image = segment.image(*case.source, case.format, **colour, **layout)
     with image.map(neat.MapMode.WRITE) as mapping:

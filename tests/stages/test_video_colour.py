@@ -11,7 +11,7 @@ from support import media
 
 import neatctl as neat
 
-ORANGE = (200, 120, 70)
+ORANGE = media.ORANGE
 D65 = 0.3127, 0.3290
 CHROMATICITIES = {
     1: ((0.64, 0.33), (0.30, 0.60), (0.15, 0.06)),
@@ -45,20 +45,6 @@ def tagged(path, **tags):
     return media.video(path, [media.solid(ORANGE)] * 2, prepare=tag)
 
 
-def with_alpha(path, codec, pix_fmt, *alphas):
-    """A frame for each pair of alphas: orange, with one at the left and one at the right."""
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream(codec, 25, width=64, height=48, pix_fmt=pix_fmt)
-        stream.options = {"auto-alt-ref": "0"} if codec == "libvpx" else {}
-        for pair in alphas:
-            alpha = np.broadcast_to(np.repeat(np.uint8(pair), 32), (48, 64))
-            pixels = np.dstack([media.solid(ORANGE), alpha])
-            frame = av.VideoFrame.from_ndarray(pixels, format="rgba")
-            container.mux(stream.encode(frame.reformat(format=pix_fmt)))
-        container.mux(stream.encode())
-    return path
-
-
 @pytest.mark.parametrize(
     ("name", "codec", "pix_fmt"),
     [
@@ -71,7 +57,7 @@ def with_alpha(path, codec, pix_fmt, *alphas):
 )
 def test_a_transparent_video_is_shown_over_white(tmp_path, name, codec, pix_fmt):
     alphas = (255, 255), (0, 255), (255, 102), (255, 255)
-    pictures = seen(with_alpha(tmp_path / name, codec, pix_fmt, *alphas))
+    pictures = seen(media.with_alpha(tmp_path / name, codec, pix_fmt, *alphas))
     for picture, pair in zip(pictures, alphas, strict=True):
         expected = 255 - np.outer(pair, np.subtract(255, ORANGE)) / 255
         assert picture[24, [8, 56]] == pytest.approx(expected, abs=5)
@@ -79,41 +65,44 @@ def test_a_transparent_video_is_shown_over_white(tmp_path, name, codec, pix_fmt)
 
 @pytest.mark.parametrize("alpha", [0, 255])
 def test_an_alpha_that_is_opaque_or_unset_costs_no_copy(tmp_path, alpha):
-    path = with_alpha(tmp_path / "v.avi", "rawvideo", "bgra", (alpha, alpha))
+    path = media.with_alpha(tmp_path / "v.avi", "rawvideo", "bgra", (alpha, alpha))
     with neat.zero_copy():
         assert tuple(seen(path)[0][0, 0]) == ORANGE
 
 
 @pytest.mark.parametrize("primaries", [9, 12])
-def test_a_wide_gamut_becomes_srgb_by_a_recorded_conversion(tmp_path, primaries):
+def test_a_wide_gamut_becomes_srgb_with_no_copy(tmp_path, primaries):
     path = tagged(tmp_path / "v.mp4", color_primaries=primaries, color_trc=1)
     with neat.zero_copy():
         stored = seen(path, transfer="sdr")[0][0, 0]
-    assert stored == pytest.approx(ORANGE, abs=3)
-    with neat.ConversionTraceCollector() as trace:
-        assert seen(path)[1][-1, -1] == pytest.approx(in_srgb(stored, primaries), abs=1)
-    assert [record.bytes_copied for record in trace.records] == [64 * 48 * 3] * 2
+        assert stored == pytest.approx(ORANGE, abs=3)
+        assert seen(path, primaries="bt709")[0][0, 0] == pytest.approx(stored, abs=0)
+        assert seen(path)[1][-1, -1] == pytest.approx(in_srgb(stored, primaries), abs=2)
 
 
-@pytest.mark.parametrize("primaries", [9, 11, 12])
-def test_a_converted_frame_keeps_its_greys_and_its_shape(tmp_path, primaries):
-    def tag(stream):
-        stream.color_primaries = primaries
-
-    ramp = np.broadcast_to(np.arange(256, dtype=np.uint8)[None, :, None], (48, 256, 3))
-    path = media.video(tmp_path / "v.mkv", [ramp], "ffv1", "bgr0", prepare=tag)
-    (sample,) = neat.Pipeline(neat.VideoFile(path, rotation=90, mirror=True, pixel_aspect=2))
-    image = sample.frame.image
-    assert (image.format, image.rotation, image.mirror, image.pixel_aspect) == ("RGB", 90, True, 2)
-    assert np.array_equal(sample.frame.map().planes[0], ramp)
+@pytest.mark.parametrize("primaries", ["bt2020", "display-p3", "dci-p3"])
+def test_a_wide_gamut_keeps_its_greys(primaries):
+    ramp = np.repeat(np.arange(256, dtype=np.uint8), 3).reshape(1, 256, 3)
+    out = np.empty_like(ramp)
+    neat.preprocess(neat.Tensor.borrow(ramp, "RGB", primaries=primaries), out)
+    assert out == pytest.approx(ramp.astype(int), abs=1)
 
 
-def test_borrowing_a_frame_of_a_wide_gamut_needs_the_callers_word():
+def test_a_borrowed_frame_has_its_primaries_unless_they_are_overridden():
     frame = av.VideoFrame(16, 16, "yuv420p")
     frame.color_primaries = 12
-    with pytest.raises(neat.UnsupportedError, match=r'Display P3.*transfer="sdr"'):
-        neat.Tensor.borrow(frame)
-    assert neat.Tensor.borrow(frame, transfer="sdr").image.format == "I420"
+    assert neat.Tensor.borrow(frame).image.primaries == "display-p3"
+    assert neat.Tensor.borrow(frame).clone().image.primaries == "display-p3"
+    assert neat.Tensor.borrow(frame, primaries="DCI-P3").image.primaries == "dci-p3"
+    assert neat.Tensor.borrow(frame, transfer="sdr").image.primaries == "bt709"
+    assert neat.Tensor.borrow(frame, transfer="hlg").image.primaries == "bt2020"
+
+
+def test_a_wide_gamut_is_annotated_and_written_in_its_true_colours(tmp_path):
+    path, copy = tagged(tmp_path / "v.mp4", color_primaries=9), tmp_path / "copy.mp4"
+    stages = neat.VideoFile(path), neat.Annotate(), neat.VideoWriter(copy)
+    assert {sample.frame.image.primaries for sample in neat.Pipeline(*stages)} == {"bt2020"}
+    assert seen(copy)[0][-1, -1] == pytest.approx(in_srgb(ORANGE, 9), abs=6)
 
 
 @pytest.mark.parametrize("kind", ["png", "heic", "avif"])

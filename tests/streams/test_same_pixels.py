@@ -23,8 +23,9 @@ def first(source):
     return sample.frame.image, np.asarray(sample.tensors[0]) * 255
 
 
-def gstreamer(path, description="decodebin"):
-    return neat.GstSource(f"filesrc ! {description}", properties={"filesrc": {"location": path}})
+def gstreamer(path, description="decodebin", **options):
+    properties = {"filesrc": {"location": path}}
+    return neat.GstSource(f"filesrc ! {description}", properties=properties, **options)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,17 @@ def gstreamer(path, description="decodebin"):
         ("mp4", {}, {"color_range": 2}, {"matrix": "bt601", "range": "full"}),
         ("mkv", {}, {"color_range": 2}, {"range": "full"}),
         ("mp4", {}, {"colorspace": 1}, {"matrix": "bt709", "range": "limited"}),
-        ("mp4", {}, {"colorspace": 9, "color_trc": 14, "color_range": 2}, {"range": "full"}),
+        ("mp4", {}, {**HDR, "color_trc": 14, "color_range": 2}, {"range": "full"}),
+        ("mkv", {}, {**HDR, "color_trc": 1}, {"primaries": "bt2020"}),
+        ("mp4", {}, {"colorspace": 9, "color_trc": 14}, {"primaries": "bt709"}),
+        ("mp4", {}, {"colorspace": 1, "color_primaries": 12}, {"primaries": "display-p3"}),
+        ("mkv", {}, {"colorspace": 1, "color_primaries": 11}, {"primaries": "dci-p3"}),
+        (
+            "mp4",
+            TEN_BITS,
+            {"colorspace": 1, "color_primaries": 1, "color_trc": 18, **x265()},
+            {"primaries": "bt709"},
+        ),
         ("mkv", {}, {"colorspace": 1, "color_range": 2}, {"matrix": "bt709", "range": "full"}),
         ("mp4", {}, {"sample_aspect_ratio": Fraction(3, 2)}, {"pixel_aspect": 1.5}),
         ("avi", {"codec": "mjpeg", "pix_fmt": "yuvj420p"}, {}, {"range": "full"}),
@@ -67,6 +78,69 @@ def test_an_untagged_4k_stream_is_not_taken_for_bt2020():
     untagged = f'videotestsrc ! {caps} ! capssetter caps="video/x-raw,colorimetry=2:0:0:0"'
     image, _ = first(neat.GstSource(untagged, allow_cpu_fallback=True))
     assert (image.matrix, image.assumed) == ("bt709", ("matrix",))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "tags", "primaries"),
+    [
+        ("v.mp4", "libx264", {}, "bt709"),
+        ("v.mp4", "libx264", {**HDR, "color_trc": 14}, "bt2020"),
+        ("v.webm", "libvpx-vp9", {}, "bt709"),
+        ("v.webm", "libvpx", {}, "bt709"),
+        ("v.webm", "libvpx-vp9", {"colorspace": 1}, "bt709"),
+        ("v.avi", "mpeg4", {}, "bt709"),
+    ],
+    ids=str,
+)
+def test_a_4k_file_has_bt2020_primaries_only_if_it_says_so(tmp_path, name, codec, tags, primaries):
+    def tag(stream):
+        for name, value in tags.items():
+            setattr(stream.codec_context, name, value)
+
+    path = media.video(
+        tmp_path / name, [media.quadrants(2160, 2160)[:, :64]] * 2, codec, prepare=tag
+    )
+    image, _ = first(gstreamer(path, allow_cpu_fallback=True))
+    assert (image.height, image.primaries) == (2160, primaries)
+    assert image.matrix == primaries
+
+
+ALPHA_CODECS = [
+    ("v.mov", "qtrle", "argb"),
+    ("v.mov", "prores_ks", "yuva444p10le"),
+    ("v.mkv", "ffv1", "yuva420p"),
+    ("v.webm", "libvpx-vp9", "yuva420p"),
+]
+
+
+@pytest.mark.parametrize("description", ["decodebin", "decodebin ! videoconvert"])
+@pytest.mark.parametrize(("name", "codec", "pix_fmt"), ALPHA_CODECS)
+def test_transparency_is_refused(tmp_path, name, codec, pix_fmt, description):
+    path = media.with_alpha(tmp_path / name, codec, pix_fmt, (0, 255), (0, 255))
+    with pytest.raises(neat.NeatError, match=r"transparent|a format that neat reads"):
+        first(gstreamer(path, description, allow_cpu_fallback=True))
+
+
+def test_the_refusals_ways_out_work(tmp_path):
+    path = media.with_alpha(tmp_path / "v.mov", "qtrle", "argb", (0, 102), (0, 102))
+
+    def through(end):
+        return first(gstreamer(path, f"decodebin ! {end}", allow_cpu_fallback=True))[1]
+
+    assert np.abs(through("compositor background=white") - first(neat.VideoFile(path))[1]).max() < 3
+    ignored = through("videoconvert ! video/x-raw,format=BGRx")
+    assert ignored[0, :, 16, 4] == pytest.approx(media.ORANGE, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("format", "colour"), [("BGRA", 0xFF102030), ("ARGB", 0x00102030), ("BGRx", 0x80102030)]
+)
+def test_a_fourth_byte_that_is_opaque_unset_or_padding_is_ignored(format, colour):
+    solid = f"videotestsrc pattern=solid-color foreground-color={colour}"
+    _, seen = first(
+        neat.GstSource(f"{solid} ! video/x-raw,format={format}", allow_cpu_fallback=True)
+    )
+    assert seen[0, :, 16, 16] == pytest.approx((0x10, 0x20, 0x30), abs=1)
 
 
 def test_a_crop_is_read_in_place(tmp_path):

@@ -162,3 +162,20 @@ def count_calls(function):
     with cProfile.Profile() as profile:
         function()
     return sum(entry.callcount for entry in profile.getstats())
+
+
+ORANGE = (200, 120, 70)
+
+
+def with_alpha(path, codec, pix_fmt, *alphas):
+    """A frame for each pair of alphas: orange, with one at the left and one at the right."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 25, width=64, height=48, pix_fmt=pix_fmt)
+        stream.options = {"auto-alt-ref": "0"} if codec == "libvpx" else {}
+        for pair in alphas:
+            alpha = np.broadcast_to(np.repeat(np.uint8(pair), 32), (48, 64))
+            pixels = np.dstack([solid(ORANGE), alpha])
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgba")
+            container.mux(stream.encode(frame.reformat(format=pix_fmt)))
+        container.mux(stream.encode())
+    return path

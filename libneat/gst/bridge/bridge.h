@@ -27,6 +27,8 @@ struct bridge_picture {
 	int32_t matrix, range, siting; /* neat's enums, or -1 where the source is silent */
 	uint32_t rotation, mirror;
 	uint32_t transfer;   /* enum neat_transfer */
+	int32_t primaries;   /* enum neat_primaries, or -1 for the transfer's usual ones */
+	bool has_alpha;	     /* the fourth byte is alpha, as in BGRA, and not padding */
 	double pixel_aspect; /* a pixel's width / height */
 	double peak_nits;    /* or 0 */
 	int64_t strides[4];

@@ -58,8 +58,16 @@ static void read_colour(const struct v4l2_pix_format_mplane *format, GstVideoInf
 			      ?: V4L2_MAP_QUANTIZATION_DEFAULT(false, format->colorspace, encoding);
 	GstVideoColorimetry *colour = &info->colorimetry;
 
-	if (format->xfer_func == V4L2_XFER_FUNC_SMPTE2084)
-		colour->transfer = GST_VIDEO_TRANSFER_SMPTE2084;
+	/* Replace GStreamer's guesses, which go by the size. */
+	colour->transfer = format->xfer_func == V4L2_XFER_FUNC_SMPTE2084
+				   ? GST_VIDEO_TRANSFER_SMPTE2084
+				   : GST_VIDEO_TRANSFER_BT709;
+	if (format->colorspace == V4L2_COLORSPACE_BT2020)
+		colour->primaries = GST_VIDEO_COLOR_PRIMARIES_BT2020;
+	else if (format->colorspace == V4L2_COLORSPACE_DCI_P3)
+		colour->primaries = GST_VIDEO_COLOR_PRIMARIES_SMPTERP431;
+	else
+		colour->primaries = GST_VIDEO_COLOR_PRIMARIES_BT709;
 	if (GST_VIDEO_INFO_IS_RGB(info))
 		return;
 	colour->range = range == V4L2_QUANTIZATION_FULL_RANGE ? GST_VIDEO_COLOR_RANGE_0_255

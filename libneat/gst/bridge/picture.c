@@ -4,6 +4,8 @@
 
 #include "frame.h"
 
+#define UHD_HEIGHT 2160
+
 /* The formats are in neat's order, so that NV12 is preferred. */
 GstCaps *picture_caps(void)
 {
@@ -51,6 +53,32 @@ static void read_colour(struct bridge_picture *picture, const GstVideoColorimetr
 	}
 }
 
+/*
+ * Where a stream states no primaries, GStreamer's elements fill some in by its height: BT.709's for
+ * HD, and BT.2020's for UHD, with the 12-bit curve if that is missing too. A guess shows by that
+ * curve, which no format of neat's has the bits for, or by a matrix that does not go with it.
+ */
+static int read_primaries(const GstVideoColorimetry *colour, const GstVideoInfo *info)
+{
+	bool has_bt2020_matrix = colour->matrix == GST_VIDEO_COLOR_MATRIX_BT2020;
+
+	switch (colour->primaries) {
+	case GST_VIDEO_COLOR_PRIMARIES_BT709:
+		return has_bt2020_matrix ? -1 : NEAT_PRIMARIES_BT709;
+	case GST_VIDEO_COLOR_PRIMARIES_BT2020:
+		if (GST_VIDEO_INFO_IS_YUV(info) && info->height >= UHD_HEIGHT &&
+		    (!has_bt2020_matrix || colour->transfer == GST_VIDEO_TRANSFER_BT2020_12))
+			return -1;
+		return NEAT_PRIMARIES_BT2020;
+	case GST_VIDEO_COLOR_PRIMARIES_SMPTEEG432:
+		return NEAT_PRIMARIES_DISPLAY_P3;
+	case GST_VIDEO_COLOR_PRIMARIES_SMPTERP431:
+		return NEAT_PRIMARIES_DCI_P3;
+	default:
+		return -1;
+	}
+}
+
 /* The brightest light in the content if that is stated, else that of its mastering display. */
 static double read_peak_nits(const GstCaps *caps)
 {
@@ -86,14 +114,17 @@ bool picture_from_caps(struct bridge_picture *picture, GstVideoInfo *info, const
 	picture->format = format;
 	picture->width = info->width;
 	picture->height = info->height;
-	picture->matrix = picture->range = -1;
+	picture->has_alpha = GST_VIDEO_INFO_HAS_ALPHA(info);
+	picture->matrix = picture->range = picture->primaries = -1;
 	picture->siting = read_siting(info->chroma_site);
 	picture->transfer = NEAT_TRANSFER_SDR;
 	picture->pixel_aspect = info->par_n > 0 ? (double)info->par_n / info->par_d : 1;
 	/* Not from @info, where all of it is a guess as soon as the matrix is missing. */
 	colorimetry = gst_structure_get_string(gst_caps_get_structure(caps, 0), "colorimetry");
-	if (colorimetry && gst_video_colorimetry_from_string(&colour, colorimetry))
+	if (colorimetry && gst_video_colorimetry_from_string(&colour, colorimetry)) {
 		read_colour(picture, &colour);
+		picture->primaries = read_primaries(&colour, info);
+	}
 	picture->peak_nits = picture->transfer == NEAT_TRANSFER_PQ
 				     ? MIN(read_peak_nits(caps), NEAT_PEAK_NITS_MAX)
 				     : 0;

@@ -38,7 +38,10 @@ struct neat_view {
 	char dtype[16];	     /* as in numpy's array interface: "<f4", "|u1" */
 	char layout[8];	     /* "NCHW", "NHWC" or "" */
 	uint32_t axes;
-	/* Bits from 0: matrix, range, siting, rotation, mirror, pixel aspect, transfer, peak. */
+	/*
+	 * Bits from 0: matrix, range, siting, rotation, mirror, pixel aspect, transfer, peak,
+	 * primaries.
+	 */
 	uint32_t assumed;
 	uint64_t offset;		/* bytes to the first element */
 	uint64_t shape[NEAT_AXES_MAX];	/* as stored: a tiled tensor has 6 axes */

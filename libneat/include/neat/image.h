@@ -73,11 +73,19 @@ enum neat_siting {
 	NEAT_SITING_TOPLEFT, /* on the top left sample: BT.2020 */
 };
 
-/* How samples stand for light. PQ and HLG are ITU-R BT.2100's, and imply BT.2020 primaries. */
+/* How samples stand for light. PQ and HLG are ITU-R BT.2100's. */
 enum neat_transfer {
 	NEAT_TRANSFER_SDR,
 	NEAT_TRANSFER_PQ,
 	NEAT_TRANSFER_HLG,
+};
+
+/* Which red, green, blue and white the samples stand for. Preprocessing gives BT.709's. */
+enum neat_primaries {
+	NEAT_PRIMARIES_BT709, /* sRGB's too */
+	NEAT_PRIMARIES_BT2020,
+	NEAT_PRIMARIES_DISPLAY_P3, /* SMPTE EG 432-1, with a D65 white */
+	NEAT_PRIMARIES_DCI_P3,	   /* SMPTE RP 431-2, with the cinema's white */
 };
 
 /*
@@ -93,7 +101,7 @@ struct neat_image {
 	uint32_t siting;	/* enum neat_siting */
 	uint32_t rotation;	/* 0, 90, 180 or 270: turn clockwise by this to make it upright */
 	uint32_t mirror;	/* 1: after turning, swap left and right */
-	uint32_t display;	/* 0: square pixels, SDR. Else set by neat_image_set_*() */
+	uint32_t display;	/* 0: square pixels, SDR, BT.709. See neat_image_set_*() */
 	int64_t strides[NEAT_PLANES_MAX];  /* bytes from a row to the next */
 	uint64_t offsets[NEAT_PLANES_MAX]; /* bytes from the start of the buffer to the first row */
 };
@@ -178,10 +186,11 @@ double neat_image_get_pixel_aspect(const struct neat_image *image);
  * neat_image_set_transfer() - State whether an image is SDR or HDR.
  * @image: The image, whose display field was 0 or was set by these calls.
  * @transfer: The transfer function. This does not change the matrix, which for HDR is nearly
- *            always NEAT_MATRIX_BT2020.
+ *            always NEAT_MATRIX_BT2020. It resets the primaries to the usual ones: BT.709's for
+ *            SDR, and BT.2020's for HDR.
  * @peak_nits: The brightest light in a PQ image: its MaxCLL, or else its mastering display's peak.
  *             It is rounded up to a multiple of 10. With 0, which means unknown, tone mapping
- *             leaves room for NEAT_PEAK_NITS_MAX. It has no effect on SDR or HLG.
+ *             leaves room for NEAT_PEAK_NITS_MAX. It is not kept for SDR or HLG.
  *
  * Return: 0, or -EINVAL if @transfer is unknown or @peak_nits is out of range.
  */
@@ -203,6 +212,23 @@ enum neat_transfer neat_image_get_transfer(const struct neat_image *image);
  * Return: the peak in nits, or 0 if none was stated.
  */
 double neat_image_get_peak_nits(const struct neat_image *image);
+
+/**
+ * neat_image_set_primaries() - State an image's colour primaries.
+ * @image: The image, whose display field was 0 or was set by these calls.
+ * @primaries: The primaries. Set them after the transfer, which resets them.
+ *
+ * Return: 0, or -EINVAL if @primaries is unknown.
+ */
+int neat_image_set_primaries(struct neat_image *image, enum neat_primaries primaries);
+
+/**
+ * neat_image_get_primaries() - Get an image's colour primaries.
+ * @image: The image.
+ *
+ * Return: the primaries; by default NEAT_PRIMARIES_BT709, or for HDR NEAT_PRIMARIES_BT2020.
+ */
+enum neat_primaries neat_image_get_primaries(const struct neat_image *image);
 
 #ifdef __cplusplus
 }

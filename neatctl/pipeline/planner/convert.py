@@ -197,5 +197,5 @@ def _has_luma(spec: TensorSpec) -> bool:
     """Whether its first plane is a GRAY8 picture."""
     assert spec.image is not None
     first, *rest = spec.image.planes
-    is_sdr_yuv = spec.image.transfer == "sdr" and "R" not in spec.image.format
-    return bool(rest) and first.dtype.itemsize == 1 and is_sdr_yuv
+    is_srgb = (spec.image.transfer, spec.image.primaries) == ("sdr", "bt709")
+    return bool(rest) and first.dtype.itemsize == 1 and is_srgb and not spec.image.is_rgb

@@ -80,7 +80,7 @@ def _components(image: neat.ImageFormat, planes: Sequence[NDArray[Any]]) -> dict
     format, first = image.format, planes[0]
     if format == "GRAY8":
         return {"Y": first}
-    if "R" in format:
+    if image.is_rgb:
         channels = planes if len(planes) > 1 else first.transpose(2, 0, 1)
         return dict(zip(format, channels, strict=False))
     if len(planes) == 1:  # The name lists the four bytes of two pixels.

@@ -192,6 +192,8 @@ def _set_formats(context: m2m.Context, image: ImageFormat, input: InputContract)
     scaler, made = _describe(context), "BGR" if input.bgr else "RGB"
     if image.transfer != "sdr":
         raise _RefusalError("tone-map an HDR frame. Ask the source for SDR")
+    if image.primaries != "bt709":
+        raise _RefusalError(f"convert {image.primaries} primaries. Ask the source for bt709")
     if image.format not in scaler.takes:
         raise _RefusalError(
             f"read {image.format}: it reads {', '.join(scaler.takes) or 'none of the formats'}. "

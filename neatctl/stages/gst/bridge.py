@@ -17,7 +17,9 @@ from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import (
     MATRICES,
+    PRIMARIES,
     RANGES,
+    RGB_FORMATS,
     SITINGS,
     TRANSFERS,
     ImageFormat,
@@ -71,6 +73,7 @@ class Frame(NamedTuple):
     writer: Writer
     sequence: int
     pts: float | None
+    has_alpha: bool
 
 
 class BuffersNeeded(NamedTuple):
@@ -208,7 +211,9 @@ class Bridge:
     def _frame(self, frame: Any) -> Frame:
         pts = None if frame.pts_ns < 0 else frame.pts_ns / 1e9
         place, writer = Place(frame.place), Writer(frame.writer)
-        return Frame(self._tensor(frame), place, writer, frame.sequence, pts)
+        return Frame(
+            self._tensor(frame), place, writer, frame.sequence, pts, frame.picture.has_alpha
+        )
 
     def _tensor(self, frame: Any) -> Tensor:
         picture = frame.picture
@@ -253,15 +258,16 @@ def _format(picture: Any) -> str:
 
 def _image(picture: Any, in_buffer: bool) -> ImageFormat:
     name, count = _format(picture), lib.neat_format_planes(picture.format)
-    matrix, range, siting = (
+    matrix, range, siting, primaries = (
         None if number < 0 else names[number]
         for number, names in (
             (picture.matrix, MATRICES),
             (picture.range, RANGES),
             (picture.siting, SITINGS),
+            (picture.primaries, PRIMARIES),
         )
     )
-    is_rgb = "R" in name and name != "GRAY8"
+    is_rgb = name in RGB_FORMATS
     untagged = {"matrix": not (matrix or is_rgb or name == "GRAY8"), "range": not (range or is_rgb)}
     return describe(
         name,
@@ -278,4 +284,5 @@ def _image(picture: Any, in_buffer: bool) -> ImageFormat:
         picture.pixel_aspect,
         TRANSFERS[picture.transfer],
         picture.peak_nits or None,
+        primaries,
     )

@@ -16,8 +16,9 @@ from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
 from neatctl.pipeline.sample import Sample
 from neatctl.stages.gst import loader
-from neatctl.stages.gst.bridge import BridgeFailure, Frame, Launch, Place
+from neatctl.stages.gst.bridge import BridgeFailure, Frame, Launch, Place, Writer
 from neatctl.stages.gst.bridged import BridgedSource
+from neatctl.stages.video.alpha import is_transparent, packed_alpha
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*)://(?:(.*)@)?(.*)", re.S)
 _RTSP = "rtspsrc name=url ! application/x-rtp,media=video ! decodebin"
@@ -147,6 +148,16 @@ class GstSource(BridgedSource):
         return (frame.place is Place.POOL and bool(self._decoder)) or super()._may_copy(frame)
 
     def _tensor(self, frame: Frame) -> Tensor:
+        # A device's frames have no transparency, and the CPU may be unable to read them.
+        is_from_cpu = frame.place is Place.PLAIN or (
+            frame.place is Place.POOL and frame.writer is not Writer.DEVICE
+        )
+        if frame.has_alpha and is_from_cpu and is_transparent(packed_alpha(frame.tensor)):
+            raise UnsupportedError(
+                f"{self._shown} gives transparent frames. Read a file with VideoFile, or end the "
+                'description with "! compositor background=white"; or, to ignore the alpha, with '
+                '"! videoconvert ! video/x-raw,format=BGRx"'
+            )
         if self._decoder and not frame.tensor.borrowed:
             return frame.tensor.share(readonly=True)
         return frame.tensor

@@ -24,12 +24,12 @@ from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Source
 from neatctl.pipeline.tracing.collector import Conversion, ConversionKind
 from neatctl.stages._support import check_file, check_threads, picture_settings, quoted, require
-from neatctl.stages.video import colour
+from neatctl.stages.video import alpha
 from neatctl.stages.video.decoder import Decoder
 from neatctl.stages.video.still import Still, open_still
 
 _PHOTOS = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".tif", ".tiff", ".heic", ".avif")
-_COLOUR_TAGS = ("matrix", "range", "siting", "transfer", "peak_nits")
+_COLOUR_TAGS = ("matrix", "range", "siting", "transfer", "peak_nits", "primaries")
 _SHAPE_TAGS = ("rotation", "mirror", "pixel_aspect")
 
 
@@ -52,6 +52,7 @@ class VideoFile(Source):
         mirror: bool | None = None,
         pixel_aspect: float | None = None,
         transfer: str | None = None,
+        primaries: str | None = None,
     ) -> None:
         self.path = check_file(path, "video", SourceError)
         self._threads = check_threads(threads)
@@ -62,6 +63,7 @@ class VideoFile(Source):
             "mirror": mirror,
             "pixel_aspect": pixel_aspect,
             "transfer": transfer,
+            "primaries": primaries,
         }
         describe("I420", 2, 2, (), (), **self._overrides)  # To refuse a bad one now.
         self._av = require("av", "reading video", oldest=(14, 1))
@@ -171,28 +173,21 @@ class VideoFile(Source):
         )
 
     def _as_shown(self, frame: Any, reformatter: Any, tags: dict[str, Any]) -> Tensor:
-        """Borrow the frame or, if it is transparent or of a wide gamut, make opaque sRGB of it."""
+        """Borrow the frame or, if it is transparent, make opaque sRGB of it."""
         self._conversions, self._stored = [], None
-        stated = libav.frame_tags(frame)
         try:
-            pyav.check_colour(stated, tags["matrix"], tags["transfer"])
+            pyav.check_colour(libav.frame_tags(frame), tags["matrix"], tags["transfer"])
         except UnsupportedError as error:
             raise SourceError(f"can't read {quoted(self.path)}: {error}") from None
-        if primaries := pyav.wide_primaries(stated, tags["transfer"]):
-            tags = tags | {"transfer": "sdr"}
         picture = self._borrow(frame, reformatter, tags)
-        alpha = colour.transparency(frame, picture)
-        if alpha is None and not primaries:
+        opacity = alpha.transparency(frame, picture)
+        if opacity is None:
             return picture
 
         image = self._stored = picture.image
         assert image is not None
         pixels = np.empty((image.height, image.width, 3), np.uint8)
-        if primaries:
-            reason = f"Preprocessing does not convert {pyav.WIDE_PRIMARIES[primaries]} primaries"
-            remedy = 'Encode it as BT.709, or give transfer="sdr" to take its values as they are'
-        else:
-            reason, remedy = "Transparency is shown over white", "Encode the video without alpha"
+        reason, remedy = "Transparency is shown over white", "Encode the video without alpha"
         with self._converting(image.format, "RGB", pixels.nbytes, reason, remedy):
             unturned = Tensor.borrow(
                 picture.map().planes,
@@ -200,10 +195,7 @@ class VideoFile(Source):
                 **{name: getattr(image, name) for name in _COLOUR_TAGS},
             )
             preprocess(unturned, pixels, fit="stretch")
-            if primaries:
-                pixels = colour.to_srgb(pixels, primaries)
-            if alpha is not None:
-                pixels = colour.over_white(pixels, alpha)
+            pixels = alpha.over_white(pixels, opacity)
         return Tensor.borrow(pixels, "RGB", **{name: getattr(image, name) for name in _SHAPE_TAGS})
 
     def _borrow(self, frame: Any, reformatter: Any, tags: dict[str, Any]) -> Tensor:

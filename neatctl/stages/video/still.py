@@ -13,11 +13,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neatctl.memory.pyav import TRANSFERS, WIDE_PRIMARIES
+from neatctl.memory.pyav import PRIMARIES, TRANSFERS
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
 from neatctl.stages._support import quoted, require
-from neatctl.stages.video.colour import to_srgb
 
 # By Pillow's names. Pillow is not asked to guess: it claims MPEG video, and runs Ghostscript.
 _SIGNATURES = {
@@ -75,11 +74,11 @@ class Still:
             for image in self._frames():
                 profile = None if self._transfer else image.info.get("icc_profile")
                 pixels = _pixels(image, profile)
-                is_wide = self._primaries in WIDE_PRIMARIES and pixels.ndim == 3
-                if is_wide and not (profile or given["transfer"]):
-                    pixels = to_srgb(pixels, self._primaries)
+                # `_pixels` has applied a profile, which comes before the file's codes.
+                is_coded = not (profile or overrides.get("transfer"))
+                primaries = PRIMARIES.get(self._primaries) if is_coded else None
                 rotation, mirror = _orientation(image)
-                tags = {"rotation": rotation, "mirror": mirror, **given}
+                tags = {"rotation": rotation, "mirror": mirror, "primaries": primaries, **given}
                 format = "GRAY8" if pixels.ndim == 2 else "RGB"
                 yield Tensor.borrow(pixels, format, **tags), milliseconds / 1000
                 # Browsers show a frame for 100 ms if it asks for 10 ms or less.

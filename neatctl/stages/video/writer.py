@@ -116,6 +116,7 @@ class VideoWriter(neat.Stage):
         if (
             image.format not in ("I420", "NV12")
             or form != (width, height, self._matrix, "limited", "sdr")
+            or image.primaries != "bt709"
             or (image.rotation, image.mirror, image.pixel_aspect) != (0, False, 1)
         ):
             neat.preprocess(frame, self._rgb, pad=0, antialias=True)

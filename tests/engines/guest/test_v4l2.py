@@ -81,6 +81,7 @@ def test_the_pixels(scaler, segment, tags, options, wanted):
         ({"width": 1280}, {}, "read 1280x72: the nearest that it offers is 640x72"),
         ({"rotation": 90}, {}, "turn a frame by 90"),
         ({"transfer": "pq"}, {}, "tone-map"),
+        ({"primaries": "bt2020"}, {}, "bt2020 primaries"),
         ({}, {"size": (16, 16)}, "write 16x16"),
         ({}, {"dtype": "float32"}, "only untiled uint8 NHWC"),
         ({}, {"layout": "NCHW"}, "only untiled uint8 NHWC"),
