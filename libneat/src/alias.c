@@ -5,18 +5,17 @@
 #include "objects.h"
 
 /* Find the buffer that is mapped at @address. The caller holds the registry's lock. */
-static bool locate(uintptr_t address, uint64_t *id, uintptr_t *offset)
+static bool locate(const void *address, uint64_t *id, uintptr_t *offset)
 {
 	struct neat_segment *segment = NULL;
 	struct neat_buffer *buffer = NULL;
 
 	while (!buffer && (segment = registry_next(segment))) {
 		segment_lock(segment);
-		LIST_FOREACH (buffer, &segment->buffers, sibling) {
+		buffer = buffer_find_mapped(segment, address);
+		if (buffer) {
 			*id = buffer->hold.id;
-			*offset = address - (uintptr_t)buffer->address;
-			if (buffer->address && *offset < buffer->hold.nbytes)
-				break;
+			*offset = (uintptr_t)address - (uintptr_t)buffer->address;
 		}
 		segment_unlock(segment);
 	}
@@ -31,7 +30,7 @@ bool alias_any(const void *address, address_test *test, const void *context)
 	uint64_t id = 0;
 
 	registry_lock();
-	mapped = locate((uintptr_t)address, &id, &offset);
+	mapped = locate(address, &id, &offset);
 	while (mapped && !found && (segment = registry_next(segment))) {
 		struct neat_buffer *buffer;
 

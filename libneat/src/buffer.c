@@ -21,6 +21,25 @@ struct neat_buffer *buffer_find(struct neat_segment *segment, uint64_t id)
 	return node ? *node : NULL;
 }
 
+/* Two buffers are equal if their mappings overlap. */
+static int compare_mappings(const void *a, const void *b)
+{
+	const struct neat_buffer *left = a, *right = b;
+	uintptr_t left_start = (uintptr_t)left->address, right_start = (uintptr_t)right->address;
+
+	if (left_start < right_start)
+		return right_start - left_start < left->hold.nbytes ? 0 : -1;
+	return left_start == right_start || left_start - right_start < right->hold.nbytes ? 0 : 1;
+}
+
+struct neat_buffer *buffer_find_mapped(struct neat_segment *segment, const void *address)
+{
+	const struct neat_buffer byte = { .address = (void *)address, .hold.nbytes = 1 };
+	struct neat_buffer **node = tfind(&byte, &segment->by_address, compare_mappings);
+
+	return node ? *node : NULL;
+}
+
 int buffer_adopt(struct neat_segment *segment, const struct hold *hold, struct neat_buffer **out)
 {
 	struct neat_buffer *buffer = malloc(sizeof(*buffer));
@@ -130,18 +149,27 @@ int buffer_take_inherited(struct neat_buffer *buffer)
 int buffer_mmap(struct neat_buffer *buffer)
 {
 	struct neat_segment *segment = buffer->segment;
+	int err;
 
 	if (buffer->address)
 		return 0;
-	return segment->backend->mmap(segment->link, &buffer->hold, &buffer->address);
+	err = segment->backend->mmap(segment->link, &buffer->hold, &buffer->address);
+	if (err || tsearch(buffer, &segment->by_address, compare_mappings))
+		return err;
+	buffer_munmap(buffer);
+	return fail_no_memory();
 }
 
 void buffer_munmap(struct neat_buffer *buffer)
 {
 	struct neat_segment *segment = buffer->segment;
 
-	if (buffer->address)
-		segment->backend->munmap(segment->link, &buffer->hold, buffer->address);
+	if (!buffer->address)
+		return;
+	/* On the host, a HOLD_GONE buffer's addresses may have been carved again. */
+	if (buffer_find_mapped(segment, buffer->address) == buffer)
+		tdelete(buffer, &segment->by_address, compare_mappings);
+	segment->backend->munmap(segment->link, &buffer->hold, buffer->address);
 	buffer->address = NULL;
 }
 

@@ -20,8 +20,9 @@ struct neat_segment {
 	const struct backend *backend;
 	struct link *link;
 	pthread_mutex_t lock;
-	size_t refs; /* the handle, and one for each buffer and open pool */
-	void *by_id; /* tsearch() tree of the buffers that are not HOLD_GONE */
+	size_t refs;	  /* the handle, and one for each buffer and open pool */
+	void *by_id;	  /* tsearch() tree of the buffers that are not HOLD_GONE */
+	void *by_address; /* likewise, of the buffers that are mapped */
 	LIST_HEAD(, neat_buffer) buffers;
 	struct neat_mapping *spare_mapping; /* the last one closed, reused to save a malloc() */
 	bool fork_failed;
@@ -154,6 +155,7 @@ int buffer_adopt(struct neat_segment *segment, const struct hold *hold,
 		 struct neat_buffer **buffer);
 int buffer_carve(struct neat_segment *segment, uint64_t nbytes, struct neat_buffer **buffer);
 struct neat_buffer *buffer_find(struct neat_segment *segment, uint64_t id);
+struct neat_buffer *buffer_find_mapped(struct neat_segment *segment, const void *address);
 int buffer_take_inherited(struct neat_buffer *buffer);
 int buffer_mmap(struct neat_buffer *buffer);
 void buffer_munmap(struct neat_buffer *buffer);

@@ -13,7 +13,7 @@
 #include "clock.h"
 #include "error.h"
 
-#define LOCK_PATIENCE_S 5
+#define LOCK_TIMEOUT_S 5
 
 /* Sleep a little before the next try at a lock, or fail. @start is 0 at first. */
 int lock_pause(int64_t *start, const char *kind, const char *name)
@@ -21,11 +21,11 @@ int lock_pause(int64_t *start, const char *kind, const char *name)
 	int64_t now = now_ns(), waited = now - (*start = *start ?: now);
 	struct timespec pause = to_timespec(MIN(waited / 8, NS_PER_MS));
 
-	if (waited > LOCK_PATIENCE_S * NS_PER_S)
+	if (waited > LOCK_TIMEOUT_S * NS_PER_S)
 		return fail(EBUSY,
 			    "another process has kept %s '%.200s' locked for %d seconds. If it is "
 			    "stopped, by Ctrl-Z or a debugger, resume it or end it",
-			    kind, name, LOCK_PATIENCE_S);
+			    kind, name, LOCK_TIMEOUT_S);
 	nanosleep(&pause, NULL);
 	return 0;
 }

@@ -9,7 +9,7 @@
 #include "objects.h"
 
 /* A reader may keep its last frame until the next one comes, so a writer's wait has a limit. */
-#define WRITER_PATIENCE_S 5
+#define WRITER_TIMEOUT_S 5
 
 int readers_get_pid(const struct neat_buffer *buffer)
 {
@@ -109,7 +109,7 @@ int readers_wait(struct neat_buffer *buffer, const struct access *access, int64_
 		/* Kept in the buffer, since a caller may split its wait into many short calls. */
 		buffer->blocked_since_ns = buffer->blocked_since_ns ?: now;
 		start = start ?: now;
-		if (now - buffer->blocked_since_ns > WRITER_PATIENCE_S * NS_PER_S) {
+		if (now - buffer->blocked_since_ns > WRITER_TIMEOUT_S * NS_PER_S) {
 			buffer->blocked_since_ns = 0;
 			return fail_being_read(buffer, EBUSY, pid);
 		}

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 _CLOSED = "the pipeline was closed before it had the answer"
 # How long the end of a `with` block waits for the next answer, before it gives up on the rest.
-_PATIENCE_SECONDS = 30.0
+_TIMEOUT_SECONDS = 30.0
 
 
 class Submission:
@@ -185,7 +185,7 @@ class Dispatcher:
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
-            while self._thread and self._changed.wait(_PATIENCE_SECONDS):
+            while self._thread and self._changed.wait(_TIMEOUT_SECONDS):
                 pass
 
     def close(self) -> None:
