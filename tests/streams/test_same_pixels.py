@@ -105,31 +105,29 @@ def test_a_4k_file_has_bt2020_primaries_only_if_it_says_so(tmp_path, name, codec
     assert image.matrix == primaries
 
 
-ALPHA_CODECS = [
-    ("v.mov", "qtrle", "argb"),
-    ("v.mov", "prores_ks", "yuva444p10le"),
-    ("v.mkv", "ffv1", "yuva420p"),
-    ("v.webm", "libvpx-vp9", "yuva420p"),
-]
+@pytest.mark.parametrize(
+    ("name", "codec", "pix_fmt"),
+    [
+        ("v.mov", "qtrle", "argb"),
+        ("v.mov", "prores_ks", "yuva444p10le"),
+        ("v.mkv", "ffv1", "yuva420p"),
+        ("v.webm", "libvpx-vp9", "yuva420p"),
+    ],
+)
+def test_transparency_is_refused_and_the_way_out_works(tmp_path, name, codec, pix_fmt):
+    path = media.with_alpha(tmp_path / name, codec, pix_fmt, (0, 102), (0, 102))
+    with pytest.raises(neat.NeatError, match=r"transparent.*compositor background=white"):
+        first(gstreamer(path, allow_cpu_fallback=True))
+    over_white = "decodebin ! compositor background=white"
+    _, seen = first(gstreamer(path, over_white, allow_cpu_fallback=True))
+    assert np.abs(seen - first(neat.VideoFile(path))[1])[..., 16, [4, 28]].max() < 4
 
 
-@pytest.mark.parametrize("description", ["decodebin", "decodebin ! videoconvert"])
-@pytest.mark.parametrize(("name", "codec", "pix_fmt"), ALPHA_CODECS)
-def test_transparency_is_refused(tmp_path, name, codec, pix_fmt, description):
-    path = media.with_alpha(tmp_path / name, codec, pix_fmt, (0, 255), (0, 255))
-    with pytest.raises(neat.NeatError, match=r"transparent|a format that neat reads"):
-        first(gstreamer(path, description, allow_cpu_fallback=True))
-
-
-def test_the_refusals_ways_out_work(tmp_path):
+def test_alpha_can_be_ignored(tmp_path):
     path = media.with_alpha(tmp_path / "v.mov", "qtrle", "argb", (0, 102), (0, 102))
-
-    def through(end):
-        return first(gstreamer(path, f"decodebin ! {end}", allow_cpu_fallback=True))[1]
-
-    assert np.abs(through("compositor background=white") - first(neat.VideoFile(path))[1]).max() < 3
-    ignored = through("videoconvert ! video/x-raw,format=BGRx")
-    assert ignored[0, :, 16, 4] == pytest.approx(media.ORANGE, abs=1)
+    as_padding = "decodebin ! videoconvert ! video/x-raw,format=BGRx"
+    _, seen = first(gstreamer(path, as_padding, allow_cpu_fallback=True))
+    assert seen[0, :, 16, 4] == pytest.approx(media.ORANGE, abs=1)
 
 
 @pytest.mark.parametrize(

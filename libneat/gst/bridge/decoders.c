@@ -23,6 +23,21 @@ static GstPadProbeReturn refuse_caps(GstPad *pad G_GNUC_UNUSED, GstPadProbeInfo 
 	return GST_PAD_PROBE_HANDLED;
 }
 
+/* WebM keeps its alpha in a second stream, which only the bins such as vp9alphadecodebin read. */
+static GstPadProbeReturn refuse_alpha(GstPad *pad, GstPadProbeInfo *info, void *context)
+{
+	gboolean has_alpha = FALSE;
+	GstCaps *caps;
+
+	if (GST_QUERY_TYPE(info->data) != GST_QUERY_ACCEPT_CAPS)
+		return GST_PAD_PROBE_OK;
+	gst_query_parse_accept_caps(info->data, &caps);
+	if (gst_caps_get_size(caps))
+		gst_structure_get_boolean(gst_caps_get_structure(caps, 0), "codec-alpha",
+					  &has_alpha);
+	return has_alpha ? refuse_caps(pad, info, context) : GST_PAD_PROBE_OK;
+}
+
 /*
  * qtdemux 1.22 reports every MP4 that has a colour box as limited range, and gst-libav then ignores
  * the range in the bitstream. With the range unknown it reads the bitstream, as FFmpeg does.
@@ -169,6 +184,9 @@ void decoders_watch(struct bridge *bridge, GstElement *element)
 				  NULL);
 		return;
 	}
+	if (decoder->autoplugged && !GST_IS_BIN(element))
+		gst_pad_add_probe(sink, GST_PAD_PROBE_TYPE_QUERY_DOWNSTREAM, refuse_alpha, NULL,
+				  NULL);
 	/* Rockchip's images turn frame compression on for every program, in the environment. */
 	if (decoder->autoplugged) {
 		turn_off(element, "arm-afbc");

@@ -182,7 +182,10 @@ class GstSource(BridgedSource):
             else:
                 way = "Check the host and the port, and that the server has a video stream there"
         elif "not-negotiated" in detail:
-            way = "It must end in raw video of a format that neat reads, such as NV12 or I420"
+            way = (
+                "It must end in raw video of a format that neat reads, such as NV12 or I420. If "
+                'the video is transparent, end it with "! compositor background=white"'
+            )
         lost = " was lost" if self._delivered and self.live else ""
         return SourceError(". ".join(filter(None, (f"{self._shown}{lost}: {who}{said}", way))))
 
