@@ -181,7 +181,7 @@ class GstSource(BridgedSource):
                 way = "Check the URL's path"
             else:
                 way = "Check the host and the port, and that the server has a video stream there"
-        elif "not-negotiated" in detail:
+        elif re.search("not-negotiated|not-linked", detail):
             way = (
                 "It must end in raw video of a format that neat reads, such as NV12 or I420. If "
                 'the video is transparent, end it with "! compositor background=white"'
