@@ -183,11 +183,14 @@ static int find_paddr(struct neat_job *job)
 	struct neat_segment *segment = job->buffer->segment;
 	int err;
 
-	/* The device's driver may have attached a domain of its own since the binding. */
-	if (iommu_get_domain_for_dev(job->engine->dev) != job->engine->domain)
-		return -EXDEV;
 	down_read(&segment->tag_lock);
 	err = neat_tag_paddr(job->buffer, job->tag, job->engine, &job->paddr);
+	/*
+	 * The device's driver may have attached a domain of its own since the binding. Ask
+	 * only while the tag is mapped: after that, the device's IOMMU group may be freed.
+	 */
+	if (!err && iommu_get_domain_for_dev(job->engine->dev) != job->engine->domain)
+		err = -EXDEV;
 	job->paddr += job->access.range.start;
 	up_read(&segment->tag_lock);
 	return err;

@@ -126,6 +126,8 @@ struct backend {
 	/* A @weak fd keeps the memory safe but does not set STATUS_SHARED, so pools recycle. */
 	int (*export)(struct link *link, const struct hold *hold, enum neat_mode mode, bool weak,
 		      int *fd);
+	/* Whether anything outside this link refers to the DMA-BUF behind its weak export @fd. */
+	bool (*export_is_held)(struct link *link, const struct hold *hold, int fd);
 	/* Make a disowned link that holds the buffer: neat's own keeps its id and segment. */
 	int (*import)(int fd, struct link **link, struct hold *hold);
 

@@ -3,10 +3,12 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/dma-buf.h>
 #include <linux/dma-heap.h>
 #include <linux/udmabuf.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -244,4 +246,18 @@ int dma_heap_alloc(const struct neat_segment_info *info, uint64_t nbytes)
 			"or raise its limit (the boot argument cma= or udmabuf.size_limit_mb=)",
 			info->backing, SIZE_TEXT(nbytes), info->name, strerror(-fd));
 	return fd;
+}
+
+long dmabuf_count_refs(int fd)
+{
+	char text[512] = "", *count;
+	int file;
+
+	snprintf(text, sizeof(text), "/proc/self/fdinfo/%d", fd);
+	file = open(text, O_RDONLY | O_CLOEXEC);
+	if (file < 0)
+		return LONG_MAX;
+	count = read(file, text, sizeof(text) - 1) > 0 ? strstr(text, "\ncount:") : NULL;
+	close(file);
+	return count ? atol(count + strlen("\ncount:")) : LONG_MAX;
 }

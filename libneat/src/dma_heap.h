@@ -21,4 +21,7 @@ int dma_heap_fail_unknown(const char *backing, const char *own);
 /* Return the fd of a new, zeroed DMA-BUF of at least @nbytes. */
 int dma_heap_alloc(const struct neat_segment_info *info, uint64_t nbytes);
 
+/* How many fds, mappings and drivers refer to any DMA-BUF; LONG_MAX if /proc does not say. */
+long dmabuf_count_refs(int fd);
+
 #endif

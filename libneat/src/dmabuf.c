@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Buffers to and from DMA-BUF fds. */
+/* Buffers to and from DMA-BUF fds, and keeping them while others have such an fd. */
 #include "clock.h"
 #include "objects.h"
 #include "thread.h"
@@ -79,5 +79,46 @@ void import_release_later(struct neat_buffer *buffer)
 	if (thread_start(&thread, release_when_alone, buffer))
 		release_when_alone(buffer);
 	else
+		pthread_detach(thread);
+}
+
+static bool driver_has_fd(struct neat_buffer *buffer)
+{
+	struct neat_segment *segment = buffer->segment;
+
+	return segment->backend->export_is_held(segment->link, &buffer->hold,
+						buffer->use_fds[true]);
+}
+
+/* Nothing tells when a driver puts a DMA-BUF, so this thread polls. */
+static void *release_after_driver(void *context)
+{
+	const struct timespec pause = to_timespec(10 * NS_PER_MS);
+	struct neat_buffer *buffer = context;
+
+	segment_lock(buffer->segment);
+	while (driver_has_fd(buffer)) {
+		/* Without the module, an idle reader's fd looks like a driver's reference. */
+		if (buffer->refs == 1 && readers_get_pid(buffer) < 0)
+			readers_detach(buffer);
+		segment_unlock(buffer->segment);
+		nanosleep(&pause, NULL);
+		segment_lock(buffer->segment);
+	}
+	buffer->awaits_driver = false;
+	buffer_put_unlock(buffer);
+	return NULL;
+}
+
+void hold_for_driver(struct neat_buffer *buffer)
+{
+	pthread_t thread;
+
+	if (buffer->awaits_driver || !driver_has_fd(buffer))
+		return;
+	buffer->awaits_driver = true;
+	buffer->refs++;
+	/* Without a thread the buffer is never released, which is safe. */
+	if (!thread_start(&thread, release_after_driver, buffer))
 		pthread_detach(thread);
 }

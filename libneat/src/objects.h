@@ -84,6 +84,7 @@ struct neat_buffer {
 	bool address_given; /* outside any mapping, so it counts as a view at fork() */
 	bool untracked;	    /* the backend knows that the address was given out */
 	int use_fds[2];	    /* read-only and writable; or -1 */
+	bool awaits_driver; /* hold_for_driver() has one of @refs */
 	LIST_HEAD(, neat_mapping) mappings;
 	LIST_HEAD(, neat_use) uses;
 	struct neat_pool *pool;
@@ -172,6 +173,8 @@ void user_data_destroy(struct neat_buffer *buffer);
 
 /* dmabuf.c: drop the last reference once no other process holds the buffer. */
 void import_release_later(struct neat_buffer *buffer);
+/* Under the segment's lock: keep the buffer until no driver has its writable use_fds entry. */
+void hold_for_driver(struct neat_buffer *buffer);
 
 /* pool.c, under the segment's lock. */
 bool pool_take_back(struct neat_buffer *buffer);

@@ -211,6 +211,16 @@ static void name_subscriber(struct neat_pool *pool, char *text, size_t capacity)
 			 count);
 }
 
+static bool has_aborted_member(const struct neat_pool *pool)
+{
+	struct neat_buffer *buffer;
+
+	LIST_FOREACH (buffer, &pool->segment->buffers, sibling)
+		if (buffer->pool == pool && buffer->awaits_driver)
+			return true;
+	return false;
+}
+
 static int fail_exhausted(struct neat_pool *pool)
 {
 	uint32_t here = pool->count - pool->idle_count;
@@ -221,6 +231,10 @@ static int fail_exhausted(struct neat_pool *pool)
 	if (pool->idle_count && !*holders && !*subscriber)
 		snprintf(holders, sizeof(holders),
 			 "engines, the quarantine or other handles hold the rest");
+	if (has_aborted_member(pool))
+		snprintf(
+			holders, sizeof(holders),
+			"a driver still has the DMA-BUF of an aborted use_fd job, and must drop it");
 	return fail(ETIMEDOUT,
 		    "none of the pool's %u buffers in segment '%s' came back in time: this process "
 		    "holds %u%s%s%s. Release buffers and their views sooner, or make a larger pool",

@@ -219,8 +219,11 @@ int neat_use_abort(struct neat_use *use)
 	if (err)
 		return err;
 
-	/* Let go of the buffer, so that a reset frees it even while this handle lives. */
 	segment_lock(segment);
+	/* A driver that makes no fences, as in V4L2, may write for as long as it has the fd. */
+	if (!use->job.engine && !use->inherited && use->job.access.mode & NEAT_WRITE)
+		hold_for_driver(buffer);
+	/* Let go of the buffer, so that a reset frees it even while this handle lives. */
 	LIST_REMOVE(use, sibling);
 	use->buffer = NULL;
 	use->segment = segment;

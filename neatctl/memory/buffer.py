@@ -156,6 +156,7 @@ class TensorBuffer(_frames.TensorBuffer):
         *,
         timeout: float | None = None,
         trusted: bool = False,
+        stop: Callable[[], object] | None = None,
     ) -> AbstractContextManager[int]:
         """Hand the buffer to an external engine for a `with` block, which gets a DMA-BUF fd.
 
@@ -163,12 +164,17 @@ class TensorBuffer(_frames.TensorBuffer):
         A read-only hold gives a read-only fd, which some drivers can't read. `trusted` vouches
         that the driver will only read, and gives it a writable one; that raises `AccessError`
         if the buffer came read-only from another process.
+
+        If the block raises, `stop()` is called as for `use`. Without it, a buffer that the engine
+        may write is not reused until the engine's driver has dropped the DMA-BUF.
         """
         mode = self._check_mode(mode)
         # A pipeline protects a buffer only while its own stages share it, and trusts those.
         if mode is MapMode.READ and (trusted or (self.readonly and not self._protected)):
-            return Use(self._bind("fd", lib.neat_buffer_use_fd_to_read, bool(trusted)), timeout)
-        return Use(self._bind("fd", lib.neat_buffer_use_fd, mode), timeout)
+            begin = self._bind("fd", lib.neat_buffer_use_fd_to_read, bool(trusted))
+        else:
+            begin = self._bind("fd", lib.neat_buffer_use_fd, mode)
+        return Use(begin, timeout, stop)
 
     def export_dmabuf(self, mode: MapMode | None = None) -> int:
         """Return a new DMA-BUF fd, which holds the buffer until it is closed.

@@ -595,8 +595,10 @@ int neat_use_end(struct neat_use *use);
  *
  * The job is quarantined until neat_use_end() or neat_engine_reset(). Meanwhile its buffer
  * is not freed, unmapped or handed out by a pool, and if the job writes, accesses to its
- * range fail with -EIO. An external engine's job just ends, since that engine's driver
- * holds the DMA-BUF. May be repeated.
+ * range fail with -EIO. May be repeated.
+ *
+ * An external engine's job ends instead. If it writes, this process holds the buffer until
+ * the engine's driver has dropped the DMA-BUF, so that no pool hands it out before.
  *
  * Return: 0, or -EOPNOTSUPP if the module is too old. The job then stays running.
  */

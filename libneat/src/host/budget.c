@@ -131,21 +131,6 @@ static int budget_hold(struct link *link, uint64_t id, struct hold *hold)
 		    id);
 }
 
-/* How many fds, mappings and drivers refer to the DMA-BUF. */
-static long count_refs(int fd)
-{
-	char text[512] = "", *count;
-	int file;
-
-	snprintf(text, sizeof(text), "/proc/self/fdinfo/%d", fd);
-	file = open(text, O_RDONLY | O_CLOEXEC);
-	if (file < 0)
-		return 0;
-	count = read(file, text, sizeof(text) - 1) > 0 ? strstr(text, "\ncount:") : NULL;
-	close(file);
-	return count ? atol(count + strlen("\ncount:")) : 0;
-}
-
 static uint32_t budget_get_status(struct link *link, const struct hold *hold)
 {
 	struct host_link *host = host_of(link);
@@ -156,7 +141,7 @@ static uint32_t budget_get_status(struct link *link, const struct hold *hold)
 	if (!*link->info.name)
 		shared &= host->first_importer;
 	else if (!shared && held->exported)
-		shared = held->exported = count_refs(held->fd) > held->own_refs;
+		shared = held->exported = dmabuf_count_refs(held->fd) > held->own_refs;
 	return STATUS_BUSY | STATUS_SYNC | (shared ? STATUS_SHARED : 0);
 }
 
@@ -198,6 +183,12 @@ static int budget_export(struct link *link, const struct hold *hold, enum neat_m
 	held->own_refs += weak;
 	held->exported |= !weak;
 	return 0;
+}
+
+/* An import's references can't be told from its owner's, which may wait for this process. */
+static bool budget_export_is_held(struct link *link, const struct hold *hold, int fd)
+{
+	return *link->info.name && dmabuf_count_refs(fd) > held_of(link, hold)->own_refs;
 }
 
 static void budget_fork_finish(struct link *link, bool child)
@@ -243,6 +234,7 @@ const struct backend host_budget_backend = {
 	.job_end = dmabuf_job_end,
 	.get_paddr = host_get_paddr,
 	.export = budget_export,
+	.export_is_held = budget_export_is_held,
 	.lend = host_lend,
 	.accepts = host_accepts,
 	.redeem = host_redeem,

@@ -299,6 +299,13 @@ static int kernel_export(struct link *link, const struct hold *hold, enum neat_m
 	return 0;
 }
 
+static bool kernel_export_is_held(struct link *link, const struct hold *hold, int fd)
+{
+	(void)link;
+	(void)hold;
+	return dmabuf_count_refs(fd) > 1;
+}
+
 static int kernel_lend(struct link *link, const struct hold *hold, struct token *token)
 {
 	enum neat_mode mode = token->read_only ? NEAT_READ : NEAT_READ_WRITE;
@@ -333,6 +340,7 @@ const struct backend kernel_backend = {
 	.job_end_aborted = kernel_job_end_aborted,
 	.get_paddr = kernel_get_paddr,
 	.export = kernel_export,
+	.export_is_held = kernel_export_is_held,
 	.import = kernel_import,
 	.lend = kernel_lend,
 	.redeem = kernel_redeem,

@@ -64,9 +64,10 @@ class PreprocessEngine(abc.ABC):
         return
 
     halt: Callable[[], object] | None = None
-    """For a device engine: a method that stops its DMA, and is called if `run` raises.
+    """A method that stops the engine's DMA, and is called if `run` raises.
 
-    Without one, the job's buffers are quarantined until the engine is reset.
+    Without one, a device engine's buffers are quarantined until it is reset, and an external
+    engine's output is kept until its driver drops the DMA-BUF.
     """
 
 
@@ -88,9 +89,9 @@ def submit(
             if contract.kind == "device":
                 return stack.enter_context(buffer.use(contract.engine, mode, stop=engine.halt))
             try:
-                return stack.enter_context(buffer.use_fd(mode, trusted=True))
+                return stack.enter_context(buffer.use_fd(mode, trusted=True, stop=engine.halt))
             except AccessError:  # Another process owns the frame, so the fd is read-only.
-                return stack.enter_context(buffer.use_fd(mode))
+                return stack.enter_context(buffer.use_fd(mode, stop=engine.halt))
 
         src, dst = hand(frame, MapMode.READ), hand(out, MapMode.WRITE)
         engine.run(PreprocessJob(frame=frame, out=out, input=wish, affine=affine, src=src, dst=dst))

@@ -65,8 +65,9 @@ def camera_buffer():
         return struct.unpack_from("i", fcntl.ioctl(camera, VIDIOC_EXPBUF, request), 16)[0]
 
 
-def queue_to_vim2m(fd):
-    """Give a DMA-BUF of 1 MiB to a V4L2 scaler, which reads it through a kernel mapping."""
+@contextlib.contextmanager
+def queued_to_vim2m(fd):
+    """A V4L2 scaler has a DMA-BUF of 1 MiB for the block, by a kernel mapping and with no fence."""
     require("vivid")
     subprocess.run(["/sbin/modprobe", "vim2m"], check=True)
     nodes = Path("/sys/class/video4linux").iterdir()
@@ -77,6 +78,7 @@ def queue_to_vim2m(fd):
             "3I48xIqI12x", 0, V4L2_OUTPUT, 640 * 480 * 2, V4L2_DMABUF, fd, 1 << 20
         )
         fcntl.ioctl(scaler, VIDIOC_QBUF, request)
+        yield
 
 
 def watchful_buffer(as_videobuf2_dma_sg=False):

@@ -121,11 +121,11 @@ def test_without_an_iommu_a_read_only_export_is_mapped_only_for_reading(segment,
 def test_only_the_owner_can_trust_a_driver_that_reads_through_vmap(frames):
     with frames.alloc("1MiB") as owned, owned.share(readonly=True) as frame:
         with frame.use_fd(neat.MapMode.READ) as fd:
-            with refused(errno.EFAULT):
-                foreign.queue_to_vim2m(fd)
+            with refused(errno.EFAULT), foreign.queued_to_vim2m(fd):
+                pass
             received = neat.TensorBuffer.import_dmabuf(fd)
-        with frame.use_fd(neat.MapMode.READ, trusted=True) as fd:
-            foreign.queue_to_vim2m(fd)
+        with frame.use_fd(neat.MapMode.READ, trusted=True) as fd, foreign.queued_to_vim2m(fd):
+            pass
         with received, pytest.raises(neat.AccessError, match="Copy it"):
             received.use_fd(neat.MapMode.READ, trusted=True).__enter__()
 
