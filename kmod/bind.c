@@ -88,6 +88,8 @@ int neat_bind_deviceless(const struct neat_ioc_engine *arg)
 	/* The driver core says -EINVAL if it could not allocate the name. */
 	if (IS_ERR(platform))
 		return -ENOMEM;
+	/* No firmware describes it, so it snoops only if the caller says so. */
+	neat_dev_set_non_coherent(&platform->dev);
 	err = bind_device(&platform->dev, arg, true);
 	if (err)
 		platform_device_unregister(platform);
