@@ -54,6 +54,9 @@ class VulkanEngine(PreprocessEngine):
         module = _load()
         self._ffi, self._lib = module.ffi, module.lib
         self._job_for = functools.lru_cache(_JOBS_KEPT)(_create_job)
+        # The device is idle whenever `run` raises. Say so, since an import lasts as long as its
+        # buffer, which would otherwise be kept for as long as the import.
+        self.halt = lambda: None
 
     def contract(self, frame: TensorSpec, input: InputContract) -> MemoryContract:
         assert frame.image is not None
