@@ -10,8 +10,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from neatctl._libraries import require
 from neatctl.errors import InvalidArgumentError, NeatError
-from neatctl.stages._support import quoted, require
+from neatctl.stages._support import quoted
 
 _REACH_SECONDS = 5
 _HOW = "Start one with `ray start --head`, and give the HOST:PORT that it prints"

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 import neatctl as neat
+from neatctl._libraries import require
 from neatctl.pipeline import fork
-from neatctl.runtimes.registry import missing_library
 from neatctl.runtimes.runtime import ModelPort, Runtime, Shape, count_bytes
 
 # ONNX Runtime's Linux wheels send telemetry by default, from a thread that also hangs the exit of
@@ -188,11 +188,7 @@ class OnnxRuntime(Runtime):
 
     def _graph(self) -> Any:
         """Parse the file. None if it is a pipe, or in ONNX Runtime's own format."""
-        try:
-            from neatctl.runtimes.onnx_graph import load_graph
-        except ImportError as error:
-            raise missing_library(error, "video") from None
-        return load_graph(self.path)
+        return require("neatctl.runtimes.onnx_graph", "running this model").load_graph(self.path)
 
     def _read_scales(self) -> None:
         graph = self._graph()

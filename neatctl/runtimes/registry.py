@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from importlib import import_module
 
+from neatctl._libraries import require
 from neatctl.errors import InvalidArgumentError, NotFoundError, UnsupportedError
 from neatctl.runtimes.runtime import Runtime
 
@@ -56,19 +56,6 @@ def _is_tflite(path: str) -> bool:
 
 def _built_in(name: str) -> type[Runtime]:
     class_name, extra = _BUILT_IN[name]
-    try:
-        module = import_module(f"neatctl.runtimes.{name}")
-    except ImportError as error:
-        raise missing_library(error, extra) from None
+    module = require(f"neatctl.runtimes.{name}", "running this model", extra)
     found: type[Runtime] = getattr(module, class_name)
     return found
-
-
-def missing_library(error: ImportError, extra: str) -> UnsupportedError:
-    state = f"can't be loaded ({error})"
-    if isinstance(error, ModuleNotFoundError):
-        state = "is not installed"
-    return UnsupportedError(
-        f"running this model needs the package {(error.name or '').partition('.')[0]}, which "
-        f'{state}. In the source of neat, run: pip install ".[{extra}]"'
-    )

@@ -1,31 +1,12 @@
-"""What the built-in stages share: their optional libraries, and checks of their arguments."""
+"""What the built-in stages share: checks of their arguments, and words for their plans."""
 
-import importlib
 import os
-import re
 import stat
-from typing import Any
 
 from neatctl._native import integer, lib
 from neatctl._text import printable
-from neatctl.errors import NeatError, UnsupportedError
+from neatctl.errors import NeatError
 from neatctl.memory.image import ImageFormat
-
-
-def require(module: str, purpose: str, extra: str = "video", oldest: tuple[int, ...] = ()) -> Any:
-    """Import a library that comes with an extra, in the version `oldest` or a later one."""
-    try:
-        library = importlib.import_module(module)
-    except ImportError as error:
-        state = "is not installed" if error.name == module else f"can't be loaded ({error})"
-    else:
-        if not oldest or tuple(map(int, re.findall(r"\d+", library.__version__))) >= oldest:
-            return library
-        state = f"is too old ({library.__version__}, not {'.'.join(map(str, oldest))} or later)"
-    raise UnsupportedError(
-        f"{purpose} needs the package {module}, which {state}. "
-        f'In the source of neat, run: pip install ".[{extra}]"'
-    )
 
 
 def check_threads(threads: int | None) -> int | None:

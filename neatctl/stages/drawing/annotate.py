@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import neatctl as neat
+from neatctl._libraries import require
 from neatctl._text import printable
-from neatctl.stages._support import quoted, require
+from neatctl.stages._support import quoted
 from neatctl.stages.drawing.canvas import Canvas, Colour
 
 _LINES_MAX = 3

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from neatctl._libraries import require
 from neatctl._native import libav
 from neatctl.errors import UnsupportedError
 from neatctl.imaging.preprocess import preprocess
@@ -23,7 +24,7 @@ from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Source
 from neatctl.pipeline.tracing.collector import Conversion, ConversionKind
-from neatctl.stages._support import check_file, check_threads, picture_settings, quoted, require
+from neatctl.stages._support import check_file, check_threads, picture_settings, quoted
 from neatctl.stages.video import alpha
 from neatctl.stages.video.decoder import Decoder
 from neatctl.stages.video.still import Still, open_still

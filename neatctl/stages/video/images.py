@@ -11,7 +11,8 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 
 import neatctl as neat
-from neatctl.stages._support import check_file, quoted, require
+from neatctl._libraries import require
+from neatctl.stages._support import check_file, quoted
 from neatctl.stages.video.still import open_still
 
 _Path = str | os.PathLike[str]

@@ -13,10 +13,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from neatctl._libraries import require
 from neatctl.memory.pyav import PRIMARIES, TRANSFERS
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
-from neatctl.stages._support import quoted, require
+from neatctl.stages._support import quoted
 
 # By Pillow's names. Pillow is not asked to guess: it claims MPEG video, and runs Ghostscript.
 _SIGNATURES = {

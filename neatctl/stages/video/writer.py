@@ -13,8 +13,9 @@ import numpy as np
 
 import neatctl as neat
 from neatctl import _files
+from neatctl._libraries import require
 from neatctl.memory.image import positive_number
-from neatctl.stages._support import quoted, require
+from neatctl.stages._support import quoted
 
 _CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
 # Each frame reaches the file with all that is needed to play it, so a kill loses only the last.
