@@ -76,7 +76,7 @@ int to_nanoseconds(PyObject *timeout, int64_t fallback, int64_t *ns);
 int get_integer(PyObject *object, PyObject *name, long long *value);
 PyObject *raise_result(int result);
 /*
- * The list neatctl.memory.observers.syncs. sync_start() returns the time, or 0 if
+ * The list syncs of memory.process.observers. sync_start() returns the time, or 0 if
  * nothing observes. With a time, report_sync() calls each observer; it steals @name.
  */
 extern PyObject *sync_observers;

@@ -4,7 +4,7 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from neatctl.memory import buffer, mapping, tensor
-from neatctl.memory.borrow import Borrowed
+from neatctl.memory.foreign.borrow import Borrowed
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.mapping import MapMode
 from neatctl.memory.segment import Segment

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import neatctl as neat
-from neatctl.memory import layouts
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import image_tags
+from neatctl.memory.process import layouts
 
 _SETTLE_SECONDS = 0.05
 _SETTLE_TRIES = 10

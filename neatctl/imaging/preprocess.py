@@ -26,7 +26,7 @@ from neatctl.errors import InvalidArgumentError
 from neatctl.imaging.affine import Affine
 from neatctl.imaging.regions import batch_items, batch_size, box_array, item_stride
 from neatctl.imaging.tensor_struct import tensor_struct
-from neatctl.memory.borrow import Borrowed
+from neatctl.memory.foreign.borrow import Borrowed
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import ImageFormat, image_fields, positive_number
 from neatctl.memory.mapping import MapMode

@@ -11,11 +11,11 @@ from numpy.typing import DTypeLike
 
 from neatctl._native import _frames, address_of, adopt, check, encode, ffi, integer, lib
 from neatctl.errors import AccessError, BackendError, InvalidArgumentError, ReleasedError
-from neatctl.memory import layouts
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import lay_out
 from neatctl.memory.job import Begin, Job, Use, begin_job
 from neatctl.memory.mapping import MapMode, check_mode
+from neatctl.memory.process import layouts
 from neatctl.memory.tensor import Tensor
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from neatctl.errors import InvalidArgumentError, NeatError
-from neatctl.memory import observers
 from neatctl.memory.geometry import Geometry, is_packed
 from neatctl.memory.image import image_tags, lay_out
 from neatctl.memory.mapping import MapMode
+from neatctl.memory.process import observers
 from neatctl.memory.segment import Segment
 from neatctl.memory.tensor import Tensor
 

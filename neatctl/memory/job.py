@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from neatctl._native import _frames, ffi, wait_for
 from neatctl.errors import InvalidArgumentError
-from neatctl.memory import observers
+from neatctl.memory.process import observers
 
 
 class Begin(NamedTuple):

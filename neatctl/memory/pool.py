@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from neatctl._native import _frames, address_of, lib
 from neatctl.errors import ReleasedError
-from neatctl.memory import layouts
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.geometry import Geometry
+from neatctl.memory.process import layouts
 from neatctl.memory.tensor import Tensor
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from numpy.typing import DTypeLike
 
 from neatctl._native import adopt, check, encode, ffi, integer, lib
 from neatctl.errors import InvalidArgumentError, ReleasedError
-from neatctl.memory import layouts
 from neatctl.memory.buffer import TensorBuffer, adopt_buffer
 from neatctl.memory.creation import create_segment
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import lay_out
 from neatctl.memory.pool import Pool
+from neatctl.memory.process import layouts
 from neatctl.memory.sizes import parse_size
 from neatctl.memory.status import SegmentStatus, describe_segment, segment_status
 from neatctl.memory.tensor import Tensor

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from neatctl._native import _frames, integer
 from neatctl.errors import AccessError, InvalidArgumentError, NeatError, UnsupportedError
-from neatctl.memory.borrow import Borrowed, borrow
+from neatctl.memory.foreign.borrow import Borrowed, borrow
 from neatctl.memory.geometry import Geometry, Quant
 from neatctl.memory.image import ImageFormat
 from neatctl.memory.mapping import MapMode, Mapping

@@ -11,7 +11,7 @@ import pytest
 from support.processes import Child, ends_at_ctrl_c, eventually
 
 import neatctl as neat
-from neatctl.memory import observers
+from neatctl.memory.process import observers
 
 context = multiprocessing.get_context("fork")
 

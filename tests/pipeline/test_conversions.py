@@ -11,7 +11,7 @@ import pytest
 from support import media
 
 import neatctl as neat
-from neatctl.memory import observers
+from neatctl.memory.process import observers
 
 Kind, Spec = neat.ConversionKind, neat.TensorSpec
 VALUES = np.arange(90, dtype=np.float32).reshape(1, 3, 5, 6)

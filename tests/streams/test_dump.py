@@ -10,7 +10,7 @@ from support.commands import call, call_json, refusal
 from support.processes import Child
 
 import neatctl as neat
-from neatctl.memory import layouts
+from neatctl.memory.process import layouts
 
 
 def dumped(buffer_id, tmp_path, *flags):

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from neatctl._native import SLICE_SECONDS, lib
 from neatctl.errors import ReleasedError
-from neatctl.memory import fork
 from neatctl.memory.buffer import TensorBuffer, received_buffer
+from neatctl.memory.process import fork
 
 _LINGER_SECONDS = 0.5  # At exit. Most results are collected by then, and need no keeper.
 _CLIENT_SECONDS = 5

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neatctl.errors import ReleasedError
-from neatctl.memory import observers
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.pickling import handover
+from neatctl.memory.process import observers
 from neatctl.memory.tensor import Tensor
 
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]

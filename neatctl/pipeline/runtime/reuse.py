@@ -22,8 +22,8 @@ from typing import Any
 
 import numpy as np
 
-from neatctl.memory.borrow import Borrowed
 from neatctl.memory.buffer import TensorBuffer
+from neatctl.memory.foreign.borrow import Borrowed
 from neatctl.memory.mapping import Mapping
 from neatctl.memory.tensor import Tensor
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from neatctl.admin import engines
-from neatctl.memory.borrow import Borrowed
+from neatctl.memory.foreign.borrow import Borrowed
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.graph import Vertex

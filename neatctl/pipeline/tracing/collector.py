@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from neatctl.memory import observers
+from neatctl.memory.process import observers
 from neatctl.memory.sizes import format_size
 from neatctl.pipeline import fork
 from neatctl.pipeline.errors import CopyError, PlanError

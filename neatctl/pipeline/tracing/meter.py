@@ -22,7 +22,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from neatctl.memory import memfd
+from neatctl.memory.process import memfd
 
 # The number changes with the layout: the counters, the run's number, and its source's name. Then
 # for each stage and stream: whether it is a stream, its name, and its `Histogram.counts`.

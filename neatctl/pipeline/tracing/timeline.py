@@ -14,7 +14,7 @@ from typing import Any
 
 from neatctl import _files
 from neatctl.errors import BusyError
-from neatctl.memory import observers
+from neatctl.memory.process import observers
 from neatctl.memory.segment import Segment
 from neatctl.pipeline import fork
 

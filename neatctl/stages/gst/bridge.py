@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 from neatctl._native import _frames, address_of, decode, encode, lib
 from neatctl._text import printable, redact
-from neatctl.memory import layouts
-from neatctl.memory.borrow import Borrowed, _Foreign
 from neatctl.memory.buffer import TensorBuffer
+from neatctl.memory.foreign.borrow import Borrowed, _Foreign
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import (
     MATRICES,
@@ -26,6 +25,7 @@ from neatctl.memory.image import (
     describe,
     usual_matrix,
 )
+from neatctl.memory.process import layouts
 from neatctl.memory.segment import Segment, segment_at
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError

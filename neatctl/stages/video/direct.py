@@ -9,11 +9,11 @@ import weakref
 from typing import Any
 
 from neatctl.errors import InvalidArgumentError, NeatError
-from neatctl.memory import layouts
 from neatctl.memory.buffer import TensorBuffer
 from neatctl.memory.geometry import Geometry
 from neatctl.memory.image import plane_shapes
 from neatctl.memory.mapping import MapMode
+from neatctl.memory.process import layouts
 from neatctl.memory.sizes import whole_pages
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.request import BufferRequest

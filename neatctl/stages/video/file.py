@@ -14,8 +14,8 @@ from neatctl._libraries import require
 from neatctl._native import libav
 from neatctl.errors import UnsupportedError
 from neatctl.imaging.preprocess import preprocess
-from neatctl.memory import pyav
-from neatctl.memory.borrow import crop_image
+from neatctl.memory.foreign import pyav
+from neatctl.memory.foreign.borrow import crop_image
 from neatctl.memory.image import ImageFormat, describe
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract, StageContext

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neatctl._libraries import require
-from neatctl.memory.pyav import PRIMARIES, TRANSFERS
+from neatctl.memory.foreign.pyav import PRIMARIES, TRANSFERS
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
 from neatctl.stages._support import quoted

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neatctl.errors import AccessError, InvalidArgumentError, ReleasedError, UnsupportedError
-from neatctl.memory import pyav
+from neatctl.memory.foreign import pyav
 from neatctl.memory.geometry import Geometry, check_dtype, guess_layout
 from neatctl.memory.image import TAGS, Plane, describe, pixel_format, plane_shapes
 from neatctl.memory.mapping import MapMode, Mapping, check_mode

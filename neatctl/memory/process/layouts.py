@@ -14,8 +14,8 @@ from typing import Any
 
 from neatctl._native import ffi
 from neatctl.errors import NeatError
-from neatctl.memory import fork, memfd
 from neatctl.memory.geometry import Geometry
+from neatctl.memory.process import fork, memfd
 from neatctl.memory.views import decode_view, encode_view
 
 _NAME = "neat-layouts-1"

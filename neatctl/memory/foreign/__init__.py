@@ -1,0 +1,1 @@
+"""Memory that something else owns, such as numpy or FFmpeg, viewed as tensors."""
