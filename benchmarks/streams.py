@@ -22,7 +22,7 @@ from onnx import TensorProto, helper, numpy_helper
 import neatctl as neat
 from benchmarks.harness import ROOT, Row
 
-SIDE, CROP, BOXES, FPS = 640, 112, 8, 10
+SIDE, CROP, BOXES, FPS = 640, 112, 8, 5
 PEER = "PyAV, OpenCV and ONNX Runtime in a loop"
 Done = Callable[[int], None]
 """Called with each frame's number in its stream, once it has all its answers."""
@@ -37,7 +37,7 @@ class Cost(NamedTuple):
 
 def _save(path: Path, shape: Sequence[Any], answer: np.ndarray[Any, Any]) -> Path:
     """A model that reads one pixel of each picture, and gives `answer` for it."""
-    constants = {"zero": np.int64([0]), "nothing": np.float32(0), "answer": answer}
+    constants = {"zero": np.zeros(1, np.int64), "nothing": np.float32(0), "answer": answer}
     nodes = [
         helper.make_node("Gather", ["x", "zero"], ["row"], axis=2),
         helper.make_node("ReduceMax", ["row"], ["most"], axes=[1, 2, 3], keepdims=0),
@@ -146,15 +146,18 @@ def _with_opencv(
 ) -> Callable[[], None]:
     detector, classifier = _session(_detector(folder)), _session(_classifier(folder, CROP))
     boxed = np.full((SIDE, SIDE, 3), 114, np.uint8)
+    rgb, blob = np.empty((1080, 1920, 3), np.uint8), np.empty((1, 3, SIDE, SIDE), np.float32)
 
     def work(frame: av.VideoFrame) -> None:
-        rgb = cv2.cvtColor(frame.to_ndarray(), cv2.COLOR_YUV2RGB_I420)
+        cv2.cvtColor(frame.to_ndarray(), cv2.COLOR_YUV2RGB_I420, rgb)
         cv2.resize(rgb, (SIDE, 360), boxed[140:500])
-        head = detector.run(None, {"x": cv2.dnn.blobFromImage(boxed, 1 / 255)})[0][0]
+        for plane, channel in zip(blob[0], cv2.split(boxed), strict=True):
+            np.multiply(channel, np.float32(1 / 255), out=plane)  # Quicker than blobFromImage.
+        head = detector.run(None, {"x": blob})[0][0]
         likely = np.flatnonzero(head[4:].max(0) >= 0.25)
         boxes, scores = head[:4, likely].T.copy(), head[4:, likely]
         boxes[:, :2] -= boxes[:, 2:] / 2 + (0, 140)
-        kept = cv2.dnn.NMSBoxesBatched(boxes, scores.max(0), scores.argmax(0), 0.25, 0.45)  # type: ignore[arg-type]
+        kept = cv2.dnn.NMSBoxesBatched(boxes, scores.max(0), scores.argmax(0), 0.25, 0.45)
         crops = [rgb[y : y + h, x : x + w] for x, y, w, h in (boxes[kept] * 3).astype(int)]
         batch = cv2.dnn.blobFromImages(crops, 1 / 255, (CROP, CROP))
         assert len(np.argsort(classifier.run(None, {"x": batch})[0])) == BOXES
@@ -197,7 +200,7 @@ def _measure(program: Callable[..., Callable[[], None]], streams: int, count: in
 
     with tempfile.TemporaryDirectory() as folder:
         run = program(folder, frames, streams, done)
-        before, start = _resident(), time.monotonic() + 1
+        before, start = _resident(), time.monotonic() + 0.5
         run()
         models = 0.0
         for path, shape in (
@@ -217,11 +220,11 @@ def _apart(program: Callable[..., Callable[[], None]], streams: int, count: int)
 
 
 def streams() -> Iterator[Row]:
-    own, peer = _apart(_with_neat, 4, 40), _apart(_with_opencv, 4, 40)
+    own, peer = _apart(_with_neat, 4, 25), _apart(_with_opencv, 4, 25)
     work = "4 streams of 1080p, a detector and 8 regions"
     yield Row(f"{work}: CPU time a frame, less the models'", PEER, own.cpu, peer.cpu, 4)
     yield Row(f"{work}: memory", PEER, own.memory, peer.memory, 1, "B")
     yield Row(f"{work}: p99 latency", PEER, own.p99, peer.p99, 1)
-    many = _apart(_with_neat, 40, 5)
+    many = _apart(_with_neat, 40, 3)
     yield Row("40 such streams: CPU time a frame", "4 streams", many.cpu, own.cpu, 0.9)
     yield Row("40 such streams: memory", "4 streams", many.memory, own.memory, 0.1, "B")

@@ -84,7 +84,7 @@ def build(weights: Weights, names: list[str], tiled: bool) -> onnx.ModelProto:
     # The usual centre crop would throw away nearly half of a wide frame.
     declared = {"mean": MEAN, "std": STD, "bgr": False, "fit": "letterbox", "antialias": True}
     if tiled:
-        shape = ["batch", SIDE // TILE, SIDE // TILE, 3, TILE, TILE]
+        shape: list[str | int] = ["batch", SIDE // TILE, SIDE // TILE, 3, TILE, TILE]
         image = helper.make_tensor_value_info("image", TensorProto.INT8, shape)
         declared |= {"layout": "NCHW", "size": (SIDE, SIDE), "tile": (TILE, TILE)}
         declared |= {"scale": SCALE, "zero_point": ZERO_POINT}

@@ -38,7 +38,7 @@ class _Recipe:
         self._notes: list[str] = []
 
     def build(self, source: str) -> neat.Pipeline:
-        options = self._options | {"source": source, "more": (), "max_fps": None}
+        options: dict[str, Any] = self._options | {"source": source, "more": ()}
         # A worker's current folder is not the user's.
         for name in ("source", "model", "labels"):
             if options[name] and not re.match(r"\w+://|libcamera:", options[name]):

@@ -68,7 +68,7 @@ class Merge:
         for name, rate in self._rates.items():
             if name not in streams:
                 raise InvalidArgumentError(f"max_fps names {name!r}, which is none of the streams")
-            if not (isinstance(rate, numbers.Real) and rate > 0):
+            if not (isinstance(rate, numbers.Real) and float(rate) > 0):
                 raise InvalidArgumentError(f"max_fps must be a number above 0, not {rate!r}")
 
 

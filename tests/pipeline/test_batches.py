@@ -98,6 +98,44 @@ def test_a_sources_own_tensors_cost_a_planned_copy(tmp_path):
     np.testing.assert_array_equal([np.array(sample.tensors[0]) for sample in pipe], arrays)
 
 
+def test_a_stage_of_your_own_takes_batches_and_allocates_their_outputs():
+    class Means(neat.Stage):
+        def contract(self, context):
+            writes = neat.TensorSpec((1, None))
+            return neat.MemoryContract(reads="tensors", writes=writes, batch=4, max_wait=WAIT)
+
+        def process(self, sample, outputs):
+            raise AssertionError("it asked for batches")
+
+        def process_batch(self, samples, inputs, outputs):
+            assert inputs[0].readonly
+            outputs[0] = neat.Tensor.borrow(np.asarray(inputs[0]).mean((2, 3)))
+
+    prepare = neat.Preprocess(size=8, mean=0, std=1 / 255)
+    found = [np.asarray(sample.tensors[0]) for sample in neat.Pipeline(Feed(10), prepare, Means())]
+    np.testing.assert_allclose(found, [[[level] * 3] for level in range(10)], atol=0.01)
+
+
+def test_regions_of_merged_streams_need_no_new_plan(tmp_path):
+    class Counted(neat.ForEach):
+        contracts = 0
+
+        def contract(self, context):
+            self.contracts += 1
+            return super().contract(context)
+
+    def detect(sample, _):
+        sample.detections = [neat.Detection(0, "thing", 1, (x, 0, x + 4, 4)) for x in range(5)]
+
+    model = echo(tmp_path, batch=3)
+    each, merge = Counted(pixels(), model), neat.Merge(a=Feed(9, (16, 8)), b=Feed(9, (32, 32)))
+    with neat.zero_copy():
+        for sample in neat.Pipeline(merge, media.Custom(detect), each):
+            results = [found.result.tensors[0] for found in sample.detections]
+            np.testing.assert_allclose(results, sample.meta["number"], atol=0.01)
+    assert (each.contracts, [size for _, size in model.runs]) == (2, [3, 2] * 18)
+
+
 def test_refusals(tmp_path):
     with pytest.raises(neat.ModelError, match="not a batch of 2"):
         echo(tmp_path, 1, batch=2)

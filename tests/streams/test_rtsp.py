@@ -181,3 +181,24 @@ def test_no_report_of_a_cluster_run_has_the_password(colours, monkeypatch):
         assert "anna:***@127.0.0.1" in printed
         assert "s3cr3t" not in printed
     assert "its own run" in refusal("run", url, "a.mp4", "-m", colours, "--ray", "local", status=2)
+
+
+def test_merged_streams_go_on_while_a_server_is_away(serve, colours):
+    steady, flaky = serve(), serve()
+    cameras = {
+        name: neat.GstSource(server.url(), timeout=PATIENCE, reconnect=PATIENCE)
+        for name, server in {"steady": steady, "flaky": flaky}.items()
+    }
+    stages = neat.Preprocess(), neat.Model(colours), neat.Postprocess()
+
+    def hear(name, count):
+        heard = (sample.top[0].label for sample in samples if sample.stream == name)
+        assert [next(heard) for _ in range(count)] == ["green"] * count
+
+    with neat.zero_copy(), neat.Pipeline(neat.Merge(**cameras), *stages) as pipe:
+        samples = iter(pipe)
+        hear("flaky", 2)
+        flaky.kill()
+        hear("steady", 15)
+        flaky.start()
+        hear("flaky", 5)

@@ -31,7 +31,7 @@ class Batch:
     def first_items(self, item: Tensor, count: int) -> Tensor:
         """The start of the buffer that `item` lies in, read-only."""
         assert item.buffer is not None
-        by_id = {whole._memory.buffer_id: whole for whole in self.buffers.values()}
+        by_id = {whole.buffer.buffer_id: whole for whole in self.buffers.values() if whole.buffer}
         return items_of(by_id[item.buffer.buffer_id], 0, count, readonly=True)
 
 
