@@ -86,7 +86,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         "--allow-cpu-fallback", is_flag=True, help="Copy frames that can't be used in place."
     ),
     click.option(
-        "--reconnect", type=float, metavar="SECONDS", help="Retry a lost stream for this long."
+        "--reconnect", default=0.0, metavar="SECONDS", help="Retry a lost stream for this long."
     ),
     click.option(
         "--provider",

@@ -16,7 +16,6 @@ import neatctl as neat
 from neatctl._text import redact
 
 _CAMERA_ONLY = {"resolution": "--resolution", "fps": "--fps", "format": "--format"}
-_STREAM_ONLY = {"reconnect": "--reconnect"}
 _FILE_ONLY = {
     "matrix": "--matrix",
     "range": "--range",
@@ -43,12 +42,13 @@ def kind(source: str) -> str:
 def make(given: Sequence[str], options: dict[str, Any]) -> dict[str, neat.Source]:
     """Return the sources by name. Each option goes to those of its kind, and needs one."""
     kinds = sorted(set(map(kind, given)))
-    for owner, flags in ("camera", _CAMERA_ONLY), ("file", _FILE_ONLY), ("stream", _STREAM_ONLY):
+    what = " or a ".join(kinds)
+    for owner, flags in ("camera", _CAMERA_ONLY), ("file", _FILE_ONLY):
         for name, flag in flags.items():
             if owner not in kinds and options[name] is not None:
-                raise neat.InvalidArgumentError(
-                    f"{flag} is for a {owner}, but SOURCE is a {' or a '.join(kinds)}"
-                )
+                raise neat.InvalidArgumentError(f"{flag} is for a {owner}, but SOURCE is a {what}")
+    if options["reconnect"] and "stream" not in kinds:
+        raise neat.InvalidArgumentError(f"--reconnect is for a stream, but SOURCE is a {what}")
     if options["max_fps"] is not None and not {"camera", "stream"} & {*kinds}:
         raise neat.InvalidArgumentError(
             "--max-fps is for a camera or a stream. A file loses no frame"
@@ -66,9 +66,7 @@ def make(given: Sequence[str], options: dict[str, Any]) -> dict[str, neat.Source
 def _make_one(source: str, options: dict[str, Any]) -> neat.Source:
     what, fallback = kind(source), options["allow_cpu_fallback"]
     if what == "stream":
-        return neat.GstSource(
-            source, allow_cpu_fallback=fallback, reconnect=options["reconnect"] or 0
-        )
+        return neat.GstSource(source, allow_cpu_fallback=fallback, reconnect=options["reconnect"])
     if what == "folder":
         return neat.Images(source)
     if what == "camera":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import dataclasses
+import functools
 import math
 import mmap
 import os
@@ -72,12 +73,14 @@ class OnnxRuntime(Runtime):
         # This is the default, but looking up an absent entry costs a C++ exception on every run.
         self._options.add_run_config_entry("gpu_graph_id", "0")
         self._bindings: dict[object, Any] = {}
+        # Merged streams may alternate between shapes, and each change prepares the model again.
+        self._output_shapes = functools.lru_cache(maxsize=64)(self._run_on_zeros)
 
     def interrupt(self) -> None:
         self._options.terminate = True
 
     def close(self) -> None:
-        del self._bindings
+        del self._bindings, self._output_shapes
 
     def prepare(self, shapes: Sequence[Shape]) -> Sequence[Shape]:
         """Run on zeros, to fail before the first frame, and to learn the outputs' shapes.
@@ -89,7 +92,7 @@ class OnnxRuntime(Runtime):
         for port, shape in zip(self.inputs, shapes, strict=True):
             symbols |= {d: side for d, side in zip(port.shape, shape, strict=True) if d is not None}
         varies = any(None in shape for shape in shapes)
-        found = [port.shape for port in self.outputs] if varies else self._run_on_zeros(shapes)
+        found = [port.shape for port in self.outputs] if varies else self._output_shapes(*shapes)
 
         sure: list[list[int | None]] = []
         for port, actual in zip(self.outputs, found, strict=True):
@@ -107,7 +110,7 @@ class OnnxRuntime(Runtime):
         doubtful = [i for i, s in enumerate(sure) if s[:1] == [None] and found[i][0] == batch]
         if doubtful and batch:
             with contextlib.suppress(neat.ModelError):
-                doubled = self._run_on_zeros([(2 * batch, *shape[1:]) for shape in shapes])
+                doubled = self._output_shapes(*((2 * batch, *shape[1:]) for shape in shapes))
                 for index in doubtful:
                     sure[index][0] = batch if doubled[index][:1] == (2 * batch,) else None
         return [tuple(shape) for shape in sure]
@@ -225,7 +228,7 @@ class OnnxRuntime(Runtime):
         except Exception as error:
             raise neat.ModelError(_gist(error)) from None
 
-    def _run_on_zeros(self, shapes: Sequence[Any]) -> list[tuple[Any, ...]]:
+    def _run_on_zeros(self, *shapes: Any) -> list[tuple[Any, ...]]:
         zeros = [np.zeros(shape, p.dtype) for p, shape in zip(self.inputs, shapes, strict=True)]
         binding = self._bind(shapes, [None] * len(self.outputs), [z.ctypes.data for z in zeros])
         self._run(binding)

@@ -106,6 +106,17 @@ def test_a_stage_that_keeps_the_format_is_told_of_each_change():
     assert numbers(neat.Pipeline(merge, Copier())) == {"a": [*range(30)], "b": [*range(30)]}
 
 
+def test_streams_whose_tensors_differ_cost_the_model_no_further_runs(tmp_path, monkeypatch):
+    model = neat.Model(media.identity(tmp_path / "m.onnx", (1, 3, "h", "w")))
+    runs, run = [], model._runtime._run
+    monkeypatch.setattr(model._runtime, "_run", lambda binding: runs.append(run(binding)))
+    streams = {str(side): [Feed(20), neat.Preprocess(size=side)] for side in (8, 12)}
+    for sample in neat.Pipeline(neat.Merge(**streams), model):
+        assert sample.tensors[0].shape[-1] == int(sample.stream)
+        np.testing.assert_allclose(sample.tensors[0], sample.index / 255, atol=1e-4)
+    assert len(runs) == 40 + len(streams)
+
+
 def test_streams_take_turns():
     slow = media.Custom(lambda *_: time.sleep(0.002))
     with neat.Pipeline(neat.Merge(a=Feed(), b=Feed(), c=Feed()), slow) as pipe:

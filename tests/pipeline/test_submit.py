@@ -156,6 +156,7 @@ def test_async_for_ends_breaks_and_is_cancelled():
 def test_a_pipeline_that_nobody_keeps_still_answers(tmp_path):
     future = neat.Pipeline(neat.Input(), pixels(), echo(tmp_path)).submit(grey(7), "RGB")
     assert level_of(future) == 7
+    eventually(lambda: not any(each.name.startswith("neat ") for each in threading.enumerate()))
 
 
 def test_sizes_that_needed_no_plan_get_one_once_frames_are_copied():
