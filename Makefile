@@ -8,7 +8,7 @@ SEED = 1
 STRESS_GUEST = $(addprefix tests/stress/test_,model.py kills.py races.py soak.py) tests/stress/guest
 C_SOURCES = $(shell find bindings libneat examples benchmarks tests -regex '.*\.[ch]\(pp\)?' -not -path 'tests/lab/*' -not -path 'tests/kmod/*')
 
-.PHONY: build demo bench test test-host test-guest test-cameras stress matrix compile-checks lint api format clean
+.PHONY: build demo bench test test-quick test-host test-guest test-cameras stress matrix compile-checks lint api format clean
 .PHONY: guest-programs deb install uninstall
 
 build: build/build.ninja
@@ -33,6 +33,9 @@ bench: build
 	@python -m benchmarks $(ONLY)
 
 test: test-cameras test-guest test-host compile-checks
+
+test-quick: build
+	pytest --quiet $(addprefix tests/,memory ipc admin imaging/test_python.py pipeline stages cli)
 
 test-host: build
 	@tools/need g++ graphviz pkg-config zsh fish groff-base gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
