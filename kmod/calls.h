@@ -71,7 +71,7 @@ bool neat_dma_is_translated(struct device *dev);
 bool neat_dma_is_in_reach(struct device *dev, struct sg_table *sgt);
 bool neat_dma_is_contiguous(struct sg_table *sgt);
 int neat_dma_map(struct neat_dma *dma, struct device *dev, struct neat_segment *segment,
-		 unsigned long first, unsigned long count, bool writable);
+		 unsigned long first, unsigned long count, bool writable, unsigned int max_entry);
 void neat_dma_unmap(struct neat_dma *dma);
 
 /* driver.c */

@@ -47,21 +47,11 @@ bool neat_dma_is_in_reach(struct device *dev, struct sg_table *sgt)
 	return true;
 }
 
-/*
- * The longest entry, in pages. A device that states no limit gets none, rather than the
- * DMA API's 64 KiB: many drivers for contiguous memory look only at the first entry.
- */
-static unsigned long longest_entry(struct device *dev)
+static int build_table(struct neat_dma *dma, struct page **pages, unsigned long count,
+		       unsigned int max_entry)
 {
-	unsigned int stated = dev->dma_parms ? dev->dma_parms->max_segment_size : 0;
-
-	return rounddown_pow_of_two(clamp_t(unsigned int, stated ?: SZ_1G, PAGE_SIZE, SZ_1G)) >>
-	       PAGE_SHIFT;
-}
-
-static int build_table(struct neat_dma *dma, struct page **pages, unsigned long count)
-{
-	unsigned long longest = longest_entry(dma->dev), i, run;
+	unsigned int bytes = clamp_t(unsigned int, max_entry, PAGE_SIZE, SZ_1G);
+	unsigned long longest = rounddown_pow_of_two(bytes) >> PAGE_SHIFT, i, run;
 	unsigned int entries = 0;
 	struct scatterlist *sg;
 	int err;
@@ -95,9 +85,12 @@ static bool is_direct(struct neat_dma *dma, bool mapped)
 	return true;
 }
 
-/* No cache is maintained: the pages may be in use, and mapped for others. */
+/*
+ * Map pages in scatterlist entries of at most @max_entry bytes. No cache is maintained:
+ * the pages may be in use, and mapped for others.
+ */
 int neat_dma_map(struct neat_dma *dma, struct device *dev, struct neat_segment *segment,
-		 unsigned long first, unsigned long count, bool writable)
+		 unsigned long first, unsigned long count, bool writable, unsigned int max_entry)
 {
 	bool direct = !neat_dma_is_translated(dev) && !get_dma_ops(dev);
 	int err;
@@ -109,7 +102,7 @@ int neat_dma_map(struct neat_dma *dma, struct device *dev, struct neat_segment *
 	/* The IOVA allocator would remember the failure, even once the mask is widened. */
 	if (!direct && neat_bytes(count) > dma_get_mask(dev))
 		return -EADDRNOTAVAIL;
-	err = build_table(dma, segment->pages + first, count);
+	err = build_table(dma, segment->pages + first, count, max_entry);
 	if (err)
 		return err;
 

@@ -38,6 +38,16 @@ static void export_detach(struct dma_buf *dmabuf, struct dma_buf_attachment *out
 		dma_buf_detach(export->foreign, outer->priv);
 }
 
+/*
+ * An importer that states no limit gets none, as from the CMA heap, rather than the DMA
+ * API's 64 KiB: many drivers for contiguous memory look only at the first entry.
+ */
+static unsigned int max_entry(const struct device *dev)
+{
+	return dev->dma_parms && dev->dma_parms->max_segment_size ?
+		       dev->dma_parms->max_segment_size : UINT_MAX;
+}
+
 static struct sg_table *export_map(struct dma_buf_attachment *outer,
 				   enum dma_data_direction direction)
 {
@@ -59,7 +69,7 @@ static struct sg_table *export_map(struct dma_buf_attachment *outer,
 	if (!dma)
 		return ERR_PTR(-ENOMEM);
 	err = neat_dma_map(dma, outer->dev, buffer->segment, buffer->extent.first,
-			   buffer->page_count, direction != DMA_TO_DEVICE);
+			   buffer->page_count, direction != DMA_TO_DEVICE, max_entry(outer->dev));
 	if (err) {
 		kfree(dma);
 		return ERR_PTR(err);

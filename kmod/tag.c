@@ -41,7 +41,7 @@ static int map_pages(struct neat_segment *segment, struct neat_tag *tag, struct 
 	if (!engine->iommu && !segment->backing->contiguous)
 		return -EMEDIUMTYPE;
 	err = neat_dma_map(&tag->dma, engine->dev, segment, 0, segment->page_count,
-			   !tag->read_only);
+			   !tag->read_only, dma_get_max_seg_size(engine->dev));
 	if (err)
 		return err;
 	if (!tag->dma.contiguous) {
