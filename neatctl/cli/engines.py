@@ -8,6 +8,7 @@ from neatctl._text import count
 from neatctl.admin import engines as devices
 from neatctl.admin.engines import SOFTWARE, EngineStatus
 from neatctl.cli import output
+from neatctl.diagnosis.accelerators import list_accelerators
 from neatctl.errors import BusyError
 
 
@@ -19,9 +20,9 @@ def engines() -> None:
 @engines.command("list")
 @output.json_option
 def list_(as_json: bool) -> None:
-    """List the device engines that are bound, and the software engines that are installed."""
+    """List the device engines that are bound, the GPU and the scalers, and the software engines."""
     software = [EngineStatus(name, "software") for name in SOFTWARE if find_spec(SOFTWARE[name])]
-    found = [*devices.engines(), *software]
+    found = [*devices.engines(), *list_accelerators(), *software]
     if as_json:
         output.print_json([status._asdict() for status in found])
         return
@@ -101,6 +102,8 @@ def _note_quarantines(found: list[EngineStatus]) -> None:
 
 def _row(status: EngineStatus) -> list[object]:
     if status.kind == "software":
-        return [status.name, status.kind, "cpu", "yes", "-", "-", "-"]
+        return [status.name, status.kind, status.device or "cpu", "yes", "-", "-", "-"]
+    if status.kind == "external":
+        return [status.name, status.kind, status.device, "-", "-", "-", "-"]
     flags = ["yes" if flag else "no" for flag in (status.coherent, status.iommu)]
     return [status.name, status.kind, status.device or "-", *flags, status.dma_bits, status.jobs]

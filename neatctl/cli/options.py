@@ -109,7 +109,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         metavar="KEY=VALUE",
         help="An option of the delegate. May be repeated.",
     ),
-    click.option("--engine", metavar="NAME", help="An installed engine to preprocess on."),
+    click.option("--engine", metavar="NAME", help="Preprocess on it: see `engines list`."),
     click.option("--threads", type=int, metavar="N", help="For preprocessing, and for the model."),
     click.option("--decoder-threads", type=int, metavar="N", help="For the decoder."),
     click.option("--strict", is_flag=True, help="Fail rather than copy."),

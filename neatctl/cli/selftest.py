@@ -1,6 +1,7 @@
 """neatctl selftest: prove that the CPU and each device see the same bytes."""
 
 import contextlib
+import itertools
 import pkgutil
 import signal
 import sys
@@ -15,13 +16,14 @@ from neatctl._text import printable, wrap
 from neatctl.admin import listing
 from neatctl.cli import output
 from neatctl.cli.signals import as_interrupts
-from neatctl.diagnosis import junit
+from neatctl.diagnosis import junit, timing
 from neatctl.diagnosis.proof import CopyFunction
 from neatctl.diagnosis.selftest import Outcome, SelfTest
+from neatctl.diagnosis.timing import Timing
 from neatctl.errors import NeatError
 from neatctl.memory.sizes import format_size
 
-_NAME = 22
+_NAME, _JOB = 22, 32
 _HEADERS = ("RESULT", "BUFFER", "MAP", "SYNC", "READ", "WRITE", "COPY")
 _UNITS = ("", "", "us", "us", "MB/s", "MB/s", "MB/s")
 
@@ -58,13 +60,16 @@ def selftest(
 ) -> None:
     """Move bytes with each device engine, from each to each other, and in each segment.
 
-    It reports what mapping and syncing cost, and the bandwidth. It uses only free memory. What
+    It reports what mapping and syncing cost, and the bandwidth. Then it times preprocessing on
+    each engine (preproc, vulkan, v4l2:/dev/videoN), and the decoding of boxes (postproc).
+
+    It uses only free memory. What
     can't be tested is skipped, with the reason; an engine or segment that you named fails if all
     of its checks are.
     """
     if as_json and junit_path == "-":
         raise click.UsageError("--json and --junit - both want stdout. Give --junit a file.")
-    if copy_name is not None and not names:
+    if copy_name is not None and (not names or timing.is_timed(names[0])):
         raise click.UsageError("--copy needs the ENGINE that its function drives.")
     copy = None if copy_name is None else _import_function(copy_name)
     with contextlib.ExitStack() as stack:
@@ -73,14 +78,26 @@ def selftest(
         # Opened first, so that a run that hangs the board leaves no older report behind.
         report = None if junit_path is None else stack.enter_context(_files.create_text(junit_path))
         started, as_text = datetime.now(), not as_json and junit_path != "-"
-        backend, outcomes = _run(names, segments, copy, as_text)
+        timed = [name for name in names if timing.is_timed(name)]
+        devices = tuple(name for name in names if name not in timed)
+        only_timed = bool(timed) and not (devices or segments)
+        backend, outcomes = _run(devices, segments, copy, as_text, only_timed)
+        everything = backend is not None and not (names or segments)
+        timings = _time(timed, as_text) if timed or everything else []
         if report:
-            report.write(junit.render(outcomes, backend, started))
+            report.write(junit.render(outcomes, timings, backend, started))
 
-    results = Counter(outcome.result for outcome in outcomes)
+    results = Counter([each.result for each in outcomes] + [each.result for each in timings])
     if as_json:
         checks = [{**each._asdict(), "cost": each.cost._asdict()} for each in outcomes]
-        output.print_json({"ok": not results["failed"], "backend": backend, "checks": checks})
+        output.print_json(
+            {
+                "ok": not results["failed"],
+                "backend": backend,
+                "checks": checks,
+                "timings": [each._asdict() for each in timings],
+            }
+        )
     elif as_text:
         output.say(
             f"\n{results['ok']} passed, {results['failed']} failed, {results['skipped']} skipped."
@@ -88,7 +105,9 @@ def selftest(
     if results["failed"]:
         output.note("for faults of the set-up, see: neatctl doctor")
         click.get_current_context().exit(1)
-    if not any(outcome.engines and outcome.result == "ok" for outcome in outcomes):
+    if not only_timed and not any(
+        outcome.engines and outcome.result == "ok" for outcome in outcomes
+    ):
         why = "the host backend has none" if backend == "host" else "see: neatctl engines list"
         output.note(f"no device was tested; {why}")
 
@@ -109,7 +128,11 @@ def _import_function(name: str) -> CopyFunction:
 
 
 def _run(
-    names: tuple[str, ...], segments: tuple[str, ...], copy: CopyFunction | None, as_text: bool
+    names: tuple[str, ...],
+    segments: tuple[str, ...],
+    copy: CopyFunction | None,
+    as_text: bool,
+    only_memory: bool,
 ) -> tuple[str | None, list[Outcome]]:
     try:
         backend, test = listing.backend(), SelfTest(names, segments, copy)
@@ -123,7 +146,7 @@ def _run(
     outcomes = []
     if as_text:
         click.echo(f"{_name('CHECK')}{_columns(*_HEADERS)}\n{_name('')}{_columns(*_UNITS)}")
-    for case in test.cases():
+    for case in itertools.islice(test.cases(), 1 if only_memory else None):
         # If a device hangs the board, the console's last word says which.
         if as_text:
             click.echo(_name(case.name), nl=False)
@@ -135,6 +158,22 @@ def _run(
         if as_text:
             click.echo(_name(failure.name) + _rest(failure))
     return backend, outcomes
+
+
+def _time(names: list[str], as_text: bool) -> list[Timing]:
+    timings = []
+    if as_text:
+        click.echo(f"\n{_name('ENGINE')}{'JOB':{_JOB}}{'RESULT':7}{'ms':>8}{'LIMIT':>8}")
+    for trial in timing.trials(names):
+        if as_text:
+            click.echo(f"{_name(trial.name)}{trial.job:{_JOB}}", nl=False)
+        timings.append(each := trial.run())
+        if as_text and each.result == "ok":
+            click.echo(f"{'ok':7}{_figure(each.ms):>8}{_figure(each.limit_ms):>8}")
+        elif as_text:
+            result = "FAILED" if each.result == "failed" else each.result
+            click.echo(f"{result}\n{wrap(printable(each.detail), output.width(), '    ')}")
+    return timings
 
 
 def _name(name: str) -> str:

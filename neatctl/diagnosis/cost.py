@@ -51,6 +51,12 @@ def of_engine(buffer: TensorBuffer, engine: str, mode: MapMode) -> Cost:
     return Cost(buffer.nbytes, _us(mapped), _us(synced))
 
 
+def best_time(work: Callable[[], object]) -> float:
+    """The seconds that the quickest of a few calls takes, after one that warms up."""
+    work()
+    return _best(lambda: _time(work))
+
+
 def _round_trip(buffer: TensorBuffer, between: Callable[[], None]) -> float:
     with buffer.map(MapMode.WRITE) as mapping:
         mapping.array.fill(1)  # Dirty the cache lines: clean ones are quicker to flush.

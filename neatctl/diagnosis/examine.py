@@ -2,7 +2,17 @@
 
 from collections.abc import Callable, Iterator
 
-from neatctl.diagnosis import access, addressing, cma, config, engines, media, module, userland
+from neatctl.diagnosis import (
+    accelerators,
+    access,
+    addressing,
+    cma,
+    config,
+    engines,
+    media,
+    module,
+    userland,
+)
 from neatctl.diagnosis.finding import Finding
 from neatctl.diagnosis.machine import Machine
 
@@ -22,6 +32,8 @@ CHECKS: dict[str, Callable[[Machine], Iterator[Finding]]] = {
     "config": config.check_config,
     "tmpfs": userland.check_tmpfs,
     "simd": userland.check_simd,
+    "vulkan": accelerators.check_vulkan,
+    "scalers": accelerators.check_scalers,
     "cameras": media.check_media,
 }
 

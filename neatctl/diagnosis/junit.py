@@ -8,17 +8,21 @@ from xml.etree import ElementTree
 
 from neatctl._text import printable
 from neatctl.diagnosis.selftest import Outcome
+from neatctl.diagnosis.timing import Timing
 
 
-def render(outcomes: Sequence[Outcome], backend: str | None, started: datetime) -> str:
+def render(
+    outcomes: Sequence[Outcome], timings: Sequence[Timing], backend: str | None, started: datetime
+) -> str:
     """Return the XML document. It is pure ASCII, so that no serial console corrupts it."""
-    results, system = Counter(outcome.result for outcome in outcomes), os.uname()
+    results = Counter([each.result for each in outcomes] + [each.result for each in timings])
+    system = os.uname()
     root = ElementTree.Element("testsuites")
     suite = _add(
         root,
         "testsuite",
         name="neatctl selftest",
-        tests=len(outcomes),
+        tests=results.total(),
         failures=results["failed"],
         errors=0,
         skipped=results["skipped"],
@@ -32,11 +36,12 @@ def render(outcomes: Sequence[Outcome], backend: str | None, started: datetime) 
         time = f"{outcome.seconds:.3f}"
         case = _add(suite, "testcase", classname=f"neat.{kind}", name=outcome.name, time=time)
         _add_properties(case, outcome.cost._asdict())
-        if outcome.result == "ok":
-            _add(case, "system-out").text = printable(outcome.detail)
-        else:
-            tag = "failure" if outcome.result == "failed" else "skipped"
-            _add(case, tag, message=outcome.detail).text = printable(outcome.detail)
+        _add_result(case, outcome.result, outcome.detail)
+    for timing in timings:
+        name = f"{timing.name}: {timing.job}" if timing.job else timing.name
+        case = _add(suite, "testcase", classname="neat.timings", name=name)
+        _add_properties(case, {"ms": timing.ms, "limit_ms": timing.limit_ms})
+        _add_result(case, timing.result, timing.detail)
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root).decode()}\n'
 
@@ -45,6 +50,14 @@ def _add(parent: ElementTree.Element, tag: str, **attributes: object) -> Element
     # XML can't hold a control character, even as a reference.
     texts = {name: printable(value) for name, value in attributes.items()}
     return ElementTree.SubElement(parent, tag, texts)
+
+
+def _add_result(case: ElementTree.Element, result: str, detail: str) -> None:
+    if result == "ok":
+        _add(case, "system-out").text = printable(detail)
+    else:
+        tag = "failure" if result == "failed" else "skipped"
+        _add(case, tag, message=detail).text = printable(detail)
 
 
 def _add_properties(parent: ElementTree.Element, values: dict[str, object]) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -16,6 +17,8 @@ from imaging import reference
 from imaging.reference import Case
 from imaging.strategies import cases
 from support import media, tflite
+from support.pages import examples
+from support.processes import Child
 
 import neatctl as neat
 from neatctl.memory.mapping import MapMode
@@ -151,6 +154,32 @@ def test_a_video_reaches_a_tflite_model_with_no_copy(clip, tmp_path):
     assert (", software" in plan) == device.software
 
 
+def test_the_manuals_example(clip, colours, monkeypatch, capfd):
+    monkeypatch.chdir(clip.parent)
+    colours.rename("model.onnx")
+    (example,) = examples("docs/accelerators.md")
+    exec(example, {})
+    assert capfd.readouterr().out.split() == ["red"] * 4 + ["green"] * 4 + ["blue"] * 4
+
+
+def test_a_forked_child_opens_its_own_device(segment):
+    case = Case()
+    components, wish, engine = reference.noise(case), contract_of(case), vulkan.VulkanEngine()
+    held = [frame_of(segment, case, components), tensor_of(segment, wish)]
+    run(*held, wish, engine)
+
+    def in_child():
+        np.asarray(held[1])[...] = 0
+        run(*held, wish, engine)
+        reference.check(case, components, np.array(held[1]))
+        held.clear()
+        yield
+
+    with Child(in_child) as child:
+        child.step()
+    run(*held, wish, pickle.loads(pickle.dumps(engine)))
+
+
 def test_borrowed_frames_are_copied_in_the_open(colours):
     pictures = media.Pictures([media.solid(media.RED), media.solid(media.BLUE)])
     with neat.ConversionTraceCollector() as trace:
@@ -218,7 +247,7 @@ def test_ctrl_c_leaves_a_job_only_once_the_device_is_done(segment):
     assert np.array_equal(np.array(out), wanted)
 
 
-def test_branches_and_threads_share_a_frame(segment):
+def test_threads_share_an_engine_and_a_frame(segment):
     case = Case()
     components, wish, engine = reference.noise(case), contract_of(case), vulkan.VulkanEngine()
     frame, outs = frame_of(segment, case, components), [tensor_of(segment, wish) for _ in range(4)]

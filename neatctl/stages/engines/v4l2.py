@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,6 +82,9 @@ class V4l2Engine(PreprocessEngine):
         self._path = path
         self._lock = threading.Lock()
         self._contexts: dict[tuple[ImageFormat, InputContract], m2m.Context] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._path,)
 
     def contract(self, frame: TensorSpec, input: InputContract) -> MemoryContract:
         assert frame.image is not None

@@ -51,12 +51,17 @@ class VulkanEngine(PreprocessEngine):
     name = "vulkan"
 
     def __init__(self) -> None:
-        module = _load()
-        self._ffi, self._lib = module.ffi, module.lib
         self._job_for = functools.lru_cache(_JOBS_KEPT)(_create_job)
         # The device is idle whenever `run` raises. Say so, since an import lasts as long as its
         # buffer, which would otherwise be kept for as long as the import.
         self.halt = lambda: None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    @functools.cached_property
+    def _lib(self) -> Any:
+        return _load().lib
 
     def contract(self, frame: TensorSpec, input: InputContract) -> MemoryContract:
         assert frame.image is not None
@@ -97,15 +102,16 @@ class VulkanEngine(PreprocessEngine):
     ) -> Any:
         buffer = tensor.buffer
         assert buffer is not None  # The contract rules out borrowed memory.
-        operand = self._ffi.new("struct vulkan_operand *")
+        operand = _load().ffi.new("struct vulkan_operand *")
         operand.buffer = _pointer("neat_buffer", buffer._address)
         operand.fd = -1 if fd is None else fd
         if fd is None:
             mapping = stack.enter_context(buffer.map(mode))
-            operand.address = self._ffi.cast("void *", mapping.address)
+            operand.address = _load().ffi.cast("void *", mapping.address)
         return operand
 
 
+@functools.cache
 def _load() -> Any:
     try:
         return importlib.import_module("_neat_vulkan")

@@ -1,5 +1,6 @@
 """The V4L2 engine on vim2m, the kernel's own mem2mem driver. It scales by nearest neighbour."""
 
+import json
 import os
 import signal
 import subprocess
@@ -7,10 +8,12 @@ import time
 
 import numpy as np
 import pytest
+from diagnosis.visits import invoke
 from engines import by_hand
 from support import tflite
 
 import neatctl as neat
+from neatctl.diagnosis import accelerators
 from neatctl.stages.engines import m2m, v4l2
 from neatctl.stages.engines.base import submit
 
@@ -130,3 +133,12 @@ def test_nothing_is_written_after_ctrl_c(scaler, segment, monkeypatch):
         submit(engine, contract, frame, out, wish)
         np.testing.assert_array_equal(by_hand.arrays([out])[0][0], NOISE[::2, ::2])
     engine.end_run()
+
+
+def test_the_commands_know_it(scaler):
+    listed = {each["name"]: each for each in json.loads(invoke("engines", "list", "--json")[1])}
+    assert (listed[scaler.engine]["kind"], listed[scaler.engine]["device"]) == ("software", "vim2m")
+    (finding,) = accelerators.check_scalers(None)
+    assert f"{scaler.engine} (vim2m, software)" in finding.detail
+    status, text = invoke("selftest", scaler.engine, "preproc", "postproc", "--json")
+    assert (status, [each["result"] for each in json.loads(text)["timings"]]) == (0, ["ok"] * 5)

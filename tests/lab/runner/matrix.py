@@ -61,6 +61,7 @@ CHECKERS = (pytest("tests/boards/guest/test_sanitizers.py"),)
 DEVICES = (pytest("tests/devices/guest/test_dma.py tests/devices/guest/test_uio.py"),)
 PACKAGES = (pytest("-s tests/install/on_debian.py"),)
 CROSS = (pytest("tests/install/for_arm64.py"),)
+VULKAN = ("tests/lab/vulkan -q --tb=short --timeout=1200 tests/engines/guest/test_vulkan.py",)
 NEON = pytest("tests/imaging/test_python.py")
 
 ROWS = (
@@ -106,6 +107,7 @@ ROWS = (
     Row(
         "packages", "x86_64", "6.1-stock", "the install page, under systemd", PACKAGES, in_lab=False
     ),
+    Row("vulkan", "x86_64", "6.12", "lavapipe on DMA-BUFs", VULKAN, in_lab=False),
     Row("cross-install", "arm64", "6.1-stock", "make install, not booted", CROSS, in_lab=False),
 )
 

@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 
 from .debian import Release
-from .host import CACHE, LAB, ROOT, LabError, call, locked, say
+from .host import CACHE, LAB, ROOT, LabError, call, locked, need, say
 
 MESA = CACHE / "mesa-trixie"
 MODEL = CACHE / "face_detection_short_range.tflite"
@@ -37,6 +37,7 @@ def fetch_model() -> None:
 
 def main() -> int:
     try:
+        need("vulkan-validationlayers")
         unpack_mesa()
         fetch_model()
     except LabError as error:
