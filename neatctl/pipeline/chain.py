@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from neatctl._native import integer
-from neatctl.errors import ExistsError, InvalidArgumentError, NeatError
+from neatctl.errors import InvalidArgumentError
 from neatctl.pipeline.contract import HOLDS_MAX, MemoryContract, StageContext
 from neatctl.pipeline.graph import Graph
-from neatctl.pipeline.planner.board import gist
-from neatctl.pipeline.planner.plan import Plan, PlannedSegment
+from neatctl.pipeline.planner.plan import Plan
 from neatctl.pipeline.planner.planner import Planner
-from neatctl.pipeline.planner.segments import SegmentChoice
 from neatctl.pipeline.runtime.lifecycle import OpenStage
-from neatctl.pipeline.runtime.pools import SegmentPools
+from neatctl.pipeline.runtime.pools import PlanPools
 from neatctl.pipeline.runtime.task import Task
 from neatctl.pipeline.sample import Sample, set_tensors
 from neatctl.pipeline.stage import Source, Stage
@@ -48,9 +46,8 @@ class Chain:
             vertex.name = f"{name}/{vertex.name}"
         self._opened: list[OpenStage] = []
         self._errors: list[BaseException] = []
-        self._segments: dict[PlannedSegment, SegmentPools] = {}
         self._planner: Planner | None = None
-        self._choice = SegmentChoice()
+        self._pools = PlanPools()
         self._tasks: list[Task] = []
 
     def open(self) -> None:
@@ -73,9 +70,8 @@ class Chain:
         """Close the stages, free the idle buffers, and raise the first error of a stage."""
         while self._opened:
             self._opened.pop().close()
-        while self._segments:
-            self._segments.popitem()[1].close()
-        self._planner, self._tasks, self._choice = None, [], SegmentChoice()
+        self._pools.close()
+        self._planner, self._tasks, self._pools = None, [], PlanPools()
         errors, self._errors = self._errors, []
         if errors:
             raise errors[0]
@@ -89,7 +85,7 @@ class Chain:
         self._max_held = integer(max_held, "max_held")
         # The planner counts one more, for the sample that a loop has in hand.
         caller = MemoryContract(reads=["tensors"], holds=max(holds - 1, 0))
-        self._planner = Planner(self._graph, collector.policy.get(), 0, caller, self._choice)
+        self._planner = Planner(self._graph, collector.policy.get(), 0, caller, self._pools.choice)
         self._specs: Any = (*filter(None, [context.frame]), *context.tensors)
         return self._replan()
 
@@ -124,29 +120,10 @@ class Chain:
     def _allocate(self) -> None:
         if self._planner is None:
             raise InvalidArgumentError("this chain has no plan. Call plan() from contract()")
-        while not self._open_segments():
+        while not self._pools.open(self._plan, self._max_held):
             self._replan()
-        pools = {
-            id(placement): pool
-            for segment, opened in self._segments.items()
-            for placement, pool in zip(self._plan._by_segment[segment], opened.pools, strict=True)
-        }
+        pools = self._pools.by_placement(self._plan)
         self._tasks = [
             Task(vertex, routing, lambda placement: pools[id(placement)])
             for vertex, routing in zip(self._graph.vertices, self._routings, strict=True)
         ]
-
-    def _open_segments(self) -> bool:
-        """False if the room in a board's segment, or a private name, was taken since the plan."""
-        wanted = self._plan._by_segment
-        for segment in self._segments.keys() - wanted.keys():
-            self._segments.pop(segment).close()
-        for segment in [each for each in wanted if each not in self._segments]:
-            try:
-                self._segments[segment] = SegmentPools(segment, wanted[segment], self._max_held)
-            except NeatError as error:
-                if not (segment.existing or isinstance(error, ExistsError)):
-                    raise
-                self._choice.refuse(segment, gist(error))
-                return False
-        return True

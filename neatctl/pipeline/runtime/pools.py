@@ -5,21 +5,26 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from neatctl._native import address_of
 from neatctl.errors import ExistsError, NeatError, NeatTimeoutError, ReleasedError, SegmentFullError
 from neatctl.memory.pool import Pool
 from neatctl.memory.segment import Segment
-from neatctl.memory.sizes import whole_pages
+from neatctl.memory.sizes import format_size, whole_pages
 from neatctl.pipeline import fork
-from neatctl.pipeline.planner.plan import Placement, PlannedSegment
-from neatctl.pipeline.planner.segments import private_name
+from neatctl.pipeline.errors import NoRoomError
+from neatctl.pipeline.planner.board import gist
+from neatctl.pipeline.planner.explain import segment_refused
+from neatctl.pipeline.planner.plan import Placement, Plan, PlannedSegment
+from neatctl.pipeline.planner.segments import SegmentChoice, private_name
 from neatctl.pipeline.spec import allocation
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+_SEGMENT_MAX = 256 << 30
 
 
 class GrowingPool:
@@ -138,17 +143,59 @@ def _destroy(segment: Segment, creator: int) -> None:
     segment.close()
 
 
-class SegmentPools:
-    """One segment of a plan, open, with a pool for each of its placements. All or nothing."""
+class PlanPools:
+    """The segments of the plans in force, open, with a pool for each of their placements."""
 
-    def __init__(
-        self, planned: PlannedSegment, placements: Sequence[Placement], max_held: int
-    ) -> None:
-        self.pools: list[GrowingPool] = []
+    def __init__(self) -> None:
+        self.choice = SegmentChoice()
+        """For the planners of those plans."""
+        self._segments: dict[PlannedSegment, tuple[list[GrowingPool], contextlib.ExitStack]] = {}
+
+    def open(self, plan: Plan, max_held: int, others: Iterable[Plan] = ()) -> bool:
+        """Open the plan's segments, and close those that neither it nor the `others` use.
+
+        False if another program has taken a board's room, or a private name. Then plan again.
+        """
+        used = {segment for each in (plan, *others) for segment in each._by_segment}
+        for segment in self._segments.keys() - used:
+            self._segments.pop(segment)[1].close()
+        for segment, placements in plan._by_segment.items():
+            try:
+                if segment not in self._segments:
+                    self._add(segment, placements, max_held)
+            except NeatError as error:
+                # Two containers can share both a pid and a runtime folder.
+                if segment.existing or isinstance(error, ExistsError):
+                    self.choice.refuse(segment, gist(error))
+                    return False
+                if not isinstance(error, SegmentFullError) and segment.size <= _SEGMENT_MAX:
+                    raise segment_refused(plan, segment, error) from None
+                pools = ", ".join(f"{p.count} buffers of {p.spec}" for p in placements)
+                raise NoRoomError(
+                    f"the plan takes {format_size(plan.memory)}, and there is no room for "
+                    f"{format_size(segment.size)} of that: {pools}. A lower queue_size takes "
+                    f"less.\n{error}"
+                ) from None
+        return True
+
+    def by_placement(self, plan: Plan) -> dict[int, GrowingPool]:
+        """An open plan's pools, by the `id` of their placements."""
+        return {
+            id(placement): pool
+            for segment, placements in plan._by_segment.items()
+            for placement, pool in zip(placements, self._segments[segment][0], strict=True)
+        }
+
+    def close(self) -> None:
         with contextlib.ExitStack() as cleanup:
-            segment = open_segment(planned, cleanup)
+            while self._segments:
+                cleanup.push(self._segments.popitem()[1][1])
+
+    def _add(self, planned: PlannedSegment, placements: Sequence[Placement], max_held: int) -> None:
+        with contextlib.ExitStack() as cleanup:
+            segment, pools = open_segment(planned, cleanup), []
             for each in placements:
                 item, what = allocation(each.spec, each.stride), f"{each.spec} in {each.where}"
                 pool = GrowingPool(segment, planned, item, what, each.count, each.count, max_held)
-                self.pools.append(cleanup.enter_context(pool))
-            self.close = cleanup.pop_all().close
+                pools.append(cleanup.enter_context(pool))
+            self._segments[planned] = pools, cleanup.pop_all()

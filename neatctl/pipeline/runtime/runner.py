@@ -15,21 +15,17 @@ from typing import Any
 
 from neatctl._native import SLICE_SECONDS
 from neatctl._text import printable
-from neatctl.errors import BusyError, ExistsError, NeatError, SegmentFullError
-from neatctl.memory.sizes import format_size
+from neatctl.errors import BusyError, NeatError
 from neatctl.pipeline import fork
 from neatctl.pipeline.contract import MemoryContract
-from neatctl.pipeline.errors import NoRoomError, PlanError, SourceError
+from neatctl.pipeline.errors import PlanError, SourceError
 from neatctl.pipeline.graph import Graph, Vertex
-from neatctl.pipeline.planner.board import gist
-from neatctl.pipeline.planner.explain import segment_refused
 from neatctl.pipeline.planner.merged import merge_plans
-from neatctl.pipeline.planner.plan import Plan, PlannedSegment
+from neatctl.pipeline.planner.plan import Plan
 from neatctl.pipeline.planner.planner import Planner
 from neatctl.pipeline.planner.requirements import Readers
-from neatctl.pipeline.planner.segments import SegmentChoice
 from neatctl.pipeline.runtime.lifecycle import OpenStage, run_shielded, stage_error
-from neatctl.pipeline.runtime.pools import SegmentPools
+from neatctl.pipeline.runtime.pools import PlanPools
 from neatctl.pipeline.runtime.scheduler import GRACE_SECONDS, Closed, End, Scheduler
 from neatctl.pipeline.runtime.source_link import SourceLink
 from neatctl.pipeline.runtime.sources import Sources
@@ -39,7 +35,6 @@ from neatctl.pipeline.sample import Sample
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.tracing import collector, meter
 
-_SEGMENT_MAX = 256 << 30
 # How long `Pipeline.plan` waits for a further stream's first frame, once it has one stream's.
 _PLAN_WAIT_SECONDS = 2.0
 
@@ -65,15 +60,14 @@ class Run:
         self._policy = policy
         self._depth = depth
         self._max_held = max_held
-        self._choice = SegmentChoice()
+        self._pools = PlanPools()
         self._streams = [
-            Stream(position, graph, Planner(graph, policy, depth, application, self._choice))
+            Stream(position, graph, Planner(graph, policy, depth, application, self._pools.choice))
             for position, graph in enumerate(graphs)
         ]
         self._is_merged = graphs[0].merge is not None
         self._wiring: Wiring | None = None
         self._scheduler: Scheduler | None = None
-        self._segments: dict[PlannedSegment, SegmentPools] = {}
         self.close_errors: list[BaseException] = []
         self._reported = 0
         self._failures: list[tuple[str, BaseException]] = []
@@ -363,6 +357,7 @@ class Run:
     def _release(self) -> None:
         with self._lock, contextlib.ExitStack() as cleanup:
             cleanup.callback(setattr, self, "_released", True)
+            cleanup.callback(self._pools.close)
             fork.threaded.discard(self)
             self._count_drops()
             self._meter.close()
@@ -371,8 +366,6 @@ class Run:
             self._close_sources()
             if self._failures:
                 self.close_errors.insert(0, self._take_failures())
-            while self._segments:
-                cleanup.callback(self._segments.popitem()[1].close)
 
     def _close_sources(self) -> None:
         self._flowing.set()
@@ -442,44 +435,14 @@ class Run:
 
     def _allocate(self, stream: Stream) -> None:
         """Make the plan's pools. If another program took its segment meanwhile, plan again."""
-        while not self._open_segments(stream):
-            self._plan(stream)
         assert stream.plan is not None
         assert self._wiring is not None
-        pools = {
-            id(placement): pool
-            for segment, placements in stream.plan._by_segment.items()
-            for placement, pool in zip(placements, self._segments[segment].pools, strict=True)
-        }
-        self._wiring.connect(stream, pools)
+        others = [each.plan for each in self._streams if each.plan and each is not stream]
+        while not self._pools.open(stream.plan, self._max_held, others):
+            self._plan(stream)
+        self._wiring.connect(stream, self._pools.by_placement(stream.plan))
         for step in stream.plan.steps:
             collector.publish_path(step.stage, step.contract.settings)
-
-    def _open_segments(self, stream: Stream) -> bool:
-        plan = stream.plan
-        assert plan is not None
-        used = {segment for each in self._streams if each.plan for segment in each.plan._by_segment}
-        for segment in self._segments.keys() - used:
-            self._segments.pop(segment).close()
-        for segment, placements in plan._by_segment.items():
-            if segment in self._segments:
-                continue
-            try:
-                self._segments[segment] = SegmentPools(segment, placements, self._max_held)
-            except NeatError as error:
-                # Two containers can share both a pid and a runtime folder.
-                if segment.existing or isinstance(error, ExistsError):
-                    self._choice.refuse(segment, gist(error))
-                    return False
-                if not isinstance(error, SegmentFullError) and segment.size <= _SEGMENT_MAX:
-                    raise segment_refused(plan, segment, error) from None
-                pools = ", ".join(f"{p.count} buffers of {p.spec}" for p in placements)
-                raise NoRoomError(
-                    f"the plan takes {format_size(plan.memory)}, and there is no room for "
-                    f"{format_size(segment.size)} of that: {pools}. A lower queue_size takes "
-                    f"less.\n{error}"
-                ) from None
-        return True
 
 
 def _describe(error: BaseException) -> str:
