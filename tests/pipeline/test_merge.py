@@ -222,3 +222,29 @@ def test_a_stream_may_have_stages_and_paired_sources():
 def test_refusals(build, message):
     with pytest.raises(neat.InvalidArgumentError, match=message):
         build()
+
+
+def test_a_source_that_fails_to_interrupt_ends_no_other_stream():
+    waiting = threading.Event()
+
+    class Faulty(Feed):
+        def interrupt(self):
+            super().interrupt()
+            raise KeyError("no such handle")
+
+    def stall(feed, number):
+        if number == 1:
+            waiting.set()
+            return not feed.woken.wait(WAIT)
+
+    def crash(*_):
+        waiting.wait(WAIT)
+        raise ValueError("oops")
+
+    bad = Faulty(before=stall)
+    fine = Feed(20, before=lambda *_: bad.woken.wait(WAIT))
+    seen, pipe = [], neat.Pipeline(neat.Merge(bad=[bad, media.Custom(crash)], fine=fine))
+    with pytest.raises(neat.SourceError, match="stream 'bad' failed: ValueError") as caught:
+        seen.extend(pipe)
+    assert numbers(seen) == {"fine": list(range(20))}
+    assert isinstance(caught.value.__context__, KeyError)

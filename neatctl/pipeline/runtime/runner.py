@@ -150,10 +150,9 @@ class Run:
         """Open these stages, which include the stream's sources, and read a sample of each."""
         collector.postponed.set(stream.postponed)
         self._open(vertices, stream)
-        opened = {vertex.index: self._stages[vertex].stream for vertex in vertices}
-        iterators = {index: each for index, each in opened.items() if each is not None}
-        stream.sources, stream.is_open = Sources(iterators, stream.graph), True
-        for index in iterators:
+        sources = {vertex.index: self._stages[vertex] for vertex in vertices if not vertex.inputs}
+        stream.sources, stream.is_open = Sources(sources, stream.graph), True
+        for index in sources:
             self._check_not_stopped()
             stream.sources.read_first(index)
         self._check_not_stopped()

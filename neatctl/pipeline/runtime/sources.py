@@ -7,7 +7,7 @@ import operator
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 from neatctl.memory.image import TAGS
 from neatctl.memory.tensor import Tensor
@@ -15,6 +15,7 @@ from neatctl.pipeline.errors import SourceError
 from neatctl.pipeline.graph import Graph
 from neatctl.pipeline.planner.dataflow import First
 from neatctl.pipeline.runtime import reuse
+from neatctl.pipeline.runtime.lifecycle import OpenStage
 from neatctl.pipeline.runtime.scheduler import Closed, End
 from neatctl.pipeline.sample import Sample, Slot, named_tensors
 from neatctl.pipeline.spec import TensorSpec
@@ -28,8 +29,9 @@ _TAGS_OF = operator.attrgetter(*TAGS)
 class Sources:
     """Reads in rounds: one sample from each source. A `key` is the index of a source's vertex."""
 
-    def __init__(self, streams: Mapping[int, Iterator[Sample]], graph: Graph) -> None:
-        self._streams = streams
+    def __init__(self, stages: Mapping[int, OpenStage], graph: Graph) -> None:
+        self._stages = stages
+        self._streams = streams = {k: s.stream for k, s in stages.items() if s.stream is not None}
         self._vertices = vertices = graph.vertices
         self._interval = 1 / graph.max_fps if graph.max_fps else 0.0
         self._due = 0.0
@@ -220,8 +222,7 @@ class Sources:
         """The round can't be completed, so no source need wait for its own sample."""
         self._over = True
         for key in self._reading.copy():
-            if stage := self._vertices[key].stage:
-                stage.interrupt()
+            self._stages[key].interrupt()
 
     def _rendezvous(self) -> bool:
         """Wait for the other sources. Return True in just one of them, which leads the round."""
