@@ -122,8 +122,7 @@ class Dispatcher:
             failed = Future[Sample]()
             failed.set_exception(error)
             return failed
-        # A future's callback runs on this thread, and would wait for itself.
-        may_wait = threading.current_thread() is not self._thread
+        may_wait = not self._is_inside()
         if is_writable and not may_wait:
             raise BusyError("a future's callback can submit only read-only items")
         sample._submission = submission = Submission(is_writable, pipeline, self._forget)
@@ -180,7 +179,7 @@ class Dispatcher:
 
     def finish(self) -> None:
         """Take no more items, and wait for the answers for as long as they keep coming."""
-        if self._pid != fork.pid or threading.current_thread() is self._thread:
+        if self._pid != fork.pid or self._is_inside():
             return
         with self._changed:
             self._is_closed = True
@@ -207,6 +206,10 @@ class Dispatcher:
         if self._close_errors:
             error, self._close_errors = self._close_errors[0], []
             raise error
+
+    def _is_inside(self) -> bool:
+        """Whether the caller is a stage or a future's callback, which would wait for itself."""
+        return threading.current_thread() is self._thread or bool(self.run and self.run.is_current)
 
     def _serve(self) -> None:
         """One run serves all requests. Only a failure of the run itself starts another."""

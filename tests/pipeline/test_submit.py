@@ -164,3 +164,24 @@ def test_sizes_that_needed_no_plan_get_one_once_frames_are_copied():
     with neat.Pipeline(neat.Input(), media.Custom(any_frame=True)) as pipe:
         futures = [pipe.submit(grey(9, width, 4, writable), "RGB") for width, writable in widths]
     assert [f.result(0).frame.image.width for f in futures] == [width for width, _ in widths]
+
+
+def test_the_callback_of_a_refused_item_does_not_wait_for_itself():
+    gate, retries = Gate(), concurrent.futures.Future()
+
+    def retry(_):
+        try:
+            pipe.submit(grey(9, writable=True), "RGB", timeout=1)
+        except neat.NeatError as error:
+            retries.set_result((error, [pipe.submit(grey(n), "RGB", timeout=1) for n in range(4)]))
+
+    with neat.Pipeline(neat.Input(), gate, neat.Preprocess(size=4, mean=0, std=1 / 255)) as pipe:
+        pipe.submit(grey(1), "RGB")
+        refused = pipe.submit(np.frombuffer(bytes(4), np.uint8))
+        refused.add_done_callback(retry)
+        pipe.plan()
+        gate.passes.set()
+        error, futures = retries.result(WAIT)
+        assert isinstance(refused.exception(), neat.PlanError)
+        assert isinstance(error, neat.BusyError)
+        assert list(map(level_of, futures)) == [0, 1, 2, 3]

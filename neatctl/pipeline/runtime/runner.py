@@ -93,6 +93,11 @@ class Run:
         return sum(stream.dropped for stream in self._streams)
 
     @property
+    def is_current(self) -> bool:
+        """Whether the caller is part of this run, as a stage is."""
+        return meter.current.get() is self._meter
+
+    @property
     def plan(self) -> Plan | None:
         """The plan in force. With a `Merge`, of the streams that have had a frame."""
         if not self._is_merged:
@@ -305,7 +310,7 @@ class Run:
             return
         self.stopped = True
         # A stage, or a signal handler that has interrupted the run, would wait for itself.
-        inside = meter.current.get() is self._meter or (
+        inside = self.is_current or (
             self._scheduler is not None and self._scheduler.is_locked_here()
         )
         run_shielded(functools.partial(self._context().run, self._stop), wait=not inside)
@@ -313,7 +318,7 @@ class Run:
     def close(self, again: bool = False) -> None:
         """Stop, and raise the failures of streams and of `Stage.close`: once, unless `again`."""
         self.stop()
-        if fork.pid != self._pid or meter.current.get() is self._meter:
+        if fork.pid != self._pid or self.is_current:
             return
         errors = self.close_errors[0 if again else self._reported :]
         self._reported = len(self.close_errors)
