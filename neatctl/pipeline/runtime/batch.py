@@ -9,8 +9,9 @@ from typing import Any
 
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.contract import MemoryContract
+from neatctl.pipeline.runtime.nodes import Node
 from neatctl.pipeline.runtime.pools import GrowingPool
-from neatctl.pipeline.runtime.scheduler import Node, Scheduler
+from neatctl.pipeline.runtime.scheduler import Scheduler
 from neatctl.pipeline.sample import Sample
 
 

@@ -25,8 +25,9 @@ from neatctl.pipeline.planner.plan import Plan
 from neatctl.pipeline.planner.planner import Planner
 from neatctl.pipeline.planner.requirements import Readers
 from neatctl.pipeline.runtime.lifecycle import OpenStage, run_shielded, stage_error
+from neatctl.pipeline.runtime.nodes import Closed, End
 from neatctl.pipeline.runtime.pools import PlanPools
-from neatctl.pipeline.runtime.scheduler import GRACE_SECONDS, Closed, End, Scheduler
+from neatctl.pipeline.runtime.scheduler import GRACE_SECONDS, Scheduler
 from neatctl.pipeline.runtime.source_link import SourceLink
 from neatctl.pipeline.runtime.sources import Sources
 from neatctl.pipeline.runtime.stream import Stream

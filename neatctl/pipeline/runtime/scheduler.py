@@ -17,130 +17,17 @@ import contextvars
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from neatctl._native import SLICE_SECONDS
-from neatctl.pipeline.runtime.lifecycle import OpenStage, stage_error
+from neatctl.pipeline.runtime.lifecycle import stage_error
+from neatctl.pipeline.runtime.nodes import Closed, End, Items, MergeQueue, Node, Queue
 
 # How long to wait for a node that ignores its interrupt. After that it closes whenever it returns.
 GRACE_SECONDS = 5.0
 # Started at once, so that a usual run takes no more memory after its first frame.
 _FIRST_WORKERS = 8
-
-
-class Closed(BaseException):
-    """The run is over. Not an Exception, since it is no failure of a stage."""
-
-
-@dataclass
-class End:
-    """Marks the end of a queue's items, so that those before a failure are still delivered."""
-
-    error: BaseException | None = None
-
-
-class Items(list[Any]):
-    """Any number of items for one output. They may overfill its queue."""
-
-
-class Node:
-    """`work` takes an item of each input, and returns one for each output, or an `End`.
-
-    A `lossy` node does not wait for room: it pushes out the oldest item of its one output.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        work: Callable[..., list[Any] | End],
-        stage: OpenStage | None = None,
-    ) -> None:
-        self.name = name
-        self.work = work
-        self.stage = stage
-        self.lossy = False
-        self.dropped = 0
-        self.turns: collections.deque[MergeQueue] | None = None
-        """For a node that merges: the inputs that have an item, the next one first."""
-        self.inputs: list[Queue] = []
-        self.outputs: list[Queue] = []
-        self.taken: list[Any] = []
-        self.blocked = 0
-        """How many of its inputs are empty and of its outputs full."""
-        self.busy = self.ended = False
-
-    def close(self) -> None:
-        if self.stage:
-            self.stage.close()
-
-
-class Queue(collections.deque[Any]):
-    """From one node to another, or to the application if `consumer` is None."""
-
-    def __init__(self, producer: Node, consumer: Node | None, capacity: int) -> None:
-        super().__init__()
-        self.producer = producer
-        self.consumer = consumer
-        self._blocks = consumer  # The node that can't run while this is empty.
-        self.resize(capacity)
-        producer.outputs.append(self)
-        if consumer:
-            consumer.inputs.append(self)
-            consumer.blocked += 1
-
-    def resize(self, capacity: int) -> None:
-        """Only while it is empty. Also takes up a change of its producer's `lossy`."""
-        self.capacity = capacity
-        self._blocks_at = -1 if self.producer.lossy else capacity
-
-    def put(self, item: Any) -> None:
-        if not self and self._blocks:
-            self._blocks.blocked -= 1
-        self.append(item)
-        if len(self) == self._blocks_at:
-            self.producer.blocked += 1
-
-    def get(self, index: int = 0) -> Any:
-        if len(self) == self._blocks_at:
-            self.producer.blocked -= 1
-        item = self[index]
-        del self[index]
-        if not self and self._blocks:
-            self._blocks.blocked += 1
-        return item
-
-
-class MergeQueue(Queue):
-    """An input of a node that merges, whose work gets this queue's `key` and one item."""
-
-    def __init__(self, producer: Node, consumer: Node, capacity: int, key: object) -> None:
-        super().__init__(producer, consumer, capacity)
-        self._blocks, self._merge, self._key, self._has_turn = None, consumer, key, False
-        if consumer.turns is None:
-            consumer.turns = collections.deque()
-        else:  # All its inputs together count as one.
-            consumer.blocked -= 1
-        self._turns = consumer.turns
-
-    def put(self, item: Any) -> None:
-        super().put(item)
-        if not self._has_turn:
-            self._has_turn = True
-            self._merge.blocked -= not self._turns
-            self._turns.append(self)
-
-    def take_turn(self) -> list[Any]:
-        """For the first queue in its consumer's `turns`."""
-        self._turns.popleft()
-        item = self.get()
-        if self:
-            self._turns.append(self)
-        else:
-            self._has_turn = False
-            self._merge.blocked += not self._turns
-        return [self._key, item]
 
 
 class _Worker(threading.Thread):
@@ -249,7 +136,7 @@ class Scheduler:
 
     def drain(self, nodes: Sequence[Node]) -> None:
         """From the work of a source among `nodes`: wait until every earlier item has left them."""
-        self._await(lambda: _are_idle(nodes) and not _feed_merge(nodes))
+        self._await(lambda: _are_idle(nodes) and not _waits_at_merge(nodes))
 
     @contextlib.contextmanager
     def paused(self, merge: Node, later: Sequence[Node]) -> Iterator[None]:
@@ -320,8 +207,8 @@ class Scheduler:
                 for queue in node.outputs:
                     queue.clear()
                 node.inputs, node.outputs, node.taken = [], [], []
-                if node.turns:
-                    node.turns.clear()
+                if node.filled_inputs:
+                    node.filled_inputs.clear()
             self._nodes = ()
             self._ready.clear()
 
@@ -337,9 +224,9 @@ class Scheduler:
             if not (node.blocked or node.busy or node.ended):
                 node.busy = True
                 claimed.append(node)
-                if node.turns:
-                    candidates.append(node.turns[0].producer)
-                    node.taken = node.turns[0].take_turn()
+                if node.filled_inputs:
+                    candidates.append(node.filled_inputs[0].producer)
+                    node.taken = node.filled_inputs[0].take()
                     continue
                 for queue in node.inputs:
                     node.taken.append(queue.get())
@@ -388,7 +275,7 @@ class Scheduler:
         items, node.taken = node.taken, []
         try:
             result: list[Any] | End
-            if End in map(type, items) and node.turns is None:
+            if End in map(type, items) and node.filled_inputs is None:
                 ends = [item for item in items if item.__class__ is End]
                 result = max(ends, key=lambda end: end.error is not None)
             elif (result := node.work(*items)).__class__ is list:
@@ -416,6 +303,7 @@ class Scheduler:
                 node.dropped += 1
             if results[-1].__class__ is Items:
                 count = len(results[-1])
+                # A loop's variable would still refer to the last item.
                 collections.deque(map(queue.put, results.pop()), maxlen=0)
             else:
                 count = 1
@@ -438,6 +326,6 @@ def _are_idle(nodes: Sequence[Node]) -> bool:
     return not any(node.busy or any(node.inputs) for node in nodes if node.inputs)
 
 
-def _feed_merge(nodes: Sequence[Node]) -> bool:
+def _waits_at_merge(nodes: Sequence[Node]) -> bool:
     """Whether an item from the last of these nodes waits for its turn at a merge."""
     return any(queue for queue in nodes[-1].outputs if isinstance(queue, MergeQueue))

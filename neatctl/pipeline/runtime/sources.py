@@ -16,7 +16,7 @@ from neatctl.pipeline.graph import Graph
 from neatctl.pipeline.planner.dataflow import First
 from neatctl.pipeline.runtime import reuse
 from neatctl.pipeline.runtime.lifecycle import OpenStage
-from neatctl.pipeline.runtime.scheduler import Closed, End
+from neatctl.pipeline.runtime.nodes import Closed, End
 from neatctl.pipeline.sample import Sample, Slot, named_tensors
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Source

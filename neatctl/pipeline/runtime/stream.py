@@ -8,7 +8,7 @@ from neatctl.pipeline.graph import Graph
 from neatctl.pipeline.planner.plan import Plan
 from neatctl.pipeline.planner.planner import Planner, Routing
 from neatctl.pipeline.planner.requirements import Readers
-from neatctl.pipeline.runtime.scheduler import Node
+from neatctl.pipeline.runtime.nodes import Node
 from neatctl.pipeline.runtime.sources import Sources
 from neatctl.pipeline.runtime.task import Task
 from neatctl.pipeline.sample import named_tensors

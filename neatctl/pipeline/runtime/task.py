@@ -109,11 +109,11 @@ class Task:
         assert self._vertex.stage is not None
         count = contract.batch if contract.fixed_batch else len(samples)
         # A request that has failed keeps its slot, but may lack its tensors.
-        sound = [(at, sample) for at, sample in enumerate(samples) if not has_failed(sample)]
-        if not sound:
+        intact = [(at, sample) for at, sample in enumerate(samples) if not has_failed(sample)]
+        if not intact:
             return
-        displaced = [tasks[at]._bind(sample) for at, sample in sound]
-        inputs = [batch.first_items(tensor, count) for tensor in sound[0][1].tensors]
+        displaced = [tasks[at]._bind(sample) for at, sample in intact]
+        inputs = [batch.first_items(tensor, count) for tensor in intact[0][1].tensors]
         given: list[Any] = [
             pool and items_of(_acquire(pool, samples[0]), 0, count) for pool in self._pools
         ]
@@ -122,13 +122,13 @@ class Task:
         with timeline.track(self._track, self._name) if timeline.current else untraced as args:
             args |= {"frame": samples[0].index, "batch": len(samples), "engine": contract.engine}
             self._vertex.stage.process_batch(
-                samples, Tensors(inputs, named_tensors(sound[0][1])), outputs
+                samples, Tensors(inputs, named_tensors(intact[0][1])), outputs
             )
         self._accept(samples[0], given, outputs)
         for tensor in outputs:
             if tensor.shape[0] != count:
                 raise PlanError(f"{self._name} gave {tensor!r} for a batch of {count}")
-        for (at, sample), originals in zip(sound, displaced, strict=True):
+        for (at, sample), originals in zip(intact, displaced, strict=True):
             items = [items_of(tensor, at, 1) for tensor in outputs]
             for item in items:
                 item._memory._protected = True

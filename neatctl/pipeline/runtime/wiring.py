@@ -15,8 +15,9 @@ from neatctl.pipeline.graph import Vertex
 from neatctl.pipeline.planner.plan import Placement
 from neatctl.pipeline.runtime.batch import Batch, Batcher, SlotPool
 from neatctl.pipeline.runtime.lifecycle import OpenStage, stage_error
+from neatctl.pipeline.runtime.nodes import End, Items, MergeQueue, Node, Queue
 from neatctl.pipeline.runtime.pools import GrowingPool
-from neatctl.pipeline.runtime.scheduler import End, Items, MergeQueue, Node, Queue, Scheduler
+from neatctl.pipeline.runtime.scheduler import Scheduler
 from neatctl.pipeline.runtime.stream import Stream
 from neatctl.pipeline.runtime.task import Task, has_failed
 from neatctl.pipeline.sample import Sample, join, split
@@ -101,7 +102,7 @@ class Wiring:
         ]
         for node, routing in zip(nodes, stream.routings, strict=False):
             for queue, room in zip(node.inputs, routing.rooms, strict=False):
-                if node.turns is None:
+                if node.filled_inputs is None:
                     queue.resize(room)
 
     def allow_drops(self, stream: Stream) -> None:
@@ -251,7 +252,7 @@ def _finish(stream: Stream, at: int, sample: Sample) -> Sample:
 
 
 def _run_request(stream: Stream, at: int, sample: Sample) -> bool:
-    """Run a stage on a submitted item, which fails alone. Return whether it is still sound."""
+    """Run a stage on a submitted item, which fails alone. Return whether it has not failed."""
     submission = sample._submission
     assert submission is not None
     if submission.error is None:
