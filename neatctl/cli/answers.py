@@ -21,7 +21,8 @@ def notes(plan: neat.Plan) -> list[str]:
     for step in plan.steps:
         if assumed := step.contract.assumed:
             values = ", ".join(f"{name} {step.contract.settings[name]}" for name in assumed)
-            flags = ["preset"] * ("mean" in assumed) + [f for f in assumed if f != "layout"]
+            flags = ["preset"] if "mean" in assumed else []
+            flags += [name for name in assumed if name != "layout"]
             if {"camera", "source"} & step.contract.settings.keys():  # Only a file's colour is set.
                 flags = [flag for flag in flags if flag not in ("matrix", "range")]
             see = f"; see {', '.join(f'--{flag}' for flag in flags)}" if flags else ""

@@ -78,7 +78,9 @@ def top(interval: float, count: int | None, as_json: bool) -> None:
             elif caught is not None:
                 _redraw(report, caught)
             else:
-                click.echo("\n" * bool(number) + "\n".join(_lines(report, live=False)))
+                if number:
+                    click.echo()
+                click.echo("\n".join(_lines(report, live=False)))
 
 
 def _redraw(report: Report, caught: list[warnings.WarningMessage]) -> None:

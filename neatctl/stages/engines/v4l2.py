@@ -119,13 +119,11 @@ class V4l2Engine(PreprocessEngine):
             raise UnsupportedError(f"{self._path} takes only tensors that start their buffers")
         with self._lock:
             # A context goes back only after a job that ended well.
-            context = self._contexts.pop((image, job.input), None)
+            kept = self._contexts.pop((image, job.input), None)
             with contextlib.ExitStack() as on_error:
-                if is_new := context is None:
-                    context = self._open(image, job.input)
-                assert context is not None
+                context = kept or self._open(image, job.input)
                 on_error.callback(context.close)
-                if is_new:
+                if not kept:
                     context.start()
                 context.convert(job.src, job.dst)
                 on_error.pop_all()
