@@ -12,7 +12,7 @@ from neatctl.pipeline.contract import HOLDS_MAX, MemoryContract, StageContext
 from neatctl.pipeline.graph import Graph
 from neatctl.pipeline.planner.plan import Plan
 from neatctl.pipeline.planner.planner import Planner
-from neatctl.pipeline.runtime.lifecycle import OpenStage
+from neatctl.pipeline.runtime.lifecycle import OpenStage, raise_all
 from neatctl.pipeline.runtime.pools import PlanPools
 from neatctl.pipeline.runtime.task import Task
 from neatctl.pipeline.sample import Sample, set_tensors
@@ -73,8 +73,7 @@ class Chain:
         self._pools.close()
         self._planner, self._tasks, self._pools = None, [], PlanPools()
         errors, self._errors = self._errors, []
-        if errors:
-            raise errors[0]
+        raise_all(errors)
 
     def plan(self, context: StageContext, *, held: int = 1, max_held: int = 512) -> Plan:
         """Plan for samples with the context's frame and tensors. Nothing is allocated until `run`.

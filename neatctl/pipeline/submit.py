@@ -19,6 +19,7 @@ from neatctl.memory.tensor import Tensor
 from neatctl.pipeline import fork
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import PlanError
+from neatctl.pipeline.runtime.lifecycle import raise_all
 from neatctl.pipeline.runtime.scheduler import GRACE_SECONDS
 from neatctl.pipeline.sample import Sample, Tensors
 from neatctl.pipeline.stage import Source
@@ -203,9 +204,8 @@ class Dispatcher:
         if thread and thread is not threading.current_thread() and not meter.current.get():
             thread.join(GRACE_SECONDS)
             self._fail_running(ReleasedError(_CLOSED))
-        if self._close_errors:
-            error, self._close_errors = self._close_errors[0], []
-            raise error
+        errors, self._close_errors = self._close_errors, []
+        raise_all(errors)
 
     def _is_inside(self) -> bool:
         """Whether the caller is a stage or a future's callback, which would wait for itself."""

@@ -185,3 +185,19 @@ def test_the_callback_of_a_refused_item_does_not_wait_for_itself():
         assert isinstance(refused.exception(), neat.PlanError)
         assert isinstance(error, neat.BusyError)
         assert list(map(level_of, futures)) == [0, 1, 2, 3]
+
+
+def test_close_raises_the_failure_of_every_stage():
+    class Stuck(neat.Stage):
+        def process(self, sample, outputs):
+            pass
+
+        def close(self):
+            raise KeyError(id(self))
+
+    stages = Stuck(), Stuck()
+    pipe = neat.Pipeline(neat.Input(), *stages)
+    pipe.submit(grey(0), "RGB").result(WAIT)
+    with pytest.raises(KeyError) as caught:
+        pipe.close()
+    assert {*caught.value.args, *caught.value.__context__.args} == set(map(id, stages))

@@ -95,6 +95,15 @@ def stage_error(name: str, error: BaseException) -> BaseException:
     return clearer
 
 
+def raise_all(errors: list[BaseException]) -> None:
+    """Raise the first, if there is one, with the others as its chain of contexts."""
+    if errors:
+        try:
+            raise_all(errors[1:])
+        finally:
+            raise errors[0]
+
+
 def run_shielded(function: Callable[[], None], wait: bool = True) -> None:
     """Run `function` on a thread of its own, where no signal handler can raise into it.
 

@@ -24,7 +24,7 @@ from neatctl.pipeline.planner.merged import merge_plans
 from neatctl.pipeline.planner.plan import Plan
 from neatctl.pipeline.planner.planner import Planner
 from neatctl.pipeline.planner.requirements import Readers
-from neatctl.pipeline.runtime.lifecycle import OpenStage, run_shielded, stage_error
+from neatctl.pipeline.runtime.lifecycle import OpenStage, raise_all, run_shielded, stage_error
 from neatctl.pipeline.runtime.nodes import Closed, End
 from neatctl.pipeline.runtime.pools import PlanPools
 from neatctl.pipeline.runtime.scheduler import GRACE_SECONDS, Scheduler
@@ -323,8 +323,7 @@ class Run:
             return
         errors = self.close_errors[0 if again else self._reported :]
         self._reported = len(self.close_errors)
-        if errors:
-            _raise_all(errors)
+        raise_all(errors)
 
     def _stop(self) -> None:
         with self._transition:
@@ -452,12 +451,3 @@ class Run:
 
 def _describe(error: BaseException) -> str:
     return str(error) if isinstance(error, NeatError) else f"{type(error).__name__}: {error}"
-
-
-def _raise_all(errors: list[BaseException]) -> None:
-    """Raise the first, with the others as its chain of contexts."""
-    try:
-        if errors[1:]:
-            _raise_all(errors[1:])
-    finally:
-        raise errors[0]
