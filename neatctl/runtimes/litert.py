@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dataclasses
 import math
 import mmap
 import os
@@ -97,15 +98,19 @@ class LiteRT(Runtime):
                 dense=True,
                 settings={"delegate": self._library} if self._library else {},
             )
-        tight = [
-            s for s in inputs if s.padding < self.padding and not self._has_room(s.nbytes or 0)
+        # The planner's copy gets the room, so a tensor that is copied anyway is not copied twice.
+        expects = [
+            dataclasses.replace(spec, padding=self.padding)
+            if spec.nbytes and not self._has_room(spec.nbytes)
+            else None
+            for spec in inputs
         ]
         return neat.MemoryContract(
             engine="litert",
             cpu="explicit",
             dense=True,
             alignment=_ALIGNMENT,
-            conversions=[self._padded_copy(spec) for spec in tight],
+            expects=expects,
         )
 
     def run(self, inputs: Sequence[neat.Tensor], outputs: list[Any]) -> None:

@@ -114,7 +114,10 @@ class Model(Stage):
         batch = self.batch if are_single and context.may_batch else 1
         if batch > 1:
             inputs = [_with_batch(spec, batch) for spec in inputs]
-        shapes = list(map(self._fit, runtime.inputs, inputs))
+        shapes = [
+            self._fit(port, spec, single)
+            for port, spec, single in zip(runtime.inputs, inputs, singles, strict=True)
+        ]
         if shapes != self._prepared[0]:
             self._prepared = shapes, self._prepare(shapes)
 
@@ -132,9 +135,12 @@ class Model(Stage):
         conversions = [_widening(self._stored[index]) for index in self._widened]
         # The planner requantises a tensor that arrives with another scale than the model's.
         expects: list[TensorSpec | None] = [None] * len(context.tensors)
+        for index, spec, asked in zip(self._order, singles, needs.expects, strict=False):
+            if asked and asked.padding > spec.padding:
+                expects[index] = dataclasses.replace(spec, padding=asked.padding)
         for index, port, spec in zip(self._order, runtime.inputs, singles, strict=True):
             if spec.quant and (quant := signature.input_quant(port)) not in (None, spec.quant):
-                expects[index] = dataclasses.replace(spec, quant=quant)
+                expects[index] = dataclasses.replace(expects[index] or spec, quant=quant)
         if batch > 1:
             for port, spec in zip(runtime.outputs, writes, strict=True):
                 if spec.shape[:1] != (batch,):
@@ -237,18 +243,23 @@ class Model(Stage):
         rest = (index for index in range(len(names)) if index not in named.values())
         return [named[port.name] if port.name in named else next(rest) for port in ports]
 
-    def _fit(self, port: ModelPort, given: Tensor | TensorSpec) -> Shape:
+    def _fit(
+        self, port: ModelPort, given: Tensor | TensorSpec, single: TensorSpec | None = None
+    ) -> Shape:
+        """`single` is one sample's part of `given`, which is what the user knows of a batch."""
         shape = port.fit(given.storage_shape)
-        if shape is None or given.dtype != port.dtype:
-            sides = tuple(side or None for side in given.storage_shape)
-            raise self._misfit(port, TensorSpec(sides, given.dtype))
-        return shape
+        if shape is not None and given.dtype == port.dtype:
+            return shape
+        sides = tuple(side or None for side in (single or given).storage_shape)
+        spec, rows = TensorSpec(sides, given.dtype), port.shape[:1]
+        lacks_rows = self.batch == 1 and sides[:1] == (1,) and port.fit((*rows, *sides[1:]))
+        if lacks_rows and given.dtype == port.dtype:
+            raise self._misfit(port, spec, f"If its first axis is a batch, give batch={rows[0]}")
+        raise self._misfit(port, spec)
 
-    def _misfit(self, own: object, given: TensorSpec) -> PlanError:
-        return PlanError(
-            f"model {self._name} takes {own}, but would be given {given}. "
-            "A size, layout or type that the model fixes can't be overridden"
-        )
+    def _misfit(self, own: object, given: TensorSpec, remedy: str = "") -> PlanError:
+        remedy = remedy or "A size, layout or type that the model fixes can't be overridden"
+        return PlanError(f"model {self._name} takes {own}, but would be given {given}. {remedy}")
 
     def _prepare(self, shapes: list[Shape]) -> Sequence[Shape]:
         try:

@@ -116,6 +116,21 @@ def test_an_array_that_litert_would_copy_or_read_past_is_copied_on_the_record(pa
     assert trace.bytes_copied == 16
 
 
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_request_that_ends_with_its_page_is_copied_only_once(path, batch):
+    item = np.arange(1024, dtype=np.float32)[None]
+    pipe = neat.Pipeline(neat.Input(), neat.Model(negation(path, (batch, 1024)), batch=batch))
+    with neat.ConversionTraceCollector() as trace, pipe:
+        assert (np.asarray(pipe.submit(item).result().tensors[0]) == -item).all()
+        assert pipe.plan().bytes_copied == trace.bytes_copied == item.nbytes
+
+
+def test_a_request_that_does_not_fit_a_batch_is_shown_as_it_was_given(path):
+    for batch, dtype, text in (None, "f4", "give batch=3"), (3, "f8", "given 1x4 float64"):
+        with neat.Pipeline(neat.Input(), neat.Model(negation(path, (3, 4)), batch=batch)) as pipe:
+            assert text in str(pipe.submit(np.zeros((1, 4), dtype)).exception())
+
+
 @pytest.mark.parametrize("signature", [None, {"z": "p", "a": "q", "minus": "s", "b_plus": "t"}])
 def test_several_inputs_and_outputs_keep_their_names(path, signature):
     operators = [

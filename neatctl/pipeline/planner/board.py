@@ -33,6 +33,7 @@ class Objection(enum.Enum):
     DENSE = enum.auto()
     STRIDE = enum.auto()
     ALIGNMENT = enum.auto()
+    ROOM = enum.auto()  # It lacks the bytes that the stage reads past its end.
 
 
 class Board:

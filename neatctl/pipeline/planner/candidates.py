@@ -120,6 +120,8 @@ def objections(use: Use, candidate: Candidate, board: Board) -> list[Objection]:
             pitch = row_strides(use.want)[0]
         elif use.want.image is None and (wants_dense or contract.stride > 1):
             return [*found, Objection.FORM]
+        if use.want.padding > candidate.form.padding:
+            found.append(Objection.ROOM)
     if wants_dense and not dense:
         found.append(Objection.DENSE)
     if pitch % contract.stride:

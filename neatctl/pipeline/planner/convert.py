@@ -30,7 +30,8 @@ def wanted_tensor(
     if expected is None and layout and have.layout not in (None, layout) and have.nbytes:
         shape = tuple(have.shape[axis] for axis in _AXES[layout])
         want = dataclasses.replace(have, shape=shape, layout=layout)
-    if _storage_key(want) == _storage_key(have) and not _is_transposed(have, want):
+    is_same = _storage_key(want) == _storage_key(have) and not _is_transposed(have, want)
+    if is_same and want.padding <= have.padding:
         return None
     want = dataclasses.replace(want, name=have.name, labels=have.labels, dense=True)
     if not (have.nbytes and want.nbytes and (view_kind(have, want) or _is_convertible(have, want))):

@@ -17,7 +17,7 @@ from neatctl.pipeline.planner.search import Buffer, NoPlacementError
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.tracing.collector import Conversion, ConversionKind
 
-_OF_PADDING = {Objection.DENSE, Objection.STRIDE, Objection.ALIGNMENT}
+_OF_PADDING = {Objection.DENSE, Objection.STRIDE, Objection.ALIGNMENT, Objection.ROOM}
 
 
 class _Conflict(NamedTuple):
@@ -173,6 +173,12 @@ def _explain(
         names = ", ".join(other.vertex.name for other in demanding[:3]) or writer
         remedy = f"Give {names} and {stage} a backing in common"
         return _Conflict(need, fact or f"this is in {candidate.backing}", remedy)
+    if objection is Objection.ROOM and use.want:
+        return _Conflict(
+            f"{stage} reads up to {use.want.padding} bytes past this",
+            f"{candidate.lender or writer} leaves no room there",
+            f"Write it as a TensorSpec with padding={use.want.padding}",
+        )
     if objection is Objection.FORM:
         need = f"{stage} takes {_form(use.want or use.value.spec)}"
         fact = f"{writer} gives {_form(use.value.spec)}"
