@@ -39,6 +39,13 @@ def finding(sample, _):
     sample.detections = [found()]
 
 
+@pytest.mark.parametrize("box", [(200, 8, 240, 40), (8, -50, 40, -10)])
+def test_a_box_outside_the_frame_gets_no_label(segment, box):
+    frame = segment.image(97, 81, "RGB")
+    before = shown(frame)
+    assert (drawn(frame, detections=[found(box)]) == before).all()
+
+
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize(("matrix", "range"), [("bt601", "full"), ("bt709", None)])
 def test_every_format_gets_the_same_colour_in_the_same_place(segment, format, matrix, range):

@@ -91,9 +91,10 @@ class _Painter:
     def _box(self, detection: neat.Detection) -> None:
         canvas, line, colour = self._canvas, self._thickness, _colour(detection)
         corners = np.sort(canvas.place(detection.box), axis=0)
-        if np.isnan(corners).any():
+        size = canvas.width, canvas.height
+        if np.isnan(corners).any() or (corners[0] > size).any() or (corners[1] < 0).any():
             return
-        inside = corners.clip(0, (canvas.width, canvas.height))
+        inside = corners.clip(0, size)
         left, top, right, bottom = map(round, inside.ravel().tolist())
         canvas.fill(left, top, right, min(top + line, bottom), colour)
         canvas.fill(left, max(bottom - line, top), right, bottom, colour)
