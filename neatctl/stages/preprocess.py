@@ -114,7 +114,13 @@ class Preprocess(Stage):
 
     def contract(self, context: StageContext) -> MemoryContract:
         if context.frame is None or context.frame.image is None:
-            raise PlanError(f"{self.name} needs a frame, but the stages before it give none")
+            message = f"{self.name} needs a frame, but the stages before it give none"
+            if context.tensors:
+                message += (
+                    f", only a tensor, {context.tensors[0]}. If that is a picture, name its pixel "
+                    'format, as in submit(picture, "RGB") or Tensor.borrow(picture, "RGB")'
+                )
+            raise PlanError(message)
         stated = self._resolve(wanted := context.wanted(), context.frame.image)
         target, settings = stated._with_one_scale(), _describe(stated)
         self._options = pass_options(target, self._threads)

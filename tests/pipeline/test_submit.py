@@ -94,6 +94,11 @@ def test_a_bad_item_fails_only_its_own_future(tmp_path, batch):
     assert first.events == ["open", "close"]
 
 
+def test_a_picture_without_its_format_is_told_to_name_one():
+    with neat.Pipeline(neat.Input(), pixels()) as pipe:
+        assert 'submit(picture, "RGB")' in str(pipe.submit(grey(1)).exception())
+
+
 def test_back_pressure_and_close_resolves_every_future():
     futures, pipe = [], neat.Pipeline(neat.Input(), Gate())
     with pytest.raises(neat.NeatTimeoutError, match="no room"):
