@@ -42,6 +42,8 @@ class MemoryContract:
     """The backings that it can work on, best first. Empty means any."""
     contiguous: bool = False
     """It needs physically contiguous memory. Implied for a bound device that has no IOMMU."""
+    in_segment: bool = False
+    """It hands buffers on, to a process or a library, so the planner copies what is borrowed."""
     alignment: int = 1
     """The first byte's address must be a multiple of this: a power of two, up to a page."""
     stride: int = 1
@@ -134,7 +136,7 @@ class MemoryContract:
     @property
     def needs_segment(self) -> bool:
         """Whether the stage can't work on plain memory, such as that of a numpy array."""
-        return self.kind != "software" or bool(self.backings) or self.contiguous
+        return self.kind != "software" or bool(self.backings) or self.contiguous or self.in_segment
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -98,7 +98,7 @@ def objections(use: Use, candidate: Candidate, board: Board) -> list[Objection]:
     if use.pinned and (segment is None or segment.name != use.named):
         found.append(Objection.PINNED)
     elif candidate.borrowed:
-        if contract.kind != "software" or use.backings is not None:
+        if contract.needs_segment:
             found.append(Objection.UNREACHABLE)
     elif segment is not None:
         if objection := board.objection(contract, use.writes, segment):
