@@ -41,7 +41,7 @@ test-host: build
 	@tools/need g++ graphviz pkg-config zsh fish groff-base gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
 		gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
 	@tools/need gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-libav \
-		gir1.2-gst-rtsp-server-1.0 python3-gi
+		gir1.2-gst-rtsp-server-1.0 python3-gi gstreamer1.0-tools
 	@tools/need mesa-vulkan-drivers vulkan-validationlayers
 	pytest
 

@@ -41,15 +41,10 @@ if has_gstreamer
     output: '_neat_gst.c',
     command: [python, '@INPUT0@', '@OUTPUT@', bridge_header],
   )
-  # A plugin may bring libneat-gst into the same process, and a GType's name can be taken only once.
-  own_types = []
-  foreach name : ['Allocator', 'Pool', 'DmaBufMemory', 'PlainMemory']
-    own_types += [f'-DNeat@name@=NeatBridge@name@', f'-DNeat@name@Class=NeatBridge@name@Class']
-  endforeach
   python.extension_module(
     '_neat_gst',
-    [bridge, gst_sources, bridge_sources],
-    c_args: ['-Wno-unused-parameter', '-Wno-missing-field-initializers', own_types],
+    [bridge, gst_sources, element_sources, bridge_sources],
+    c_args: ['-Wno-unused-parameter', '-Wno-missing-field-initializers', own_types['Bridge']],
     include_directories: gst_include,
     link_args: extension.full_path(),
     link_depends: extension,

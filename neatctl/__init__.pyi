@@ -77,12 +77,15 @@ from neatctl.pipeline.tracing.collector import zero_copy as zero_copy
 from neatctl.pipeline.tracing.timeline import Timeline as Timeline
 from neatctl.runtimes.runtime import ModelPort as ModelPort
 from neatctl.runtimes.runtime import Runtime as Runtime
+from neatctl.stages.channels import ChannelSink as ChannelSink
+from neatctl.stages.channels import ChannelSource as ChannelSource
 from neatctl.stages.drawing.annotate import Annotate as Annotate
 from neatctl.stages.engines.base import PreprocessEngine as PreprocessEngine
 from neatctl.stages.engines.base import PreprocessJob as PreprocessJob
 from neatctl.stages.engines.registry import register_engine as register_engine
 from neatctl.stages.foreach import ForEach as ForEach
 from neatctl.stages.gst.camera import CameraInput as CameraInput
+from neatctl.stages.gst.sink import GstSink as GstSink
 from neatctl.stages.gst.source import GstSource as GstSource
 from neatctl.stages.model import Model as Model
 from neatctl.stages.preprocess import Preprocess as Preprocess

@@ -10,13 +10,15 @@ struct wrapper {
 	struct neat_buffer *buffer;
 	ino_t inode; /* of its DMA-BUF, or 0 */
 	GMutex lock;
-	struct neat_use *use; /* while a device may be writing */
-	GSList *writing;      /* the mappings that are open for writing */
+	struct neat_use *use;  /* while a device may be writing */
+	struct neat_use *read; /* for as long as a reader's DMA-BUF exists */
+	bool is_reader;
+	GSList *writing; /* the mappings that are open for writing */
 	bool cpu_wrote;
 	bool decoded; /* a decoder wrote it in place, and nothing has written it since */
 };
 
-/* The library and the bridge may share a process. Each has its own types, and its own wrappers. */
+/* The library, the plugin and the bridge may share a process. Each has types of its own. */
 static GType plain_memory_get_type(void);
 #define WRAPPER_KEY g_type_qname(plain_memory_get_type())
 
@@ -39,6 +41,7 @@ static void wrapper_free(void *data)
 	exported = g_slist_remove(exported, wrapper);
 	g_mutex_unlock(&exported_lock);
 	neat_use_end(wrapper->use);
+	neat_use_end(wrapper->read);
 	neat_buffer_release(wrapper->buffer);
 	g_mutex_clear(&wrapper->lock);
 	g_free(wrapper);
@@ -148,7 +151,7 @@ static ino_t inode_of(int fd)
 	return fstat(fd, &status) ? 0 : status.st_ino;
 }
 
-GstMemory *wrapper_new_memory(struct neat_buffer *buffer)
+static GstMemory *wrap(struct neat_buffer *buffer, bool is_reader)
 {
 	gsize nbytes = neat_buffer_get_nbytes(buffer);
 	struct neat_use *use = NULL;
@@ -163,6 +166,7 @@ GstMemory *wrapper_new_memory(struct neat_buffer *buffer)
 	}
 	wrapper = g_new0(struct wrapper, 1);
 	wrapper->buffer = buffer;
+	wrapper->is_reader = is_reader;
 	g_mutex_init(&wrapper->lock);
 	kind = g_object_new(use ? dmabuf_memory_get_type() : plain_memory_get_type(), NULL);
 	gst_object_ref_sink(kind);
@@ -171,11 +175,15 @@ GstMemory *wrapper_new_memory(struct neat_buffer *buffer)
 		int fd = neat_use_get_fd(use);
 
 		memory = gst_fd_allocator_alloc(kind, fd, nbytes, GST_FD_MEMORY_FLAG_DONT_CLOSE);
-		wrapper->inode = inode_of(fd);
-		neat_use_end(use);
-		g_mutex_lock(&exported_lock);
-		exported = g_slist_prepend(exported, wrapper);
-		g_mutex_unlock(&exported_lock);
+		if (is_reader) {
+			wrapper->read = use;
+		} else {
+			wrapper->inode = inode_of(fd);
+			neat_use_end(use);
+			g_mutex_lock(&exported_lock);
+			exported = g_slist_prepend(exported, wrapper);
+			g_mutex_unlock(&exported_lock);
+		}
 	} else {
 		memory = g_new0(GstMemory, 1);
 		gst_memory_init(memory, 0, kind, NULL, nbytes, 0, 0, nbytes);
@@ -183,6 +191,25 @@ GstMemory *wrapper_new_memory(struct neat_buffer *buffer)
 	gst_object_unref(kind);
 	gst_mini_object_set_qdata(GST_MINI_OBJECT(memory), WRAPPER_KEY, wrapper, wrapper_free);
 	return memory;
+}
+
+GstMemory *wrapper_new_memory(struct neat_buffer *buffer)
+{
+	return wrap(buffer, false);
+}
+
+GstMemory *wrapper_new_reader(struct neat_buffer *buffer)
+{
+	GstMemory *memory = wrap(neat_buffer_ref(buffer), true);
+
+	if (memory)
+		GST_MINI_OBJECT_FLAG_SET(memory, GST_MEMORY_FLAG_READONLY);
+	return memory;
+}
+
+bool wrapper_is_reader(const struct wrapper *wrapper)
+{
+	return wrapper->is_reader;
 }
 
 struct wrapper *wrapper_find(GstMemory *memory)

@@ -19,6 +19,12 @@ enum writer {
 
 /* Wrap @buffer. Takes over the caller's reference, even on failure, when it returns NULL. */
 GstMemory *wrapper_new_memory(struct neat_buffer *buffer);
+/*
+ * Wrap a finished frame for elements to read. The memory is read-only, and has a reference of its
+ * own. Writers wait until it is freed.
+ */
+GstMemory *wrapper_new_reader(struct neat_buffer *buffer);
+bool wrapper_is_reader(const struct wrapper *wrapper);
 /* The wrapper of @memory, or NULL. Finds it even if an element has wrapped the fd again. */
 struct wrapper *wrapper_find(GstMemory *memory);
 struct neat_buffer *wrapper_get_buffer(const struct wrapper *wrapper);

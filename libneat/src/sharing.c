@@ -136,7 +136,7 @@ bool buffer_is_being_read(struct neat_buffer *buffer, uint64_t offset, uint64_t 
 	return pid >= 0;
 }
 
-bool buffer_has_other_holders(struct neat_buffer *buffer)
+bool neat_buffer_has_other_holders(struct neat_buffer *buffer)
 {
 	struct neat_segment *segment = buffer->segment;
 	struct neat_segment_usage usage = { 0 };

@@ -5,12 +5,40 @@ import stat
 
 from neatctl._native import integer, lib
 from neatctl._text import printable
-from neatctl.errors import NeatError
-from neatctl.memory.image import ImageFormat
+from neatctl.errors import InvalidArgumentError, NeatError
+from neatctl.memory.image import ImageFormat, positive_number
+
+_GAP_MIN_SECONDS, _GAP_MAX_SECONDS = 0.001, 3600
+_FPS_MAX = 1000
 
 
 def check_threads(threads: int | None) -> int | None:
     return None if threads is None else integer(threads, "threads", 1, lib.NEAT_THREADS_MAX)
+
+
+def check_fps(fps: float) -> float:
+    rate = positive_number(fps, "fps")
+    if not 1 / _GAP_MAX_SECONDS <= rate <= _FPS_MAX:
+        raise InvalidArgumentError(f"fps is {fps}. Give from 1 an hour to {_FPS_MAX}")
+    return rate
+
+
+class Pace:
+    """Gives the frames of an output rising times, from 0."""
+
+    def __init__(self, fps: float) -> None:
+        self._fps = fps
+        self._last: tuple[float | None, float] | None = None
+
+    def place(self, pts: float | None) -> float:
+        """Keep the source's pace, gaps included. Where its time is missing or jumps, step on."""
+        seconds = 0.0
+        if self._last:
+            before, seconds = self._last
+            gap = 0 if pts is None or before is None else pts - before
+            seconds += gap if _GAP_MIN_SECONDS < gap < _GAP_MAX_SECONDS else 1 / self._fps
+        self._last = pts, seconds
+        return seconds
 
 
 def picture_settings(image: ImageFormat) -> dict[str, str]:

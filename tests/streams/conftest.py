@@ -1,4 +1,5 @@
 import contextlib
+import os
 import subprocess
 from fractions import Fraction
 from pathlib import Path
@@ -58,5 +59,42 @@ def serve(green_film):
         def start(*login, video=green_film):
             stack.callback((server := Server(video, login)).kill)
             return server
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def plugin_environment(tmp_path_factory):
+    """Where GStreamer's tools find libgstneat.so. They get few others, so the scan is quick."""
+    folder = tmp_path_factory.mktemp("plugins")
+    for name in "coreelements", "videotestsrc", "video4linux2":
+        plugin = next(Path("/usr/lib").glob(f"*/gstreamer-1.0/libgst{name}.so"))
+        (folder / plugin.name).symlink_to(plugin)
+    return {
+        "GST_PLUGIN_SYSTEM_PATH": str(folder),
+        "GST_PLUGIN_PATH": str(media.ROOT / "build/libneat/gst"),
+        "GST_REGISTRY": str(folder / "registry"),
+        "GST_REGISTRY_FORK": "no",
+        "G_DEBUG": "fatal-warnings",
+        "LC_ALL": "C",
+    }
+
+
+@pytest.fixture
+def launch(plugin_environment):
+    """Starts gst-launch-1.0 on a line, and kills it at the end of the test."""
+    with contextlib.ExitStack() as stack:
+
+        def start(line):
+            process = subprocess.Popen(
+                ["gst-launch-1.0", "--no-fault", *line.split()],
+                env=os.environ | plugin_environment,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
 
         yield start

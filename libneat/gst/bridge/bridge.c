@@ -73,12 +73,9 @@ static GstCaps *accepted_caps(GstElement *sink, const char *text)
 		      : gst_caps_new_empty();
 }
 
-struct bridge *bridge_create(const char *description, const char *caps, bool offer_pool)
+struct bridge *bridge_new(const char *description)
 {
-	/* The sink goes in the description, so that the parser links decodebin's late pads. */
-	g_autofree char *whole = g_strconcat(description, " ! " SINK_NAME " name=" SINK_NAME, NULL);
 	struct bridge *bridge = g_new0(struct bridge, 1);
-	g_autoptr(GstElement) sink = NULL;
 	g_autoptr(GstBus) bus = NULL;
 	GError *error = NULL;
 
@@ -86,24 +83,45 @@ struct bridge *bridge_create(const char *description, const char *caps, bool off
 	g_cond_init(&bridge->changed);
 	bridge->settings = g_ptr_array_new_with_free_func((GDestroyNotify)g_strfreev);
 	bridge->in_flight = in_flight_new();
-	bridge->allocator = offer_pool ? allocator_new(pools_alloc, bridge) : NULL;
-	bridge->pipeline = gst_parse_launch_full(whole, NULL, GST_PARSE_FLAG_FATAL_ERRORS, &error);
-	if (bridge->pipeline && GST_IS_PIPELINE(gst_object_ref_sink(bridge->pipeline)))
-		sink = gst_bin_get_by_name(GST_BIN(bridge->pipeline), SINK_NAME);
-	if (error || !sink || G_OBJECT_TYPE(sink) != sink_get_type()) {
+	bridge->pipeline =
+		gst_parse_launch_full(description, NULL, GST_PARSE_FLAG_FATAL_ERRORS, &error);
+	if (bridge->pipeline)
+		gst_object_ref_sink(bridge->pipeline);
+	if (error || !GST_IS_PIPELINE(bridge->pipeline)) {
 		gst_clear_object(&bridge->pipeline);
-		bridge_fail(
-			bridge, NULL,
-			error
-				?: g_error_new(GST_PARSE_ERROR, GST_PARSE_ERROR_SYNTAX,
-					       "it does not end in an element that gives frames"),
-			NULL);
+		bridge_fail(bridge, NULL,
+			    error
+				    ?: g_error_new(GST_PARSE_ERROR, GST_PARSE_ERROR_SYNTAX,
+						   "it is not a chain of elements"),
+			    NULL);
 		return bridge;
 	}
-	bridge->caps = accepted_caps(sink, caps);
-	sink_attach(sink, bridge);
 	bus = gst_element_get_bus(bridge->pipeline);
 	gst_bus_set_sync_handler(bus, on_message, bridge, NULL);
+	return bridge;
+}
+
+struct bridge *bridge_create(const char *description, const char *caps, bool offer_pool)
+{
+	/* The sink goes in the description, so that the parser links decodebin's late pads. */
+	g_autofree char *whole = g_strconcat(description, " ! " SINK_NAME " name=" SINK_NAME, NULL);
+	struct bridge *bridge = bridge_new(whole);
+	g_autoptr(GstElement) sink = NULL;
+
+	if (!bridge->pipeline)
+		return bridge;
+	sink = gst_bin_get_by_name(GST_BIN(bridge->pipeline), SINK_NAME);
+	if (!sink || G_OBJECT_TYPE(sink) != sink_get_type()) {
+		gst_clear_object(&bridge->pipeline);
+		bridge_fail(bridge, NULL,
+			    g_error_new(GST_PARSE_ERROR, GST_PARSE_ERROR_SYNTAX,
+					"it does not end in an element that gives frames"),
+			    NULL);
+		return bridge;
+	}
+	bridge->allocator = offer_pool ? allocator_new(pools_alloc, bridge) : NULL;
+	bridge->caps = accepted_caps(sink, caps);
+	sink_attach(sink, bridge);
 	return bridge;
 }
 
@@ -121,7 +139,10 @@ static void set_up_element(struct bridge *bridge, GstElement *element)
 	const char *kind = factory ? GST_OBJECT_NAME(factory) : "";
 
 	/* In this order, so that the user's properties stand. */
-	decoders_watch(bridge, element);
+	if (bridge->feed)
+		feed_set_up_element(element);
+	else
+		decoders_watch(bridge, element);
 	settings_apply(bridge, element);
 	if (!strcmp(kind, "rtpjitterbuffer"))
 		rtsp_watch_jitter_buffer(bridge, element);
@@ -253,6 +274,7 @@ void bridge_close(struct bridge *bridge)
 	in_flight_free(bridge->in_flight);
 	if (bridge->pipeline)
 		gst_element_set_state(bridge->pipeline, GST_STATE_NULL);
+	g_clear_pointer(&bridge->feed, feed_free);
 	gst_clear_object(&bridge->pipeline);
 	gst_clear_object(&bridge->allocator);
 	gst_clear_caps(&bridge->caps);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * Runs any GStreamer source, and turns its frames into neat buffers. Private to the
- * Python package, which reads this file with cffi: so no GStreamer type appears here.
+ * Runs any GStreamer source, and turns its frames into neat buffers; or feeds such buffers to any
+ * GStreamer sink. Private to the Python package, which reads this file with cffi: so no GStreamer
+ * type appears here.
  *
  * One thread creates, pulls and closes. Any may interrupt, or release a frame.
  */
@@ -85,6 +86,8 @@ bool bridge_has(const char *factory, const char *property);
 
 /* Never NULL: a bad @description fails the first pull. @caps, unless NULL, narrow the frames. */
 struct bridge *bridge_create(const char *description, const char *caps, bool offer_pool);
+/* The same for a description that takes frames and has no source: see bridge_feed_*(). */
+struct bridge *bridge_create_feed(const char *description);
 /* For each element of that name or factory, even one that is made later. Before the start. */
 void bridge_set(struct bridge *bridge, const char *element, const char *property,
 		const char *value);
@@ -106,5 +109,29 @@ void bridge_interrupt(struct bridge *bridge);
 /* Frames and their buffers stay valid. */
 void bridge_close(struct bridge *bridge);
 void bridge_frame_free(struct bridge_frame *frame);
+
+/* The copy that GStreamer makes of each frame that is fed. */
+enum bridge_copy {
+	BRIDGE_COPY_NONE,
+	BRIDGE_COPY_REPACK, /* the elements take only GStreamer's own layout */
+	BRIDGE_COPY_DRIVER, /* a driver can't take the frame as it lies */
+};
+
+/* Each @image is a struct neat_image. A feed's failures and its end come from bridge_pull(). */
+
+/* Whether the element that gets the frames hands them to a device. */
+bool bridge_feed_wants_dmabuf(struct bridge *bridge);
+/* Whether that element is likely to take any strides and offsets, by GstVideoMeta. */
+bool bridge_feed_takes_any_layout(struct bridge *bridge);
+/* What bridge_feed_prepare() is likely to say. It starts nothing, so it touches no file. */
+enum bridge_copy bridge_feed_predict(struct bridge *bridge, const void *image);
+/* Wait until the frame before has been taken. False: the time ran out. */
+bool bridge_feed_wait(struct bridge *bridge, int64_t timeout_ns);
+/* Hold a struct neat_buffer for the next push, and negotiate if its image is new. */
+enum bridge_copy bridge_feed_prepare(struct bridge *bridge, void *buffer, const void *image,
+				     double rate);
+/* The buffer stays held until the last element has let go of it. */
+void bridge_feed_push(struct bridge *bridge, int64_t pts_ns, int64_t duration_ns);
+void bridge_feed_end(struct bridge *bridge);
 
 #endif

@@ -158,6 +158,12 @@ static bool attach_buffer(struct bridge_frame *frame, struct in_flight *in_fligh
 	struct neat_buffer *buffer = NULL;
 	int err;
 
+	if (wrapper && wrapper_is_reader(wrapper)) {
+		/* No element refills it, so a reference is all that it takes to keep it. */
+		frame->buffer = neat_buffer_ref(wrapper_get_buffer(wrapper));
+		frame->place = BRIDGE_IMPORT;
+		return true;
+	}
 	if (wrapper) {
 		buffer = in_flight_add(in_flight, source, wrapper_get_buffer(wrapper));
 		err = repeated ? 0 : wrapper_end_write(wrapper);
@@ -248,6 +254,15 @@ struct bridge_frame *frame_new(struct in_flight *in_flight, GstBuffer *buffer,
 		return &frame->public;
 	bridge_frame_free(&frame->public);
 	return NULL;
+}
+
+uint64_t frame_get_sequence(GstBuffer *buffer, uint64_t count)
+{
+	/* Cameras count frames in the offsets. Some other elements count bytes there. */
+	bool counted = GST_BUFFER_OFFSET_IS_VALID(buffer) &&
+		       GST_BUFFER_OFFSET_END(buffer) - GST_BUFFER_OFFSET(buffer) <= 1;
+
+	return counted ? GST_BUFFER_OFFSET(buffer) : count;
 }
 
 void bridge_frame_free(struct bridge_frame *public)

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* From GStreamer's caps and buffers to neat's pictures and buffers. None of it needs a bridge. */
+/* Between GStreamer's caps and buffers and neat's. The bridge and the plugin share all of it. */
 #ifndef NEAT_GST_FRAME_H
 #define NEAT_GST_FRAME_H
 
 #include <gst/video/video.h>
-#include <neat/image.h>
+#include <neat/channel.h>
 
 #include "bridge.h"
 #include "wrapper.h"
@@ -22,6 +22,27 @@ bool picture_from_caps(struct bridge_picture *picture, GstVideoInfo *info, const
 const char *picture_find_compression(const GstCaps *caps);
 /* Sets the rotation and the mirror, if @tags have an orientation. */
 void picture_orient(struct bridge_picture *picture, const GstTagList *tags);
+/* Describe a picture that lies in a buffer, with the usual colour where the source is silent. */
+void picture_to_view(const struct bridge_picture *picture, struct neat_view *view);
+/* Caps for @image, with no frame rate. Where GStreamer has two names for its format, both. */
+GstCaps *image_to_caps(const struct neat_image *image);
+GstTagList *image_to_tags(const struct neat_image *image);
+
+/* outgoing.c: frames that go from neat to GStreamer. */
+
+struct outgoing {
+	struct neat_image image; /* what was negotiated for; zero it to negotiate again */
+	GstVideoInfo info;
+	bool repacks; /* downstream takes only GStreamer's own layout, and the image has another */
+};
+
+/* Whether the planes lie as they would in a frame that has no GstVideoMeta. */
+bool outgoing_has_default_layout(const struct neat_image *image);
+/* Agree on caps with the peer of @pad, and send them. A rate of 0 asks for a variable one. */
+bool outgoing_negotiate(struct outgoing *outgoing, GstPad *pad, const struct neat_image *image,
+			bool is_dmabuf, double rate, GError **error);
+/* A frame of the negotiated image: @memory itself, or a copy if it repacks. Takes @memory. */
+GstBuffer *outgoing_frame(const struct outgoing *outgoing, GstMemory *memory, GError **error);
 
 /* in_flight.c: the frames that have left a source and have yet to go back. Thread-safe. */
 
@@ -42,6 +63,9 @@ void in_flight_retire_imports(struct in_flight *in_flight);
 void in_flight_free(struct in_flight *in_flight);
 
 /* frame.c */
+
+/* The number that a camera gave the frame, or else @count. */
+uint64_t frame_get_sequence(GstBuffer *buffer, uint64_t count);
 
 /* Check the planes of @buffer and describe it, for bridge_frame_free(). NULL: see @error. */
 struct bridge_frame *frame_new(struct in_flight *in_flight, GstBuffer *buffer,

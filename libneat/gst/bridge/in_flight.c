@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 
 #include "frame.h"
-#include "sharing.h"
 
 /* More than a V4L2 queue has. Bounds the cache if a source makes a DMA-BUF for each frame. */
 #define IDLE_IMPORTS_MAX 64
@@ -130,7 +129,7 @@ guint in_flight_collect(struct in_flight *in_flight)
 		struct entry *entry = item->data;
 
 		next = item->next;
-		if (entry->frames && buffer_has_other_holders(entry->buffer)) {
+		if (entry->frames && neat_buffer_has_other_holders(entry->buffer)) {
 			out++;
 			continue;
 		}

@@ -14,7 +14,8 @@ struct bridge {
 	GstAllocator *allocator; /* NULL if no pool is offered */
 	GPtrArray *settings;	 /* of { element, property, value, NULL } */
 	struct in_flight *in_flight;
-	GSList *avoided; /* interned names of decoders that decodebin must not choose */
+	GSList *avoided;   /* interned names of decoders that decodebin must not choose */
+	struct feed *feed; /* NULL for a source */
 	bool has_libcamera;
 	int has_libav, rtsp_hung_up, rtsp_timed_out; /* atomic flags */
 
@@ -30,6 +31,13 @@ struct bridge {
 
 /* bridge.c: record the first failure. Frees @error. @origin and @debug may be NULL. */
 void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const char *debug);
+
+/* bridge.c: a bridge around a whole description. It has no pipeline if it has failed. */
+struct bridge *bridge_new(const char *description);
+
+/* feed.c */
+void feed_set_up_element(GstElement *element);
+void feed_free(struct feed *feed);
 
 /* settings.c */
 void settings_check(struct bridge *bridge);

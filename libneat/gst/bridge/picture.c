@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Translates a picture's format, colour and orientation from GStreamer's terms to neat's. */
+/* Translates a picture's format, colour and orientation between GStreamer's terms and neat's. */
 #include <gst/allocators/allocators.h>
 
 #include "frame.h"
@@ -149,24 +149,147 @@ const char *picture_find_compression(const GstCaps *caps)
 	return modifier && g_ascii_strtoull(modifier + 1, NULL, 16) ? "drm-format" : NULL;
 }
 
+static const struct {
+	uint32_t rotation, mirror;
+	const char *tag;
+} orientations[] = {
+	[GST_VIDEO_ORIENTATION_IDENTITY] = { 0, 0, "rotate-0" },
+	[GST_VIDEO_ORIENTATION_90R] = { 90, 0, "rotate-90" },
+	[GST_VIDEO_ORIENTATION_180] = { 180, 0, "rotate-180" },
+	[GST_VIDEO_ORIENTATION_90L] = { 270, 0, "rotate-270" },
+	[GST_VIDEO_ORIENTATION_HORIZ] = { 0, 1, "flip-rotate-0" },
+	[GST_VIDEO_ORIENTATION_VERT] = { 180, 1, "flip-rotate-180" },
+	[GST_VIDEO_ORIENTATION_UL_LR] = { 90, 1, "flip-rotate-270" },
+	[GST_VIDEO_ORIENTATION_UR_LL] = { 270, 1, "flip-rotate-90" },
+};
+
 void picture_orient(struct bridge_picture *picture, const GstTagList *tags)
 {
-	static const struct {
-		uint32_t rotation, mirror;
-	} ways[] = {
-		[GST_VIDEO_ORIENTATION_IDENTITY] = { 0, 0 },
-		[GST_VIDEO_ORIENTATION_90R] = { 90, 0 },
-		[GST_VIDEO_ORIENTATION_180] = { 180, 0 },
-		[GST_VIDEO_ORIENTATION_90L] = { 270, 0 },
-		[GST_VIDEO_ORIENTATION_HORIZ] = { 0, 1 },
-		[GST_VIDEO_ORIENTATION_VERT] = { 180, 1 },
-		[GST_VIDEO_ORIENTATION_UL_LR] = { 90, 1 },
-		[GST_VIDEO_ORIENTATION_UR_LL] = { 270, 1 },
-	};
 	GstVideoOrientationMethod way;
 
-	if (gst_video_orientation_from_tag((GstTagList *)tags, &way) && way < G_N_ELEMENTS(ways)) {
-		picture->rotation = ways[way].rotation;
-		picture->mirror = ways[way].mirror;
+	if (gst_video_orientation_from_tag((GstTagList *)tags, &way) &&
+	    way < G_N_ELEMENTS(orientations)) {
+		picture->rotation = orientations[way].rotation;
+		picture->mirror = orientations[way].mirror;
 	}
+}
+
+GstTagList *image_to_tags(const struct neat_image *image)
+{
+	guint way = G_N_ELEMENTS(orientations) - 1;
+
+	while (way && (orientations[way].rotation != image->rotation ||
+		       orientations[way].mirror != image->mirror))
+		way--;
+	return gst_tag_list_new(GST_TAG_IMAGE_ORIENTATION, orientations[way].tag, NULL);
+}
+
+void picture_to_view(const struct bridge_picture *picture, struct neat_view *view)
+{
+	enum {
+		ASSUMED_MATRIX = 1,
+		ASSUMED_RANGE = 2
+	};
+	bool is_hd = picture->width >= 1280 || picture->height > 576;
+	bool is_yuv = picture->format < NEAT_FORMAT_GRAY8;
+	bool is_rgb = picture->format > NEAT_FORMAT_GRAY8;
+	struct neat_image *image = &view->image;
+
+	*view = (struct neat_view){ .size = sizeof(*view) };
+	*image = (struct neat_image){
+		.size = sizeof(*image),
+		.format = picture->format,
+		.width = picture->width,
+		.height = picture->height,
+		.matrix = is_hd ? NEAT_MATRIX_BT709 : NEAT_MATRIX_BT601,
+		.range = is_yuv ? NEAT_RANGE_LIMITED : NEAT_RANGE_FULL,
+		.siting = picture->siting < 0 ? NEAT_SITING_LEFT : picture->siting,
+		.rotation = picture->rotation,
+		.mirror = picture->mirror,
+	};
+	if (picture->matrix >= 0)
+		image->matrix = picture->matrix;
+	else if (is_yuv)
+		view->assumed |= ASSUMED_MATRIX;
+	if (picture->range >= 0)
+		image->range = picture->range;
+	else if (!is_rgb)
+		view->assumed |= ASSUMED_RANGE;
+	neat_image_set_pixel_aspect(image, CLAMP(picture->pixel_aspect, 1.0 / NEAT_PIXEL_ASPECT_MAX,
+						 NEAT_PIXEL_ASPECT_MAX));
+	neat_image_set_transfer(image, picture->transfer, picture->peak_nits);
+	if (picture->primaries >= 0)
+		neat_image_set_primaries(image, picture->primaries);
+	memcpy(image->strides, picture->strides, sizeof(image->strides));
+	memcpy(image->offsets, picture->offsets, sizeof(image->offsets));
+}
+
+static void write_colour(GstVideoInfo *info, const struct neat_image *image)
+{
+	static const char *const names[] = {
+		[NEAT_MATRIX_BT601] = GST_VIDEO_COLORIMETRY_BT601,
+		[NEAT_MATRIX_BT709] = GST_VIDEO_COLORIMETRY_BT709,
+		[NEAT_MATRIX_BT2020] = GST_VIDEO_COLORIMETRY_BT2020,
+	};
+	static const GstVideoChromaSite sites[] = {
+		[NEAT_SITING_LEFT] = GST_VIDEO_CHROMA_SITE_MPEG2,
+		[NEAT_SITING_CENTER] = GST_VIDEO_CHROMA_SITE_JPEG,
+		[NEAT_SITING_TOPLEFT] = GST_VIDEO_CHROMA_SITE_COSITED,
+	};
+	static const GstVideoColorPrimaries wide[] = {
+		[NEAT_PRIMARIES_BT2020] = GST_VIDEO_COLOR_PRIMARIES_BT2020,
+		[NEAT_PRIMARIES_DISPLAY_P3] = GST_VIDEO_COLOR_PRIMARIES_SMPTEEG432,
+		[NEAT_PRIMARIES_DCI_P3] = GST_VIDEO_COLOR_PRIMARIES_SMPTERP431,
+	};
+	enum neat_primaries primaries = neat_image_get_primaries(image);
+	enum neat_transfer transfer = neat_image_get_transfer(image);
+	GstVideoColorimetry *colour = &info->colorimetry;
+
+	if (GST_VIDEO_INFO_IS_YUV(info)) {
+		gst_video_colorimetry_from_string(colour, names[image->matrix]);
+		info->chroma_site = sites[image->siting];
+	}
+	if (!GST_VIDEO_INFO_IS_RGB(info))
+		colour->range = image->range == NEAT_RANGE_FULL ? GST_VIDEO_COLOR_RANGE_0_255
+								: GST_VIDEO_COLOR_RANGE_16_235;
+	/* Leave BT.601's primaries, which neat takes for BT.709's: V4L2 elements go by them. */
+	if (primaries != NEAT_PRIMARIES_BT709)
+		colour->primaries = wide[primaries];
+	else if (colour->primaries == GST_VIDEO_COLOR_PRIMARIES_BT2020)
+		colour->primaries = GST_VIDEO_COLOR_PRIMARIES_BT709;
+	if (transfer != NEAT_TRANSFER_SDR)
+		colour->transfer = transfer == NEAT_TRANSFER_PQ ? GST_VIDEO_TRANSFER_SMPTE2084
+								: GST_VIDEO_TRANSFER_ARIB_STD_B67;
+}
+
+static GstCaps *caps_of(const struct neat_image *image, GstVideoFormat format)
+{
+	GstVideoContentLightLevel light = { .max_content_light_level =
+						    neat_image_get_peak_nits(image) };
+	GstVideoInfo info;
+	GstCaps *caps;
+
+	if (!gst_video_info_set_format(&info, format, image->width, image->height))
+		return gst_caps_new_empty();
+	write_colour(&info, image);
+	gst_util_double_to_fraction(neat_image_get_pixel_aspect(image), &info.par_n, &info.par_d);
+	caps = gst_video_info_to_caps(&info);
+	gst_structure_remove_field(gst_caps_get_structure(caps, 0), "framerate");
+	if (light.max_content_light_level)
+		gst_video_content_light_level_add_to_caps(&light, caps);
+	return caps;
+}
+
+GstCaps *image_to_caps(const struct neat_image *image)
+{
+	GstCaps *caps = gst_caps_new_empty();
+	guint count;
+	const GstVideoFormat *all = gst_video_formats_raw(&count);
+
+	/* The list has BGRA before BGRx. Go backwards, since neat's fourth byte may be anything. */
+	while (count--)
+		if (neat_format_parse(gst_video_format_to_string(all[count]), NULL) ==
+		    (int)image->format)
+			gst_caps_append(caps, caps_of(image, all[count]));
+	return caps;
 }

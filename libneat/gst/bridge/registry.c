@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Starts GStreamer, and tells what it has: elements, and the cameras that they know. */
 #include "internal.h"
+#include "plugin/elements.h"
 
 static void *start(void *unused G_GNUC_UNUSED)
 {
@@ -10,6 +11,8 @@ static void *start(void *unused G_GNUC_UNUSED)
 		return error ? error->message : "gst_init() failed";
 	gst_element_register(NULL, SINK_NAME, GST_RANK_NONE, sink_get_type());
 	gst_element_register(NULL, CAMERA_NAME, GST_RANK_NONE, camera_get_type());
+	/* In place of the plugin's, which would bring a second libneat into the process. */
+	elements_register(NULL);
 	return NULL;
 }
 

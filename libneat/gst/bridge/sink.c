@@ -100,12 +100,8 @@ static gboolean event(GstBaseSink *base, GstEvent *event)
 static void stamp(NeatBridgeSink *self, struct bridge_frame *frame, GstBuffer *buffer)
 {
 	GstClockTime pts = GST_BUFFER_PTS(buffer);
-	/* Cameras count frames in the offsets. Some other elements count bytes there. */
-	bool counted = GST_BUFFER_OFFSET_IS_VALID(buffer) &&
-		       GST_BUFFER_OFFSET_END(buffer) - GST_BUFFER_OFFSET(buffer) <= 1;
 
-	frame->sequence = counted ? GST_BUFFER_OFFSET(buffer) : self->count;
-	self->count++;
+	frame->sequence = frame_get_sequence(buffer, self->count++);
 	if (self->parent.segment.format == GST_FORMAT_TIME)
 		pts = gst_segment_to_stream_time(&self->parent.segment, GST_FORMAT_TIME, pts);
 	frame->pts_ns = GST_CLOCK_TIME_IS_VALID(pts) ? (int64_t)pts : -1;

@@ -348,6 +348,14 @@ uint64_t neat_buffer_get_nbytes(const struct neat_buffer *buffer);
 bool neat_buffer_is_read_only(const struct neat_buffer *buffer);
 
 /**
+ * neat_buffer_has_other_holders() - learn whether a buffer may be filled again
+ * @buffer: a buffer that this process allocated or imported
+ *
+ * Return: true if anything but the caller's one reference holds it, in any live process.
+ */
+bool neat_buffer_has_other_holders(struct neat_buffer *buffer);
+
+/**
  * neat_buffer_get_segment() - get the segment that a buffer is in
  * @buffer: the buffer
  *

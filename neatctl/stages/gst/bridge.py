@@ -123,12 +123,15 @@ class Bridge:
             for element, properties in launch.properties.items()
             for name, value in properties.items()
         ]
-        caps = self._ffi.NULL if launch.caps is None else encode(launch.caps)
-        self._handle = self._lib.bridge_create(encode(launch.description), caps, launch.pool)
+        self._handle = self._create(launch)
         for setting in settings:
             self._lib.bridge_set(self._handle, *setting)
         for factory in launch.avoided:
             self._lib.bridge_avoid_decoder(self._handle, encode(factory))
+
+    def _create(self, launch: Launch) -> Any:
+        caps = self._ffi.NULL if launch.caps is None else encode(launch.caps)
+        return self._lib.bridge_create(encode(launch.description), caps, launch.pool)
 
     def start(self) -> None:
         with self._calling:

@@ -167,9 +167,14 @@ def _node(path: str, hint: bool = True) -> tuple[Camera, bool]:
     return camera, node.has_input
 
 
-def _with_pool(camera: Camera) -> Camera:
+def can_export() -> bool:
+    """Whether neat can make DMA-BUFs on this machine."""
     board = Board()
-    if board.kernel or any(name.startswith(("dmabuf:", "ion:")) for name in board.backings):
+    return board.kernel or any(name.startswith(("dmabuf:", "ion:")) for name in board.backings)
+
+
+def _with_pool(camera: Camera) -> Camera:
+    if can_export():
         return camera._replace(path="pool", why="it captures into neat's DMA-BUFs")
     return camera._replace(path="import", why=NO_EXPORT)
 

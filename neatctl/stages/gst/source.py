@@ -10,7 +10,6 @@ import time
 import urllib.parse
 from collections.abc import Iterator, Mapping
 
-from neatctl._text import SECRET_NAME, printable, redact
 from neatctl.errors import InvalidArgumentError, NeatError, UnsupportedError
 from neatctl.memory.tensor import Tensor
 from neatctl.pipeline.errors import SourceError
@@ -18,6 +17,7 @@ from neatctl.pipeline.sample import Sample
 from neatctl.stages.gst import loader
 from neatctl.stages.gst.bridge import BridgeFailure, Frame, Launch, Place, Writer
 from neatctl.stages.gst.bridged import BridgedSource
+from neatctl.stages.gst.description import Wording, check_description
 from neatctl.stages.video.alpha import is_transparent, packed_alpha
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*)://(?:(.*)@)?(.*)", re.S)
@@ -25,15 +25,8 @@ _RTSP = "rtspsrc name=url ! application/x-rtp,media=video ! decodebin"
 _ANY_URL = "uridecodebin name=url"
 _JITTER_MS = 200
 _RETRY_SECONDS = 0.5
-_LABEL_MAX = 200
-_SECRET = rf"(?:[\w-]*[\d_-])?{SECRET_NAME}"
-_ASSIGNMENT = re.compile(rf"""(?i)\b({_SECRET}\s*=\s*)("(?:\\.|[^"])*"|'[^']*'|\S+)""")
 # By GstResourceError.
 _NOT_FOUND, _NOT_AUTHORIZED = 3, 15
-_INSTALL = (
-    "On Debian: apt-get install gstreamer1.0-plugins-good gstreamer1.0-plugins-bad "
-    "gstreamer1.0-libav"
-)
 
 
 class GstSource(BridgedSource):
@@ -58,26 +51,19 @@ class GstSource(BridgedSource):
         reconnect: float = 0,
     ) -> None:
         super().__init__(allow_cpu_fallback=allow_cpu_fallback, timeout=timeout)
-        if not isinstance(description, str) or not description.strip() or "\0" in description:
-            raise InvalidArgumentError('give a URL, or a description such as "videotestsrc"')
+        properties = check_description(
+            description, properties, 'a URL, or a description such as "videotestsrc"'
+        )
         if (
             isinstance(reconnect, bool)
             or not isinstance(reconnect, int | float)
             or not reconnect >= 0
         ):
             raise InvalidArgumentError(f"reconnect must be 0 or more seconds, not {reconnect!r}")
-        properties = {} if properties is None else properties
-        if not isinstance(properties, Mapping) or not all(
-            isinstance(each, Mapping) for each in properties.values()
-        ):
-            raise InvalidArgumentError('properties are by element: {"filesrc": {"location": path}}')
-        if any(value is None for each in properties.values() for value in each.values()):
-            raise InvalidArgumentError("a property is None. To keep its default, leave it out")
         self._reconnect = reconnect
         self._launch = _launch(description.strip(), properties)
-        self._secrets = _secrets(description, self._launch)
-        label = _ASSIGNMENT.sub(r"\1***", self._hide(description.strip()))
-        self._label = label if len(label) <= _LABEL_MAX else f"{label[:_LABEL_MAX]}..."
+        self._wording = Wording(description, self._launch)
+        self._label = self._wording.label
         loader.load()
 
     def __repr__(self) -> str:
@@ -163,14 +149,9 @@ class GstSource(BridgedSource):
         return frame.tensor
 
     def _explain(self, failure: BridgeFailure) -> NeatError:
-        # A debug text starts with the place in GStreamer's source, and then says what happened.
-        detail = " ".join(failure.debug.splitlines()[1:2])
-        said = self._hide(f"{failure.message.rstrip('.')}{f' ({detail})' if detail else ''}")
-        who, way = f"{failure.factory}: " if failure.factory else "", ""
-        if re.search(r"no element|missing a plug-in|No URI handler", failure.message):
-            return UnsupportedError(f"{self._shown}: {who}{said}. {_INSTALL}")
-        if failure.domain == "parse":
-            return InvalidArgumentError(f"{self._shown}: {who}{said}. See: gst-inspect-1.0")
+        if error := self._wording.setup_error(failure):
+            return error
+        said, way = self._wording.quote(failure), ""
         if "rtspsrc" in self._launch.description and (self._delivered or not self._decoder):
             resource = failure.code if failure.domain == "resource" else None
             if resource == _NOT_AUTHORIZED:
@@ -181,20 +162,13 @@ class GstSource(BridgedSource):
                 way = "Check the URL's path"
             else:
                 way = "Check the host and the port, and that the server has a video stream there"
-        elif re.search("not-negotiated|not-linked", detail):
+        elif re.search("not-negotiated|not-linked", said):
             way = (
                 "It must end in raw video of a format that neat reads, such as NV12 or I420. If "
                 'the video is transparent, end it with "! compositor background=white"'
             )
         lost = " was lost" if self._delivered and self.live else ""
-        return SourceError(". ".join(filter(None, (f"{self._shown}{lost}: {who}{said}", way))))
-
-    def _hide(self, text: str) -> str:
-        """An element may repeat a password anywhere, and a parser any part of its description."""
-        text = redact(text)
-        for secret in self._secrets:
-            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
-        return text
+        return SourceError(". ".join(filter(None, (f"{self._shown}{lost}: {said}", way))))
 
 
 def _launch(description: str, given: Mapping[str, Mapping[str, object]]) -> Launch:
@@ -214,15 +188,3 @@ def _launch(description: str, given: Mapping[str, Mapping[str, object]]) -> Laun
     if own:  # Applied first, so that the user's properties override them.
         properties = {"url": own | properties.pop("url", {})} | properties
     return Launch(description, properties)
-
-
-def _secrets(description: str, launch: Launch) -> list[str]:
-    """Every password and token in the arguments. Longest first, since one may hold another."""
-    found = {value.strip("\"'") for _, value in _ASSIGNMENT.findall(description)}
-    texts = [description]
-    for values in launch.properties.values():
-        found |= {str(v) for name, v in values.items() if re.fullmatch(_SECRET, str(name), re.I)}
-        texts += map(str, values.values())
-    for text in texts:
-        found.update(re.findall(r"://[^:/\s]*:([^\"]*?)@[^@\s]*(?:\s|$)", text))
-    return sorted({*found, *map(printable, found)} - {""}, key=len, reverse=True)

@@ -14,8 +14,7 @@ import numpy as np
 import neatctl as neat
 from neatctl import _files
 from neatctl._libraries import require
-from neatctl.memory.image import positive_number
-from neatctl.stages._support import quoted
+from neatctl.stages._support import Pace, check_fps, quoted
 
 _CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
 # Each frame reaches the file with all that is needed to play it, so a kill loses only the last.
@@ -26,8 +25,6 @@ _STREAMED = {
     "matroska": {"cluster_time_limit": "0", "flush_packets": "1"},
 }
 _TICK = Fraction(1, 60_000)
-_GAP_MIN_SECONDS, _GAP_MAX_SECONDS = 0.001, 3600
-_FPS_MAX = 1000
 # Each matrix's value in FFmpeg's enum, and its name in PyAV.
 _MATRICES = {"bt709": (1, "ITU709"), "bt601": (6, "ITU601")}
 _LIMITED = 1
@@ -48,9 +45,7 @@ class VideoWriter(neat.Stage):
                 f"can't tell what to write to {quoted(self.path)}. Give a name that ends in .mp4, "
                 ".mov or .mkv"
             )
-        self._fps = positive_number(fps, "fps")
-        if not 1 / _GAP_MAX_SECONDS <= fps <= _FPS_MAX:
-            raise neat.InvalidArgumentError(f"fps is {fps}. Give from 1 an hour to {_FPS_MAX}")
+        self._fps = check_fps(fps)
         self._av = require("av", "writing video", oldest=(14, 1))
         self._codec = "libx264" if "libx264" in self._av.codecs_available else "mpeg4"
 
@@ -63,7 +58,7 @@ class VideoWriter(neat.Stage):
         _files.check_writable(self.path)
         self._container: Any = None
         self._stream: Any = None
-        self._last: tuple[float | None, int] | None = None
+        self._pace = Pace(self._fps)
 
     def contract(self, context: neat.StageContext) -> neat.MemoryContract:
         if context.frame is None:
@@ -80,7 +75,7 @@ class VideoWriter(neat.Stage):
             if self._stream is None:
                 self._start(sample.frame.image)
             picture = self._picture(sample.frame, sample.frame.image)
-            picture.pts, picture.time_base = self._stamp(sample.pts), _TICK
+            picture.pts, picture.time_base = round(self._pace.place(sample.pts) / _TICK), _TICK
             self._container.mux(self._stream.encode(picture))
 
     def close(self) -> None:
@@ -133,17 +128,6 @@ class VideoWriter(neat.Stage):
                 np.ndarray(pixels.shape, np.uint8, plane, 0, (plane.line_size, 1))[...] = pixels
             del luma, chroma, pixels  # A mapping stays open for as long as an array views it.
         return picture
-
-    def _stamp(self, pts: float | None) -> int:
-        """Keep the source's pace, gaps included. Where its time is missing or jumps, step on."""
-        ticks = 0
-        if self._last:
-            before, ticks = self._last
-            gap = 0 if pts is None or before is None else pts - before
-            is_usable = _GAP_MIN_SECONDS < gap < _GAP_MAX_SECONDS
-            ticks += round((gap if is_usable else 1 / self._fps) / _TICK)
-        self._last = pts, ticks
-        return ticks
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

@@ -1,0 +1,276 @@
+// SPDX-License-Identifier: Apache-2.0
+/* neatsrc: a live source that pushes a channel's frames where they lie. */
+#include <errno.h>
+#include <gst/allocators/allocators.h>
+#include <gst/base/gstpushsrc.h>
+
+#include "elements.h"
+
+#define DEFAULT_LATENCY_MS 30
+
+enum {
+	PROP_LATEST = PROP_OWN,
+	PROP_RECONNECT,
+	PROP_LATENCY,
+};
+
+typedef struct {
+	GstPushSrc parent;
+	struct endpoint endpoint;
+	bool latest;
+	double reconnect;
+	guint latency_ms;
+
+	struct neat_subscriber *subscriber;
+	void *meta;
+	struct outgoing outgoing;
+	int64_t seen_us; /* when the channel last had a publisher, or 0 */
+	bool has_pushed;
+	uint64_t sequence; /* of the latest frame, as are the next two */
+	int64_t timestamp_ns, pts_ns;
+	int unlocked; /* atomic */
+} GstNeatSrc;
+typedef GstPushSrcClass GstNeatSrcClass;
+
+G_DEFINE_TYPE(GstNeatSrc, channel_src, GST_TYPE_PUSH_SRC)
+
+static gboolean start(GstBaseSrc *base)
+{
+	GstNeatSrc *self = (GstNeatSrc *)base;
+	g_autofree char *channel = NULL, *group = NULL;
+
+	if (!endpoint_get_names(GST_ELEMENT(self), &self->endpoint, &channel, &group))
+		return FALSE;
+	if (neat_subscriber_open_group(channel, group, self->latest ? NEAT_SUBSCRIBER_LATEST : 0,
+				       &self->subscriber)) {
+		GST_ELEMENT_ERROR(self, RESOURCE, OPEN_READ, ("%s", neat_last_error()), (NULL));
+		return FALSE;
+	}
+	self->outgoing = (struct outgoing){ 0 };
+	self->seen_us = 0;
+	self->has_pushed = false;
+	return TRUE;
+}
+
+static gboolean stop(GstBaseSrc *base)
+{
+	g_clear_pointer(&((GstNeatSrc *)base)->subscriber, neat_subscriber_close);
+	return TRUE;
+}
+
+/* Only a frame tells the caps, so the next one negotiates. */
+static gboolean negotiate(GstBaseSrc *base)
+{
+	((GstNeatSrc *)base)->outgoing.image.format = 0;
+	return TRUE;
+}
+
+/* The base class would allocate the buffers of any pool that is left in the query. */
+static gboolean decide_allocation(GstBaseSrc *base G_GNUC_UNUSED, GstQuery *query)
+{
+	while (gst_query_get_n_allocation_pools(query))
+		gst_query_remove_nth_allocation_pool(query, 0);
+	return TRUE;
+}
+
+static gboolean query(GstBaseSrc *base, GstQuery *query)
+{
+	if (GST_QUERY_TYPE(query) != GST_QUERY_LATENCY)
+		return GST_BASE_SRC_CLASS(channel_src_parent_class)->query(base, query);
+	gst_query_set_latency(query, TRUE, ((GstNeatSrc *)base)->latency_ms * GST_MSECOND,
+			      GST_CLOCK_TIME_NONE);
+	return TRUE;
+}
+
+static GstFlowReturn receive(GstNeatSrc *self, struct neat_message *message)
+{
+	while (!g_atomic_int_get(&self->unlocked)) {
+		/* Asked first, since a publisher may send its last frames and then leave. */
+		bool connected = neat_subscriber_is_connected(self->subscriber);
+		int err;
+
+		message->meta_bytes = NEAT_META_MAX;
+		err = neat_subscriber_recv(self->subscriber, SLICE_NS, message);
+		if (connected || !err)
+			self->seen_us = g_get_monotonic_time();
+		if (!err)
+			return GST_FLOW_OK;
+		if (err != -ETIMEDOUT && err != -EINTR) {
+			GST_ELEMENT_ERROR(self, RESOURCE, READ, ("%s", neat_last_error()), (NULL));
+			return GST_FLOW_ERROR;
+		}
+		if (err == -ETIMEDOUT && !connected && self->seen_us && self->reconnect >= 0 &&
+		    g_get_monotonic_time() - self->seen_us >= self->reconnect * G_USEC_PER_SEC)
+			return GST_FLOW_EOS;
+	}
+	return GST_FLOW_FLUSHING;
+}
+
+/*
+ * Keep the spacing of the publisher's timestamps, whatever clock they are from. A frame that would
+ * be later than the latency allows moves all that follow, or else a sink would drop them all.
+ */
+static void stamp(GstNeatSrc *self, GstBuffer *frame, const struct neat_message *message)
+{
+	GstClockTime running = gst_element_get_current_running_time(GST_ELEMENT(self));
+	int64_t now = GST_CLOCK_TIME_IS_VALID(running) ? running : 0;
+	int64_t step = message->timestamp_ns - self->timestamp_ns;
+	int64_t pts = now;
+
+	if (self->has_pushed && message->sequence > self->sequence && step > 0 &&
+	    step < 3600 * (int64_t)GST_SECOND)
+		pts = MAX(self->pts_ns + step, now - self->latency_ms * (int64_t)GST_MSECOND);
+	else if (self->has_pushed)
+		pts = MAX(self->pts_ns + (int64_t)GST_MSECOND, now);
+	if (!self->has_pushed || message->sequence != self->sequence + 1)
+		GST_BUFFER_FLAG_SET(frame, GST_BUFFER_FLAG_DISCONT);
+	GST_BUFFER_PTS(frame) = self->pts_ns = pts;
+	GST_BUFFER_OFFSET(frame) = self->sequence = message->sequence;
+	GST_BUFFER_OFFSET_END(frame) = message->sequence + 1;
+	self->timestamp_ns = message->timestamp_ns;
+	self->has_pushed = true;
+}
+
+static GstFlowReturn create(GstPushSrc *base, GstBuffer **frame)
+{
+	GstNeatSrc *self = (GstNeatSrc *)base;
+	struct neat_view view = { .size = sizeof(view) };
+	struct neat_message message = { .size = sizeof(message),
+					.view = &view,
+					.meta = self->meta };
+	GstFlowReturn flow = receive(self, &message);
+	g_autoptr(GstMemory) memory = NULL;
+	g_autoptr(GError) error = NULL;
+	GstPad *pad = GST_BASE_SRC_PAD(self);
+
+	if (flow != GST_FLOW_OK)
+		return flow;
+	if (!view.size || !view.image.format)
+		g_set_error(&error, FRAME_ERROR, 0,
+			    "it is a tensor or a buffer, and not a picture");
+	else if (!(memory = wrapper_new_reader(message.buffer)))
+		g_set_error(&error, FRAME_ERROR, 0, "%s", neat_last_error());
+	neat_buffer_release(message.buffer);
+	if (memory && memcmp(&view.image, &self->outgoing.image, sizeof(view.image))) {
+		if (outgoing_negotiate(&self->outgoing, pad, &view.image,
+				       gst_is_dmabuf_memory(memory), 0, &error))
+			gst_element_send_event(GST_ELEMENT(self),
+					       gst_event_new_tag(image_to_tags(&view.image)));
+		else if (GST_PAD_IS_FLUSHING(pad) || g_atomic_int_get(&self->unlocked))
+			return GST_FLOW_FLUSHING;
+	}
+	if (error ||
+	    !(*frame = outgoing_frame(&self->outgoing, g_steal_pointer(&memory), &error))) {
+		GST_ELEMENT_ERROR(self, STREAM, FORMAT, ("Can't push a frame: %s", error->message),
+				  (NULL));
+		return GST_FLOW_ERROR;
+	}
+	if (self->outgoing.repacks)
+		endpoint_count_copy(GST_ELEMENT(self), &self->endpoint,
+				    "downstream takes no GstVideoMeta, and their rows or planes do "
+				    "not lie as GStreamer's do");
+	stamp(self, *frame, &message);
+	return GST_FLOW_OK;
+}
+
+static gboolean unlock(GstBaseSrc *base)
+{
+	g_atomic_int_set(&((GstNeatSrc *)base)->unlocked, true);
+	return TRUE;
+}
+
+static gboolean unlock_stop(GstBaseSrc *base)
+{
+	g_atomic_int_set(&((GstNeatSrc *)base)->unlocked, false);
+	return TRUE;
+}
+
+static void set_property(GObject *object, guint id, const GValue *value,
+			 GParamSpec *spec G_GNUC_UNUSED)
+{
+	GstNeatSrc *self = (GstNeatSrc *)object;
+
+	GST_OBJECT_LOCK(self);
+	if (id == PROP_LATEST)
+		self->latest = g_value_get_boolean(value);
+	else if (id == PROP_RECONNECT)
+		self->reconnect = g_value_get_double(value);
+	else if (id == PROP_LATENCY)
+		self->latency_ms = g_value_get_uint(value);
+	else
+		endpoint_set_property(&self->endpoint, id, value);
+	GST_OBJECT_UNLOCK(self);
+}
+
+static void get_property(GObject *object, guint id, GValue *value, GParamSpec *spec G_GNUC_UNUSED)
+{
+	GstNeatSrc *self = (GstNeatSrc *)object;
+
+	GST_OBJECT_LOCK(self);
+	if (id == PROP_LATEST)
+		g_value_set_boolean(value, self->latest);
+	else if (id == PROP_RECONNECT)
+		g_value_set_double(value, self->reconnect);
+	else if (id == PROP_LATENCY)
+		g_value_set_uint(value, self->latency_ms);
+	else
+		endpoint_get_property(&self->endpoint, id, value);
+	GST_OBJECT_UNLOCK(self);
+}
+
+static void finalize(GObject *object)
+{
+	endpoint_clear(&((GstNeatSrc *)object)->endpoint);
+	g_free(((GstNeatSrc *)object)->meta);
+	G_OBJECT_CLASS(channel_src_parent_class)->finalize(object);
+}
+
+static void channel_src_class_init(GstNeatSrcClass *class)
+{
+	GstElementClass *element = GST_ELEMENT_CLASS(class);
+	GstBaseSrcClass *source = GST_BASE_SRC_CLASS(class);
+	GObjectClass *object = G_OBJECT_CLASS(class);
+	g_autoptr(GstCaps) caps = picture_caps();
+
+	object->set_property = set_property;
+	object->get_property = get_property;
+	object->finalize = finalize;
+	endpoint_install_properties(object);
+	g_object_class_install_property(
+		object, PROP_LATEST,
+		g_param_spec_boolean("latest", "Latest",
+				     "Skip to the latest frame, and never make the publisher wait",
+				     FALSE, PROPERTY_FLAGS));
+	g_object_class_install_property(
+		object, PROP_RECONNECT,
+		g_param_spec_double("reconnect", "Reconnect",
+				    "Seconds to wait for another publisher once one has left or "
+				    "died, before the stream ends (-1 = for ever)",
+				    -1, G_MAXINT, 0, PROPERTY_FLAGS));
+	g_object_class_install_property(
+		object, PROP_LATENCY,
+		g_param_spec_uint("latency", "Latency",
+				  "Milliseconds by which a frame may be late and keep its time", 0,
+				  G_MAXINT, DEFAULT_LATENCY_MS, PROPERTY_FLAGS));
+	gst_element_class_set_static_metadata(element, "neat channel source", "Source/Video",
+					      "Takes frames from another process, without a copy",
+					      "neat");
+	gst_element_class_add_pad_template(
+		element, gst_pad_template_new("src", GST_PAD_SRC, GST_PAD_ALWAYS, caps));
+	source->start = start;
+	source->stop = stop;
+	source->negotiate = negotiate;
+	source->decide_allocation = decide_allocation;
+	source->query = query;
+	source->unlock = unlock;
+	source->unlock_stop = unlock_stop;
+	class->create = create;
+}
+
+static void channel_src_init(GstNeatSrc *self)
+{
+	self->latency_ms = DEFAULT_LATENCY_MS;
+	self->meta = g_malloc(NEAT_META_MAX);
+	gst_base_src_set_live(GST_BASE_SRC(self), TRUE);
+	gst_base_src_set_format(GST_BASE_SRC(self), GST_FORMAT_TIME);
+}

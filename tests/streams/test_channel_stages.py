@@ -1,0 +1,107 @@
+"""A pipeline that is split at a channel."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import media
+from support.pages import examples
+from support.processes import Child
+
+import neatctl as neat
+
+
+def test_another_process_gets_the_same_buffers_with_their_answers(clip):
+    def mark(sample, outputs):
+        points = np.float32([[1, 2, 0.5]])
+        inner = neat.Sample(top=[neat.Prediction(1, "red", 0.25)])
+        sample.detections = [
+            neat.Detection(7, "car", 0.5, (1, 2, 3, 4), keypoints=points, result=inner)
+        ]
+        sample.meta["buffer"] = sample.frame.buffer.buffer_id
+
+    def publish():
+        yield
+        sink = neat.ChannelSink("cam", subscribers=1, timeout=60)
+        with neat.zero_copy():
+            stages = neat.VideoFile(clip, threads=1), media.Custom(mark), sink
+            yield sum(1 for _ in neat.Pipeline(*stages))
+
+    with Child(publish) as child:
+        child.step()
+        child.resume()
+        seen = []
+        with neat.zero_copy():
+            for sample in neat.Pipeline(neat.ChannelSource("cam", timeout=60)):
+                (car,) = sample.detections
+                assert car == neat.Detection(7, "car", 0.5, (1, 2, 3, 4))
+                assert (car.keypoints.tolist(), car.result.top[0].label) == ([[1, 2, 0.5]], "red")
+                assert sample.meta == {"buffer": sample.frame.buffer.buffer_id}
+                seen.append(sample.pts)
+        assert child.result() == 12
+    assert seen == pytest.approx([n / 25 for n in range(12)])
+
+
+def test_a_borrowed_frame_is_one_planned_copy_and_a_received_one_is_not_drawn_on():
+    def blank(sample, outputs):
+        with sample.frame.map(neat.MapMode.WRITE) as mapping:
+            mapping.planes[0][:] = 0
+
+    (picture,) = media.noise(1)
+    reader = neat.Pipeline(neat.ChannelSource("cam"), media.Custom(blank, in_place=True))
+    writer = neat.Pipeline(media.Pictures([picture]), neat.ChannelSink("cam", subscribers=2))
+    with neat.Channel.subscriber("cam") as witness, writer, ThreadPoolExecutor() as threads:
+        assert [conversion.kind.name for conversion in writer.plan().conversions] == ["TRANSFER"]
+        written = threads.submit(list, writer)
+        assert len(list(reader)) == len(written.result()) == 1
+        with witness.recv(0) as frame, frame.map() as mapping:
+            assert (mapping.planes[0] == picture).all()
+
+
+@pytest.mark.parametrize(("reconnect", "widths"), [(0, [62]), (60, [62, 16])])
+def test_a_killed_publisher_ends_the_stream_unless_it_may_come_back(launch, reconnect, widths):
+    def start(width):
+        caps = f"video/x-raw,format=I420,width={width},height=8"
+        return launch(f"videotestsrc is-live=true ! {caps} ! neatsink channel=cam")
+
+    seen, process = [], start(62)
+    source = neat.ChannelSource("cam", "latest", reconnect=reconnect, timeout=60)
+    with neat.Pipeline(source) as pipe:
+        for sample in pipe:
+            if sample.frame.image.width not in seen:
+                seen.append(sample.frame.image.width)
+                if len(seen) == 2:
+                    break
+                process.kill()
+                process.wait()
+                process = reconnect and start(16)
+    assert seen == widths
+
+
+def test_waits_time_out_and_say_why():
+    with pytest.raises(neat.SourceError, match="it has no publisher"):
+        list(neat.Pipeline(neat.ChannelSource("cam", timeout=0.1)))
+    sink = neat.ChannelSink("cam", subscribers=1, timeout=0.1)
+    with pytest.raises(TimeoutError, match="subscriber"):
+        list(neat.Pipeline(media.Pictures(media.noise(1)), sink))
+
+
+def test_the_manuals_recipes(clip, colours, launch, monkeypatch, capsys):
+    monkeypatch.chdir(clip.parent)
+    colours.rename("model.onnx")
+    launch(examples("docs/media.md", "sh")[0].removeprefix("gst-launch-1.0"))
+    take, record, _ = examples("docs/media.md")
+    for recipe in take.replace("frames=100", "frames=3"), record:
+        exec(recipe, names := {})
+        names.clear()
+    assert len(capsys.readouterr().out.splitlines()) == 3
+    assert sum(1 for _ in neat.Pipeline(neat.VideoFile("out.mkv"))) == 12
+
+
+def test_the_manuals_split_pipeline(clip, colours, monkeypatch):
+    monkeypatch.chdir(clip.parent)
+    colours.rename("model.onnx")
+    with neat.Channel.subscriber("cam0", "latest") as subscriber:
+        exec(examples("docs/media.md")[2], names := {})
+        names.clear()
+        assert subscriber.recv(0).meta["top"][0]["label"] == "blue"
