@@ -129,7 +129,7 @@ class Pipeline:
             # After a `break` an exception raised here would reach nobody, and after an error it
             # would hide that one. So in those cases a stage's failure to close waits for close().
             run.stop()
-        run.close(again=True)
+        self._close_run(run, again=True)
 
     def __iter__(self) -> Generator[Sample, None, None]:
         return self.run()
@@ -147,7 +147,7 @@ class Pipeline:
             self._dispatcher.close()
         self._closes += 1
         if self._run is not None:
-            self._run.close()
+            self._close_run(self._run)
 
     def __enter__(self) -> Pipeline:
         if self._dispatcher:
@@ -161,10 +161,20 @@ class Pipeline:
         finally:
             self.close()
 
+    def _close_run(self, run: Run, again: bool = False) -> None:
+        try:
+            run.close(again)
+        except Exception:
+            # The run keeps this error, whose traceback now refers to the pipeline. A finalizer
+            # that kept the run would therefore keep both, and the caller's samples, for ever.
+            if self._finalizer and self._run is run:
+                self._finalizer.detach()
+            raise
+
     def _current(self) -> Run:
         if self._run is None or self._run.stopped:
             if self._run is not None:
-                self._run.close()
+                self._close_run(self._run)
             run, previous = self._new_run(), self._finalizer
             # Also runs at exit, before the interpreter would stop threads inside a library.
             self._run, self._finalizer = run, weakref.finalize(self, run.close)

@@ -231,6 +231,7 @@ class Dispatcher:
                 error = failure
             run.stop()
             self._close_errors += run.close_errors
+            run.close_errors.clear()  # Once raised, they refer to the pipeline, and would keep it.
             with self._changed:  # A stage that can't be opened fails before any item is taken.
                 unserved = self._waiting.popleft() if self._waiting and not self._running else None
             if unserved is not None:

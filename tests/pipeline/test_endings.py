@@ -211,3 +211,31 @@ sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert python(script, tmp_path / "parent", tmp_path / "child").returncode == 3
     assert len(json.loads((tmp_path / "parent").read_text())["traceEvents"]) == 1
+
+
+@pytest.mark.parametrize("ending", ["a stream fails", "close fails", "with", "requests"])
+def test_a_pipeline_whose_ending_raised_is_freed(ending):
+    class Lost(neat.Source):
+        def samples(self):
+            raise OSError("unplugged")
+
+    def use(pipe):
+        if ending == "requests":
+            with pipe:
+                pipe.submit(media.noise(1)[0], "RGB").result()
+        elif ending == "with":
+            with pipe:
+                next(iter(pipe))
+        else:
+            list(pipe)
+
+    source = neat.Input() if ending == "requests" else pictures(2)
+    if ending == "a stream fails":
+        pipe = neat.Pipeline(neat.Merge(good=source, lost=Lost()))
+    else:
+        pipe = neat.Pipeline(source, writer())
+    with pytest.raises(OSError if ending != "a stream fails" else neat.SourceError):
+        use(pipe)
+    pipe = weakref.ref(pipe)
+    gc.collect()
+    assert pipe() is None
