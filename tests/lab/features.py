@@ -28,6 +28,7 @@ FEATURES: dict[str, Callable[[], bool]] = {
     "sanitizers": _exists("sys/kernel/debug/kmemleak"),
     "sw_sync": _exists("sys/kernel/debug/sync/sw_sync"),
     "udmabuf": _exists("dev/udmabuf"),
+    "vim2m": _exists(f"lib/modules/{os.uname().release}/kernel/**/vim2m.ko"),
     "vivid": _exists(f"lib/modules/{os.uname().release}/kernel/**/vivid.ko"),
     "x86": lambda: os.uname().machine == "x86_64",
     "the boards' overlays": _exists("sys/firmware/devicetree/base/window"),

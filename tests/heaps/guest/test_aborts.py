@@ -14,6 +14,8 @@ from neatctl import MapMode
 
 SIZE = 1 << 20
 
+pytestmark = pytest.mark.needs("vim2m")
+
 
 @pytest.fixture(params=["heap", SYSTEM_HEAP])
 def pool(request, name):

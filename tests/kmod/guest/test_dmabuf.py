@@ -118,6 +118,7 @@ def test_without_an_iommu_a_read_only_export_is_mapped_only_for_reading(segment,
         assert address
 
 
+@pytest.mark.needs("vim2m")
 def test_only_the_owner_can_trust_a_driver_that_reads_through_vmap(frames):
     with frames.alloc("1MiB") as owned, owned.share(readonly=True) as frame:
         with frame.use_fd(neat.MapMode.READ) as fd:
