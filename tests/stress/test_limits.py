@@ -141,6 +141,14 @@ class Tries:
         """Samples that a stage keeps, or `holds`"""
         self.run(media.Custom(holds=n))
 
+    def streams(self, n):
+        """Streams in a `Merge`"""
+        neat.Merge(**{f"s{i}": media.Pictures([]) for i in range(n)})
+
+    def batch(self, n):
+        """Samples in a batch"""
+        assert neat.MemoryContract(batch=n).batch == n
+
     def model_side(self, n):
         """Pixels in a side of a model's input"""
         pictures = media.Pictures([media.solid(media.RED)])

@@ -29,7 +29,7 @@ def disturb(engine, chance):
 
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("build", ["fused"] * IN_GUEST + [*SANITIZERS])
-def test_a_crew_races(program, name, backing, build, record_property):
+def test_workers_race(program, name, backing, build, record_property):
     if backing == "auto":
         # What a guest without the module has that the host lacks.
         backing = "dmabuf:system" if IN_GUEST and neat.backend() == "host" else "heap"

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from kmod.guest import foreign
@@ -13,6 +14,7 @@ from kmod.guest.abi import PAGE, READ, WRITE, refused, segment_fields
 from lab.data import exported, move, read, write
 from lab.features import SYSTEM_HEAP
 from lab.trace import Trace
+from support.pages import examples
 from support.processes import eventually
 
 import neatctl as neat
@@ -120,13 +122,18 @@ def test_without_an_iommu_a_read_only_export_is_mapped_only_for_reading(segment,
 
 @pytest.mark.needs("vim2m")
 def test_only_the_owner_can_trust_a_driver_that_reads_through_vmap(frames):
+    def queue_once(fd):
+        with foreign.queued_to_vim2m(fd):
+            pass
+
     with frames.alloc("1MiB") as owned, owned.share(readonly=True) as frame:
         with frame.use_fd(neat.MapMode.READ) as fd:
-            with refused(errno.EFAULT), foreign.queued_to_vim2m(fd):
-                pass
+            with refused(errno.EFAULT):
+                queue_once(fd)
             received = neat.TensorBuffer.import_dmabuf(fd)
-        with frame.use_fd(neat.MapMode.READ, trusted=True) as fd, foreign.queued_to_vim2m(fd):
-            pass
+        (example,) = examples("docs/kernel.md")
+        scaler = SimpleNamespace(convert=queue_once)
+        exec(example, {"neat": neat, "frame": SimpleNamespace(buffer=frame), "scaler": scaler})
         with received, pytest.raises(neat.AccessError, match="Copy it"):
             received.use_fd(neat.MapMode.READ, trusted=True).__enter__()
 
