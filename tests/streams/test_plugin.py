@@ -123,6 +123,20 @@ def test_neatsrc_follows_a_change_of_size_and_repacks_only_for_who_needs_it(laun
     )
 
 
+def test_neatsrc_shows_the_latest_frame_at_once_though_its_time_is_far_ahead(launch):
+    launch("neatsrc channel=cam latest=true ! neatsink channel=again sync=true")
+    with (
+        neat.Segment.create("frames", "1M") as segment,
+        neat.Channel.subscriber("again") as again,
+        neat.Channel.publisher("cam") as publisher,
+    ):
+        publisher.wait_for_subscribers(1, 60)
+        for number in range(3):
+            frame = segment.image(8, 2, "GRAY8")
+            publisher.send(frame, timestamp_ns=number * 1000 * 10**9)
+            assert again.recv(30).buffer.buffer_id == frame.buffer.buffer_id
+
+
 def test_neatsink_carries_on_when_a_subscriber_that_blocks_it_dies(launch):
     with neat.Channel.subscriber("cam", "latest") as subscriber:
         stuck = launch("neatsrc channel=cam ! identity sleep-time=600000000 ! fakesink")

@@ -58,7 +58,7 @@ static gboolean stop(GstBaseSrc *base)
 	return TRUE;
 }
 
-/* Only a frame tells the caps, so the next one negotiates. */
+/* The caps come from a frame. Forget the format, so that create() negotiates for the next one. */
 static gboolean negotiate(GstBaseSrc *base)
 {
 	((GstNeatSrc *)base)->outgoing.image.format = 0;
@@ -107,8 +107,8 @@ static GstFlowReturn receive(GstNeatSrc *self, struct neat_message *message)
 }
 
 /*
- * Keep the spacing of the publisher's timestamps, whatever clock they are from. A frame that would
- * be later than the latency allows moves all that follow, or else a sink would drop them all.
+ * Keep the spacing of the publisher's timestamps, whatever clock they are from. If a frame comes
+ * later than the latency allows, delay its time and all later ones, or a sink would drop them all.
  */
 static void stamp(GstNeatSrc *self, GstBuffer *frame, const struct neat_message *message)
 {
@@ -122,6 +122,12 @@ static void stamp(GstNeatSrc *self, GstBuffer *frame, const struct neat_message 
 		pts = MAX(self->pts_ns + step, now - self->latency_ms * (int64_t)GST_MSECOND);
 	else if (self->has_pushed)
 		pts = MAX(self->pts_ns + (int64_t)GST_MSECOND, now);
+	/*
+	 * A publisher that never waits may run faster than its timestamps. While a sink waited for
+	 * one frame it would get further ahead, so each wait would be longer than the last.
+	 */
+	if (self->latest)
+		pts = MIN(pts, now + self->latency_ms * (int64_t)GST_MSECOND);
 	if (!self->has_pushed || message->sequence != self->sequence + 1)
 		GST_BUFFER_FLAG_SET(frame, GST_BUFFER_FLAG_DISCONT);
 	GST_BUFFER_PTS(frame) = self->pts_ns = pts;
