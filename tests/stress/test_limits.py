@@ -147,7 +147,7 @@ class Tries:
 
     def batch(self, n):
         """Samples in a batch"""
-        assert neat.MemoryContract(batch=n).batch == n
+        assert neat.MemoryContract(reads=["tensors"], batch=n).batch == n
 
     def model_side(self, n):
         """Pixels in a side of a model's input"""
