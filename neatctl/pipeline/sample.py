@@ -51,6 +51,8 @@ class Sample:
     """What the last stage to write tensors wrote. In a pipeline, names index it too."""
     pts: float | None = field(default=None, kw_only=True)
     """When the frame is to be shown, in seconds."""
+    fps: float | None = field(default=None, kw_only=True)
+    """The frame rate that its file, camera or stream states."""
     index: int = field(default=0, kw_only=True)
     """The frame's number, from 0 in each stream. The pipeline sets it."""
     stream: str | None = field(default=None, kw_only=True)
@@ -140,7 +142,7 @@ def join(names: Sequence[str], samples: Sequence[Sample], made: Sequence[list[Sl
     first = samples[0]
     whole = samples[-1]
     if len(samples) == len(names):
-        whole = Sample(pts=first.pts, index=first.index, sequence=first.sequence)
+        whole = Sample(pts=first.pts, fps=first.fps, index=first.index, sequence=first.sequence)
         whole.stream, whole._origin, whole._read_ns = first.stream, first._origin, first._read_ns
     whole._spares = first._spares
     tensors: dict[str, Tensor] = {}

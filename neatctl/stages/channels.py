@@ -64,6 +64,8 @@ class ChannelSink(neat.Stage):
             self._retry(lambda: publisher.wait_for_subscribers(self._subscribers, SLICE_SECONDS))
             self._start_ns = time.monotonic_ns()
         meta = {"pts": sample.pts, "sequence": sample.sequence, **sample.answers()}
+        if sample.fps:
+            meta["fps"] = sample.fps
         meta.pop("tensors", None)
         # Frames with a time keep their spacing, which neatsrc turns into GStreamer's timestamps.
         due = self._start_ns + round(self._pace.place(sample.pts) * 1e9)
@@ -178,6 +180,7 @@ class ChannelSource(neat.Source):
         if isinstance(meta, dict) and "pts" in meta and "sequence" in meta:
             try:
                 sample.pts = None if meta["pts"] is None else float(meta["pts"])
+                sample.fps = float(meta["fps"]) if "fps" in meta else None
                 if meta["sequence"] is not None:
                     sample.sequence = int(meta["sequence"])
                 _restore_answers(sample, meta)

@@ -67,7 +67,7 @@ def serve(green_film):
 def plugin_environment(tmp_path_factory):
     """Where GStreamer's tools find libgstneat.so. They get few others, so the scan is quick."""
     folder = tmp_path_factory.mktemp("plugins")
-    for name in "coreelements", "videotestsrc", "video4linux2":
+    for name in "coreelements", "videotestsrc", "video4linux2", "jpeg", "isomp4":
         plugin = next(Path("/usr/lib").glob(f"*/gstreamer-1.0/libgst{name}.so"))
         (folder / plugin.name).symlink_to(plugin)
     return {

@@ -27,6 +27,15 @@ def test_an_encoder_reads_a_decoders_frames_in_place(clip, tmp_path):
     assert frames == [(pytest.approx(n / 25), n // 4) for n in range(12)]
 
 
+@pytest.mark.parametrize("through", ["VideoFile", "GstSource"])
+def test_a_container_with_a_fixed_rate_gets_the_sources(clip, tmp_path, through):
+    description = f"filesrc location={clip} ! decodebin"
+    source = neat.VideoFile(clip) if through == "VideoFile" else neat.GstSource(description)
+    drain(source, to_file("jpegenc ! avimux ! filesink", tmp_path / "out.avi"))
+    with av.open(str(tmp_path / "out.avi")) as film:
+        assert [frame.time for frame in film.decode()] == pytest.approx([n / 25 for n in range(12)])
+
+
 def test_a_file_is_whole_after_a_break(clip, tmp_path):
     sink = to_file("jpegenc ! qtmux ! filesink", tmp_path / "out.mov")
     with neat.Pipeline(neat.VideoFile(clip), sink) as pipe:

@@ -96,6 +96,13 @@ def test_one_gst_launch_writes_what_another_published(launch, ball, tmp_path):
     assert (written == ball)[:, :, :186].all()
 
 
+def test_a_recording_from_neatsrc_has_its_last_frame(launch, tmp_path):
+    reader = launch(f"neatsrc channel=cam ! jpegenc ! qtmux ! filesink location={tmp_path}/out.mov")
+    finish(launch(f"{BALL} ! neatsink channel=cam subscribers=1"))
+    finish(reader)
+    assert sum(1 for _ in neat.Pipeline(neat.VideoFile(tmp_path / "out.mov"))) == 12
+
+
 def test_neatsrc_follows_a_change_of_size_and_repacks_only_for_who_needs_it(launch, tmp_path):
     to_file = launch(f"neatsrc channel=cam ! filesink location={tmp_path}/out")
     launch("neatsrc channel=cam ! neatsink channel=again")

@@ -32,6 +32,7 @@ struct bridge_picture {
 	bool has_alpha;	     /* the fourth byte is alpha, as in BGRA, and not padding */
 	double pixel_aspect; /* a pixel's width / height */
 	double peak_nits;    /* or 0 */
+	double fps;	     /* or 0 for a variable rate */
 	int64_t strides[4];
 	uint64_t offsets[4]; /* in the buffer; or addresses, if there is no buffer */
 };

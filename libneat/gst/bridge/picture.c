@@ -119,6 +119,7 @@ bool picture_from_caps(struct bridge_picture *picture, GstVideoInfo *info, const
 	picture->siting = read_siting(info->chroma_site);
 	picture->transfer = NEAT_TRANSFER_SDR;
 	picture->pixel_aspect = info->par_n > 0 ? (double)info->par_n / info->par_d : 1;
+	picture->fps = info->fps_d ? (double)info->fps_n / info->fps_d : 0;
 	/* Not from @info, where all of it is a guess as soon as the matrix is missing. */
 	colorimetry = gst_structure_get_string(gst_caps_get_structure(caps, 0), "colorimetry");
 	if (colorimetry && gst_video_colorimetry_from_string(&colour, colorimetry)) {

@@ -14,6 +14,8 @@ enum {
 	PROP_LATENCY,
 };
 
+#define FIRST_DURATION_NS ((int64_t)GST_SECOND / 30)
+
 typedef struct {
 	GstPushSrc parent;
 	struct endpoint endpoint;
@@ -115,6 +117,7 @@ static void stamp(GstNeatSrc *self, GstBuffer *frame, const struct neat_message 
 	GstClockTime running = gst_element_get_current_running_time(GST_ELEMENT(self));
 	int64_t now = GST_CLOCK_TIME_IS_VALID(running) ? running : 0;
 	int64_t step = message->timestamp_ns - self->timestamp_ns;
+	const GstVideoInfo *info = &self->outgoing.info;
 	int64_t pts = now;
 
 	if (self->has_pushed && message->sequence > self->sequence && step > 0 &&
@@ -130,6 +133,15 @@ static void stamp(GstNeatSrc *self, GstBuffer *frame, const struct neat_message 
 		pts = MIN(pts, now + self->latency_ms * (int64_t)GST_MSECOND);
 	if (!self->has_pushed || message->sequence != self->sequence + 1)
 		GST_BUFFER_FLAG_SET(frame, GST_BUFFER_FLAG_DISCONT);
+	/* MP4 players skip a last frame that has no duration. The next frame's time is not known.
+	 */
+	if (info->fps_n)
+		GST_BUFFER_DURATION(frame) =
+			gst_util_uint64_scale(GST_SECOND, info->fps_d, info->fps_n);
+	else
+		GST_BUFFER_DURATION(frame) = self->has_pushed && pts > self->pts_ns
+						     ? pts - self->pts_ns
+						     : FIRST_DURATION_NS;
 	GST_BUFFER_PTS(frame) = self->pts_ns = pts;
 	GST_BUFFER_OFFSET(frame) = self->sequence = message->sequence;
 	GST_BUFFER_OFFSET_END(frame) = message->sequence + 1;

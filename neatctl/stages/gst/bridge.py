@@ -74,6 +74,7 @@ class Frame(NamedTuple):
     sequence: int
     pts: float | None
     has_alpha: bool
+    fps: float | None
 
 
 class BuffersNeeded(NamedTuple):
@@ -215,7 +216,13 @@ class Bridge:
         pts = None if frame.pts_ns < 0 else frame.pts_ns / 1e9
         place, writer = Place(frame.place), Writer(frame.writer)
         return Frame(
-            self._tensor(frame), place, writer, frame.sequence, pts, frame.picture.has_alpha
+            self._tensor(frame),
+            place,
+            writer,
+            frame.sequence,
+            pts,
+            frame.picture.has_alpha,
+            frame.picture.fps or None,
         )
 
     def _tensor(self, frame: Any) -> Tensor:

@@ -248,7 +248,7 @@ class BridgedSource(Source):
         if self.live and self._sequence is not None:
             self.dropped += max(frame.sequence - self._sequence - 1, 0)
         self._sequence = frame.sequence
-        return Sample(self._tensor(frame), pts=frame.pts, sequence=frame.sequence)
+        return Sample(self._tensor(frame), pts=frame.pts, fps=frame.fps, sequence=frame.sequence)
 
     def _route_of(self, frame: Frame, path: str, why: str) -> _Route:
         if frame.place is not Place.POOL and self._passed_over:

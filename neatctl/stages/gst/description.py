@@ -16,7 +16,7 @@ _SECRET = rf"(?:[\w-]*[\d_-])?{SECRET_NAME}"
 _ASSIGNMENT = re.compile(rf"""(?i)\b({_SECRET}\s*=\s*)("(?:\\.|[^"])*"|'[^']*'|\S+)""")
 _INSTALL = (
     "On Debian: apt-get install gstreamer1.0-plugins-good gstreamer1.0-plugins-bad "
-    "gstreamer1.0-libav"
+    "gstreamer1.0-plugins-ugly gstreamer1.0-libav"
 )
 
 

@@ -17,6 +17,7 @@ from neatctl.stages.gst.cameras import can_export
 from neatctl.stages.gst.description import Properties, Wording, check_description
 from neatctl.stages.gst.feed import Copy, Feed
 
+_USUAL_FPS = 30
 _COPIES = {
     Copy.REPACK: (
         neat.ConversionKind.PACK,
@@ -37,7 +38,8 @@ class GstSink(neat.Stage):
 
     Frames go where they lie, and stay held until GStreamer lets go: `holds` is the most that its
     elements keep at once. `properties` are as for `GstSource`. `fps` is the rate in the caps, and
-    paces frames that have no time. It fails if a frame, or the end, waits for `timeout` seconds.
+    paces frames that have no time: by default the first sample's, or else 30. It fails if a frame,
+    or the end, waits for `timeout` seconds.
     """
 
     def __init__(
@@ -45,13 +47,13 @@ class GstSink(neat.Stage):
         description: str,
         *,
         properties: Properties | None = None,
-        fps: float = 30,
+        fps: float | None = None,
         holds: int = 6,
         timeout: float | None = 30.0,
     ) -> None:
         properties = check_description(description, properties, 'a description such as "kmssink"')
         nanoseconds(timeout)
-        self._fps, self._timeout = check_fps(fps), timeout
+        self._given_fps, self._timeout = None if fps is None else check_fps(fps), timeout
         self._holds = integer(holds, "holds", 1, HOLDS_MAX)
         self._launch = Launch(description.strip(), {k: dict(v) for k, v in properties.items()})
         self._wording = Wording(description, self._launch)
@@ -63,7 +65,6 @@ class GstSink(neat.Stage):
     def open(self) -> None:
         """Parse the description. No element starts before the first frame."""
         self._interrupted = self._started = self._failed = False
-        self._pace = Pace(self._fps)
         with self._explaining():
             self._feed = Feed(self._launch)
             try:
@@ -98,7 +99,8 @@ class GstSink(neat.Stage):
         assert frame.image is not None
         with self._explaining():
             if not self._started:
-                self._started = True
+                self._started, self._fps = True, self._given_fps or sample.fps or _USUAL_FPS
+                self._pace = Pace(self._fps)
                 feed.start()
             if not self._wait(lambda: self._interrupted or feed.has_room(SLICE_SECONDS)):
                 raise BridgeFailure(f"it has taken no frame for {self._timeout:g} s", "timeout")

@@ -84,6 +84,10 @@ class Decoder:
         """The container's sample aspect ratio, if that overrides the one in the frames."""
 
     @property
+    def fps(self) -> float | None:
+        return float(self._stream.guessed_rate or 0) or None
+
+    @property
     def length(self) -> int | None:
         seconds = (self._container.duration or 0) / self._av.time_base
         return int(self._stream.frames or round(seconds * (self._stream.average_rate or 0))) or None

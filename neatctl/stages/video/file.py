@@ -106,13 +106,14 @@ class VideoFile(Source):
         decoder, is_first = None, True
         while decoder is not self._decoder:
             decoder = self._decoder
+            fps = None if isinstance(decoder, Still) else decoder.fps
             for picture, pts in self._pictures(decoder):
                 if is_first:  # Only a decoded frame tells what the later stages will get.
                     is_first, self._refusal = False, self._restart_in_place(TensorSpec.of(picture))
                     if decoder is not self._decoder:
                         break
                 self._borrowed = picture.borrowed
-                yield Sample(picture, pts=pts)
+                yield Sample(picture, pts=pts, fps=fps)
 
     def _pictures(self, decoder: Decoder | Still) -> Iterator[tuple[Tensor, float | None]]:
         if isinstance(decoder, Still):

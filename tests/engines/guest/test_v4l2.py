@@ -108,6 +108,7 @@ def test_a_camera_is_no_scaler():
 
 def test_nothing_is_written_after_ctrl_c(scaler, segment, monkeypatch):
     start, dequeue = m2m.Context.start, m2m.Context._dequeue
+    kept_open = []
 
     def start_slowly(context):
         context._ioctl(m2m.S_CTRL, m2m._Control(TRANSACTION_MS, 500))
@@ -123,13 +124,16 @@ def test_nothing_is_written_after_ctrl_c(scaler, segment, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(m2m.Context, "start", start_slowly)
             patch.setattr(m2m.Context, "_dequeue", interrupt)
-            patch.setattr(m2m.Context, "close", lambda context: None)  # Closing would wait too.
-            with pytest.raises(KeyboardInterrupt) as _kept_open:
+            # Closing would wait too.
+            patch.setattr(m2m.Context, "close", lambda context: kept_open.append(context))
+            with pytest.raises(KeyboardInterrupt):
                 submit(engine, contract, frame, out, wish)
         with out.map(neat.MapMode.WRITE) as mapping:
             mapping.array[:] = 7
         time.sleep(1)
         assert (by_hand.arrays([out])[0] == 7).all()
+        for context in kept_open:
+            context.close()
         submit(engine, contract, frame, out, wish)
         np.testing.assert_array_equal(by_hand.arrays([out])[0][0], NOISE[::2, ::2])
     engine.end_run()
