@@ -48,11 +48,14 @@ class Readers(NamedTuple):
 
     @classmethod
     def of(cls, value: Value) -> Readers:
-        uses = [u for u in value.readers if not u.want or convert.view_kind(value.spec, u.want)]
+        readers = list(value.readers)
+        for use in readers:  # What a stage changes in place is read from the same buffer.
+            readers += use.changed.readers if use.changed else ()
+        uses = [u for u in readers if not u.want or convert.view_kind(value.spec, u.want)]
         return cls(
             tuple(map(User.of, uses)),
-            len(uses) < len(value.readers),
-            max(use.until for use in (value.writer, *value.readers)) - value.born + 1,
+            len(uses) < len(readers),
+            max(use.until for use in (value.writer, *readers)) - value.born + 1,
             next((use.named for use in uses if use.pinned), None),
         )
 
