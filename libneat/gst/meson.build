@@ -25,6 +25,7 @@ bridge_sources = files(
   'bridge/settings.c',
   'bridge/sink.c',
   'bridge/pools.c',
+  'bridge/v4l2_output.c',
 )
 # neatsink and neatsrc, with the parts of the bridge that they use.
 element_sources = files(

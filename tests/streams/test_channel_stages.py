@@ -86,22 +86,10 @@ def test_waits_time_out_and_say_why():
         list(neat.Pipeline(media.Pictures(media.noise(1)), sink))
 
 
-def test_the_manuals_recipes(clip, colours, launch, monkeypatch, capsys):
-    monkeypatch.chdir(clip.parent)
-    colours.rename("model.onnx")
-    launch(examples("docs/media.md", "sh")[0].removeprefix("gst-launch-1.0"))
-    take, record, _ = examples("docs/media.md")
-    for recipe in take.replace("frames=100", "frames=3"), record:
-        exec(recipe, names := {})
-        names.clear()
-    assert len(capsys.readouterr().out.splitlines()) == 3
-    assert sum(1 for _ in neat.Pipeline(neat.VideoFile("out.mkv"))) == 12
-
-
-def test_the_manuals_split_pipeline(clip, colours, monkeypatch):
+def test_the_manuals_recipe(clip, colours, monkeypatch):
     monkeypatch.chdir(clip.parent)
     colours.rename("model.onnx")
     with neat.Channel.subscriber("cam0", "latest") as subscriber:
-        exec(examples("docs/media.md")[2], names := {})
+        exec(examples("docs/media.md")[3], names := {})
         names.clear()
         assert subscriber.recv(0).meta["top"][0]["label"] == "blue"

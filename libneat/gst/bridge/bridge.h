@@ -125,7 +125,7 @@ bool bridge_feed_wants_dmabuf(struct bridge *bridge);
 /* Whether that element is likely to take any strides and offsets, by GstVideoMeta. */
 bool bridge_feed_takes_any_layout(struct bridge *bridge);
 /* What bridge_feed_prepare() is likely to say. It starts nothing, so it touches no file. */
-enum bridge_copy bridge_feed_predict(struct bridge *bridge, const void *image);
+enum bridge_copy bridge_feed_predict(struct bridge *bridge, const void *image, uint64_t nbytes);
 /* Wait until the frame before has been taken. False: the time ran out. */
 bool bridge_feed_wait(struct bridge *bridge, int64_t timeout_ns);
 /* Hold a struct neat_buffer for the next push, and negotiate if its image is new. */

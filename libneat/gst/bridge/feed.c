@@ -9,12 +9,16 @@
 /* bridge_feed_wait() is the limit, since a push into a full queue could not be interrupted. */
 #define QUEUE "queue name=" QUEUE_NAME " max-size-buffers=0 max-size-bytes=0 max-size-time=0"
 
-/* Of enum GstV4l2IOMode, which is in no public header. */
-#define IO_MODE_DMABUF_IMPORT 5
+/* enum GstV4l2IOMode, which is in no public header. */
+enum {
+	IO_MODE_AUTO = 0,
+	IO_MODE_DMABUF_IMPORT = 5,
+};
 
 struct feed {
 	GstPad *pad;	    /* linked to the queue */
 	GstElement *reader; /* the first element that does more than pass frames on */
+	bool sets_io_mode;  /* the bridge has chosen the reader's, and not the user */
 	struct outgoing outgoing;
 	enum bridge_copy copy;
 	GstMemory *next;
@@ -111,30 +115,36 @@ bool bridge_feed_takes_any_layout(struct bridge *bridge)
 	return has_class(bridge->feed->reader, "Video") || has_class(bridge->feed->reader, "Image");
 }
 
-/* A V4L2 element copies each frame into its driver's buffers, unless it is told to import. */
-static bool is_copying_v4l2(GstElement *element)
+/* Whether a V4L2 reader will copy the frames. With @apply, make it import them if it can. */
+static bool choose_io_mode(struct feed *feed, const struct neat_image *image, bool is_dmabuf,
+			   uint64_t nbytes, bool apply)
 {
-	static const char *const names[] = { "output-io-mode", "io-mode" };
-	int mode = IO_MODE_DMABUF_IMPORT;
+	const char *property = v4l2_output_find_mode(feed->reader);
+	int mode;
 
-	for (guint i = 0; i < G_N_ELEMENTS(names); i++) {
-		GParamSpec *spec =
-			g_object_class_find_property(G_OBJECT_GET_CLASS(element), names[i]);
+	if (!property)
+		return false;
+	g_object_get(feed->reader, property, &mode, NULL);
+	if (mode == IO_MODE_AUTO || feed->sets_io_mode) {
+		bool imports = is_dmabuf && v4l2_output_can_import(feed->reader, image, nbytes);
 
-		if (spec && !strcmp(g_type_name(spec->value_type), "GstV4l2IOMode"))
-			g_object_get(element, names[i], &mode, NULL);
+		mode = imports ? IO_MODE_DMABUF_IMPORT : IO_MODE_AUTO;
+		if (apply) {
+			g_object_set(feed->reader, property, mode, NULL);
+			feed->sets_io_mode = true;
+		}
 	}
 	return mode != IO_MODE_DMABUF_IMPORT;
 }
 
-enum bridge_copy bridge_feed_predict(struct bridge *bridge, const void *image)
+enum bridge_copy bridge_feed_predict(struct bridge *bridge, const void *image, uint64_t nbytes)
 {
 	struct feed *feed = bridge->feed;
 
 	/* A property may name the reader's device, or its I/O mode. */
 	if (!feed->started)
 		settings_apply(bridge, feed->reader);
-	if (is_copying_v4l2(feed->reader))
+	if (choose_io_mode(feed, image, true, nbytes, false))
 		return BRIDGE_COPY_DRIVER;
 	if (bridge_feed_takes_any_layout(bridge) || outgoing_has_default_layout(image))
 		return BRIDGE_COPY_NONE;
@@ -157,8 +167,8 @@ static bool negotiate(struct bridge *bridge, const struct neat_image *image, dou
 {
 	struct feed *feed = bridge->feed;
 	bool is_dmabuf = gst_is_dmabuf_memory(feed->next);
-	bool copies =
-		is_copying_v4l2(feed->reader) || (!is_dmabuf && bridge_feed_wants_dmabuf(bridge));
+	bool copies = choose_io_mode(feed, image, is_dmabuf, feed->next->size, true) ||
+		      (!is_dmabuf && bridge_feed_wants_dmabuf(bridge));
 	GstSegment segment;
 
 	if (!feed->started)

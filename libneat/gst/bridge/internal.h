@@ -39,6 +39,12 @@ struct bridge *bridge_new(const char *description);
 void feed_set_up_element(GstElement *element);
 void feed_free(struct feed *feed);
 
+/* v4l2_output.c */
+/* The name of the element's I/O mode property if it queues frames to a V4L2 driver, or NULL. */
+const char *v4l2_output_find_mode(GstElement *element);
+/* Whether that driver reads @image where it lies, in a DMA-BUF of @nbytes. */
+bool v4l2_output_can_import(GstElement *element, const struct neat_image *image, uint64_t nbytes);
+
 /* settings.c */
 void settings_check(struct bridge *bridge);
 void settings_apply(struct bridge *bridge, GstElement *element);

@@ -37,9 +37,9 @@ class Feed(Bridge):
     def takes_any_layout(self) -> bool:
         return bool(self._lib.bridge_feed_takes_any_layout(self._handle))
 
-    def predict(self, image: ImageFormat) -> Copy:
+    def predict(self, image: ImageFormat, nbytes: int) -> Copy:
         """What `prepare` is likely to return, with nothing started."""
-        return Copy(self._lib.bridge_feed_predict(self._handle, self._image(image)))
+        return Copy(self._lib.bridge_feed_predict(self._handle, self._image(image), nbytes))
 
     def has_room(self, timeout: float) -> bool:
         """Wait until the elements have taken the frame before, or have failed."""

@@ -27,8 +27,8 @@ _COPIES = {
     Copy.DRIVER: (
         neat.ConversionKind.TRANSFER,
         "The element copies each frame into a buffer of its driver's",
-        "Load neat's module or open a DMA-BUF heap to this user. Give a V4L2 element the I/O mode "
-        "dmabuf-import, if its driver lays frames out as they lie",
+        "Load neat's module or open a DMA-BUF heap to this user, leave the element's I/O mode "
+        "unset, and use a size that the driver does not pad",
     ),
 }
 
@@ -78,7 +78,7 @@ class GstSink(neat.Stage):
         if frame is None or frame.image is None:
             raise neat.PlanError(f"{self.name} needs a frame, but the stages before it give none")
         to_device = self._feed.wants_dmabuf and can_export()
-        copy = self._feed.predict(frame.image)
+        copy = self._feed.predict(frame.image, frame.nbytes or 0)
         if copy is Copy.NONE and self._feed.wants_dmabuf and not to_device:
             copy = Copy.DRIVER
         return neat.MemoryContract(
