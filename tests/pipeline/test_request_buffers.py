@@ -137,3 +137,17 @@ def test_the_example_in_the_manual_runs(capsys):
     (example,) = examples("docs/sources.md")
     exec(example, {})
     assert capsys.readouterr().out.count("nv12_decode.") == 3
+
+
+def test_the_segment_also_suits_the_stages_after_one_that_works_in_place():
+    class Camera(neat.Source):
+        def samples(self):
+            writer = neat.MemoryContract(cpu="explicit")
+            spec = neat.TensorSpec.picture(16, 8, "NV12")
+            pool = self.request_buffers(neat.BufferRequest(spec, writer=writer))
+            for _ in range(3):
+                yield neat.Sample(pool.acquire())
+
+    stages = media.Custom(cpu="explicit", in_place=True), media.Custom(cpu="direct")
+    with neat.zero_copy():
+        assert [s.frame.segment.cpu for s in neat.Pipeline(Camera(), *stages)] == ["direct"] * 3

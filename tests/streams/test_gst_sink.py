@@ -106,9 +106,3 @@ def test_a_sink_that_is_stuck_times_out():
     sink = neat.GstSink("fakesink sync=true", fps=1 / 600, timeout=0.2)
     with pytest.raises(neat.NeatError, match=r"taken no frame for 0\.2 s"):
         drain(media.Pictures(media.noise(9)), sink)
-
-
-def test_a_sources_buffers_suit_the_stages_after_one_that_draws(tmp_path):
-    source = neat.GstSource("videotestsrc num-buffers=3 ! video/x-raw,format=I420,width=64")
-    with neat.zero_copy():
-        drain(source, neat.Annotate(), to_file(RECORD, tmp_path / "out.mkv"))
