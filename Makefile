@@ -53,7 +53,7 @@ test-cameras: build build/fake-camera.so
 	@tools/need libcamera-ipa $(addprefix gstreamer1.0-,libav libcamera plugins-good)
 	tests/lab/run --timeout 1200 -- pytest tests/cameras/guest tests/engines/guest/test_v4l2.py
 	@tools/need $(addprefix gstreamer1.0-,plugins-bad tools)
-	tests/lab/run --timeout 600 -- pytest tests/streams/guest
+	tests/lab/run --timeout 900 --allow 'vblank timer overrun' -- pytest tests/streams/guest
 
 # A compiler would take minutes in the guest.
 LINK_NEAT = -Wall -Wextra -Werror -Ilibneat/include -Lbuild/libneat -lneat -Wl,-rpath,'$$ORIGIN/../libneat'

@@ -23,8 +23,10 @@ VIDIOC_QUERYBUF = 0xC0585609
 CAPTURE, OUTPUT = 1, 2
 MEMORY_DMABUF = 4
 BOX = 100, 100, 300, 300
+# GStreamer 1.22 sizes its encoded buffers for vicodec's default, so smaller frames fail.
+CODEC_SIZE = 1280, 720
 ENCODE = "v4l2fwhtenc ! multifilesink"
-DECODE = "multifilesrc caps=video/x-fwht,width=640,height=480,framerate=30/1 ! v4l2fwhtdec"
+DECODE = "multifilesrc caps=video/x-fwht,width=1280,height=720,framerate=30/1 ! v4l2fwhtdec"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -36,6 +38,13 @@ def devices(plugin_environment):
         plugin = next(Path("/usr/lib").glob(f"*/gstreamer-1.0/libgst{name}.so"))
         (folder / plugin.name).symlink_to(plugin)
     os.environ.update({k: v for k, v in plugin_environment.items() if k.startswith("GST_")})
+
+
+@pytest.fixture(autouse=True)
+def late_vblanks(kernel_log):
+    """vkms complains when an emulated CPU is too slow for its 60 Hz timer."""
+    with kernel_log.allow("vblank timer overrun"):
+        yield
 
 
 def fd_info(fd, pid="self"):
@@ -75,7 +84,7 @@ def rgb(frame):
     return out[0].astype(int)
 
 
-def annotate_into(sink, format, check, frames=3):
+def annotate_into(sink, format, size, check, frames=3):
     """Run the camera through Annotate into `sink`. Each frame is checked before the next goes."""
     turn, seen = threading.Semaphore(), []
 
@@ -89,9 +98,9 @@ def annotate_into(sink, format, check, frames=3):
         seen.append(rgb(sample.frame))
         turn.release()
 
-    mask = np.zeros((480, 640), bool)
+    mask = np.zeros(size[::-1], bool)
     mask[100:300, 100:300] = True
-    camera = neat.CameraInput(0, 640, 480, 5, format, timeout=120)
+    camera = neat.CameraInput(0, *size, 5, format, timeout=120)
     stages = (
         media.Custom(detect, reads=()),
         neat.Annotate(),
@@ -128,13 +137,13 @@ def test_a_model_runs_on_the_buffers_that_gst_launch_captures_into(launch, colou
 
 def test_the_display_scans_out_the_buffer_that_the_camera_filled():
     def is_shown(frame):
-        (state,) = {path.read_text() for path in Path("/sys/kernel/debug/dri").glob("*/state")}
+        state = next(Path("/sys/kernel/debug/dri").glob("*/state")).read_text()
         dmabufs = Path("/sys/kernel/debug/dma_buf/bufinfo").read_text()
         attached = rf"{name_of(frame)}\n(?:\t.*\n)*?\t(?:vkms)\n"
         return "imported=yes" in state and re.search(attached, dmabufs)
 
     sink = neat.GstSink("kmssink driver-name=vkms force-modesetting=true sync=false")
-    annotate_into(sink, "BGRA", lambda frame: eventually(lambda: is_shown(frame)))
+    annotate_into(sink, "BGRA", (640, 480), lambda frame: eventually(lambda: is_shown(frame)))
 
 
 def decode(folder):
@@ -159,7 +168,9 @@ def test_a_frame_goes_through_the_encoder_and_the_decoder_in_place(tmp_path):
         with frame.buffer.use_fd(neat.MapMode.READ) as fd:
             return fd in encoder_fds()
 
-    sent = annotate_into(encoder(tmp_path), "NV12", lambda f: eventually(lambda: is_queued(f)))
+    sent = annotate_into(
+        encoder(tmp_path), "NV12", CODEC_SIZE, lambda f: eventually(lambda: is_queued(f))
+    )
     decoded = decode(tmp_path)
     assert len(decoded) >= len(sent)
     for before, after in zip(sent, decoded, strict=False):
@@ -181,11 +192,11 @@ class Plain(neat.Source):
 
 
 def test_the_decoder_changes_its_resolution_and_a_padded_encoder_costs_a_shown_copy(tmp_path):
-    """vicodec stores 360 rows as 368, so it would look for the chroma in the wrong place."""
+    """vicodec stores 728 rows as 736, so it would look for the chroma in the wrong place."""
     sent = []
-    with neat.Segment.create("frames", "4M") as segment:
-        for first, height, chroma, copies in (0, 480, (90, 160), 0), (2, 360, (160, 90), 2):
-            source = Plain(segment, 640, height, chroma)
+    with neat.Segment.create("frames", "8M") as segment:
+        for first, height, chroma, copies in (0, 720, (90, 160), 0), (2, 728, (160, 90), 2):
+            source = Plain(segment, 1280, height, chroma)
             with neat.Pipeline(source, encoder(tmp_path, first)) as pipe:
                 assert len(pipe.plan().conversions) == copies // 2
                 with neat.ConversionTraceCollector() as trace:
@@ -205,5 +216,5 @@ def test_the_manuals_recipes(recipe, launch, colours, monkeypatch, capsys):
         launch(examples("docs/media.md", "sh")[0].removeprefix("gst-launch-1.0").replace("\\", ""))
     exec(examples("docs/media.md")[recipe].replace("frames=100", "frames=2"), names := {})
     assert names["sample"].index >= 1
-    assert ("640 480" in capsys.readouterr().out) == (recipe == 2)
+    assert ("1280 720" in capsys.readouterr().out) == (recipe == 2)
     names.clear()
