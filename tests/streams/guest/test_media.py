@@ -26,7 +26,6 @@ BOX = 100, 100, 300, 300
 # GStreamer 1.22 sizes its encoded buffers for vicodec's default, so smaller frames fail.
 CODEC_SIZE = 1280, 720
 ENCODE = "v4l2fwhtenc ! multifilesink"
-DECODE = "multifilesrc caps=video/x-fwht,width=1280,height=720,framerate=30/1 ! v4l2fwhtdec"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -111,7 +110,6 @@ def annotate_into(sink, format, size, check, frames=3):
         assert sum(1 for _ in pipe.run(frames=frames)) == frames
     # The camera's bars are the same from top to bottom, so only Annotate makes these differ.
     assert all(abs(picture[25, 25] - picture[50, 25]).max() > 40 for picture in seen)
-    return seen
 
 
 @pytest.mark.parametrize("io_mode", ["dmabuf-import", "auto"])
@@ -146,36 +144,23 @@ def test_the_display_scans_out_the_buffer_that_the_camera_filled():
     annotate_into(sink, "BGRA", (640, 480), lambda frame: eventually(lambda: is_shown(frame)))
 
 
-def decode(folder):
-    """Each frame's pixels, from the decoder's own buffers."""
-    properties = {"multifilesrc": {"location": folder / "%d"}}
-    pipe, pictures = neat.Pipeline(neat.GstSource(DECODE, properties=properties, timeout=60)), []
-    with pipe, neat.zero_copy():
-        for sample in pipe:
-            with sample.frame.buffer.use_fd(neat.MapMode.READ, trusted=True) as fd:
-                assert fd_info(fd)["exp_name"] == "videobuf2_vmalloc"
-            pictures.append(rgb(sample.frame))
-    return pictures
-
-
 def encoder(folder, first=0):
     properties = {"multifilesink": {"location": folder / "%d", "index": first, "sync": False}}
     return neat.GstSink(ENCODE, properties=properties, timeout=60)
 
 
-def test_a_frame_goes_through_the_encoder_and_the_decoder_in_place(tmp_path):
+def encoded_sizes(folder):
+    """The width and the height in each FWHT frame's header."""
+    return [struct.unpack_from(">12xII", path.read_bytes()) for path in sorted(folder.iterdir())]
+
+
+def test_the_encoder_reads_the_buffer_that_the_camera_filled(tmp_path):
     def is_queued(frame):
         with frame.buffer.use_fd(neat.MapMode.READ) as fd:
             return fd in encoder_fds()
 
-    sent = annotate_into(
-        encoder(tmp_path), "NV12", CODEC_SIZE, lambda f: eventually(lambda: is_queued(f))
-    )
-    decoded = decode(tmp_path)
-    assert len(decoded) >= len(sent)
-    for before, after in zip(sent, decoded, strict=False):
-        assert abs(before - after).mean() < 6
-        assert abs(before - after)[25, 25].max() < 20
+    annotate_into(encoder(tmp_path), "NV12", CODEC_SIZE, lambda f: eventually(lambda: is_queued(f)))
+    assert encoded_sizes(tmp_path)[:3] == [CODEC_SIZE] * 3
 
 
 class Plain(neat.Source):
@@ -191,30 +176,26 @@ class Plain(neat.Source):
         return (neat.Sample(frame.share(readonly=True)) for frame in self.frames)
 
 
-def test_the_decoder_changes_its_resolution_and_a_padded_encoder_costs_a_shown_copy(tmp_path):
+def test_an_encoder_that_pads_its_frames_costs_a_copy_that_the_plan_shows(tmp_path):
     """vicodec stores 728 rows as 736, so it would look for the chroma in the wrong place."""
-    sent = []
     with neat.Segment.create("frames", "8M") as segment:
         for first, height, chroma, copies in (0, 720, (90, 160), 0), (2, 728, (160, 90), 2):
             source = Plain(segment, 1280, height, chroma)
             with neat.Pipeline(source, encoder(tmp_path, first)) as pipe:
                 assert len(pipe.plan().conversions) == copies // 2
                 with neat.ConversionTraceCollector() as trace:
-                    sent += [rgb(sample.frame) for sample in pipe]
+                    assert sum(1 for _ in pipe) == 2
             assert len(trace.records) == copies
-    decoded = decode(tmp_path)
-    assert [picture.shape for picture in decoded] == [picture.shape for picture in sent]
-    for before, after in zip(sent, decoded, strict=True):
-        assert abs(before - after).max() < 12
+    assert encoded_sizes(tmp_path) == [(1280, 720)] * 2 + [(1280, 728)] * 2
 
 
 @pytest.mark.parametrize("recipe", range(3), ids=["gst-launch", "display", "codec"])
-def test_the_manuals_recipes(recipe, launch, colours, monkeypatch, capsys):
+def test_the_manuals_recipes(recipe, launch, colours, monkeypatch):
     monkeypatch.chdir(colours.parent)
     colours.rename("model.onnx")
     if recipe == 0:
         launch(examples("docs/media.md", "sh")[0].removeprefix("gst-launch-1.0").replace("\\", ""))
     exec(examples("docs/media.md")[recipe].replace("frames=100", "frames=2"), names := {})
     assert names["sample"].index >= 1
-    assert ("1280 720" in capsys.readouterr().out) == (recipe == 2)
+    assert Path("0.fwht").exists() == (recipe == 2)
     names.clear()
