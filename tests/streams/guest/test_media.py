@@ -25,7 +25,13 @@ MEMORY_DMABUF = 4
 BOX = 100, 100, 300, 300
 # GStreamer 1.22 sizes its encoded buffers for vicodec's default, so smaller frames fail.
 CODEC_SIZE = 1280, 720
-ENCODE = "v4l2fwhtenc ! multifilesink"
+# GStreamer 1.22 restarts the decoder at its first header, which loses up to two frames, so all are
+# key frames. Unless the format is NV12, Linux 6.12's vicodec then writes past its reference frame.
+ENCODE = "v4l2fwhtenc extra-controls=c,video_gop_size=1 ! multifilesink"
+DECODE = (
+    "multifilesrc caps=video/x-fwht,width=1280,height=720,framerate=30/1 ! v4l2fwhtdec ! "
+    "video/x-raw,format=NV12"
+)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -110,6 +116,7 @@ def annotate_into(sink, format, size, check, frames=3):
         assert sum(1 for _ in pipe.run(frames=frames)) == frames
     # The camera's bars are the same from top to bottom, so only Annotate makes these differ.
     assert all(abs(picture[25, 25] - picture[50, 25]).max() > 40 for picture in seen)
+    return seen
 
 
 @pytest.mark.parametrize("io_mode", ["dmabuf-import", "auto"])
@@ -149,25 +156,39 @@ def encoder(folder, first=0):
     return neat.GstSink(ENCODE, properties=properties, timeout=60)
 
 
+def decode(folder):
+    """Each frame's pixels, from the decoder's own buffers."""
+    properties = {"multifilesrc": {"location": folder / "%d"}}
+    pipe, pictures = neat.Pipeline(neat.GstSource(DECODE, properties=properties, timeout=30)), []
+    with pipe, neat.zero_copy():
+        for sample in pipe:
+            assert sample.frame.segment.name == ""  # Imported, and so in no segment.
+            pictures.append(rgb(sample.frame))
+    return pictures
+
+
 def encoded_sizes(folder):
     """The width and the height in each FWHT frame's header."""
     return [struct.unpack_from(">12xII", path.read_bytes()) for path in sorted(folder.iterdir())]
 
 
-def test_the_encoder_reads_the_buffer_that_the_camera_filled(tmp_path):
+def test_a_frame_goes_through_the_encoder_and_the_decoder_in_place(tmp_path):
     def is_queued(frame):
         with frame.buffer.use_fd(neat.MapMode.READ) as fd:
             return fd in encoder_fds()
 
-    annotate_into(encoder(tmp_path), "NV12", CODEC_SIZE, lambda f: eventually(lambda: is_queued(f)))
-    assert encoded_sizes(tmp_path)[:3] == [CODEC_SIZE] * 3
+    sink = encoder(tmp_path)
+    sent = annotate_into(sink, "NV12", CODEC_SIZE, lambda f: eventually(lambda: is_queued(f)), 4)
+    before, after = sent[-1], decode(tmp_path)[0]
+    assert abs(before - after).mean() < 6
+    assert abs(before - after)[25, 25].max() < 20
 
 
 class Plain(neat.Source):
-    """Two NV12 frames of one colour, in a segment."""
+    """Four NV12 frames of one colour, in a segment."""
 
     def __init__(self, segment, width, height, chroma):
-        self.frames = [segment.image(width, height, "NV12", matrix="bt601") for _ in range(2)]
+        self.frames = [segment.image(width, height, "NV12", matrix="bt601") for _ in range(4)]
         for frame in self.frames:
             with frame.map(neat.MapMode.WRITE) as mapping:
                 mapping.planes[0][:], mapping.planes[1][:] = 128, chroma
@@ -176,17 +197,23 @@ class Plain(neat.Source):
         return (neat.Sample(frame.share(readonly=True)) for frame in self.frames)
 
 
-def test_an_encoder_that_pads_its_frames_costs_a_copy_that_the_plan_shows(tmp_path):
+def test_the_decoder_changes_its_resolution_and_a_padded_encoder_costs_a_shown_copy(tmp_path):
     """vicodec stores 728 rows as 736, so it would look for the chroma in the wrong place."""
-    with neat.Segment.create("frames", "8M") as segment:
-        for first, height, chroma, copies in (0, 720, (90, 160), 0), (2, 728, (160, 90), 2):
+    sent = {}
+    with neat.Segment.create("frames", "16M") as segment:
+        for first, height, chroma, copies in (0, 720, (90, 160), 0), (4, 728, (160, 90), 4):
             source = Plain(segment, 1280, height, chroma)
             with neat.Pipeline(source, encoder(tmp_path, first)) as pipe:
-                assert len(pipe.plan().conversions) == copies // 2
+                assert len(pipe.plan().conversions) == copies // 4
                 with neat.ConversionTraceCollector() as trace:
-                    assert sum(1 for _ in pipe) == 2
+                    sent[height] = [rgb(sample.frame) for sample in pipe][-1]
             assert len(trace.records) == copies
-    assert encoded_sizes(tmp_path) == [(1280, 720)] * 2 + [(1280, 728)] * 2
+    assert encoded_sizes(tmp_path) == [(1280, 720)] * 4 + [(1280, 728)] * 4
+    decoded = decode(tmp_path)
+    # GStreamer shows the padding of the second size too.
+    assert (len(decoded[0]), len(decoded[-1])) == (720 // 8, 736 // 8)
+    assert abs(decoded[0] - sent[720]).max() < 12
+    assert abs(decoded[-1][:80] - sent[728][:80]).max() < 12
 
 
 @pytest.mark.parametrize("recipe", range(3), ids=["gst-launch", "display", "codec"])
