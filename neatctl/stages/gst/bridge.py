@@ -240,6 +240,9 @@ class Bridge:
             self._images = {key: Geometry.of_bytes(buffer.nbytes, _image(picture, in_buffer=True))}
         if segment:
             layouts.note_picture(buffer.buffer_id, self._images[key])
+        if frame.repeated:  # A stage that wrote to it would change the earlier frame too.
+            with buffer:
+                return Tensor(buffer.share(readonly=True), self._images[key], owner=True)
         return Tensor(buffer, self._images[key], owner=True)
 
 
