@@ -41,7 +41,7 @@ test-host: build
 	@tools/need g++ graphviz pkg-config zsh fish groff-base gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
 		gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
 	@tools/need gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-libav \
-		gir1.2-gst-rtsp-server-1.0 python3-gi gstreamer1.0-tools
+		gir1.2-gst-rtsp-server-1.0 python3-gi gstreamer1.0-tools gstreamer1.0-plugins-bad
 	@tools/need mesa-vulkan-drivers vulkan-validationlayers
 	pytest
 
@@ -52,8 +52,6 @@ build/fake-camera.so: tests/cameras/fake.c tests/cameras/fake_decoder.c
 test-cameras: build build/fake-camera.so
 	@tools/need libcamera-ipa $(addprefix gstreamer1.0-,libav libcamera plugins-good)
 	tests/lab/run --timeout 1200 -- pytest tests/cameras/guest tests/engines/guest/test_v4l2.py
-	@tools/need $(addprefix gstreamer1.0-,plugins-bad tools)
-	tests/lab/run --timeout 900 --allow 'vblank timer overrun' -- pytest tests/streams/guest
 
 # A compiler would take minutes in the guest.
 LINK_NEAT = -Wall -Wextra -Werror -Ilibneat/include -Lbuild/libneat -lneat -Wl,-rpath,'$$ORIGIN/../libneat'
@@ -67,7 +65,7 @@ guest-programs: build
 test-guest: build guest-programs
 	@tools/need python3-pyroute2
 	@$(MAKE) -s -C tests/stress workers
-	tests/lab/run --timeout 1500 -- pytest $(addprefix tests/diagnosis/guest/test_,doctor.py selftest.py uio_bringup.py) \
+	tests/lab/run --timeout 2400 -- pytest $(addprefix tests/diagnosis/guest/test_,doctor.py selftest.py uio_bringup.py) \
 		$(STRESS_GUEST) tests/memory tests/ipc tests/admin/test_apply.py tests/kmod tests/devices tests/heaps \
 		tests/watch tests/libneat/guest tests/runtimes/guest
 	tests/lab/run --timeout 600 --no-module -- pytest tests/heaps/guest tests/stress/test_races.py

@@ -62,6 +62,11 @@ DEVICES = (pytest("tests/devices/guest/test_dma.py tests/devices/guest/test_uio.
 PACKAGES = (pytest("-s tests/install/on_debian.py"),)
 CROSS = (pytest("tests/install/for_arm64.py"),)
 VULKAN = ("tests/lab/vulkan -q --tb=short --timeout=1200 tests/engines/guest/test_vulkan.py",)
+MEDIA = (
+    "tools/need gstreamer1.0-plugins-good gstreamer1.0-plugins-bad gstreamer1.0-tools",
+    "tests/lab/run --timeout 900 --allow 'vblank timer overrun' -- "
+    + pytest("tests/streams/guest"),
+)
 NEON = pytest("tests/imaging/test_python.py")
 
 ROWS = (
@@ -108,6 +113,7 @@ ROWS = (
         "packages", "x86_64", "6.1-stock", "the install page, under systemd", PACKAGES, in_lab=False
     ),
     Row("vulkan", "x86_64", "6.12", "lavapipe on DMA-BUFs", VULKAN, in_lab=False),
+    Row("media", "x86_64", "6.12", "vivid, vicodec and vkms", MEDIA, in_lab=False),
     Row("cross-install", "arm64", "6.1-stock", "make install, not booted", CROSS, in_lab=False),
 )
 

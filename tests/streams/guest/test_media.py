@@ -26,7 +26,7 @@ BOX = 100, 100, 300, 300
 # GStreamer 1.22 sizes its encoded buffers for vicodec's default, so smaller frames fail.
 CODEC_SIZE = 1280, 720
 # GStreamer 1.22 restarts the decoder at its first header, which loses up to two frames, so all are
-# key frames. Unless the format is NV12, Linux 6.12's vicodec then writes past its reference frame.
+# key frames. If GStreamer is left to choose the format, Linux 6.12's vicodec crashes the kernel.
 ENCODE = "v4l2fwhtenc extra-controls=c,video_gop_size=1 ! multifilesink"
 DECODE = (
     "multifilesrc caps=video/x-fwht,width=1280,height=720,framerate=30/1 ! v4l2fwhtdec ! "
@@ -217,12 +217,12 @@ def test_the_decoder_changes_its_resolution_and_a_padded_encoder_costs_a_shown_c
 
 
 @pytest.mark.parametrize("recipe", range(3), ids=["gst-launch", "display", "codec"])
-def test_the_manuals_recipes(recipe, launch, colours, monkeypatch):
+def test_the_manuals_recipes(recipe, launch, colours, monkeypatch, capsys):
     monkeypatch.chdir(colours.parent)
     colours.rename("model.onnx")
     if recipe == 0:
         launch(examples("docs/media.md", "sh")[0].removeprefix("gst-launch-1.0").replace("\\", ""))
-    exec(examples("docs/media.md")[recipe].replace("frames=100", "frames=2"), names := {})
+    exec(examples("docs/media.md")[recipe].replace("frames=100", "frames=4"), names := {})
     assert names["sample"].index >= 1
-    assert Path("0.fwht").exists() == (recipe == 2)
+    assert ("1280 720" in capsys.readouterr().out) == (recipe == 2)
     names.clear()
