@@ -1,8 +1,11 @@
 """QEMU has no caches, so these watch arm64's own maintenance being called, and over what."""
 
 import mmap
+import subprocess
 
 import pytest
+from kmod.guest import foreign
+from lab.data import exported, read, write
 from lab.trace import Trace, merged
 
 import neatctl as neat
@@ -85,3 +88,16 @@ def test_nobodys_word_makes_a_device_behind_the_smmu_coherent(uio_edu):
             neat.bind_engine("resize", uio_edu, coherent=True)
     finally:
         neat.bind_engine("resize", uio_edu)
+
+
+def test_a_driver_that_keeps_the_address_and_detaches_still_gets_maintenance(segment):
+    subprocess.run(["/sbin/modprobe", "neat_importer"], check=True)
+    with segment.alloc(mmap.PAGESIZE) as buffer, exported(buffer) as (fd,):
+        with foreign.attached(fd, foreign.PLAIN_DEVICE) as physical:
+            pass
+        with Trace(**PROBES) as writing:
+            write(buffer, b"x")
+        with Trace(**PROBES) as reading:
+            read(buffer)
+    assert physical in [start for start, _ in ranges(writing, "clean")]
+    assert physical in [start for start, _ in ranges(reading, "invalidate")]

@@ -13,14 +13,14 @@ import neatctl as neat
 from neatctl import MapMode
 
 SIZE = 1 << 20
+# Without the module, a heap segment has no DMA-BUFs.
+HAS_MODULE = os.path.exists("/dev/neat")
 
 pytestmark = pytest.mark.needs("vim2m")
 
 
-@pytest.fixture(params=["heap", SYSTEM_HEAP])
+@pytest.fixture(params=["heap", SYSTEM_HEAP] if HAS_MODULE else [SYSTEM_HEAP])
 def pool(request, name):
-    if request.param == "heap" and neat.backend() == "host":
-        pytest.skip("without the module, a heap segment has no DMA-BUFs")
     with neat.Segment.create(name, SIZE, request.param) as segment:
         with segment.pool(1, nbytes=SIZE) as pool:
             yield pool
@@ -77,12 +77,11 @@ def test_a_buffer_is_reused_at_once_if_nothing_can_write_to_it(pool, driver):
 
 
 def test_an_import_is_released_after_the_driver(driver):
-    if neat.backend() == "host":
-        pytest.skip("without the module, the driver's reference looks like the owner's")
     fd, released = heap_buffer(SIZE, os.O_RDWR | os.O_CLOEXEC), threading.Event()
     driver.callback(os.close, fd)
     with neat.TensorBuffer.import_dmabuf(fd, released.set) as buffer:
         interrupt(buffer, driver)
-    assert not released.wait(0.1)
+    # Without the module the driver's reference looks like the owner's, so an import needs `stop=`.
+    assert released.wait(0.1) != HAS_MODULE
     driver.close()
     assert released.wait(30)

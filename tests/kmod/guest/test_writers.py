@@ -4,7 +4,6 @@ import ctypes
 import errno
 import mmap
 import os
-import re
 
 import pytest
 from kmod.guest import foreign
@@ -101,19 +100,3 @@ def test_writes_through_vaddr_reach_an_engine_and_its_writes_come_back(buffers, 
         assert theirs[0] == read(other)[0] == value
     ours[0] = 4
     assert read(buffer)[0] == 4
-
-
-@pytest.mark.needs("a non-coherent bus")
-@pytest.mark.usefixtures("importer")
-def test_a_driver_that_keeps_the_address_and_detaches_still_gets_maintenance(segment):
-    buffer = segment.alloc(PAGE)
-    with exported(buffer) as (fd,):
-        with foreign.attached(fd, foreign.PLAIN_DEVICE) as physical:
-            pass
-        with Trace("dma:dma_sync_single_for_device") as writing:
-            write(buffer, b"x")
-        with Trace("dma:dma_sync_single_for_cpu") as reading:
-            read(buffer)
-    for trace in (writing, reading):
-        assert trace.events
-        assert all(re.search(rf"dma_addr=(0x)?{physical:x}\b", e.text) for e in trace.events)
