@@ -195,3 +195,10 @@ def test_a_child_that_closes_a_running_file_leaves_the_run_to_the_parent(tmp_pat
             forked.step()
         assert name in [segment.name for segment in neat.segments()]
         assert sum(1 for _ in samples) == 59
+
+
+def test_a_stage_after_one_that_works_in_place_does_not_restart_the_decoder(clip):
+    """The stage that works in place gets a copy, so where the decoder writes is of no account."""
+    stages = media.Custom(in_place=True), media.Custom(backings="heap")
+    with neat.Pipeline(neat.VideoFile(clip), *stages) as pipe:
+        assert pipe.plan().steps[0].contract.settings.get("path") != "pool"

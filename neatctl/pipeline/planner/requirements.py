@@ -45,6 +45,8 @@ class Readers(NamedTuple):
     """How many such outputs the pipeline can hold at once."""
     segment: str | None
     """The board's segment that one of them is pinned to."""
+    later: tuple[User, ...] = ()
+    """Those that read the same buffer once a stage has changed it, if the output is writable."""
 
     @classmethod
     def of(cls, value: Value) -> Readers:
@@ -53,10 +55,11 @@ class Readers(NamedTuple):
             readers += use.changed.readers if use.changed else ()
         uses = [u for u in readers if not u.want or convert.view_kind(value.spec, u.want)]
         return cls(
-            tuple(map(User.of, uses)),
+            tuple(User.of(use) for use in uses if use.value is value),
             len(uses) < len(readers),
             max(use.until for use in (value.writer, *readers)) - value.born + 1,
             next((use.named for use in uses if use.pinned), None),
+            tuple(User.of(use) for use in uses if use.value is not value),
         )
 
 

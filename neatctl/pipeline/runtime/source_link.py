@@ -29,7 +29,7 @@ class SourceLink:
 
     def request_buffers(self, request: BufferRequest) -> GrowingPool:
         spec, readers = request.spec, self.find_readers((request.spec, *request.others))
-        users = [User(self.name, request.writer, True), *readers.in_place]
+        users = [User(self.name, request.writer, True), *readers.in_place, *readers.later]
         if readers.copied:
             users.append(User.copying("cpu", writes=False))
         if request.nbytes is None:
