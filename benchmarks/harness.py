@@ -122,6 +122,8 @@ def times(ratio: float, cost: bool = False) -> str:
 
 def outcome(row: Row) -> tuple[str, str]:
     """Return neat's result and its target: as a speed, a share of the rate, or a cost."""
+    if row.target is None and row.speed < 1:
+        return f"{times(1 / row.speed, cost=True)} the cost", ""
     if row.target is None or row.target >= 1:
         return f"{times(row.speed)} the speed", f"{row.target:g}x" if row.target else ""
     if row.target >= RATE:
