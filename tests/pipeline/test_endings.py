@@ -12,6 +12,7 @@ import weakref
 
 import pytest
 from support import media
+from support.processes import eventually
 
 import neatctl as neat
 from neatctl.pipeline.runtime import runner, scheduler
@@ -237,5 +238,5 @@ def test_a_pipeline_whose_ending_raised_is_freed(ending):
     with pytest.raises(OSError if ending != "a stream fails" else neat.SourceError):
         use(pipe)
     pipe = weakref.ref(pipe)
-    gc.collect()
-    assert pipe() is None
+    # A worker that is still returning has the error, and through it the pipeline.
+    eventually(lambda: gc.collect() >= 0 and pipe() is None)
