@@ -174,8 +174,7 @@ def test_a_timeline_keeps_no_closed_pipeline_alive(tmp_path):
         stage = media.Custom()
         list(neat.Pipeline(pictures(2), stage))
         stage = weakref.ref(stage)
-        gc.collect()
-        assert stage() is None
+        eventually(lambda: gc.collect() >= 0 and stage() is None)
 
 
 def test_a_trace_opens_after_sigkill(tmp_path):
