@@ -191,9 +191,8 @@ def test_neatsrc_ends_or_waits_when_its_publisher_is_killed(launch, reconnect):
 )
 def test_a_mistake_is_an_error_that_names_it(launch, line, words):
     with neat.Segment.create("small", 4096), neat.Channel.publisher("taken"):
-        process = launch(line)
-        said = process.communicate(timeout=120)[0]
-    assert process.returncode in (1, 255), said
+        # Not its exit status: after an error as it starts, gst-launch-1.0 at times does not exit.
+        said = next(text for text in launch(line).stdout if text.startswith("ERROR: from element"))
     assert words in said
 
 
