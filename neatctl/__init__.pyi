@@ -13,6 +13,7 @@ from neatctl.cluster.run import run_on_ray as run_on_ray
 from neatctl.errors import AccessError as AccessError
 from neatctl.errors import BackendError as BackendError
 from neatctl.errors import BusyError as BusyError
+from neatctl.errors import EndOfStreamError as EndOfStreamError
 from neatctl.errors import ExistsError as ExistsError
 from neatctl.errors import InvalidArgumentError as InvalidArgumentError
 from neatctl.errors import NeatError as NeatError

@@ -39,6 +39,10 @@ class NeatTimeoutError(NeatError, TimeoutError):
     """A wait ran out."""
 
 
+class EndOfStreamError(NeatError, EOFError):
+    """A channel's publisher has closed, and all that it sent has been received."""
+
+
 class UnsupportedError(NeatError):
     """This backend, board or format can't do that."""
 

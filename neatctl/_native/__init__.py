@@ -37,6 +37,7 @@ _ERRORS: dict[int, type[errors.NeatError]] = {
     errno.EDEADLK: errors.BusyError,
     errno.ESTALE: errors.ReleasedError,
     errno.ETIMEDOUT: errors.NeatTimeoutError,
+    errno.ENODATA: errors.EndOfStreamError,
     errno.EOPNOTSUPP: errors.UnsupportedError,
 }
 _LONGEST_WAIT_S = 1e9

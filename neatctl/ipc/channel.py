@@ -17,7 +17,7 @@ from neatctl._native import (
     nanoseconds,
     wait_for,
 )
-from neatctl.errors import InvalidArgumentError, ReleasedError
+from neatctl.errors import EndOfStreamError, InvalidArgumentError, ReleasedError
 from neatctl.ipc import message
 from neatctl.memory import views
 from neatctl.memory.buffer import TensorBuffer
@@ -57,15 +57,21 @@ class Channel(_frames.Channel):
 
     @staticmethod
     def subscriber(
-        name: str, keep: str = "all", *, wait: str = "block", group: str | int | None = None
+        name: str,
+        keep: str = "all",
+        *,
+        wait: str = "block",
+        group: str | int | None = None,
+        ends: bool = False,
     ) -> "Subscriber":
         """Get what this and every later publisher of the channel sends from now on.
 
         With `keep="all"` a full queue makes the publisher wait; with "latest" a new item replaces
         one that was not received. With `wait="poll"`, `recv` spins on a CPU and does not sleep.
-        `group` is the publisher's.
+        `group` is the publisher's. With `ends`, each publisher's last item is followed by an error:
+        `EndOfStreamError` if it closed, which ends a `for` loop, and otherwise `BackendError`.
         """
-        flags = 0
+        flags = lib.NEAT_SUBSCRIBER_ENDS if ends else 0
         if choice(keep, "keep", ("all", "latest")) == "latest":
             flags |= lib.NEAT_SUBSCRIBER_LATEST
         if choice(wait, "wait", ("block", "poll")) == "poll":
@@ -98,6 +104,27 @@ class Publisher(Channel, _frames.Publisher):
     # The base class, which is in C, calls these four.
     _encode_view = staticmethod(views.encode_view)
     _encode_meta = staticmethod(message.encode_meta)
+
+    def __init__(self, name: str, handle: Any) -> None:
+        super().__init__(name, handle)
+        # An exception that ends the program also drops the handle, which then closes.
+        lib.neat_publisher_set_complete(handle, False)
+
+    def close(self) -> None:
+        """Leave the channel, and end the stream as whole. May be repeated."""
+        if (handle := self._handle) is not None:
+            lib.neat_publisher_set_complete(handle, True)
+        super().close()
+
+    def abort(self) -> None:
+        """Leave the channel before the end of the stream, as an exception in `with` does."""
+        super().close()
+
+    def __exit__(self, kind: object = None, *_: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self.abort()
 
     def _check_timestamp(self, value: int) -> int:
         return integer(value, "timestamp_ns")
@@ -192,7 +219,7 @@ class Subscriber(Channel, _frames.Subscriber):
     def __next__(self) -> Tensor | TensorBuffer:
         try:
             return self.recv()
-        except ReleasedError:
+        except (ReleasedError, EndOfStreamError):
             raise StopIteration from None
 
     def __aiter__(self) -> "Self":
@@ -201,7 +228,7 @@ class Subscriber(Channel, _frames.Subscriber):
     async def __anext__(self) -> Tensor | TensorBuffer:
         try:
             return await self.recv_async()
-        except ReleasedError:
+        except (ReleasedError, EndOfStreamError):
             raise StopAsyncIteration from None
 
     async def _readable(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import errno
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -41,7 +43,7 @@ class ChannelSink(neat.Stage):
         self._holds = integer(holds, "holds", 1, HOLDS_MAX)
 
     def open(self) -> None:
-        self._interrupted = False
+        self._interrupted = self._has_unsent = False
         self._pace = Pace(_USUAL_FPS)
         self._start_ns: int | None = None
         self._publisher = neat.Channel.publisher(self.channel, depth=self._depth, group=self._group)
@@ -60,6 +62,7 @@ class ChannelSink(neat.Stage):
     def process(self, sample: neat.Sample, outputs: list[Any]) -> None:
         frame, publisher = sample.frame, self._publisher
         assert frame is not None
+        self._has_unsent = True
         if self._start_ns is None:
             self._retry(lambda: publisher.wait_for_subscribers(self._subscribers, SLICE_SECONDS))
             self._start_ns = time.monotonic_ns()
@@ -70,7 +73,7 @@ class ChannelSink(neat.Stage):
         # Frames with a time keep their spacing, which neatsrc turns into GStreamer's timestamps.
         due = self._start_ns + round(self._pace.place(sample.pts) * 1e9)
         timestamp = None if sample.pts is None else due
-        self._retry(
+        self._has_unsent = not self._retry(
             lambda: publisher.send(frame, meta, timeout=SLICE_SECONDS, timestamp_ns=timestamp)
         )
 
@@ -79,17 +82,21 @@ class ChannelSink(neat.Stage):
 
     def close(self) -> None:
         """Leave the channel. Subscribers still get what was sent."""
-        self._publisher.close()
+        if self._has_unsent:
+            self._publisher.abort()
+        else:
+            self._publisher.close()
 
-    def _retry(self, call: Callable[[], object]) -> None:
+    def _retry(self, call: Callable[[], object]) -> bool:
+        """Return False if the run was stopped first."""
         start = time.monotonic()
         while True:
             try:
                 call()
-                return
+                return True
             except TimeoutError as error:
                 if self._interrupted:
-                    return
+                    return False
                 if self._timeout is not None and time.monotonic() - start > self._timeout:
                     message = f"{self.name} has waited for {self._timeout:g} s: {error}"
                     raise neat.NeatTimeoutError(message) from None
@@ -99,8 +106,8 @@ class ChannelSource(neat.Source):
     """The frames of a channel, read-only and where they lie: from `ChannelSink`, or `neatsink`.
 
     With `keep="latest"` it is live, and never makes the publisher wait. It ends once a publisher
-    has left or died, and no other has come for `reconnect` seconds. After `timeout` seconds
-    without a frame it fails.
+    has gone and no other has come for `reconnect` seconds: with `SourceError` if that one died, or
+    left before the end of its stream. After `timeout` seconds without a frame it fails.
     """
 
     def __init__(
@@ -123,8 +130,9 @@ class ChannelSource(neat.Source):
 
     def open(self) -> None:
         self._interrupted, self.dropped = False, 0
-        self._seen: float | None = None
-        self._subscriber = neat.Channel.subscriber(self.channel, self._keep, group=self._group)
+        self._subscriber = neat.Channel.subscriber(
+            self.channel, self._keep, group=self._group, ends=True
+        )
 
     def samples(self) -> Iterator[neat.Sample]:
         # No variable here refers to a frame, so that a suspended generator holds none.
@@ -146,6 +154,7 @@ class ChannelSource(neat.Source):
 
     def _next_sample(self) -> neat.Sample | None:
         start = time.monotonic()
+        deadline, loss = math.inf, ""  # Both are set once a publisher has gone.
         while not self._interrupted:
             # Asked first, since a publisher may send its last frames and then leave.
             connected = self._subscriber.connected
@@ -153,18 +162,29 @@ class ChannelSource(neat.Source):
                 item = self._subscriber.recv(SLICE_SECONDS)
             except TimeoutError:
                 now = time.monotonic()
-                if connected:
-                    self._seen = now
-                elif self._seen is not None and now - self._seen >= self._reconnect:
+                if not connected and now >= deadline:
                     break
                 if self._timeout is not None and now - start > self._timeout:
                     state = "its publisher sends none" if connected else "it has no publisher"
                     raise neat.SourceError(
                         f"channel '{self.channel}' gave no frame for {self._timeout:g} s: {state}"
                     ) from None
+            except neat.NeatError as error:
+                if error.errno not in (errno.ENODATA, errno.ECONNRESET):
+                    raise
+                loss = str(error) if error.errno == errno.ECONNRESET else ""
+                deadline = time.monotonic() + self._reconnect
+                if not self._reconnect:
+                    break
             else:
-                self._seen, self.dropped = time.monotonic(), self._subscriber.dropped
+                self.dropped = self._subscriber.dropped
                 return self._sample(item)
+        if loss and not self._interrupted:
+            raise neat.SourceError(
+                f"{loss}. No other came within {self._reconnect:g} s"
+                if self._reconnect
+                else f"{loss}. To wait for another, set reconnect"
+            )
         return None
 
     def _sample(self, item: neat.Tensor | neat.TensorBuffer) -> neat.Sample:

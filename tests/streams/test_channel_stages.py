@@ -1,5 +1,6 @@
 """A pipeline that is split at a channel."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -58,14 +59,80 @@ def test_a_borrowed_frame_is_one_planned_copy_and_a_received_one_is_not_drawn_on
             assert (mapping.planes[0] == picture).all()
 
 
-@pytest.mark.parametrize(("reconnect", "widths"), [(0, [62]), (60, [62, 16])])
-def test_a_killed_publisher_ends_the_stream_unless_it_may_come_back(launch, reconnect, widths):
+def stream_to_its_end(publish, **options):
+    """The widths of the frames, and then the error if any. `publish` runs before any is read."""
+
+    class Late(neat.ChannelSource):
+        def open(self):
+            super().open()
+            publish()
+
+    seen = []
+    try:
+        for sample in neat.Pipeline(Late("cam", timeout=10, **options)):
+            seen.append(sample.frame.image.width)
+    except neat.SourceError as error:
+        seen.append(str(error))
+    return seen
+
+
+def send_and_leave(*widths, killed=False):
+    def body():
+        segment = neat.Segment.create(f"frames{os.getpid()}", "1M")
+        with segment, neat.Channel.publisher("cam") as publisher:
+            for width in widths:
+                publisher.send(segment.image(width, 2, "GRAY8"))
+            yield
+        yield
+
+    with Child(body) as child:
+        child.step()
+        if not killed:
+            child.step()
+
+
+@pytest.mark.parametrize("keep", ["all", "latest"])
+@pytest.mark.parametrize("reconnect", [0, 0.2])
+def test_a_killed_publisher_is_an_error_after_its_frames(keep, reconnect):
+    *widths, error = stream_to_its_end(
+        lambda: send_and_leave(8, killed=True), keep=keep, reconnect=reconnect
+    )
+    assert widths == [8]
+    assert "'cam' died" in error
+
+
+@pytest.mark.parametrize("keep", ["all", "latest"])
+def test_a_successor_hides_a_death_only_with_reconnect(keep):
+    def publish():
+        send_and_leave(8, killed=True)
+        send_and_leave(16)
+
+    width, error = stream_to_its_end(publish, keep=keep)
+    assert (width, "died" in str(error)) == (8, True)
+    assert stream_to_its_end(publish, keep=keep, reconnect=0.2) == [8, 16]
+
+
+def test_a_stream_with_no_frame_ends():
+    assert stream_to_its_end(send_and_leave) == ["Late has no frames"]
+
+
+def test_a_sink_that_gives_up_is_an_error_to_its_subscribers():
+    def publish():
+        sink = neat.ChannelSink("cam", depth=1, timeout=0.1)
+        with pytest.raises(TimeoutError, match="not keeping up"):
+            list(neat.Pipeline(media.Pictures(media.noise(2)), sink))
+
+    width, error = stream_to_its_end(publish)
+    assert (width, "before the end of its stream" in error) == (64, True)
+
+
+def test_a_killed_publisher_may_come_back(launch):
     def start(width):
         caps = f"video/x-raw,format=I420,width={width},height=8"
         return launch(f"videotestsrc is-live=true ! {caps} ! neatsink channel=cam")
 
     seen, process = [], start(62)
-    source = neat.ChannelSource("cam", "latest", reconnect=reconnect, timeout=60)
+    source = neat.ChannelSource("cam", "latest", reconnect=60, timeout=60)
     with neat.Pipeline(source) as pipe:
         for sample in pipe:
             if sample.frame.image.width not in seen:
@@ -74,8 +141,8 @@ def test_a_killed_publisher_ends_the_stream_unless_it_may_come_back(launch, reco
                     break
                 process.kill()
                 process.wait()
-                process = reconnect and start(16)
-    assert seen == widths
+                process = start(16)
+    assert seen == [62, 16]
 
 
 def test_waits_time_out_and_say_why():

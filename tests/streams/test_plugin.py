@@ -4,11 +4,12 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from support import media
-from support.processes import eventually
+from support.processes import Child, eventually
 
 import neatctl as neat
 
@@ -163,20 +164,67 @@ def test_neatsink_stops_at_once_while_it_waits_for_a_full_queue(launch):
 
 
 @pytest.mark.parametrize("reconnect", [0, -1])
-def test_neatsrc_ends_or_waits_when_its_publisher_is_killed(launch, reconnect):
-    with neat.Channel.subscriber("again", "latest") as again:
+def test_neatsrc_fails_or_waits_when_its_publisher_is_killed(launch, reconnect):
+    with neat.Channel.subscriber("again", "latest", ends=True) as again:
         reader = launch(f"neatsrc channel=cam reconnect={reconnect} ! neatsink channel=again")
         first = launch(f"{ENDLESS} ! neatsink channel=cam")
         again.recv(60).release()
         first.kill()
         first.wait()
         if not reconnect:
-            assert "Got EOS" in finish(reader)
+            assert "'cam' died" in finish(reader, 1)
+            with pytest.raises(neat.BackendError, match="'again' left before the end"):
+                list(map(neat.Tensor.release, again))
             return
         launch("videotestsrc is-live=true ! video/x-raw,width=16,height=8 ! neatsink channel=cam")
         eventually(lambda: again.recv(60).image.width == 16, 120)
         reader.send_signal(signal.SIGINT)
         assert "Freeing pipeline" in finish(reader)
+
+
+def test_a_recording_is_finished_before_a_death_is_reported(launch, tmp_path):
+    def publish():
+        with neat.Segment.create("s", "1M") as segment, neat.Channel.publisher("cam") as publisher:
+            publisher.wait_for_subscribers(1, 60)
+            for _ in range(3):
+                publisher.send(segment.image(16, 16, "I420"))
+            yield
+
+    line = f"neatsrc channel=cam ! queue ! jpegenc ! qtmux ! filesink location={tmp_path}/out.mov"
+    reader = launch(line)
+    with Child(publish) as child:
+        child.step()
+    assert "'cam' died" in finish(reader, 1)
+    assert sum(1 for _ in neat.Pipeline(neat.VideoFile(tmp_path / "out.mov"))) == 3
+
+
+def test_gst_source_and_gst_sink_carry_a_failure_across_a_channel():
+    sink = neat.GstSink("identity error-after=2 ! neatsink channel=cam subscribers=1")
+    with ThreadPoolExecutor() as threads:
+        sent = threads.submit(list, neat.Pipeline(media.Pictures(media.noise(3)), sink))
+        source = neat.GstSource("neatsrc channel=cam", allow_cpu_fallback=True, timeout=60)
+        with pytest.raises(neat.SourceError, match="'cam' left before the end"):
+            list(neat.Pipeline(source))
+        assert "identity" in str(sent.exception())
+
+
+def test_an_error_before_neatsink_is_one_after_neatsrc(launch):
+    """A source sends EOS after an error too."""
+    reader = launch("neatsrc channel=cam ! fakesink")
+    line = f"{BALL} ! identity error-after=5 ! neatsink channel=cam subscribers=1"
+    finish(launch(line), 1)
+    assert "'cam' left before the end" in finish(reader, 1)
+
+
+@pytest.mark.parametrize(("flag", "status"), [("", 1), ("-e", 0)])
+def test_ctrl_c_ends_the_stream_only_if_it_sends_eos(launch, flag, status):
+    reader = launch("neatsrc channel=cam ! fakesink")
+    with neat.Channel.subscriber("cam", "latest") as subscriber:
+        process = launch(f"{flag} {ENDLESS} ! neatsink channel=cam subscribers=2")
+        subscriber.recv(60).release()
+    process.send_signal(signal.SIGINT)
+    finish(process)
+    finish(reader, status)
 
 
 @pytest.mark.parametrize(

@@ -30,12 +30,14 @@ void bridge_fail(struct bridge *bridge, GstObject *origin, GError *error, const 
 }
 
 /* A synchronous handler, so that no main loop is needed and no messages pile up. */
-static GstBusSyncReply on_message(GstBus *bus G_GNUC_UNUSED, GstMessage *message, void *context)
+static GstBusSyncReply on_message(GstBus *bus, GstMessage *message, void *context)
 {
 	struct bridge *bridge = context;
 	g_autofree char *debug = NULL;
 	GError *error;
 
+	/* For neatsink and neatsrc: the bus emits no signal for a message that is dropped. */
+	gst_bus_sync_signal_handler(bus, message, NULL);
 	rtsp_note_message(bridge, message);
 	switch (GST_MESSAGE_TYPE(message)) {
 	case GST_MESSAGE_ERROR:

@@ -67,6 +67,31 @@ void endpoint_count_copy(GstElement *element, struct endpoint *endpoint, const c
 	g_object_notify(G_OBJECT(element), "copies");
 }
 
+GstBus *endpoint_watch_bus(GstElement *element,
+			   void (*handler)(GstBus *bus, GstMessage *message, void *element))
+{
+	g_autoptr(GstObject) top = gst_object_ref(element);
+	GstBus *bus;
+
+	for (GstObject *parent; (parent = gst_object_get_parent(top)); top = parent)
+		gst_object_unref(top);
+	bus = gst_element_get_bus(GST_ELEMENT(top));
+	if (bus) {
+		gst_bus_enable_sync_message_emission(bus);
+		g_signal_connect_object(bus, "sync-message", G_CALLBACK(handler), element, 0);
+	}
+	return bus;
+}
+
+void endpoint_unwatch_bus(GstElement *element, GstBus **bus)
+{
+	if (!*bus)
+		return;
+	g_signal_handlers_disconnect_by_data(*bus, element);
+	gst_bus_disable_sync_message_emission(*bus);
+	gst_clear_object(bus);
+}
+
 void endpoint_clear(struct endpoint *endpoint)
 {
 	g_free(endpoint->channel);

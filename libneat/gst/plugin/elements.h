@@ -10,6 +10,9 @@
 
 #define PROPERTY_FLAGS (G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS)
 
+/* An event that precedes the EOS of a stream that is not whole. */
+#define INCOMPLETE_EVENT "neat-incomplete"
+
 /* The properties of both elements. Each numbers its own from PROP_OWN. */
 enum {
 	PROP_CHANNEL = 1,
@@ -34,6 +37,14 @@ bool endpoint_get_names(GstElement *element, const struct endpoint *endpoint, ch
 			char **group);
 /* Count a copied frame. The first one posts a warning that says @why. */
 void endpoint_count_copy(GstElement *element, struct endpoint *endpoint, const char *why);
+/*
+ * Call @handler for each message of the whole pipeline, before the application can pop it. Does
+ * nothing for messages that the application's own synchronous handler drops. NULL if there is no
+ * bus.
+ */
+GstBus *endpoint_watch_bus(GstElement *element,
+			   void (*handler)(GstBus *bus, GstMessage *message, void *element));
+void endpoint_unwatch_bus(GstElement *element, GstBus **bus);
 void endpoint_clear(struct endpoint *endpoint);
 
 /* memory.c: an allocator over the segment @name, or over private ones for NULL. NULL on error. */

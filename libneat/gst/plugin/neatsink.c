@@ -31,7 +31,8 @@ typedef struct {
 	struct bridge_picture picture;
 	uint64_t count;
 	bool from_libcamera;
-	int unlocked; /* atomic */
+	GstBus *bus;
+	int unlocked, failed; /* atomic */
 
 	GThread *collector;
 	GMutex lock; /* for the two flags */
@@ -78,10 +79,19 @@ static bool open_channel(GstNeatSink *self)
 
 	if (!endpoint_get_names(GST_ELEMENT(self), &self->endpoint, &channel, &group))
 		return false;
-	if (!neat_publisher_open_group(channel, group, self->depth, &self->publisher))
+	if (!neat_publisher_open_group(channel, group, self->depth, &self->publisher)) {
+		neat_publisher_set_complete(self->publisher, false);
 		return true;
+	}
 	GST_ELEMENT_ERROR(self, RESOURCE, OPEN_WRITE, ("%s", neat_last_error()), (NULL));
 	return false;
+}
+
+/* An element that fails posts an error and then sends EOS, so EOS alone proves nothing. */
+static void on_message(GstBus *bus G_GNUC_UNUSED, GstMessage *message, void *self)
+{
+	if (GST_MESSAGE_TYPE(message) == GST_MESSAGE_ERROR)
+		g_atomic_int_set(&((GstNeatSink *)self)->failed, true);
 }
 
 static gboolean start(GstBaseSink *base)
@@ -98,7 +108,8 @@ static gboolean start(GstBaseSink *base)
 	self->in_flight = in_flight_new();
 	self->picture = (struct bridge_picture){ 0 };
 	self->count = 0;
-	self->stopping = false;
+	self->failed = self->stopping = false;
+	self->bus = endpoint_watch_bus(GST_ELEMENT(self), on_message);
 	self->collector = g_thread_new("neatsink", collect, self);
 	return TRUE;
 }
@@ -115,6 +126,7 @@ static gboolean stop(GstBaseSink *base)
 {
 	GstNeatSink *self = (GstNeatSink *)base;
 
+	endpoint_unwatch_bus(GST_ELEMENT(self), &self->bus);
 	tell_collector(self, &self->stopping);
 	g_clear_pointer(&self->collector, g_thread_join);
 	g_clear_pointer(&self->publisher, neat_publisher_close);
@@ -174,7 +186,10 @@ static gboolean event(GstBaseSink *base, GstEvent *event)
 	if (GST_EVENT_TYPE(event) == GST_EVENT_TAG) {
 		gst_event_parse_tag(event, &tags);
 		picture_orient(&self->picture, tags);
-	} else if (GST_EVENT_TYPE(event) == GST_EVENT_EOS) {
+	} else if (gst_event_has_name(event, INCOMPLETE_EVENT)) {
+		g_atomic_int_set(&self->failed, true);
+	} else if (GST_EVENT_TYPE(event) == GST_EVENT_EOS && self->publisher) {
+		neat_publisher_set_complete(self->publisher, !g_atomic_int_and(&self->failed, 0));
 		/* A stream ends when its publisher leaves. What was sent still arrives. */
 		g_clear_pointer(&self->publisher, neat_publisher_close);
 	}

@@ -7,6 +7,8 @@
 #include "elements.h"
 
 #define DEFAULT_LATENCY_MS 30
+/* How long an error waits for the pipeline to finish. With another source, it may never. */
+#define FINISH_US (5 * G_USEC_PER_SEC)
 
 enum {
 	PROP_LATEST = PROP_OWN,
@@ -26,15 +28,33 @@ typedef struct {
 	struct neat_subscriber *subscriber;
 	void *meta;
 	struct outgoing outgoing;
-	int64_t seen_us; /* when the channel last had a publisher, or 0 */
+	int64_t left_us; /* when a publisher left, if no frame has come since; or 0 */
+	char loss[256];	 /* why its stream is not whole, or "" */
 	bool has_pushed;
 	uint64_t sequence; /* of the latest frame, as are the next two */
 	int64_t timestamp_ns, pts_ns;
-	int unlocked; /* atomic */
+	GstBus *bus;
+	int unlocked, sees_messages; /* atomic */
+	char *error;		     /* atomic: the text of one that is yet to be posted */
 } GstNeatSrc;
 typedef GstPushSrcClass GstNeatSrcClass;
 
 G_DEFINE_TYPE(GstNeatSrc, channel_src, GST_TYPE_PUSH_SRC)
+
+static void post_error(GstNeatSrc *self)
+{
+	g_autofree char *error = __atomic_exchange_n(&self->error, NULL, __ATOMIC_SEQ_CST);
+
+	if (error)
+		GST_ELEMENT_ERROR(self, RESOURCE, READ, ("%s", error), (NULL));
+}
+
+static void on_message(GstBus *bus G_GNUC_UNUSED, GstMessage *message, void *self)
+{
+	g_atomic_int_set(&((GstNeatSrc *)self)->sees_messages, true);
+	if (GST_MESSAGE_TYPE(message) == GST_MESSAGE_EOS)
+		post_error(self);
+}
 
 static gboolean start(GstBaseSrc *base)
 {
@@ -43,19 +63,23 @@ static gboolean start(GstBaseSrc *base)
 
 	if (!endpoint_get_names(GST_ELEMENT(self), &self->endpoint, &channel, &group))
 		return FALSE;
-	if (neat_subscriber_open_group(channel, group, self->latest ? NEAT_SUBSCRIBER_LATEST : 0,
+	if (neat_subscriber_open_group(channel, group,
+				       NEAT_SUBSCRIBER_ENDS |
+					       (self->latest ? NEAT_SUBSCRIBER_LATEST : 0),
 				       &self->subscriber)) {
 		GST_ELEMENT_ERROR(self, RESOURCE, OPEN_READ, ("%s", neat_last_error()), (NULL));
 		return FALSE;
 	}
 	self->outgoing = (struct outgoing){ 0 };
-	self->seen_us = 0;
-	self->has_pushed = false;
+	self->left_us = 0;
+	self->sees_messages = self->has_pushed = false;
+	self->bus = endpoint_watch_bus(GST_ELEMENT(self), on_message);
 	return TRUE;
 }
 
 static gboolean stop(GstBaseSrc *base)
 {
+	endpoint_unwatch_bus(GST_ELEMENT(base), &((GstNeatSrc *)base)->bus);
 	g_clear_pointer(&((GstNeatSrc *)base)->subscriber, neat_subscriber_close);
 	return TRUE;
 }
@@ -84,6 +108,29 @@ static gboolean query(GstBaseSrc *base, GstQuery *query)
 	return TRUE;
 }
 
+/*
+ * An application stops at an error, before a muxer has finished its file. So send EOS first, and
+ * leave the error to on_message(), which posts it just ahead of the pipeline's EOS message.
+ */
+static GstFlowReturn end_with_error(GstNeatSrc *self, const char *why)
+{
+	int64_t deadline_us = g_get_monotonic_time() + FINISH_US;
+	GstPad *pad = GST_BASE_SRC_PAD(self);
+
+	g_atomic_pointer_set(&self->error, g_strdup(why));
+	if (self->has_pushed && g_atomic_int_get(&self->sees_messages)) {
+		gst_pad_push_event(pad,
+				   gst_event_new_custom(GST_EVENT_CUSTOM_DOWNSTREAM,
+							gst_structure_new_empty(INCOMPLETE_EVENT)));
+		gst_pad_push_event(pad, gst_event_new_eos());
+		while (g_atomic_pointer_get(&self->error) && !g_atomic_int_get(&self->unlocked) &&
+		       g_get_monotonic_time() < deadline_us)
+			g_usleep(SLICE_NS / 1000);
+	}
+	post_error(self);
+	return GST_FLOW_EOS;
+}
+
 static GstFlowReturn receive(GstNeatSrc *self, struct neat_message *message)
 {
 	while (!g_atomic_int_get(&self->unlocked)) {
@@ -93,17 +140,22 @@ static GstFlowReturn receive(GstNeatSrc *self, struct neat_message *message)
 
 		message->meta_bytes = NEAT_META_MAX;
 		err = neat_subscriber_recv(self->subscriber, SLICE_NS, message);
-		if (connected || !err)
-			self->seen_us = g_get_monotonic_time();
-		if (!err)
+		if (!err) {
+			self->left_us = 0;
 			return GST_FLOW_OK;
-		if (err != -ETIMEDOUT && err != -EINTR) {
-			GST_ELEMENT_ERROR(self, RESOURCE, READ, ("%s", neat_last_error()), (NULL));
-			return GST_FLOW_ERROR;
 		}
-		if (err == -ETIMEDOUT && !connected && self->seen_us && self->reconnect >= 0 &&
-		    g_get_monotonic_time() - self->seen_us >= self->reconnect * G_USEC_PER_SEC)
-			return GST_FLOW_EOS;
+		if (err == -ENODATA || err == -ECONNRESET) {
+			self->left_us = g_get_monotonic_time();
+			g_strlcpy(self->loss, err == -ENODATA ? "" : neat_last_error(),
+				  sizeof(self->loss));
+		} else if (err != -ETIMEDOUT && err != -EINTR) {
+			return end_with_error(self, neat_last_error());
+		}
+		if (self->left_us &&
+		    (!self->reconnect ||
+		     (err == -ETIMEDOUT && !connected && self->reconnect > 0 &&
+		      g_get_monotonic_time() - self->left_us >= self->reconnect * G_USEC_PER_SEC)))
+			return *self->loss ? end_with_error(self, self->loss) : GST_FLOW_EOS;
 	}
 	return GST_FLOW_FLUSHING;
 }

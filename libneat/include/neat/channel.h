@@ -131,6 +131,13 @@ int neat_publisher_send(struct neat_publisher *publisher, const struct neat_mess
 int neat_publisher_wait(struct neat_publisher *publisher, uint32_t count, int64_t timeout_ns);
 
 /**
+ * neat_publisher_set_complete() - Say whether the stream is whole if the publisher closes.
+ * @publisher: The publisher. Its stream counts as whole until this call says otherwise.
+ * @complete: False to close after a failure. See NEAT_SUBSCRIBER_ENDS.
+ */
+void neat_publisher_set_complete(struct neat_publisher *publisher, bool complete);
+
+/**
  * neat_publisher_close() - Leave the channel, so that another publisher may take its name.
  * @publisher: The publisher, or NULL.
  *
@@ -141,6 +148,7 @@ void neat_publisher_close(struct neat_publisher *publisher);
 enum neat_subscriber_flags {
 	NEAT_SUBSCRIBER_LATEST = 1, /* a new message replaces one that was not received */
 	NEAT_SUBSCRIBER_POLL = 2,   /* wait by spinning on a CPU, not by sleeping */
+	NEAT_SUBSCRIBER_ENDS = 4,   /* a recv reports each publisher's end, after its messages */
 };
 
 /**
@@ -181,7 +189,9 @@ int neat_subscriber_open_group(const char *name, const char *group, uint32_t fla
  * -EINVAL if the size in @message is wrong,
  * -ETIMEDOUT if no message came,
  * -EINTR if a signal ended the wait,
- * -EMSGSIZE if the meta needs more room; the message stays in the queue.
+ * -EMSGSIZE if the meta needs more room; the message stays in the queue,
+ * -ENODATA, with NEAT_SUBSCRIBER_ENDS, once for a publisher that closed a whole stream,
+ * -ECONNRESET, likewise, for one that died or whose stream was not complete.
  * After any other error, such as -EPROTO for a damaged queue or -EMFILE, the
  * messages that waited are lost, and the next call starts afresh.
  */
@@ -192,8 +202,8 @@ int neat_subscriber_recv(struct neat_subscriber *subscriber, int64_t timeout_ns,
  * neat_subscriber_get_fd() - Get an fd for poll() or an event loop.
  * @subscriber: The subscriber, which owns the fd.
  *
- * The fd is readable while a message waits, and rarely when none does. So
- * receive with a timeout of 0.
+ * The fd is readable while a message or an end waits, and rarely when none does.
+ * So receive with a timeout of 0.
  *
  * Return: The fd, or a negative errno such as -EMFILE.
  */

@@ -32,6 +32,11 @@ int neat_publisher_open_group(const char *name, const char *group, uint32_t dept
 	return 0;
 }
 
+void neat_publisher_set_complete(struct neat_publisher *publisher, bool complete)
+{
+	publisher->incomplete = !complete;
+}
+
 void neat_publisher_close(struct neat_publisher *publisher)
 {
 	struct peer *peer;
@@ -41,8 +46,12 @@ void neat_publisher_close(struct neat_publisher *publisher)
 	endpoint_lock(&publisher->endpoint);
 	rendezvous_leave(&publisher->endpoint);
 	peers_poll(publisher);
-	LIST_FOREACH (peer, &publisher->peers, sibling)
+	LIST_FOREACH (peer, &publisher->peers, sibling) {
+		if (!peer->left)
+			peer->connection->ring->ending =
+				publisher->incomplete ? ENDING_INCOMPLETE : ENDING_COMPLETE;
 		peer_disconnect(peer);
+	}
 	peers_collect(publisher);
 	endpoint_close_unlock(&publisher->endpoint);
 }

@@ -54,6 +54,7 @@ struct neat_publisher {
 	LIST_HEAD(, peer) peers;
 	uint32_t depth;
 	uint64_t sequence;
+	_Atomic bool incomplete;
 	_Atomic uint32_t arrivals; /* a futex, which counts new peers */
 	bool cleanup_due;	   /* some loan has yet to be ended, or to drop its reference */
 	int tick_ms;		   /* how often the thread polls those loans; 0: never */

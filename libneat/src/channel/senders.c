@@ -67,13 +67,14 @@ void sender_fail(struct neat_subscriber *subscriber, struct sender *sender, int 
 }
 
 /* The publisher has hung up: keep only the buffers of the messages that still wait. */
-static void end(struct sender *sender)
+static void end(struct neat_subscriber *subscriber, struct sender *sender)
 {
 	struct connection *connection = sender->connection;
 	uint64_t tail = connection->ring ? connection->ring->tail : 0;
 	bool waits[NEAT_LOANS_MAX] = { false };
 
 	sender->ended = true;
+	wake_receivers(subscriber);
 	for (uint64_t at = tail; at - tail < connection->slots; at++)
 		if (slot_at(connection, at)->stamp == at + 1)
 			waits[slot_at(connection, at)->header.loan % NEAT_LOANS_MAX] = true;
@@ -154,7 +155,7 @@ void senders_drop_replaced(struct neat_subscriber *subscriber)
 	struct sender *newest = TAILQ_LAST(&subscriber->senders, senders), *sender;
 
 	if (!(subscriber->flags & NEAT_SUBSCRIBER_LATEST) ||
-	    newest == TAILQ_FIRST(&subscriber->senders))
+	    subscriber->flags & NEAT_SUBSCRIBER_ENDS || newest == TAILQ_FIRST(&subscriber->senders))
 		return;
 	while (newest && !sender_has_message(newest))
 		newest = TAILQ_PREV(newest, senders, sibling);
@@ -175,10 +176,10 @@ void senders_poll(struct neat_subscriber *subscriber)
 
 		next = TAILQ_NEXT(sender, sibling);
 		if (err == -EPIPE)
-			end(sender);
+			end(subscriber, sender);
 		else if (err)
 			sender_fail(subscriber, sender, err);
-		if ((!err || err == -EPIPE) && sender->ended && !sender_has_message(sender))
+		if ((!err || err == -EPIPE) && sender_is_spent(subscriber, sender))
 			sender_remove(subscriber, sender);
 	}
 	senders_drop_replaced(subscriber);
@@ -218,7 +219,7 @@ void senders_signal(struct neat_subscriber *subscriber)
 			eventfd_read(connection->signal, &count);
 			atomic_fetch_or(&connection->ring->want_message, WANT_SIGNAL);
 		}
-		if (sender_has_message(sender))
+		if (sender_has_message(sender) || sender->ended)
 			eventfd_write(connection->signal, 1);
 	}
 	if (subscriber->error)

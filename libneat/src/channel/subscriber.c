@@ -33,7 +33,7 @@ int neat_subscriber_open_group(const char *name, const char *group, uint32_t fla
 	struct neat_subscriber *subscriber;
 	int err;
 
-	if (flags & ~(NEAT_SUBSCRIBER_LATEST | NEAT_SUBSCRIBER_POLL))
+	if (flags & ~(NEAT_SUBSCRIBER_LATEST | NEAT_SUBSCRIBER_POLL | NEAT_SUBSCRIBER_ENDS))
 		return fail(EOPNOTSUPP, "subscriber flags %#x are unknown to libneat " NEAT_VERSION,
 			    flags);
 	subscriber = calloc(1, sizeof(*subscriber));
@@ -154,6 +154,21 @@ static int take(struct neat_subscriber *subscriber, struct sender *sender,
 	return 0;
 }
 
+static int report_end(struct neat_subscriber *subscriber, struct sender *sender)
+{
+	uint32_t ending = sender->connection->ring->ending;
+	const char *name = subscriber->endpoint.name;
+	unsigned long long count = sender->sequence;
+
+	sender_remove(subscriber, sender);
+	if (ending == ENDING_COMPLETE)
+		return fail(ENODATA, "the publisher of channel '%s' has ended its stream", name);
+	return fail(
+		ECONNRESET,
+		"the publisher of channel '%s' %s before the end of its stream, at message %llu",
+		name, ending == ENDING_INCOMPLETE ? "left" : "died", count);
+}
+
 static int try_recv(struct neat_subscriber *subscriber, struct neat_message *message)
 {
 	struct sender *sender, *next;
@@ -166,8 +181,10 @@ static int try_recv(struct neat_subscriber *subscriber, struct neat_message *mes
 			err = take(subscriber, sender, message);
 			if (err && err != -EAGAIN && err != -EMSGSIZE)
 				sender_fail(subscriber, sender, err);
-			else if (sender->ended && !sender_has_message(sender))
+			else if (sender_is_spent(subscriber, sender))
 				sender_remove(subscriber, sender);
+			else if (err == -EAGAIN && sender->ended)
+				err = report_end(subscriber, sender);
 		}
 	}
 	return err;

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * The subscriber's side. A sender is one publisher, as the subscriber sees it. A
- * sender that has closed or died is kept until its last messages are received.
+ * sender that has closed or died is kept until its last messages are received,
+ * and with NEAT_SUBSCRIBER_ENDS until a recv has reported its end.
  */
 #ifndef NEAT_SUBSCRIBER_H
 #define NEAT_SUBSCRIBER_H
@@ -80,7 +81,7 @@ void sender_remove(struct neat_subscriber *subscriber, struct sender *sender);
 void sender_fail(struct neat_subscriber *subscriber, struct sender *sender, int err);
 /* Fail a sender whose ring is so damaged that both sides would wait. Rate-limited. */
 void senders_check(struct neat_subscriber *subscriber);
-/* Make @ready readable if, and only if, a message or an error waits. */
+/* Make @ready readable if, and only if, a message, an end or an error waits. */
 void senders_signal(struct neat_subscriber *subscriber);
 void sender_watch(struct neat_subscriber *subscriber, struct sender *sender);
 
@@ -99,6 +100,14 @@ static inline bool sender_has_message(const struct sender *sender)
 		return false;
 	tail = atomic_load(&connection->ring->tail);
 	return atomic_load(&slot_at(connection, tail)->stamp) != tail + 1 - connection->slots;
+}
+
+/* Whether a recv has nothing more to take from the sender, or to say of it. */
+static inline bool sender_is_spent(const struct neat_subscriber *subscriber,
+				   const struct sender *sender)
+{
+	return sender->ended && !sender_has_message(sender) &&
+	       !(subscriber->flags & NEAT_SUBSCRIBER_ENDS && sender->connection->ring);
 }
 
 #endif

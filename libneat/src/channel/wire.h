@@ -16,7 +16,7 @@
 #include "clock.h"
 #include "objects.h"
 
-#define WIRE_MAGIC UINT32_C(0x6e656101) /* changes with the layout */
+#define WIRE_MAGIC UINT32_C(0x6e656102) /* changes with the layout */
 #define LINE 128			/* CPUs fetch cache lines in pairs */
 
 /* No sleep is longer: a corrupted futex word in the ring could lose a wake-up. */
@@ -43,12 +43,19 @@ enum {
 	WANT_SIGNAL = 2, /* the application polls the eventfd */
 };
 
+/* How the publisher left. One that dies, or replaces a damaged queue, writes nothing. */
+enum ending {
+	ENDING_COMPLETE = 0x646f6e65, /* far from 0, so that corruption is unlikely to write it */
+	ENDING_INCOMPLETE = 1,
+};
+
 struct ring {
 	/* Advancing this claims a message: to receive it, or in the publisher to retract it. */
 	alignas(LINE) _Atomic uint64_t tail;
 	alignas(LINE) _Atomic uint32_t want_message;
 	_Atomic uint32_t want_room;
 	_Atomic uint32_t abandoned; /* the publisher saw the subscriber die, and ended its loans */
+	_Atomic uint32_t ending;    /* enum ending, written before the hang-up */
 	/* For each loan, how many of its messages the subscriber is done with. */
 	alignas(LINE) _Atomic uint32_t returned[NEAT_LOANS_MAX];
 	struct ring_slot slots[];
