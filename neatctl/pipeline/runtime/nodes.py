@@ -42,6 +42,10 @@ class Node:
         self.stage = stage
         self.lossy = False
         self.dropped = 0
+        self.waits = False
+        """Its work waits for other threads or the outside world, so it never counts as quick."""
+        self.mean_ns = 200_000
+        """The moving average of its work's time. It starts as that of a slow node."""
         self.filled_inputs: collections.deque[MergeQueue] | None = None
         """For a node that merges: the inputs that have an item, the next one first."""
         self.inputs: list[Queue] = []
@@ -58,6 +62,8 @@ class Node:
 
 class Queue(collections.deque[Any]):
     """From one node to another, or to the application if `consumer` is None."""
+
+    __slots__ = ("_blocks", "_blocks_at", "capacity", "consumer", "producer")
 
     def __init__(self, producer: Node, consumer: Node | None, capacity: int) -> None:
         super().__init__()
@@ -82,14 +88,19 @@ class Queue(collections.deque[Any]):
         if len(self) == self._blocks_at:
             self.producer.blocked += 1
 
-    def get(self, index: int = 0) -> Any:
+    def get(self) -> Any:
         if len(self) == self._blocks_at:
             self.producer.blocked -= 1
-        item = self[index]
-        del self[index]
+        item = self.popleft()
         if not self and self._blocks:
             self._blocks.blocked += 1
         return item
+
+    def drop(self, from_end: int) -> None:
+        """Drop one item. The last is 1 `from_end`."""
+        self.appendleft(self[-from_end])
+        del self[-from_end]
+        self.get()
 
 
 class MergeQueue(Queue):

@@ -5,6 +5,10 @@ blocks on a queue. The thread that finishes a node stays with it if more work wa
 is then the bottleneck; otherwise it follows the item downstream. Cheap neighbours therefore share
 a thread and its warm cache, with no wake-up between them, while slow ones overlap.
 
+To wake a thread costs more than a quick node's work. So a worker that starts such a node defers the
+wake-ups for other ready nodes and for the application, until it starts a slow node or has no more
+work. In case the quick node blocks, an idle worker is the watchdog, and takes over after a timeout.
+
 Two kinds of node differ. One that merges runs when any input has an item, and takes its inputs in
 turn. One that makes batches takes further items from within its work, with `Scheduler.take_more`.
 """
@@ -18,6 +22,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from queue import Empty, SimpleQueue
+from time import perf_counter_ns
 from typing import Any
 
 from neatctl._native import SLICE_SECONDS
@@ -28,13 +33,18 @@ from neatctl.pipeline.runtime.nodes import Closed, End, Items, MergeQueue, Node,
 GRACE_SECONDS = 5.0
 # Started at once, so that a usual run takes no more memory after its first frame.
 _FIRST_WORKERS = 8
+# A node is quick while the moving average of its time is below this.
+_QUICK_NS = 100_000
+_AVERAGED_RUNS = 64
+# The watchdog's period. A wake-up is deferred for at most two, which is Python's switch interval.
+_WATCHDOG_NS = 2_500_000
 
 
 class _Worker(threading.Thread):
     def __init__(self, context: contextvars.Context, serve: Callable[[_Worker], None]) -> None:
         super().__init__(name="neat worker", daemon=True)
         self._begin: Callable[[], None] = lambda: context.copy().run(serve, self)
-        self.wake = SimpleQueue[None]()
+        self.wake = SimpleQueue[bool]()  # True makes it the watchdog.
         self.node: Node | None = None
         self.left_behind = False
 
@@ -57,33 +67,34 @@ class Scheduler:
         self._workers: list[_Worker] = []
         self._idle: list[_Worker] = []
         self._ready = collections.deque[Node]()  # Claimed, and waiting for a worker.
-        self._waking = False
+        self._waking = self._has_watchdog = self._has_deferred = False
 
     def start(self) -> None:
         """The workers inherit the caller's context variables."""
         self._context = contextvars.copy_context()
         with self._lock:
             if not self._closed:
-                self._idle = [self._add_worker() for _ in self._nodes[:_FIRST_WORKERS]]
-                self._ready += self._claim(list(self._nodes))
+                count = min(len(self._nodes) + 1, _FIRST_WORKERS)  # One may be the watchdog.
+                self._idle = [self._add_worker() for _ in range(count)]
+                self._claim(list(self._nodes))
                 self._wake_one()
 
     def take(self) -> Any:
         """Wait for the application's next item."""
-        while not self._closed:
-            self._taking = True
-            try:
-                self._delivered.get(timeout=SLICE_SECONDS)
-            except Empty:
-                continue
+        while True:
             with self._lock:
-                self._taking = False
-                if self._sink and not self._closed:
+                if self._closed:
+                    raise Closed
+                self._taking = not self._sink
+                if self._sink:
                     item = self._sink.get()
-                    self._ready += self._claim([self._sink.producer])
+                    self._claim([self._sink.producer])
                     self._wake_one()
                     return item
-        raise Closed
+            try:  # noqa: SIM105 (contextlib.suppress would cost three calls a sample)
+                self._delivered.get(timeout=SLICE_SECONDS)
+            except Empty:
+                pass
 
     def take_more(self, node: Node, accept: Callable[[Any], bool], deadline: float | None) -> Any:
         """From a node's work: wait for the next item of its one input.
@@ -100,6 +111,7 @@ class Scheduler:
                     )
                     if left <= 0 or (deadline is not None and self._draining):
                         return None
+                    self._wake_deferred()
                     self._quiet.wait(min(left, threading.TIMEOUT_MAX))
             finally:
                 self._gathering -= 1
@@ -109,7 +121,7 @@ class Scheduler:
             if queue[0].__class__ is End or not accept(queue[0]):
                 return None
             item = queue.get()
-            self._ready += self._claim([queue.producer])
+            self._claim([queue.producer])
             self._wake_one()
             return item
 
@@ -131,7 +143,7 @@ class Scheduler:
                 return False
             waiting = min(map(len, queues))
             for queue in queues:
-                queue.get(-waiting)
+                queue.drop(waiting)
             return True
 
     def drain(self, nodes: Sequence[Node]) -> None:
@@ -150,12 +162,13 @@ class Scheduler:
             with self._lock:
                 merge.blocked -= 1
                 if not self._closed:
-                    self._ready += self._claim([merge])
+                    self._claim([merge])
                     self._wake_one()
 
     def _await(self, condition: Callable[[], bool]) -> None:
         with self._lock:
             self._draining += 1
+            self._wake_deferred()
             self._quiet.notify_all()  # A part-filled batch need wait no longer.
             self._quiet.wait_for(lambda: self._closed or condition())
             self._draining -= 1
@@ -176,7 +189,7 @@ class Scheduler:
             self._quiet.notify_all()
             self._delivered.put(None)
             for worker in self._workers:
-                worker.wake.put(None)
+                worker.wake.put(False)
             working = [worker.node for worker in self._workers if worker.node]
         wake()
         for node in working:
@@ -217,21 +230,27 @@ class Scheduler:
         worker.start()
         return worker
 
-    def _claim(self, candidates: list[Node]) -> list[Node]:
-        """Take the inputs of the nodes that can run, which may let their producers run too."""
-        claimed = []
+    def _claim(self, candidates: list[Node], goes_first: bool = False) -> None:
+        """Take the inputs of the nodes that can run, which may let their producers run too.
+
+        They join the ready nodes: at the end, except for the first if it `goes_first`.
+        """
         for node in candidates:
-            if not (node.blocked or node.busy or node.ended):
-                node.busy = True
-                claimed.append(node)
-                if node.filled_inputs:
-                    candidates.append(node.filled_inputs[0].producer)
-                    node.taken = node.filled_inputs[0].take()
-                    continue
-                for queue in node.inputs:
-                    node.taken.append(queue.get())
-                    candidates.append(queue.producer)
-        return claimed
+            if node.busy or node.blocked or node.ended:
+                continue
+            node.busy = True
+            if goes_first:
+                goes_first = False
+                self._ready.appendleft(node)
+            else:
+                self._ready.append(node)
+            if node.filled_inputs:
+                candidates.append(node.filled_inputs[0].producer)
+                node.taken = node.filled_inputs[0].take()
+                continue
+            for queue in node.inputs:
+                node.taken.append(queue.get())
+                candidates.append(queue.producer)
 
     def _wake_one(self) -> None:
         """Wake a worker if a node is ready. That one wakes the next, if any node is still ready.
@@ -240,22 +259,48 @@ class Scheduler:
         """
         if self._ready and not self._waking:
             self._waking = True
-            (self._idle.pop() if self._idle else self._add_worker()).wake.put(None)
+            self._idle_worker().wake.put(False)
+
+    def _wake_deferred(self) -> None:
+        if self._taking and self._sink:
+            self._taking = False
+            self._delivered.put(None)
+        if not self._closed:
+            self._wake_one()
+
+    def _idle_worker(self) -> _Worker:
+        return self._idle.pop() if self._idle else self._add_worker()
 
     def _assign(self, worker: _Worker) -> None:
-        if self._ready:
-            worker.node = self._ready.popleft()
-            self._wake_one()
-        else:
-            worker.node = None
+        node = worker.node = self._ready.popleft() if self._ready else None
+        if node is None:
             self._idle.append(worker)
+            self._wake_deferred()
+        elif node.mean_ns >= _QUICK_NS or node.waits:
+            self._wake_deferred()
+        elif self._ready or (self._taking and self._sink):
+            self._has_deferred = True
+            if not self._has_watchdog:
+                self._has_watchdog = True
+                self._idle_worker().wake.put(True)
+
+    def _watch(self, worker: _Worker) -> None:
+        """Return after a period in which no worker has gone on to a further quick node."""
+        while self._has_deferred and not self._closed:
+            self._has_deferred = False
+            with contextlib.suppress(Empty):
+                worker.wake.get(timeout=_WATCHDOG_NS / 1e9)
 
     def _serve(self, worker: _Worker) -> None:
         while not self._closed:
-            worker.wake.get()
+            if is_watchdog := worker.wake.get():
+                self._watch(worker)
             with self._lock:
-                if not self._closed:
+                if is_watchdog:
+                    self._has_watchdog = False
+                else:
                     self._waking = False
+                if not self._closed:
                     self._assign(worker)
             while node := worker.node:
                 # The pools have no spare buffer for a variable that still refers to a queued
@@ -273,12 +318,17 @@ class Scheduler:
 
     def _run(self, node: Node) -> list[Any]:
         items, node.taken = node.taken, []
+        start = perf_counter_ns()
         try:
             result: list[Any] | End
             if End in map(type, items) and node.filled_inputs is None:
                 ends = [item for item in items if item.__class__ is End]
                 result = max(ends, key=lambda end: end.error is not None)
             elif (result := node.work(*items)).__class__ is list:
+                # However long this run took, it delayed others only until the watchdog took over.
+                if (elapsed := perf_counter_ns() - start) > _WATCHDOG_NS:
+                    elapsed = _WATCHDOG_NS
+                node.mean_ns += (elapsed - node.mean_ns) // _AVERAGED_RUNS
                 return result
         except Closed:  # The run is stopping, and has yet to tell the scheduler.
             result = End()
@@ -296,26 +346,18 @@ class Scheduler:
     def _finish(self, worker: _Worker, node: Node, results: list[Any]) -> None:
         node.busy = False
         candidates = [node]
-        results.reverse()
         for queue in node.outputs:
             if node.lossy and len(queue) >= queue.capacity and not node.ended:
                 queue.get()
                 node.dropped += 1
-            if results[-1].__class__ is Items:
-                count = len(results[-1])
+            if results[0].__class__ is Items:
                 # A loop's variable would still refer to the last item.
-                collections.deque(map(queue.put, results.pop()), maxlen=0)
+                collections.deque(map(queue.put, results.pop(0)), maxlen=0)
             else:
-                count = 1
-                queue.put(results.pop())
-            if queue is self._sink:
-                for _ in range(count):
-                    self._delivered.put(None)
+                queue.put(results.pop(0))
             if queue.consumer:
                 candidates.append(queue.consumer)
-        claimed = self._claim(candidates)
-        self._ready += claimed[1:]
-        self._ready.extendleft(claimed[:1])
+        self._claim(candidates, True)
         self._assign(worker)
         if self._draining or self._gathering:
             self._quiet.notify_all()

@@ -22,6 +22,7 @@ from neatctl.pipeline.runtime.stream import Stream
 from neatctl.pipeline.runtime.task import Task, has_failed
 from neatctl.pipeline.sample import Sample, join, split
 from neatctl.pipeline.stage import Source
+from neatctl.pipeline.submit import Input
 from neatctl.pipeline.tracing import timeline
 from neatctl.pipeline.tracing.meter import Histogram, Meter
 
@@ -109,8 +110,10 @@ class Wiring:
         """Before a stream's first sample: let its sources run on when the pipeline is full."""
         stream.may_drop = any(source.live for source in stream.graph.sources)
         queues = [node.outputs[0] for _, node, _ in stream.source_times]
+        waits = stream.may_drop or len(queues) > 1 or isinstance(stream.graph.sources[0], Input)
         for queue in queues:
             queue.producer.lossy = stream.may_drop
+            queue.producer.waits = waits
             queue.resize(queue.capacity)
         if stream.may_drop and queues[1:]:
             stream.sources.make_room = functools.partial(self.scheduler.make_room, queues)
