@@ -105,6 +105,9 @@ PyObject *item_new(struct tensor_buffer *hold, PyObject *geometry);
 /* preprocess.c */
 PyObject *run_preprocessor(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
+/* top_k.c */
+PyObject *top_k(PyObject *module, PyObject *args);
+
 /* mapping.c. @mode, @wait and @timeout may be NULL. */
 PyObject *open_mapping(struct tensor_buffer *hold, PyObject *mode, long long offset,
 		       long long length, PyObject *wait, PyObject *timeout, PyObject *geometry);

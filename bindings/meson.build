@@ -14,6 +14,7 @@ sources = files(
   'pool_channel.c',
   'preprocess.c',
   'tensor.c',
+  'top_k.c',
 )
 
 # A top-level module, so that `import neatctl` also works from a source tree.

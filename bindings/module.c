@@ -161,6 +161,8 @@ PyMODINIT_FUNC PyInit__neat_frames(void)
 		       "Hide a cffi handle from the cycle collector, and return it."),
 		METHOD("preprocess", run_preprocessor, METH_FASTCALL,
 		       "Run a preprocessor from its planes into a tensor, all given by address."),
+		METHOD("top_k", top_k, METH_VARARGS,
+		       "The index and score of the k best of some float32 scores."),
 		{ 0 },
 	};
 	static struct PyModuleDef definition = {

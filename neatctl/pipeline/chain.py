@@ -92,14 +92,12 @@ class Chain:
         """Pass a sample through the stages. Its frame and tensors must be as planned."""
         if not self._tasks:
             self._allocate()
-        entry, *tasks, caller = self._tasks
-        set_tensors(sample, dict(zip(self._names, sample.tensors, strict=True)))
+        if sample.branches or getattr(sample.tensors, "names", None) != self._names:
+            set_tensors(sample, dict(zip(self._names, sample.tensors, strict=True)))
         sample._spares = {}
-        if self._routings[0].fan_outs:
-            entry.run(sample)
-        for task in tasks:
+        for task in self._tasks[0 if self._routings[0].fan_outs else 1 : -1]:
             task.run(sample)
-        caller.deliver(sample)
+        self._tasks[-1].deliver(sample)
 
     def _replan(self) -> Plan:
         assert self._planner is not None
@@ -107,7 +105,7 @@ class Chain:
         self._plan, self._routings = self._planner.plan({0: self._specs}, {})
         self._routings[-1].writable = False  # The frame and the tensors are still the owner's.
         entry = self._plan.steps[0]
-        self._names = [each.spec.name for each in entry.outputs if each.spec.image is None]
+        self._names = tuple(each.spec.name for each in entry.outputs if each.spec.image is None)
         if entry.copies:
             return self._plan
         steps = [

@@ -225,14 +225,21 @@ class _Batch(neat.Stage):
 
 def _blank(sample: neat.Sample, tensors: tuple[neat.Tensor, ...]) -> neat.Sample:
     """A sample of the same frame and time, with no answers."""
-    answers: dict[str, Any] = dict.fromkeys(("affine", "top", "detections", "embedding"))
-    return dataclasses.replace(sample, tensors=tensors, meta={}, branches={}, **answers)
+    return neat.Sample(
+        sample.frame,
+        tensors,
+        pts=sample.pts,
+        fps=sample.fps,
+        index=sample.index,
+        stream=sample.stream,
+        sequence=sample.sequence,
+    )
 
 
 def _items_of(batch: Any, start: int, count: int) -> tuple[neat.Tensor, ...]:
     """Narrow each of a sample's tensors, and keep their names."""
     items: tuple[neat.Tensor, ...] = type(batch)(
-        (t.narrow(start, count) for t in batch), batch.names
+        [t.narrow(start, count) for t in batch], batch.names
     )
     return items
 

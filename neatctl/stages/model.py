@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import operator
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +26,8 @@ from neatctl.runtimes.registry import find_runtime
 from neatctl.runtimes.runtime import ModelPort, Runtime, Shape, count_bytes
 from neatctl.stages._support import check_file, check_threads, quoted
 from neatctl.stages.signature import Signature
+
+_FORM = operator.attrgetter("_geometry.storage_shape", "_geometry.dtype", "_geometry.strides")
 
 
 class Model(Stage):
@@ -176,9 +179,9 @@ class Model(Stage):
     def process_batch(
         self, samples: Sequence[Sample], inputs: Sequence[Tensor], outputs: list[Any]
     ) -> None:
-        inputs = [inputs[index] for index in self._order]
+        inputs = list(map(list(inputs).__getitem__, self._order))
         # A runtime trusts an address, and an earlier stage may have swapped a planned tensor.
-        forms = [(tensor.storage_shape, tensor.dtype, tensor.strides) for tensor in inputs]
+        forms = list(map(_FORM, inputs))
         if forms != self._checked:
             for port, tensor in zip(self._runtime.inputs, inputs, strict=True):
                 self._fit(port, tensor)

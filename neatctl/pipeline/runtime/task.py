@@ -55,6 +55,7 @@ class Task:
         self._lent = weakref.WeakValueDictionary[object, Tensor]()
         self._targets = {id(copy): pool_of(copy.placement) for copy in step.copies}
         self._pools = [pool_of(p) if p.segment else None for p in step.outputs]
+        self._lends = not all(self._pools)
         self._specs = [placement.spec for placement in step.outputs]
         if step.contract.batch > 1:  # It may be part-filled.
             self._specs = [
@@ -83,7 +84,7 @@ class Task:
                 or (step.contract.keeps and step.outputs)
             )
             and len(self._names) == len(self._slots)
-            and all(self._pools)
+            and not self._lends
         )
 
     def run(self, sample: Sample) -> None:
@@ -211,17 +212,17 @@ class Task:
         """Check the outputs against those that the stage was `given`, and make them read-only."""
         if len(outputs) != len(given):
             raise PlanError(f"{self._name} has {len(given)} outputs, not {len(outputs)}")
-        if None in given:
+        if self._lends:
             self._accept_lent(sample, given, outputs)
-        for tensor, pooled in zip(outputs, given, strict=True):
+        for index, pooled in enumerate(given):
             if pooled is None:
                 continue
-            if tensor is not pooled:
+            if outputs[index] is not pooled:
                 raise PlanError(
                     f"{self._name} replaced an output instead of filling it. To bring its "
                     "own tensors, its contract must name an allocator."
                 )
-            tensor._memory._protected = True
+            pooled._memory._protected = True
 
     def _accept_lent(self, sample: Sample, given: list[Any], outputs: list[Any]) -> None:
         """Check the outputs that the stage allocated, and make them read-only for later stages."""

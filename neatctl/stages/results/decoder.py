@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from neatctl._native import check, ffi, lib
+from neatctl._native import _frames
 from neatctl.errors import InvalidArgumentError
 from neatctl.pipeline.answers import Prediction
 from neatctl.pipeline.sample import Sample
@@ -128,8 +128,6 @@ class ResultDecoder(abc.ABC):
         With `logits`, they get it unless they also add up to 1.
         """
         row = np.ascontiguousarray(scores, np.float32)
-        best = ffi.new("struct neat_prediction[]", top := min(self.context.top, row.size))
-        flags = lib.NEAT_TOP_K_LOGITS if logits else 0
-        count = check(lib.neat_top_k(ffi.from_buffer("float[]", row), row.size, flags, best, top))
         labels = self.labels if self.labels is not None else self.context.class_names(row.size)
-        return [Prediction(p.class_index, labels[p.class_index], p.score) for p in best[0:count]]
+        best = _frames.top_k(row, self.context.top, logits)
+        return [Prediction(index, labels[index], score) for index, score in best]

@@ -95,9 +95,9 @@ class Postprocess(Stage):
 
     def process(self, sample: Sample, outputs: list[Any]) -> None:
         tensors = list(sample.tensors)
-        for index, output in zip(self._encoded, outputs, strict=True):
-            detessellate(tensors[index], output)
-            tensors[index] = output
+        for position, index in enumerate(self._encoded):
+            detessellate(tensors[index], outputs[position])
+            tensors[index] = outputs[position]
         decoder = self._decoder
         if self._varies:
             decoder = _choose(self._options, _describe(tensors, self._names))
@@ -244,11 +244,13 @@ def _plain(spec: TensorSpec) -> TensorSpec:
 
 
 def _decode(decoder: ResultDecoder, tensors: Sequence[Tensor], sample: Sample) -> None:
-    mappings = []
+    mappings, arrays = [], []
     try:
         for tensor in tensors:
-            mappings.append(tensor.map(_READ))
-        decoder.decode([mapping.array for mapping in mappings], sample)
+            mappings.append(mapping := tensor.map(_READ))
+            arrays.append(mapping.array)
+        decoder.decode(arrays, sample)
     finally:
+        del arrays  # A mapping that still has a view stays open.
         for mapping in mappings:
             mapping.close()
