@@ -8,37 +8,67 @@ gboolean elements_register(GstPlugin *plugin)
 	       gst_element_register(plugin, "neatsrc", GST_RANK_NONE, channel_src_get_type());
 }
 
-void endpoint_install_properties(GObjectClass *class)
+static void set_property(GObject *object, guint offset, const GValue *value,
+			 GParamSpec *spec G_GNUC_UNUSED)
 {
-	g_object_class_install_property(class, PROP_CHANNEL,
+	void *field = G_STRUCT_MEMBER_P(object, offset);
+
+	GST_OBJECT_LOCK(object);
+	if (G_VALUE_HOLDS_STRING(value)) {
+		g_free(*(char **)field);
+		*(char **)field = g_value_dup_string(value);
+	} else if (G_VALUE_HOLDS_BOOLEAN(value)) {
+		*(bool *)field = g_value_get_boolean(value);
+	} else if (G_VALUE_HOLDS_DOUBLE(value)) {
+		*(double *)field = g_value_get_double(value);
+	} else {
+		*(guint *)field = g_value_get_uint(value);
+	}
+	GST_OBJECT_UNLOCK(object);
+}
+
+static void get_property(GObject *object, guint offset, GValue *value,
+			 GParamSpec *spec G_GNUC_UNUSED)
+{
+	void *field = G_STRUCT_MEMBER_P(object, offset);
+
+	GST_OBJECT_LOCK(object);
+	if (G_VALUE_HOLDS_STRING(value))
+		g_value_set_string(value, *(char **)field);
+	else if (G_VALUE_HOLDS_BOOLEAN(value))
+		g_value_set_boolean(value, *(bool *)field);
+	else if (G_VALUE_HOLDS_DOUBLE(value))
+		g_value_set_double(value, *(double *)field);
+	else if (G_VALUE_HOLDS_UINT64(value))
+		g_value_set_uint64(value, *(guint64 *)field);
+	else
+		g_value_set_uint(value, *(guint *)field);
+	GST_OBJECT_UNLOCK(object);
+}
+
+void endpoint_class_init(GObjectClass *class, guint offset, const char *pad,
+			 GstPadDirection direction)
+{
+	g_autoptr(GstCaps) caps = picture_caps();
+
+	class->set_property = set_property;
+	class->get_property = get_property;
+	g_object_class_install_property(class, offset + offsetof(struct endpoint, channel),
 					g_param_spec_string("channel", "Channel",
 							    "The name of the channel", NULL,
 							    PROPERTY_FLAGS));
 	g_object_class_install_property(
-		class, PROP_GROUP,
+		class, offset + offsetof(struct endpoint, group),
 		g_param_spec_string("group", "Group",
 				    "The group whose users share the channel (NULL = this user)",
 				    NULL, PROPERTY_FLAGS));
 	g_object_class_install_property(
-		class, PROP_COPIES,
+		class, offset + offsetof(struct endpoint, copies),
 		g_param_spec_uint64("copies", "Copies", "How many frames this element has copied",
 				    0, G_MAXUINT64, 0, G_PARAM_READABLE | G_PARAM_STATIC_STRINGS));
-}
-
-void endpoint_set_property(struct endpoint *endpoint, guint id, const GValue *value)
-{
-	char **name = id == PROP_CHANNEL ? &endpoint->channel : &endpoint->group;
-
-	g_free(*name);
-	*name = g_value_dup_string(value);
-}
-
-void endpoint_get_property(const struct endpoint *endpoint, guint id, GValue *value)
-{
-	if (id == PROP_COPIES)
-		g_value_set_uint64(value, endpoint->copies);
-	else
-		g_value_set_string(value, id == PROP_CHANNEL ? endpoint->channel : endpoint->group);
+	gst_element_class_add_pad_template(
+		GST_ELEMENT_CLASS(class),
+		gst_pad_template_new(pad, direction, GST_PAD_ALWAYS, caps));
 }
 
 bool endpoint_get_names(GstElement *element, const struct endpoint *endpoint, char **channel,

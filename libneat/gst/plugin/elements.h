@@ -13,15 +13,7 @@
 /* An event that precedes the EOS of a stream that is not whole. */
 #define INCOMPLETE_EVENT "neat-incomplete"
 
-/* The properties of both elements. Each numbers its own from PROP_OWN. */
-enum {
-	PROP_CHANNEL = 1,
-	PROP_GROUP,
-	PROP_COPIES,
-	PROP_OWN,
-};
-
-/* Their values, under the element's object lock. */
+/* The properties of both elements, under the element's object lock. */
 struct endpoint {
 	char *channel, *group;
 	guint64 copies;
@@ -29,18 +21,20 @@ struct endpoint {
 
 /* elements.c */
 gboolean elements_register(GstPlugin *plugin);
-void endpoint_install_properties(GObjectClass *class);
-void endpoint_set_property(struct endpoint *endpoint, guint id, const GValue *value);
-void endpoint_get_property(const struct endpoint *endpoint, guint id, GValue *value);
+/*
+ * Add the pad, and the properties of the struct endpoint at @offset in the element. The id of each
+ * property, also of an element's own, is the offset of its field.
+ */
+void endpoint_class_init(GObjectClass *class, guint offset, const char *pad,
+			 GstPadDirection direction);
 /* Copies of the names, for g_free(). False, with an error posted, if there is no channel. */
 bool endpoint_get_names(GstElement *element, const struct endpoint *endpoint, char **channel,
 			char **group);
 /* Count a copied frame. The first one posts a warning that says @why. */
 void endpoint_count_copy(GstElement *element, struct endpoint *endpoint, const char *why);
 /*
- * Call @handler for each message of the whole pipeline, before the application can pop it. Does
- * nothing for messages that the application's own synchronous handler drops. NULL if there is no
- * bus.
+ * Call @handler for each message of the whole pipeline, before the application can pop it, unless
+ * the application's own synchronous handler drops it. Returns the bus, or NULL if there is none.
  */
 GstBus *endpoint_watch_bus(GstElement *element,
 			   void (*handler)(GstBus *bus, GstMessage *message, void *element));

@@ -11,12 +11,6 @@
 /* Poll for returned frames: no event tells when a holder in another process releases one. */
 #define COLLECT_EVERY_US 5000
 
-enum {
-	PROP_SEGMENT = PROP_OWN,
-	PROP_DEPTH,
-	PROP_SUBSCRIBERS,
-};
-
 typedef struct {
 	GstBaseSink parent;
 	struct endpoint endpoint;
@@ -347,41 +341,6 @@ static gboolean unlock_stop(GstBaseSink *base)
 	return TRUE;
 }
 
-static void set_property(GObject *object, guint id, const GValue *value,
-			 GParamSpec *spec G_GNUC_UNUSED)
-{
-	GstNeatSink *self = (GstNeatSink *)object;
-
-	GST_OBJECT_LOCK(self);
-	if (id == PROP_SEGMENT) {
-		g_free(self->segment);
-		self->segment = g_value_dup_string(value);
-	} else if (id == PROP_DEPTH) {
-		self->depth = g_value_get_uint(value);
-	} else if (id == PROP_SUBSCRIBERS) {
-		self->subscribers = g_value_get_uint(value);
-	} else {
-		endpoint_set_property(&self->endpoint, id, value);
-	}
-	GST_OBJECT_UNLOCK(self);
-}
-
-static void get_property(GObject *object, guint id, GValue *value, GParamSpec *spec G_GNUC_UNUSED)
-{
-	GstNeatSink *self = (GstNeatSink *)object;
-
-	GST_OBJECT_LOCK(self);
-	if (id == PROP_SEGMENT)
-		g_value_set_string(value, self->segment);
-	else if (id == PROP_DEPTH)
-		g_value_set_uint(value, self->depth);
-	else if (id == PROP_SUBSCRIBERS)
-		g_value_set_uint(value, self->subscribers);
-	else
-		endpoint_get_property(&self->endpoint, id, value);
-	GST_OBJECT_UNLOCK(self);
-}
-
 static void finalize(GObject *object)
 {
 	GstNeatSink *self = (GstNeatSink *)object;
@@ -397,31 +356,26 @@ static void channel_sink_class_init(GstNeatSinkClass *class)
 {
 	GstElementClass *element = GST_ELEMENT_CLASS(class);
 	GObjectClass *object = G_OBJECT_CLASS(class);
-	g_autoptr(GstCaps) caps = picture_caps();
 
-	object->set_property = set_property;
-	object->get_property = get_property;
 	object->finalize = finalize;
-	endpoint_install_properties(object);
+	endpoint_class_init(object, offsetof(GstNeatSink, endpoint), "sink", GST_PAD_SINK);
 	g_object_class_install_property(
-		object, PROP_SEGMENT,
+		object, offsetof(GstNeatSink, segment),
 		g_param_spec_string("segment", "Segment",
 				    "The segment for the pool (NULL = private memory)", NULL,
 				    PROPERTY_FLAGS));
 	g_object_class_install_property(
-		object, PROP_DEPTH,
+		object, offsetof(GstNeatSink, depth),
 		g_param_spec_uint("depth", "Depth", "How many frames may wait for each subscriber",
 				  1, NEAT_DEPTH_MAX, DEFAULT_DEPTH, PROPERTY_FLAGS));
 	g_object_class_install_property(
-		object, PROP_SUBSCRIBERS,
+		object, offsetof(GstNeatSink, subscribers),
 		g_param_spec_uint("subscribers", "Subscribers",
 				  "How many subscribers the first frame waits for", 0,
 				  NEAT_SUBSCRIBERS_MAX, 0, PROPERTY_FLAGS));
 	gst_element_class_set_static_metadata(element, "neat channel sink", "Sink/Video",
 					      "Publishes frames to other processes, without a copy",
 					      "neat");
-	gst_element_class_add_pad_template(
-		element, gst_pad_template_new("sink", GST_PAD_SINK, GST_PAD_ALWAYS, caps));
 	class->start = start;
 	class->stop = stop;
 	class->set_caps = set_caps;

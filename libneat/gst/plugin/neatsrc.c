@@ -10,12 +10,6 @@
 /* How long an error waits for the pipeline to finish. With another source, it may never. */
 #define FINISH_US (5 * G_USEC_PER_SEC)
 
-enum {
-	PROP_LATEST = PROP_OWN,
-	PROP_RECONNECT,
-	PROP_LATENCY,
-};
-
 #define FIRST_DURATION_NS ((int64_t)GST_SECOND / 30)
 
 typedef struct {
@@ -255,39 +249,6 @@ static gboolean unlock_stop(GstBaseSrc *base)
 	return TRUE;
 }
 
-static void set_property(GObject *object, guint id, const GValue *value,
-			 GParamSpec *spec G_GNUC_UNUSED)
-{
-	GstNeatSrc *self = (GstNeatSrc *)object;
-
-	GST_OBJECT_LOCK(self);
-	if (id == PROP_LATEST)
-		self->latest = g_value_get_boolean(value);
-	else if (id == PROP_RECONNECT)
-		self->reconnect = g_value_get_double(value);
-	else if (id == PROP_LATENCY)
-		self->latency_ms = g_value_get_uint(value);
-	else
-		endpoint_set_property(&self->endpoint, id, value);
-	GST_OBJECT_UNLOCK(self);
-}
-
-static void get_property(GObject *object, guint id, GValue *value, GParamSpec *spec G_GNUC_UNUSED)
-{
-	GstNeatSrc *self = (GstNeatSrc *)object;
-
-	GST_OBJECT_LOCK(self);
-	if (id == PROP_LATEST)
-		g_value_set_boolean(value, self->latest);
-	else if (id == PROP_RECONNECT)
-		g_value_set_double(value, self->reconnect);
-	else if (id == PROP_LATENCY)
-		g_value_set_uint(value, self->latency_ms);
-	else
-		endpoint_get_property(&self->endpoint, id, value);
-	GST_OBJECT_UNLOCK(self);
-}
-
 static void finalize(GObject *object)
 {
 	endpoint_clear(&((GstNeatSrc *)object)->endpoint);
@@ -300,33 +261,28 @@ static void channel_src_class_init(GstNeatSrcClass *class)
 	GstElementClass *element = GST_ELEMENT_CLASS(class);
 	GstBaseSrcClass *source = GST_BASE_SRC_CLASS(class);
 	GObjectClass *object = G_OBJECT_CLASS(class);
-	g_autoptr(GstCaps) caps = picture_caps();
 
-	object->set_property = set_property;
-	object->get_property = get_property;
 	object->finalize = finalize;
-	endpoint_install_properties(object);
+	endpoint_class_init(object, offsetof(GstNeatSrc, endpoint), "src", GST_PAD_SRC);
 	g_object_class_install_property(
-		object, PROP_LATEST,
+		object, offsetof(GstNeatSrc, latest),
 		g_param_spec_boolean("latest", "Latest",
 				     "Skip to the latest frame, and never make the publisher wait",
 				     FALSE, PROPERTY_FLAGS));
 	g_object_class_install_property(
-		object, PROP_RECONNECT,
+		object, offsetof(GstNeatSrc, reconnect),
 		g_param_spec_double("reconnect", "Reconnect",
 				    "Seconds to wait for another publisher once one has left or "
 				    "died, before the stream ends (-1 = for ever)",
 				    -1, G_MAXINT, 0, PROPERTY_FLAGS));
 	g_object_class_install_property(
-		object, PROP_LATENCY,
+		object, offsetof(GstNeatSrc, latency_ms),
 		g_param_spec_uint("latency", "Latency",
 				  "Milliseconds by which a frame may be late and keep its time", 0,
 				  G_MAXINT, DEFAULT_LATENCY_MS, PROPERTY_FLAGS));
 	gst_element_class_set_static_metadata(element, "neat channel source", "Source/Video",
 					      "Takes frames from another process, without a copy",
 					      "neat");
-	gst_element_class_add_pad_template(
-		element, gst_pad_template_new("src", GST_PAD_SRC, GST_PAD_ALWAYS, caps));
 	source->start = start;
 	source->stop = stop;
 	source->negotiate = negotiate;
