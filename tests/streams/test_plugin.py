@@ -228,20 +228,31 @@ def test_ctrl_c_ends_the_stream_only_if_it_sends_eos(launch, flag, status):
 
 
 @pytest.mark.parametrize(
-    ("line", "words"),
+    ("line", "words", "status"),
     [
-        ("videotestsrc ! neatsink", "No channel is named"),
-        ("neatsrc channel=a/b ! fakesink", "a/b"),
-        ("videotestsrc ! neatsink channel=cam segment=none", "'none'"),
-        ("videotestsrc ! neatsink channel=cam segment=small", "'small'"),
-        ("videotestsrc ! neatsink channel=taken", "'taken'"),
+        ("videotestsrc ! neatsink", "No channel is named", 255),
+        ("neatsrc channel=a/b ! fakesink", "a/b", 255),
+        ("videotestsrc ! neatsink channel=cam segment=none", "'none'", 255),
+        ("videotestsrc ! neatsink channel=taken", "'taken'", 255),
+        # With no pool upstream, the segment is first used once the pipeline plays.
+        (
+            "videotestsrc ! identity drop-allocation=true ! neatsink channel=cam segment=small",
+            "'small'",
+            1,
+        ),
     ],
 )
-def test_a_mistake_is_an_error_that_names_it(launch, line, words):
+def test_a_mistake_is_an_error_that_names_it(launch, line, words, status):
     with neat.Segment.create("small", 4096), neat.Channel.publisher("taken"):
-        # Not its exit status: after an error as it starts, gst-launch-1.0 at times does not exit.
-        said = next(text for text in launch(line).stdout if text.startswith("ERROR: from element"))
-    assert words in said
+        assert words in finish(launch(line), status)
+
+
+def test_a_pool_that_does_not_fit_fails_the_pipeline_and_names_its_segment():
+    """Not under gst-launch-1.0, which misses any error that comes before its main loop runs."""
+    silent = "videotestsrc is-live=true ! identity drop-probability=1"
+    source = neat.GstSource(f"videotestsrc ! neatsink channel=cam segment=small {silent}")
+    with neat.Segment.create("small", 4096), pytest.raises(neat.SourceError, match="'small'"):
+        list(neat.Pipeline(source))
 
 
 def test_neatsrc_refuses_what_is_no_picture(launch):
