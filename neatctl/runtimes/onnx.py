@@ -10,6 +10,7 @@ import math
 import mmap
 import os
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,6 +30,8 @@ _CPU = "CPUExecutionProvider"
 # The providers that compute in this process's memory. Every other one has memory of its own.
 _IN_PLACE = {f"{name}ExecutionProvider" for name in ("CPU", "Xnnpack", "Dnnl", "ACL", "Azure")}
 _READ, _WRITE = neat.MapMode.READ, neat.MapMode.WRITE
+# ONNX Runtime refuses to shrink an arena that it was built without.
+_HAS_ARENA = os.uname().machine in ("x86_64", "aarch64") and sys.maxsize > 2**32
 _BINDINGS_MAX = 256
 _FATAL_ONLY = 4  # Errors come as exceptions. Logged too, each would be printed twice.
 _NOISE = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .* failed:)?|/\S+:\d+ ")
@@ -68,16 +71,18 @@ class OnnxRuntime(Runtime):
     def open(self) -> None:
         if self._pid != os.getpid():
             self._load()
-        self._options = onnxruntime.RunOptions()
-        self._options.log_severity_level = _FATAL_ONLY
-        # This is the default, but looking up an absent entry costs a C++ exception on every run.
-        self._options.add_run_config_entry("gpu_graph_id", "0")
+        self._options = self._usual = _run_options()
+        # ONNX Runtime lays out its later runs in one new block, so its arena would keep the memory
+        # of a trial run for nothing. The run after a trial has these options.
+        self._shrinking = _run_options()
+        if _HAS_ARENA and self._session.get_providers() == [_CPU]:
+            self._shrinking.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         self._bindings: dict[object, Any] = {}
         # Merged streams may alternate between shapes, and each change prepares the model again.
         self._output_shapes = functools.lru_cache(maxsize=64)(self._run_on_zeros)
 
     def interrupt(self) -> None:
-        self._options.terminate = True
+        self._usual.terminate = self._shrinking.terminate = True
 
     def close(self) -> None:
         del self._bindings, self._output_shapes
@@ -227,11 +232,13 @@ class OnnxRuntime(Runtime):
             self._session.run_with_iobinding(binding, self._options)
         except Exception as error:
             raise neat.ModelError(_gist(error)) from None
+        self._options = self._usual
 
     def _run_on_zeros(self, *shapes: Any) -> list[tuple[Any, ...]]:
         zeros = [np.zeros(shape, p.dtype) for p, shape in zip(self.inputs, shapes, strict=True)]
         binding = self._bind(shapes, [None] * len(self.outputs), [z.ctypes.data for z in zeros])
         self._run(binding)
+        self._options = self._shrinking
         return [tuple(value.shape()) for value in binding.get_outputs()]
 
     def _upload(self, tensors: Sequence[Any]) -> neat.Conversion:
@@ -249,6 +256,14 @@ class OnnxRuntime(Runtime):
             reason=f"{self._device} works in memory of its own",
             remedy="Use the CPU, or a runtime that takes DMA-BUFs",
         )
+
+
+def _run_options() -> Any:
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = _FATAL_ONLY
+    # This is the default, but looking up an absent entry costs a C++ exception on every run.
+    options.add_run_config_entry("gpu_graph_id", "0")
+    return options
 
 
 def _port(argument: Any) -> ModelPort:

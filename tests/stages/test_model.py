@@ -1,7 +1,9 @@
 import contextlib
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -397,3 +399,15 @@ def test_one_models_normalisation_is_not_taken_for_anothers(path, tmp_path):
     both = neat.Parallel(a=neat.Model(media.identity(path)), b=neat.Model(bare))
     with pytest.raises(neat.PlanError, match="--preset"):
         neat.Pipeline(media.Pictures(media.noise(1)), neat.Preprocess(), both).plan()
+
+
+def test_the_memory_of_the_trial_run_is_given_back(path):
+    def anonymous_kib():
+        return int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    # The output takes 48 MiB. An arena keeps its first block, which is the small tensor's here.
+    nodes, port = [("ReduceMax", "x", "most"), ("Sub", "x most", "y")], ("f4", (1, 3, 2048, 2048))
+    model = neat.Model(media.model(path, nodes, {"x": port}, {"y": port}))
+    source, before = media.Pictures([media.solid(PIXEL, 16, 16)]), anonymous_kib()
+    with neat.Pipeline(source, neat.Preprocess(mean=0, std=1), model) as pipe:
+        assert [anonymous_kib() - before < 24 << 10 for _ in pipe] == [True]
