@@ -169,6 +169,11 @@ class Dispatcher:
     def plan(self) -> Plan:
         with self._changed:
             while not (plan := self.run and self.run.plan) and (self._waiting or self._running):
+                if self._is_inside():
+                    raise PlanError(
+                        "the pipeline has accepted no item yet, so it has no plan, and a callback "
+                        "or a stage can't wait for one. Call plan() from another thread"
+                    )
                 self._changed.wait(SLICE_SECONDS)
         if not plan:
             raise PlanError("the plan depends on the items' size and format, so submit one first")
@@ -239,7 +244,9 @@ class Dispatcher:
             self._fail_running(error)
 
     def _fail_running(self, error: BaseException) -> None:
-        for submission in self._running.copy():
+        with self._changed:  # A future's callback may call `plan`, which waits for these.
+            running, self._running = self._running, set()
+        for submission in running:
             submission.finish(error)
 
     def _forget(self, submission: Submission) -> None:

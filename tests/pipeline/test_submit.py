@@ -206,3 +206,23 @@ def test_close_raises_the_failure_of_every_stage():
     with pytest.raises(KeyError) as caught:
         pipe.close()
     assert {*caught.value.args, *caught.value.__context__.args} == set(map(id, stages))
+
+
+@pytest.mark.parametrize("behind", [0, 1])
+def test_the_callback_of_a_refused_first_item_is_told_that_there_is_no_plan(behind):
+    stage, may_open = neat.Preprocess(size=4, mean=0, std=1 / 255), threading.Event()
+    stage.open = lambda: may_open.wait(WAIT)
+    outcome = concurrent.futures.Future()
+
+    def ask(_):
+        try:
+            outcome.set_result(pipe.plan())
+        except neat.NeatError as error:
+            outcome.set_result(error)
+
+    with neat.Pipeline(neat.Input(), stage) as pipe:
+        pipe.submit(np.frombuffer(bytes(4), np.uint8)).add_done_callback(ask)
+        later = [pipe.submit(grey(7), "RGB") for _ in range(behind)]
+        may_open.set()
+        assert isinstance(outcome.result(WAIT), neat.PlanError)
+        assert list(map(level_of, later)) == [7] * behind
