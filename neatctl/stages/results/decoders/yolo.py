@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +25,16 @@ _ANCHORS = 3  # For each cell of YOLOv5's grids.
 _OFFSET_MAX = 8  # YOLOX's centres are a few cells from 0. Those in pixels span the input.
 
 
+class HeadShape(NamedTuple):
+    transposed: bool
+    """Each candidate is a column."""
+    candidates: int
+    fields: int
+    """Of one candidate, with its classes and extras."""
+    classes: int
+    extras: int
+
+
 class ScoredHead(HeadDecoder):
     """A candidate is a centre, a size, perhaps an objectness, and a score for each class."""
 
@@ -30,21 +42,30 @@ class ScoredHead(HeadDecoder):
     objectness = False
 
     @classmethod
-    def read_shape(
-        cls, context: DecoderContext, height: int, width: int, extras: int
-    ) -> tuple[bool, int, int]:
-        """Whether the candidates are columns, how many there are, and how many classes."""
+    def read_shape(cls, context: DecoderContext, height: int, width: int, extras: int) -> HeadShape:
         others = BOX_FIELDS + cls.objectness + extras
         transposed = height < width
         if context.has_labels_for(height - others) != context.has_labels_for(width - others):
             transposed = context.has_labels_for(height - others)
         fields, count = (height, width) if transposed else (width, height)
-        return transposed, count, fields - others
+        return HeadShape(transposed, count, fields, fields - others, extras)
+
+    @classmethod
+    def match_head(
+        cls, context: DecoderContext, height: int, width: int, extras: int
+    ) -> DecoderMatch:
+        shape = cls.read_shape(context, height, width, extras)
+        return cls.match_shape(context, shape) if shape.classes > 0 else DecoderMatch.NO
+
+    @classmethod
+    @abc.abstractmethod
+    def match_shape(cls, context: DecoderContext, shape: HeadShape) -> DecoderMatch:
+        """As `match`, for a head that has room for at least one class."""
 
     def __init__(self, context: DecoderContext) -> None:
-        transposed, _, self._classes = self.read_shape(context, *self.describe(context)[1:])
-        super().__init__(context, self._classes)
-        self.transposed, self._quant = transposed, None
+        shape = self.read_shape(context, *self.describe(context)[1:])
+        super().__init__(context, shape.classes)
+        self.transposed, self._classes, self._quant = shape.transposed, shape.classes, None
         spec = context.outputs[self.position]
         if spec.quant and spec.dtype.itemsize == 1 and not (spec.tile or np.ndim(spec.quant.scale)):
             self.quantised, self._quant = [self.position], spec.quant
@@ -60,13 +81,8 @@ class YoloV8(ScoredHead):
     name = "yolov8"
 
     @classmethod
-    def match_head(
-        cls, context: DecoderContext, height: int, width: int, extras: int
-    ) -> DecoderMatch:
-        transposed, count, classes = cls.read_shape(context, height, width, extras)
-        if classes < 1:
-            return DecoderMatch.NO
-        fields = BOX_FIELDS + classes + extras
+    def match_shape(cls, context: DecoderContext, shape: HeadShape) -> DecoderMatch:
+        transposed, count, fields, classes, extras = shape
         pyramid, labelled = is_pyramid(count, fields), context.has_labels_for(classes)
         if transposed:
             # Unless the number of classes is known, the last fields may be an angle or key points.
@@ -87,17 +103,13 @@ class YoloV5(ScoredHead):
     objectness = True
 
     @classmethod
-    def match_head(
-        cls, context: DecoderContext, height: int, width: int, extras: int
-    ) -> DecoderMatch:
-        transposed, count, classes = cls.read_shape(context, height, width, extras)
-        if classes < 1:
-            return DecoderMatch.NO
+    def match_shape(cls, context: DecoderContext, shape: HeadShape) -> DecoderMatch:
+        transposed, count, fields, classes, _ = shape
         labelled = context.has_labels_for(classes)
-        if transposed or not (labelled or is_pyramid(count, width)):
+        if transposed or not (labelled or is_pyramid(count, fields)):
             return DecoderMatch.IF_NAMED
         known = labelled or (classes == COCO_CLASSES or (classes == 1 and not context.labels))
-        if known and count > QUERIES_MAX and is_pyramid(count, width, _ANCHORS):
+        if known and count > QUERIES_MAX and is_pyramid(count, fields, _ANCHORS):
             return DecoderMatch.SURE
         return DecoderMatch.SHARED
 

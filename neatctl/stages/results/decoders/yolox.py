@@ -10,11 +10,8 @@ from neatctl.errors import InvalidArgumentError
 from neatctl.imaging.affine import Affine
 from neatctl.stages.results.boxes import Candidates
 from neatctl.stages.results.decoder import Array, DecoderContext, DecoderMatch
-from neatctl.stages.results.decoders.head import (
-    grids,
-    is_pyramid,
-)
-from neatctl.stages.results.decoders.yolo import ScoredHead
+from neatctl.stages.results.decoders.head import grids, is_pyramid
+from neatctl.stages.results.decoders.yolo import HeadShape, ScoredHead
 
 
 class YoloX(ScoredHead):
@@ -24,13 +21,11 @@ class YoloX(ScoredHead):
     objectness = True
 
     @classmethod
-    def match_head(
-        cls, context: DecoderContext, height: int, width: int, extras: int
-    ) -> DecoderMatch:
-        transposed, count, classes = cls.read_shape(context, height, width, extras)
-        if transposed or extras or classes < 1 or not is_pyramid(count, 1):
+    def match_shape(cls, context: DecoderContext, shape: HeadShape) -> DecoderMatch:
+        transposed, count, fields, _, extras = shape
+        if transposed or extras or not is_pyramid(count, 1):
             return DecoderMatch.NO
-        return DecoderMatch.SHARED if is_pyramid(count, width) else DecoderMatch.IF_NAMED
+        return DecoderMatch.SHARED if is_pyramid(count, fields) else DecoderMatch.IF_NAMED
 
     def candidates(self, outputs: Sequence[Array], affine: Affine | None) -> Candidates:
         rows = self.rows(outputs)
