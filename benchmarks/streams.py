@@ -30,7 +30,7 @@ Done = Callable[[int], None]
 
 class Cost(NamedTuple):
     cpu: float
-    """Seconds a frame, of all threads."""
+    """Seconds a frame, of all threads, less the models'."""
     memory: int
     p99: float
 
@@ -171,6 +171,29 @@ def _with_opencv(
     return run
 
 
+def _time_models() -> list[float]:
+    """From now on, list the CPU time of each run of a model in this process.
+
+    A model that is timed apart, with warm caches, takes about half as long.
+    """
+    from neatctl.runtimes.onnx import onnxruntime  # type: ignore[attr-defined]
+
+    times: list[float] = []
+
+    def timed(run: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            start = time.thread_time()
+            result = run(*args)
+            times.append(time.thread_time() - start)
+            return result
+
+        return call
+
+    session = onnxruntime.InferenceSession
+    session.run, session.run_with_iobinding = timed(session.run), timed(session.run_with_iobinding)
+    return times
+
+
 def _resident() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
@@ -181,6 +204,7 @@ def _measure(program: Callable[..., Callable[[], None]], streams: int, count: in
         first = itertools.islice(video.decode(video=0), 8)
         pictures = [frame.reformat(1920, 1080, "yuv420p") for frame in first]
     period, warm_up = streams / 4 / FPS, 2
+    in_models = _time_models()
     latencies: list[float] = []
     clocks: list[float] = []
     sizes: list[int] = []
@@ -194,7 +218,7 @@ def _measure(program: Callable[..., Callable[[], None]], streams: int, count: in
     def done(number: int) -> None:
         if number >= warm_up:
             latencies.append(time.monotonic() - start - number * period)
-            clocks.append(time.process_time())
+            clocks.append(time.process_time() - sum(in_models))
             if len(clocks) % streams == 1:
                 sizes.append(_resident())
 
@@ -202,15 +226,8 @@ def _measure(program: Callable[..., Callable[[], None]], streams: int, count: in
         run = program(folder, frames, streams, done)
         before, start = _resident(), time.monotonic() + 0.5
         run()
-        models = 0.0
-        for path, shape in (
-            (_detector(folder), (1, 3, SIDE, SIDE)),
-            (_classifier(folder, CROP), (BOXES, 3, CROP, CROP)),
-        ):
-            session, feed = _session(path), {"x": np.ones(shape, np.float32)}
-            models += min(_cpu(lambda: session.run(None, feed), 10) for _ in range(3))  # noqa: B023
     cpu = (clocks[-1] - clocks[streams - 1]) / (len(clocks) - streams)
-    return Cost(cpu - models, max(sizes) - before, float(np.percentile(latencies, 99)))
+    return Cost(cpu, max(sizes) - before, float(np.percentile(latencies, 99)))
 
 
 def _apart(program: Callable[..., Callable[[], None]], streams: int, count: int) -> Cost:
