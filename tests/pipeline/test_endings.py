@@ -16,6 +16,7 @@ from support.processes import eventually
 
 import neatctl as neat
 from neatctl.pipeline.runtime import runner, scheduler
+from neatctl.pipeline.runtime.planning import Planning
 from neatctl.pipeline.runtime.scheduler import Scheduler
 
 
@@ -148,7 +149,7 @@ def test_close_before_the_first_next():
 
 @pytest.mark.parametrize(
     ("owner", "step"),
-    [(runner.Run, "_plan"), (runner.Run, "_wire"), (Scheduler, "start"), (Scheduler, "close")],
+    [(Planning, "_plan"), (runner.Run, "_wire"), (Scheduler, "start"), (Scheduler, "close")],
 )
 def test_ctrl_c_at_start_up_or_tear_down_leaves_nothing(monkeypatch, owner, step):
     real, stage = getattr(owner, step), media.Custom()
