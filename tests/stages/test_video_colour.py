@@ -3,6 +3,7 @@
 import struct
 
 import av
+import cv2
 import numpy as np
 import pillow_heif
 import pytest
@@ -114,6 +115,14 @@ def test_a_picture_that_states_its_primaries_by_a_code_becomes_srgb(tmp_path, ki
     if kind == "avif":
         path.write_bytes(path.read_bytes().replace(b"nclx\0\1", b"nclx\0\x09"))
     assert seen(path)[0][0, 0] == pytest.approx(in_srgb(ORANGE, 9), abs=4)
+
+
+def test_a_pngs_gamma_and_chromaticities_leave_its_values_as_training_reads_them(tmp_path):
+    chunks, path = PngImagePlugin.PngInfo(), tmp_path / "p.png"
+    chunks.add(b"gAMA", struct.pack(">I", 100000))
+    chunks.add(b"cHRM", struct.pack(">8I", 31270, 32900, 70800, 29200, 17000, 79700, 13100, 4600))
+    Image.fromarray(media.solid(ORANGE)).save(path, pnginfo=chunks)
+    assert seen(path)[0][0, 0] == pytest.approx(cv2.imread(str(path))[0, 0, ::-1], abs=0.5)
 
 
 @pytest.mark.parametrize(
