@@ -64,6 +64,11 @@ def container_crop(decoder: Any) -> tuple[int, ...]:
     return struct.unpack_from("<4I", data) if len(data) >= 16 else (0, 0, 0, 0)
 
 
+def container_matrix(decoder: Any) -> bytes:
+    """Return the container's display matrix, which is empty if it has none."""
+    return _stream_side_data(decoder, b"Display Matrix")
+
+
 def dolby_vision(decoder: Any) -> tuple[int, ...] | None:
     """Return a Dolby Vision stream's profile, and the id of what its base layer conforms to."""
     data = _stream_side_data(decoder, b"DOVI configuration record")

@@ -204,6 +204,29 @@ def test_a_truncated_file_gives_its_frames_and_then_says_so(tmp_path, name, opti
     assert 45 <= count_until_error(path, r"is cut short; \d+ frames could be read") <= 65
 
 
+@pytest.mark.parametrize("name", ["v.ts", "v.m2ts"])
+@pytest.mark.parametrize("is_pipe", [False, True])
+def test_a_transport_stream_that_stops_inside_a_packet_is_cut_short(tmp_path, name, is_pipe):
+    path = media.video(tmp_path / name, media.noise(30))
+    data = path.read_bytes()
+    with av.open(str(path)) as container:
+        start = [packet.pos for packet in container.demux() if packet.size][20]
+
+    def holding(content):
+        path.unlink()
+        if is_pipe:
+            os.mkfifo(path)
+            threading.Thread(target=path.write_bytes, args=[content]).start()
+        else:
+            path.write_bytes(content)
+        return path
+
+    # A capture may start anywhere, and a file may be padded.
+    for whole in data, data[-100:] + data, data + bytes(100):
+        assert len(list(neat.Pipeline(neat.VideoFile(holding(whole))))) == 30
+    assert count_until_error(holding(data[: start + 6]), "is cut short") == 20
+
+
 def test_damage_in_the_middle_costs_only_those_frames(tmp_path):
     path = media.video(tmp_path / "v.mov", media.noise(20), "png", "rgb24")
     data = path.read_bytes()

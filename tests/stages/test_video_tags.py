@@ -42,19 +42,6 @@ def remux(source, path, bitstream_filter="null", change=None, options=None):
     return path
 
 
-def add_to_sample_entry(path, kind, *numbers):
-    """Put a box into an MP4's video description, in place of the one for its bit rate."""
-    data = bytearray(path.read_bytes())
-    box = struct.pack(f">I4s{len(numbers)}i", 8 + 4 * len(numbers), kind, *numbers)
-    at = data.rindex(b"btrt") - 4
-    data[at : at + 20] = box
-    for parent in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1"):
-        size_at = data.rindex(parent, 0, at) - 4
-        (size,) = struct.unpack_from(">I", data, size_at)
-        struct.pack_into(">I", data, size_at, size + len(box) - 20)
-    path.write_bytes(data)
-
-
 def test_side_data_with_metadata_does_no_harm(tmp_path):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     Image.fromarray(media.quadrants()).save(tmp_path / "p.png", icc_profile=profile)
@@ -80,7 +67,7 @@ def test_the_containers_crop_is_exact(tmp_path, stages, left, top, width, height
     path = media.video(tmp_path / "v.mp4", media.noise(2))
     y, u, _ = planes(samples(path)[0])
     centre = 2 * left + width - 64, 2, 2 * top + height - 48, 2
-    add_to_sample_entry(path, b"clap", width, 1, height, 1, *centre)
+    media.add_to_sample_entry(path, b"clap", width, 1, height, 1, *centre)
     sample = samples(path, *stages)[0]
     assert np.array_equal(planes(sample)[0], y[top : top + height, left : left + width])
     assert planes(sample)[1][0, 0] == u[top // 2, left // 2]

@@ -1,5 +1,6 @@
 """GstSource and VideoFile show a model the same picture for the same file."""
 
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -150,3 +151,74 @@ def test_a_crop_is_read_in_place(tmp_path):
         luma, *chroma = whole.frame.map().planes
         expected = [luma[4:-8, 6:-10], *(plane[2:-4, 3:-5] for plane in chroma)]
         assert all(map(np.array_equal, frame.map().planes, expected))
+
+
+def turned(path, turns=0, mirror=True):
+    def tag(stream):
+        stream.set_display_rotation(90 * turns, hflip=mirror)
+
+    return media.video(path, [media.quadrants()] * 3, prepare=tag)
+
+
+def with_clap(path, left=10, top=4, width=40, height=30, **encoding):
+    media.video(path, media.noise(3), **encoding)
+    centre = 2 * left + width - 64, 2, 2 * top + height - 48, 2
+    media.add_to_sample_entry(path, b"clap", width, 1, height, 1, *centre)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a b%.mp4", "v.mkv"])
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_the_containers_orientation_is_honoured_alike(tmp_path, name, turns, mirror):
+    path = turned(tmp_path / name, turns, mirror)
+    image, reference = first(neat.VideoFile(path))
+    assert image.mirror == mirror
+    for source in gstreamer(path), neat.GstSource(path.as_uri()):
+        assert np.abs(first(source)[1] - reference).max() < 2.5
+
+
+@pytest.mark.parametrize("pix_fmt", ["yuv420p", "yuv422p10le"])
+@pytest.mark.parametrize("after", ["", "! identity drop-allocation=true"])
+@pytest.mark.parametrize("crop", [(10, 4, 40, 30), (3, 1, 61, 47)])
+def test_the_containers_crop_is_honoured_alike(tmp_path, crop, after, pix_fmt):
+    path = with_clap(tmp_path / "v.mp4", *crop, pix_fmt=pix_fmt)
+    source = gstreamer(path, f"decodebin {after}", allow_cpu_fallback=bool(after))
+    for ours, theirs in zip(
+        neat.Pipeline(source), neat.Pipeline(neat.VideoFile(path)), strict=True
+    ):
+        assert (ours.frame.image.width, ours.frame.image.height) == crop[2:]
+        assert all(map(np.array_equal, ours.frame.map().planes, theirs.frame.map().planes))
+
+
+@pytest.mark.parametrize(
+    ("make", "after", "words"),
+    [
+        (lambda path: turned(path, 1), "videoflip method=clockwise", "mirror.*videoflip"),
+        (with_clap, "videocrop left=2", "crop.*videocrop"),
+        (with_clap, "videoscale ! video/x-raw,width=32,height=24", "crop.*32x24"),
+    ],
+)
+def test_a_mirror_or_a_crop_is_refused_once_the_picture_has_changed(tmp_path, make, after, words):
+    source = gstreamer(make(tmp_path / "v.mp4"), f"decodebin ! {after}", allow_cpu_fallback=True)
+    with pytest.raises(neat.SourceError, match=f"{words}.*VideoFile"):
+        first(source)
+
+
+def test_an_orientation_that_the_description_states_stands(tmp_path):
+    stated = "decodebin ! taginject tags=image-orientation=flip-rotate-180"
+    image, _ = first(gstreamer(turned(tmp_path / "v.mp4"), stated))
+    assert (image.rotation, image.mirror) == (180, True)
+
+
+def test_dolby_vision_with_no_plain_base_layer_is_refused(tmp_path):
+    path = media.video(tmp_path / "v.mp4", media.noise(2))
+    media.add_to_sample_entry(path, b"dvcC", 1 << 24 | 5 << 9 | 0b1101, 0, 0)
+    with pytest.raises(neat.SourceError, match="Dolby Vision of profile 5"):
+        first(gstreamer(path))
+
+
+def test_a_file_is_read_without_pyav(tmp_path, monkeypatch):
+    path = turned(tmp_path / "v.mp4", 1, mirror=False)
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert first(gstreamer(path))[0].rotation == 270

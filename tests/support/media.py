@@ -3,6 +3,7 @@
 import contextlib
 import cProfile
 import json
+import struct
 from fractions import Fraction
 from pathlib import Path
 
@@ -49,6 +50,19 @@ def video(path, pictures, codec="libx264", pix_fmt="yuv420p", options=None, prep
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
+
+
+def add_to_sample_entry(path, kind, *numbers):
+    """Put a box into an MP4's video description, in place of the one for its bit rate."""
+    data = bytearray(path.read_bytes())
+    box = struct.pack(f">I4s{len(numbers)}i", 8 + 4 * len(numbers), kind, *numbers)
+    at = data.rindex(b"btrt") - 4
+    data[at : at + 20] = box
+    for parent in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1"):
+        size_at = data.rindex(parent, 0, at) - 4
+        (size,) = struct.unpack_from(">I", data, size_at)
+        struct.pack_into(">I", data, size_at, size + len(box) - 20)
+    path.write_bytes(data)
 
 
 def audio(path):

@@ -192,6 +192,33 @@ void bridge_start(struct bridge *bridge)
 			    NULL);
 }
 
+static void describe_element(const GValue *value, void *text)
+{
+	GstElement *element = g_value_get_object(value);
+	GstElementFactory *factory = gst_element_get_factory(element);
+	g_autofree char *uri = NULL;
+
+	if (!factory)
+		return;
+	if (GST_IS_BASE_SRC(element) && GST_IS_URI_HANDLER(element))
+		uri = gst_uri_handler_get_uri(GST_URI_HANDLER(element));
+	g_string_append_printf(text, "%s\t%s\t%s\n", GST_OBJECT_NAME(factory),
+			       gst_element_get_metadata(element, GST_ELEMENT_METADATA_KLASS) ?: "",
+			       uri && g_str_has_prefix(uri, "file:") ? uri : "");
+}
+
+char *bridge_list_elements(struct bridge *bridge)
+{
+	g_autoptr(GstIterator) elements = gst_bin_iterate_recurse(GST_BIN(bridge->pipeline));
+	GString *text = g_string_new("");
+
+	while (gst_iterator_foreach(elements, describe_element, text) == GST_ITERATOR_RESYNC) {
+		gst_iterator_resync(elements);
+		g_string_truncate(text, 0);
+	}
+	return g_string_free(text, FALSE);
+}
+
 static int find_unseekable_source(const void *value, const void *unused G_GNUC_UNUSED)
 {
 	GstElement *element = g_value_get_object(value);

@@ -96,6 +96,9 @@ void bridge_set(struct bridge *bridge, const char *element, const char *property
 /* Keep decodebin from choosing this decoder. Before the start. */
 void bridge_avoid_decoder(struct bridge *bridge, const char *factory);
 void bridge_start(struct bridge *bridge);
+/* For bridge_free_text(): lines of "FACTORY\tCLASS\tURI", with a URI only for a file that is read.
+ */
+char *bridge_list_elements(struct bridge *bridge);
 /* False if a new bridge would miss what this one has read, as from a pipe. */
 bool bridge_can_restart(struct bridge *bridge);
 enum bridge_event bridge_pull(struct bridge *bridge, int64_t timeout_ns,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from neatctl.errors import AccessError, InvalidArgumentError, ReleasedError, UnsupportedError
 from neatctl.memory.foreign import pyav
 from neatctl.memory.geometry import Geometry, check_dtype, guess_layout
-from neatctl.memory.image import TAGS, Plane, describe, pixel_format, plane_shapes
+from neatctl.memory.image import TAGS, ImageFormat, Plane, describe, pixel_format, plane_shapes
 from neatctl.memory.mapping import MapMode, Mapping, check_mode
 
 _READ = MapMode.READ
@@ -139,22 +139,33 @@ def borrow(source: Any, format: str | None, *colour: Any) -> tuple[Borrowed, Geo
 def crop_image(
     mapping: Mapping, top: int, bottom: int, left: int, right: int
 ) -> tuple[Borrowed, Geometry]:
-    """Borrow a mapped image without these margins. Margins that leave nothing are ignored."""
-    image = mapping._image()
+    """Borrow a mapped image without these margins."""
+    image, corners = crop_corners(mapping._image(), top, bottom, left, right)
+    planes = [
+        plane[row : row + part.shape[0], column : column + part.shape[1]]
+        for plane, part, (row, column) in zip(mapping.planes, image.planes, corners, strict=True)
+    ]
+    memory = Borrowed(_Foreign(planes, None, tuple(plane.ctypes.data for plane in planes)), True)
+    return memory, Geometry.of_bytes(sum(plane.nbytes for plane in planes), image)
+
+
+def crop_corners(
+    image: ImageFormat, top: int, bottom: int, left: int, right: int
+) -> tuple[ImageFormat, list[tuple[int, int]]]:
+    """Return the image at its cropped size, and the row and column where each plane then starts.
+
+    Margins that leave nothing are ignored.
+    """
     if image.format in ("YUYV", "UYVY", "YVYU"):  # A row starts with a whole pair of pixels.
         left += left % 2
     width, height = image.width - left - right, image.height - top - bottom
     if width < 1 or height < 1:
         top, left, width, height = 0, 0, image.width, image.height
-    planes = []
-    shapes = plane_shapes(image.format, width, height)
-    for plane, whole, part in zip(mapping.planes, image.planes, shapes, strict=True):
-        row = top if whole.shape[0] >= image.height else top // 2
-        column = left if whole.shape[1] >= image.width else left // 2
-        planes.append(plane[row : row + part.shape[0], column : column + part.shape[1]])
-    memory = Borrowed(_Foreign(planes, None, tuple(plane.ctypes.data for plane in planes)), True)
-    image = replace(image, width=width, height=height)
-    return memory, Geometry.of_bytes(sum(plane.nbytes for plane in planes), image)
+    corners = [
+        (top if rows >= image.height else top // 2, left if columns >= image.width else left // 2)
+        for rows, columns, *_ in (plane.shape for plane in image.planes)
+    ]
+    return replace(image, width=width, height=height), corners
 
 
 def _as_array(source: Any) -> NDArray[Any]:

@@ -105,7 +105,7 @@ def _describe(
     transfer = choice(transfer or TRANSFERS.get(tags.color_trc, "sdr"), "transfer", TRANSFER_NAMES)
     matrix = matrix or (usual_matrix(width, height) if transfer == "sdr" else "bt2020")
     assumed = tuple(field for field, missing in untagged.items() if missing)
-    turn, flipped = _orientation(tags.display_matrix)
+    turn, flipped = orientation(tags.display_matrix)
     image = describe(
         name,
         width,
@@ -145,7 +145,7 @@ def _peak_nits(tags: libav.FrameTags) -> float | None:
     return next((peak for peak in peaks if 100 <= peak <= lib.NEAT_PEAK_NITS_MAX), None)
 
 
-def _orientation(display: bytes) -> tuple[int, bool]:
+def orientation(display: bytes) -> tuple[int, bool]:
     """Read the display matrix, since PyAV's `rotation` reports a mirror as half a turn."""
     if len(display) < 36:
         return 0, False

@@ -77,6 +77,14 @@ class Frame(NamedTuple):
     fps: float | None
 
 
+class Element(NamedTuple):
+    factory: str
+    kind: str
+    """Its class, such as "Codec/Demuxer"."""
+    file: str
+    """The URI of the local file that it reads, or ""."""
+
+
 class BuffersNeeded(NamedTuple):
     """The source waits for a free buffer of `nbytes`, for a picture like `spec`."""
 
@@ -151,6 +159,14 @@ class Bridge:
         """The factory of the video decoder, once one is in use."""
         name = self.status().decoder
         return decode(name) if name else ""
+
+    def elements(self) -> list[Element]:
+        """Those that the pipeline has now, also inside its bins."""
+        with self._calling:
+            text = self._ffi.gc(
+                self._lib.bridge_list_elements(self._handle), self._lib.bridge_free_text
+            )
+        return [Element(*line.split("\t")) for line in decode(text).splitlines()]
 
     def can_replace_decoder(self) -> bool:
         """Whether decodebin chose the decoder, and a new start would lose none of the input."""
@@ -228,7 +244,7 @@ class Bridge:
     def _tensor(self, frame: Any) -> Tensor:
         picture = frame.picture
         if not frame.buffer:
-            image = _image(picture, in_buffer=False)
+            image = picture_format(picture, in_buffer=False)
             nbytes = sum(s * p.shape[0] for s, p in zip(image.strides, image.planes, strict=True))
             loan = _Foreign(frame, None, tuple(picture.offsets[0 : len(image.strides)]))
             return Tensor(Borrowed(loan, True), Geometry.of_bytes(nbytes, image), owner=True)
@@ -237,7 +253,9 @@ class Bridge:
         buffer = TensorBuffer._at(address_of(frame.buffer), segment or segment_at(where))
         key = bytes(self._ffi.buffer(self._ffi.addressof(picture))) + b"%d" % buffer.nbytes
         if key not in self._images:
-            self._images = {key: Geometry.of_bytes(buffer.nbytes, _image(picture, in_buffer=True))}
+            self._images = {
+                key: Geometry.of_bytes(buffer.nbytes, picture_format(picture, in_buffer=True))
+            }
         if segment:
             layouts.note_picture(buffer.buffer_id, self._images[key])
         if frame.repeated:  # A stage that wrote to it would change the earlier frame too.
@@ -269,7 +287,7 @@ def _format(picture: Any) -> str:
     return decode(lib.neat_format_name(picture.format))
 
 
-def _image(picture: Any, in_buffer: bool) -> ImageFormat:
+def picture_format(picture: Any, in_buffer: bool) -> ImageFormat:
     name, count = _format(picture), lib.neat_format_planes(picture.format)
     matrix, range, siting, primaries = (
         None if number < 0 else names[number]

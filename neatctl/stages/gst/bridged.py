@@ -67,6 +67,7 @@ class BridgedSource(Source):
 
     _label = "the source"
     _engine = "gstreamer"
+    _bridge_type = Bridge
     _spare = 7
     """Buffers beyond those that the stages hold: for the source's queue, and the bridge's."""
     _writer = MemoryContract(cpu="explicit")
@@ -161,7 +162,7 @@ class BridgedSource(Source):
         return failure.message.rstrip(".")
 
     def _run(self, launch: Launch) -> Generator[Sample, None, None]:
-        self._bridge = bridge = Bridge(launch)
+        self._bridge = bridge = self._bridge_type(launch)
         self._sequence: int | None = None
         self._decoder, self._may_replace_decoder = "", False
         try:

@@ -18,6 +18,7 @@ from neatctl.stages.gst import loader
 from neatctl.stages.gst.bridge import BridgeFailure, Frame, Launch, Place, Writer
 from neatctl.stages.gst.bridged import BridgedSource
 from neatctl.stages.gst.description import Wording, check_description
+from neatctl.stages.gst.files import FileBridge
 from neatctl.stages.video.alpha import is_transparent, packed_alpha
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*)://(?:(.*)@)?(.*)", re.S)
@@ -39,6 +40,7 @@ class GstSource(BridgedSource):
     instead, for up to that many seconds each time that it is lost or can't be reached.
     """
 
+    _bridge_type = FileBridge
     _spare = 10 + min(os.cpu_count() or 1, 16)  # A decoder's references, and one for each thread.
 
     def __init__(

@@ -15,14 +15,10 @@ from neatctl.pipeline.errors import SourceError
 from neatctl.pipeline.spec import TensorSpec
 from neatctl.pipeline.stage import Source
 from neatctl.stages._support import check_file, quoted
+from neatctl.stages.video.container import check_dolby_vision, open_container, video_streams
 from neatctl.stages.video.direct import DirectRendering
 from neatctl.stages.video.timestamps import Timestamps
 
-_OPTIONS = {
-    "protocol_whitelist": "file",  # A playlist must not reach the network.
-    "pattern_type": "none",  # "%d" in a name is not a pattern.
-    "flv_full_metadata": "1",  # It has the size of the file.
-}
 _UNALIGNED = 1  # AV_CODEC_FLAG_UNALIGNED. Without it, FFmpeg rounds a left crop down.
 # WebM keeps alpha in a second stream, which FFmpeg's own decoders of these codecs leave out.
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
@@ -31,14 +27,15 @@ _TAIL_BYTES = 1024
 
 
 class _Pipe(io.FileIO):
-    """Remembers what can't be read again from a pipe: its first bytes, and how many came."""
+    """Remembers what can't be read again from a pipe: its first and last bytes, and its size."""
 
-    head = b""
+    head = tail = b""
     size = 0
 
     def read(self, size: int | None = -1) -> bytes:
         data = super().read(size)
         self.head += data[: _HEAD_BYTES - len(self.head)]
+        self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         self.size += len(data)
         return data
 
@@ -54,12 +51,7 @@ class Decoder:
         with contextlib.ExitStack() as cleanup:
             try:
                 self._pipe = None if os.path.isfile(path) else cleanup.enter_context(_Pipe(path))
-                # The prefix keeps "12:30.mp4" from being read as a protocol.
-                self._container = av.open(
-                    self._pipe or f"file:{path}",
-                    container_options=_OPTIONS,
-                    metadata_errors="replace",
-                )
+                self._container = open_container(av, self._pipe or path)
             except (av.FFmpegError, OSError, UnicodeError) as error:
                 raise SourceError(
                     f"{self._name} is not a video that FFmpeg can read, or it is damaged or cut "
@@ -144,9 +136,8 @@ class Decoder:
             raise SourceError(f"{self._name} {problem}; {count(decoded, 'frame')} could be read")
 
     def _choose_stream(self) -> Any:
-        cover = self._av.stream.Disposition.attached_pic
         streams = self._container.streams
-        videos = [stream for stream in streams.video if not stream.disposition & cover]
+        videos = video_streams(self._av, self._container)
         # FFmpeg would render a text file as a film of a terminal.
         if self._container.format.name == "tty":
             raise SourceError(f"{self._name} is text, not a video")
@@ -165,13 +156,7 @@ class Decoder:
 
     def _choose_decoder(self) -> Any:
         own = self._stream.codec_context
-        profile, compatibility = libav.dolby_vision(own) or (0, 0)
-        # The other profiles have a base layer in plain SDR, HLG or PQ.
-        if profile == 5 or (profile in (10, 20) and not compatibility):
-            raise SourceError(
-                f"{self._name} is Dolby Vision of profile {profile}, which would come out in green "
-                "and purple. Convert it to SDR or HDR10, as FFmpeg's libplacebo filter does"
-            )
+        check_dolby_vision(own, self._name)
         metadata = {key.lower(): value for key, value in self._stream.metadata.items()}
         if metadata.get("alpha_mode") != "1" or own.name not in _ALPHA_DECODERS:
             return own
@@ -203,8 +188,12 @@ class Decoder:
         size = self._size()
         if self._stated_size() > size:
             return True
+        tail = (
+            self._pipe.tail if self._pipe else self._read(max(size - _TAIL_BYTES, 0), _TAIL_BYTES)
+        )
+        if self._container.format.name == "mpegts":
+            return _ends_inside_ts_packet(tail)
         # An interrupted download leaves zeros where it had reserved room.
-        tail = self._read(max(size - _TAIL_BYTES, 0), _TAIL_BYTES)
         return tail == bytes(_TAIL_BYTES) and self._is_framed and decoded < (self.length or 0)
 
     @property
@@ -237,6 +226,20 @@ class Decoder:
             file.seek(offset)
             return file.read(size)
         return b""  # The file was deleted while FFmpeg had it open.
+
+
+def _ends_inside_ts_packet(tail: bytes) -> bool:
+    """Whether a transport stream's sync bytes run to its end, and the last starts half a packet.
+
+    A packet has 188 bytes, and may have 4 before it, as in M2TS, or 16 after it.
+    """
+    lengths = [
+        (length, stride)
+        for stride in (188, 192, 204)
+        for length in range(1, stride + 1)
+        if len(syncs := tail[-length::-stride]) >= 5 and set(syncs) == {0x47}
+    ]
+    return bool(lengths) and not any(length in (188, stride) for length, stride in lengths)
 
 
 def _matroska_size(head: bytes) -> int:
