@@ -6,6 +6,7 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <gst/allocators/allocators.h>
+#include <gst/base/gstbasesink.h>
 #include <gst/base/gstbasesrc.h>
 #include <gst/video/video.h>
 #include <linux/dma-heap.h>
@@ -333,6 +334,15 @@ static void provider_init(FakeProvider *self)
 {
 }
 
+/* A sink that says that it drives a device. */
+static void sink_class_init(void *class, void *unused)
+{
+	gst_element_class_set_static_metadata(class, "Fake", "Sink/Video/Hardware",
+					      "A display for tests", "neat");
+	gst_element_class_add_pad_template(
+		class, gst_pad_template_new("sink", GST_PAD_SINK, GST_PAD_ALWAYS, GST_CAPS_ANY));
+}
+
 static const char *const features[] = { "libcamerasrc", "libcameraprovider" };
 static GstPluginFeature *real[2];
 
@@ -362,6 +372,11 @@ void fake_toggle(void)
 				     g_type_register_static_simple(fake_get_type(), "Other",
 								   sizeof(FakeClass), NULL,
 								   sizeof(Fake), NULL, 0));
+		gst_element_register(NULL, "devicesink", GST_RANK_NONE,
+				     g_type_register_static_simple(GST_TYPE_BASE_SINK, "DeviceSink",
+								   sizeof(GstBaseSinkClass),
+								   sink_class_init,
+								   sizeof(GstBaseSink), NULL, 0));
 		gst_device_provider_register(NULL, features[1], GST_RANK_NONE, provider_get_type());
 	}
 	registered = true;

@@ -13,6 +13,7 @@ from support.processes import Child, ends_at_ctrl_c, eventually
 
 import neatctl as neat
 from neatctl.stages.gst.bridge import Idle
+from neatctl.stages.gst.cameras import can_export
 
 FRAME_BYTES = 64 * 48 * 3 // 2
 
@@ -63,6 +64,15 @@ def test_only_libcamera_has_its_strides_told_by_its_lengths(fake):
     description = "othersrc camera-name=roomy ! video/x-raw,format=NV12,width=64,height=48"
     source = neat.GstSource(description, allow_cpu_fallback=True)
     assert_painted(next(neat.Pipeline(source).run(frames=1)))
+
+
+def test_each_device_behind_a_tee_copies_a_frame_that_is_no_dmabuf(fake):
+    ends = "fakesink", "devicesink", "devicesink"
+    sink = neat.GstSink(" ".join(["tee name=t", *(f"t. ! queue ! {end}" for end in ends)]))
+    with neat.ConversionTraceCollector() as trace:
+        list(neat.Pipeline(fake("plain", allow_cpu_fallback=True), sink).run(frames=3))
+    copies = [record for record in trace.records if record.stage == "GstSink"]
+    assert len(copies) == (0 if can_export() else 6)
 
 
 def test_a_name_is_a_value_and_not_a_description(fake):

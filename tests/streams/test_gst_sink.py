@@ -106,3 +106,26 @@ def test_a_sink_that_is_stuck_times_out():
     sink = neat.GstSink("fakesink sync=true", fps=1 / 600, timeout=0.2)
     with pytest.raises(neat.NeatError, match=r"taken no frame for 0\.2 s"):
         drain(media.Pictures(media.noise(9)), sink)
+
+
+def test_a_sink_that_is_stuck_times_out_at_a_change_of_size():
+    sink = neat.GstSink("fakesink sync=true", fps=1 / 600, timeout=0.2)
+    with pytest.raises(neat.NeatError, match=r"taken no frame for 0\.2 s"):
+        drain(media.Pictures([*media.noise(2), *media.noise(1, 16, 4)]), sink)
+
+
+@pytest.mark.parametrize(
+    ("branches", "kinds"),
+    [
+        (["jpegenc ! fakesink", "filesink location=/dev/null"], ["PACK"]),
+        (["jpegenc ! fakesink", "v4l2sink device=/dev/null"], ["TRANSFER"]),
+        (["v4l2sink device=/dev/null"] * 2, ["TRANSFER"] * 2),
+        (["v4l2sink device=/dev/null", "filesink location=/dev/null"], ["PACK", "TRANSFER"]),
+    ],
+)
+def test_the_plan_shows_the_copy_of_each_branch_of_a_tee(branches, kinds):
+    for order in branches, branches[::-1]:
+        sink = neat.GstSink(" ".join(["tee name=t", *(f"t. ! queue ! {end}" for end in order)]))
+        with neat.Pipeline(media.Pictures(media.noise(1, 6, 2)), sink) as pipe:
+            _into_a_segment, *copies = pipe.plan().conversions
+        assert [copy.kind.name for copy in copies] == kinds

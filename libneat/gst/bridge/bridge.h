@@ -115,26 +115,30 @@ void bridge_interrupt(struct bridge *bridge);
 void bridge_close(struct bridge *bridge);
 void bridge_frame_free(struct bridge_frame *frame);
 
-/* The copy that GStreamer makes of each frame that is fed. */
-enum bridge_copy {
-	BRIDGE_COPY_NONE,
-	BRIDGE_COPY_REPACK, /* the elements take only GStreamer's own layout */
-	BRIDGE_COPY_DRIVER, /* a driver can't take the frame as it lies */
+/* The elements that get the frames: one for each branch of a tee. */
+struct bridge_readers {
+	bool have_device, have_software;
+	bool take_any_layout; /* all are likely to take any strides and offsets, by GstVideoMeta */
+};
+
+/* The copies that GStreamer makes of a frame that is fed. */
+struct bridge_copies {
+	bool repacks;	  /* a reader takes only GStreamer's own layout */
+	uint32_t drivers; /* how many can't take the frame as it lies */
 };
 
 /* Each @image is a struct neat_image. A feed's failures and its end come from bridge_pull(). */
 
-/* Whether the element that gets the frames hands them to a device. */
-bool bridge_feed_wants_dmabuf(struct bridge *bridge);
-/* Whether that element is likely to take any strides and offsets, by GstVideoMeta. */
-bool bridge_feed_takes_any_layout(struct bridge *bridge);
-/* What bridge_feed_prepare() is likely to say. It starts nothing, so it touches no file. */
-enum bridge_copy bridge_feed_predict(struct bridge *bridge, const void *image, uint64_t nbytes);
-/* Wait until the frame before has been taken. False: the time ran out. */
+struct bridge_readers bridge_feed_get_readers(struct bridge *bridge);
+/* What bridge_feed_get_copies() is likely to say. It starts nothing, so it touches no file. */
+struct bridge_copies bridge_feed_predict(struct bridge *bridge, const void *image, bool is_dmabuf,
+					 uint64_t nbytes);
+/* Wait until the frame before has been taken, and any negotiation is over. False: time ran out. */
 bool bridge_feed_wait(struct bridge *bridge, int64_t timeout_ns);
-/* Hold a struct neat_buffer for the next push, and negotiate if its image is new. */
-enum bridge_copy bridge_feed_prepare(struct bridge *bridge, void *buffer, const void *image,
-				     double rate);
+/* Hold a struct neat_buffer for the next push. If its image is new, start to negotiate: so wait. */
+void bridge_feed_prepare(struct bridge *bridge, void *buffer, const void *image, double rate);
+/* For the frame that is held. */
+struct bridge_copies bridge_feed_get_copies(struct bridge *bridge);
 /* The buffer stays held until the last element has let go of it. */
 void bridge_feed_push(struct bridge *bridge, int64_t pts_ns, int64_t duration_ns);
 void bridge_feed_end(struct bridge *bridge);

@@ -12,11 +12,10 @@ from neatctl.stages.gst.bridge import Bridge, Idle, Launch
 
 
 class Copy(enum.Enum):
-    """The copy that GStreamer makes of each frame, as `enum bridge_copy`."""
+    """A copy that GStreamer makes of a frame."""
 
-    NONE = 0
-    REPACK = 1
-    DRIVER = 2
+    REPACK = enum.auto()
+    DRIVER = enum.auto()
 
 
 class Feed(Bridge):
@@ -29,29 +28,30 @@ class Feed(Bridge):
         """Whether every sink has finished. Raises `BridgeFailure` if an element has failed."""
         return self.pull(timeout) is Idle.END
 
-    @property
-    def wants_dmabuf(self) -> bool:
-        return bool(self._lib.bridge_feed_wants_dmabuf(self._handle))
+    def readers(self) -> Any:
+        """The `struct bridge_readers`."""
+        return self._lib.bridge_feed_get_readers(self._handle)
 
-    @property
-    def takes_any_layout(self) -> bool:
-        return bool(self._lib.bridge_feed_takes_any_layout(self._handle))
-
-    def predict(self, image: ImageFormat, nbytes: int) -> Copy:
-        """What `prepare` is likely to return, with nothing started."""
-        return Copy(self._lib.bridge_feed_predict(self._handle, self._image(image), nbytes))
+    def predict(self, image: ImageFormat, is_dmabuf: bool, nbytes: int) -> list[Copy]:
+        """What `copies` is likely to return, with nothing started."""
+        return _listed(
+            self._lib.bridge_feed_predict(self._handle, self._image(image), is_dmabuf, nbytes)
+        )
 
     def has_room(self, timeout: float) -> bool:
-        """Wait until the elements have taken the frame before, or have failed."""
+        """Wait until the elements have taken the frame before and any new format, or fail."""
         return bool(self._lib.bridge_feed_wait(self._handle, int(timeout * 1e9)))
 
-    def prepare(self, frame: Tensor, rate: float) -> Copy:
-        """Hold the frame for the next `push`, and negotiate if its format is new."""
+    def prepare(self, frame: Tensor, rate: float) -> None:
+        """Hold the frame for the next `push`. Wait for `has_room` both before and after."""
         assert frame.buffer is not None
         assert frame.image is not None
         buffer = self._ffi.cast("void *", address_of(frame.buffer._live()))
-        image = self._image(frame.image)
-        return Copy(self._lib.bridge_feed_prepare(self._handle, buffer, image, rate))
+        self._lib.bridge_feed_prepare(self._handle, buffer, self._image(frame.image), rate)
+
+    def copies(self) -> list[Copy]:
+        """Those that the next `push` leads to."""
+        return _listed(self._lib.bridge_feed_get_copies(self._handle))
 
     def push(self, pts: float, duration: float) -> None:
         self._lib.bridge_feed_push(self._handle, round(pts * 1e9), round(duration * 1e9))
@@ -62,3 +62,7 @@ class Feed(Bridge):
     def _image(self, image: ImageFormat) -> Any:
         fields = {"size": ffi.sizeof("struct neat_image"), "offsets": image.offsets}
         return ffi.new("struct neat_image *", fields | image_fields(image))
+
+
+def _listed(copies: Any) -> list[Copy]:
+    return [Copy.REPACK] * int(copies.repacks) + [Copy.DRIVER] * int(copies.drivers)

@@ -77,19 +77,18 @@ class GstSink(neat.Stage):
         frame = context.frame
         if frame is None or frame.image is None:
             raise neat.PlanError(f"{self.name} needs a frame, but the stages before it give none")
-        to_device = self._feed.wants_dmabuf and can_export()
-        copy = self._feed.predict(frame.image, frame.nbytes or 0)
-        if copy is Copy.NONE and self._feed.wants_dmabuf and not to_device:
-            copy = Copy.DRIVER
+        readers = self._feed.readers()
+        to_device = readers.have_device and can_export()
+        copies = self._feed.predict(frame.image, to_device, frame.nbytes or 0)
         return neat.MemoryContract(
             engine="gstreamer",
             kind="external" if to_device else "software",
-            cpu="none" if to_device and copy is Copy.NONE else "explicit",
+            cpu="none" if to_device and not (copies or readers.have_software) else "explicit",
             in_segment=True,
-            dense=not self._feed.takes_any_layout,
+            dense=not readers.take_any_layout,
             reads=["frame"],
             holds=self._holds,
-            conversions=[] if copy is Copy.NONE else [self._conversion(copy, frame.image)],
+            conversions=[self._conversion(copy, frame.image) for copy in copies],
             settings={"sink": self._wording.shown},
         )
 
@@ -102,15 +101,13 @@ class GstSink(neat.Stage):
                 self._started, self._fps = True, self._given_fps or sample.fps or _USUAL_FPS
                 self._pace = Pace(self._fps)
                 feed.start()
-            if not self._wait(lambda: self._interrupted or feed.has_room(SLICE_SECONDS)):
-                raise BridgeFailure(f"it has taken no frame for {self._timeout:g} s", "timeout")
-            if self._interrupted and not feed.has_room(0):
+            if not self._await_room():
                 return
-            feed.has_ended()
-            copy = feed.prepare(frame, self._fps)
-            feed.has_ended()
+            feed.prepare(frame, self._fps)
+            if not self._await_room():
+                return
             with contextlib.ExitStack() as stack:
-                if copy is not Copy.NONE:
+                for copy in feed.copies():
                     stack.enter_context(self.copying(self._conversion(copy, frame.image)))
                 feed.push(self._pace.place(sample.pts), 1 / self._fps)
             feed.has_ended()
@@ -125,6 +122,15 @@ class GstSink(neat.Stage):
                 feed.end()
                 if not self._wait(lambda: feed.has_ended(SLICE_SECONDS)):
                     raise BridgeFailure(f"it did not finish in {self._timeout:g} s", "timeout")
+
+    def _await_room(self) -> bool:
+        """Return False if the run was stopped first."""
+        feed = self._feed
+        if not self._wait(lambda: self._interrupted or feed.has_room(SLICE_SECONDS)):
+            raise BridgeFailure(f"it has taken no frame for {self._timeout:g} s", "timeout")
+        has_room = feed.has_room(0)
+        feed.has_ended()  # After the wait, which a failure also ends.
+        return has_room
 
     def _wait(self, is_done: Callable[[], bool]) -> bool:
         start = time.monotonic()
