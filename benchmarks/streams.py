@@ -242,6 +242,6 @@ def streams() -> Iterator[Row]:
     yield Row(f"{work}: CPU time a frame, less the models'", PEER, own.cpu, peer.cpu, 4)
     yield Row(f"{work}: memory", PEER, own.memory, peer.memory, 1, "B")
     yield Row(f"{work}: p99 latency", PEER, own.p99, peer.p99, 1)
-    many = _apart(_with_neat, 40, 3)
+    many = _apart(_with_neat, 40, 6)
     yield Row("40 such streams: CPU time a frame", "4 streams", many.cpu, own.cpu, 0.9)
     yield Row("40 such streams: memory", "4 streams", many.memory, own.memory, 0.1, "B")
