@@ -6,7 +6,7 @@ import shutil
 import time
 from pathlib import Path
 
-from .host import LAB, ROOT, call
+from .host import LAB, ROOT, call, need
 from .kernel import Kernel
 from .options import Options
 from .userland import Userland
@@ -60,6 +60,7 @@ def build(
         shutil.copy(module, tree / f"{index:02}-{module.name}")
     (tree / "lab/settings").write_bytes(os.fsencode(settings(options, modules, userland)))
     archive = folder / "initramfs.cpio"
+    need("busybox-static")  # The host's, which for another architecture is not the guest's.
     script = 'find . | /bin/busybox cpio -o -H newc -R 0:0 >"$0"'
     call("sh", "-c", script, archive, cwd=tree)
     return archive
