@@ -148,7 +148,9 @@ def _sample(case, letter, plane):
     shifts = {"left": (0, 0.5), "center": (0.5, 0.5), "topleft": (0, 0)}[case.siting]
     bicubic = case.interpolation == "bicubic"
     # Pillow resizes across the upright picture first, and keeps 8 bits between its passes.
-    as_pillow = bicubic and case.transfer == "sdr" and "U" not in FORMATS[case.format][1]
+    letters = FORMATS[case.format][1]
+    converted = case.transfer != "sdr" or ("R" in letters and case.primaries not in (None, "bt709"))
+    as_pillow = bicubic and "U" not in letters and not converted
     passes = [(1, ys - 0.5), (0, xs - 0.5)]
     for axis, centres in passes if case.rotation % 180 else passes[::-1]:
         if factors[axis] == 2:
