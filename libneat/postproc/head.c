@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "../preproc/half.h"
+#include "../preproc/simd.h"
 #include "error.h"
 
 #define BOX_FIELDS 4
@@ -253,8 +254,15 @@ INLINE void scan_any(struct scan *scan)
 	}
 }
 
+/* The vectors of these are not part of the ABI, as NEON is on arm64. */
 #if defined(__x86_64__)
-static __attribute__((target("avx2"))) void scan_avx2(struct scan *scan)
+#define SIMD_TARGET "avx2"
+#elif defined(HAVE_NEON) && !defined(__ARM_NEON)
+#define SIMD_TARGET "fpu=neon"
+#endif
+
+#ifdef SIMD_TARGET
+static __attribute__((target(SIMD_TARGET))) void scan_simd(struct scan *scan)
 {
 	scan_any(scan);
 }
@@ -262,13 +270,13 @@ static __attribute__((target("avx2"))) void scan_avx2(struct scan *scan)
 
 static void scan_head(struct scan *scan)
 {
-#if defined(__x86_64__)
-	if (!strcmp(neat_simd(), "avx2")) {
-		scan_avx2(scan);
+#ifdef SIMD_TARGET
+	if (strcmp(neat_simd(), "off")) {
+		scan_simd(scan);
 		return;
 	}
 #endif
-	scan_any(scan); /* with the ABI's own vectors: NEON on arm64 */
+	scan_any(scan);
 }
 
 static int check_head(const struct neat_head *head)

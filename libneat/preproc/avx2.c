@@ -19,6 +19,7 @@ typedef __m256i bytes;
 
 #define splat _mm256_set1_ps
 #define madd _mm256_fmadd_ps
+#define times _mm256_mul_ps
 #define load_floats _mm256_loadu_ps
 #define store_floats _mm256_storeu_ps
 #define lesser _mm256_min_ps
@@ -35,10 +36,9 @@ typedef __m256i bytes;
 #define store_block store_256
 #define add_words _mm256_add_epi16
 #define scale_words _mm256_mulhrs_epi16
-#define shift_words(value, bits) _mm256_sra_epi16(value, _mm_cvtsi32_si128(bits))
+#define scale_weights(weights, by) _mm256_mulhi_epu16(weights, splat_words(2 * (by)))
 #define splat_bytes _mm256_set1_epi8
 #define store_bytes store_256
-#define pack_blocks(blocks) _mm256_packs_epi16((blocks)[0], (blocks)[1])
 #define clamp_bytes(value, low, high) _mm256_min_epi8(_mm256_max_epi8(value, low), high)
 
 INLINE vec load_bytes(const uint8_t *from)
@@ -194,6 +194,12 @@ INLINE void store_pixels(char *to, vec block[3][2], const struct bounds *bounds,
 				 clamp(block[2][i], bounds[2]), dtype);
 }
 
+INLINE bytes pack_blocks(const words *blocks, int shift)
+{
+	return _mm256_packs_epi16(_mm256_srai_epi16(blocks[0], shift),
+				  _mm256_srai_epi16(blocks[1], shift));
+}
+
 /* pack_blocks() works within 128-bit halves, so load the 32 samples in the order that it undoes. */
 INLINE words load_block(const int16_t *from, size_t index)
 {
@@ -235,10 +241,16 @@ INLINE __m256i gather_taps(const struct cursor *at, const uint8_t *row, __m256i 
 }
 
 /* The multiplications take signed taps. Flipping a tap's top bit subtracts SAMPLE_BIAS. */
-INLINE words gather_bytes(const struct cursor *at, const uint8_t *row)
+INLINE words gather_bytes(const struct cursor *at, const uint8_t *const *rows, int count)
 {
-	return _mm256_maddubs_epi16(load_256(cursor_weights(at)),
-				    gather_taps(at, row, _mm256_set1_epi8(INT8_MIN)));
+	words sums = _mm256_setzero_si256();
+
+	for (int i = 0; i < count; i++) {
+		__m256i taps = gather_taps(at, rows[i], _mm256_set1_epi8(INT8_MIN));
+
+		sums = add_words(sums, _mm256_maddubs_epi16(load_256(cursor_weights(at, i)), taps));
+	}
+	return sums;
 }
 
 INLINE __m256i weigh_words(const struct cursor *at, const uint8_t *row)
@@ -246,7 +258,7 @@ INLINE __m256i weigh_words(const struct cursor *at, const uint8_t *row)
 	__m256i taps = gather_taps(at, row, _mm256_setzero_si256());
 
 	taps = _mm256_mullo_epi16(taps, splat_words(at->sample_gain)) ^ splat_words(INT16_MIN);
-	return _mm256_srai_epi32(_mm256_madd_epi16(taps, load_256(cursor_weights(at))),
+	return _mm256_srai_epi32(_mm256_madd_epi16(taps, load_256(cursor_weights(at, 0))),
 				 WORD_WEIGHT_BITS);
 }
 
@@ -273,7 +285,6 @@ INLINE void store_pair(int16_t *first, int16_t *second, words a, words b, uint32
 #pragma clang attribute pop
 #endif
 
-const struct kernels avx2_kernels = {
-	"avx2", LANES, gather, blend, convolve, tone_map, emit_fastest
-};
+const struct kernels avx2_kernels = { "avx2",	LANES,	  gather,	blend,
+				      convolve, tone_map, emit_fastest, fill };
 #endif

@@ -171,3 +171,41 @@ struct fixed_mix colour_fix(const struct mix *mix, enum neat_dtype dtype)
 	}
 	return fixed;
 }
+
+struct level_mix colour_byte_levels(const struct fixed_mix *fixed, int first)
+{
+	const int16_t *green = fixed->channels[1].gain;
+
+	if (fixed->clamps || fixed->shift != LEVEL_SHIFT)
+		return (struct level_mix){ 0 };
+	return (struct level_mix){
+		.luma_gain = green[0],
+		.bias = fixed->channels[1].bias,
+		.chroma_gains = { fixed->channels[0].gain[first], green[first], green[3 - first],
+				  fixed->channels[2].gain[3 - first] },
+	};
+}
+
+struct level_mix colour_real_levels(const struct neat_image *image,
+				    const struct neat_preprocess_options *options)
+{
+	const int headroom = 1 << (8 - LEVEL_SHIFT), a = options->bgr ? 1 : 2, b = 3 - a;
+	const double one = UINT16_MAX / 255.0 / headroom, gain = one * SAMPLE_BIAS;
+	const struct linear first = decode(image, options->bgr ? BLUE : RED);
+	const struct linear last = decode(image, options->bgr ? RED : BLUE);
+	const struct linear green = decode(image, GREEN);
+	struct level_mix mix = {
+		.luma_gain = lrint(green.gain[0] * gain),
+		.bias = lrint(green.bias * one) + INT16_MIN / headroom,
+		.chroma_gains = { lrint(first.gain[a] * gain), lrint(green.gain[a] * gain),
+				  lrint(green.gain[b] * gain), lrint(last.gain[b] * gain) },
+	};
+
+	for (int channel = 0; channel < 3; channel++) {
+		int colour = options->bgr ? BLUE - channel : channel;
+
+		mix.zero[channel] = lrint(options->mean[colour] * UINT16_MAX) + INT16_MIN;
+		mix.scale[channel] = 1.0 / UINT16_MAX / options->std[colour];
+	}
+	return mix;
+}

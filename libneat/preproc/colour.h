@@ -33,6 +33,21 @@ struct fixed_mix {
 	} channels[3];
 };
 
+/*
+ * From YUV to three channels, where black and white are the ends of the sums' range:
+ * sum = gains . samples / 32768 + @bias. A byte is the sum >> LEVEL_SHIFT, saturated. A float is
+ * (level - @zero) * @scale, where level is the sum << (8 - LEVEL_SHIFT), saturated; that differs
+ * from a struct mix's result by less than 0.1 in 255.
+ */
+struct level_mix {
+	int16_t luma_gain, bias; /* the gain is 0 if the encoding has no such form */
+	/* Of the first channel's chroma in channels 0 and 1, and of the last one's in 1 and 2. */
+	int16_t chroma_gains[4];
+	float zero[3], scale[3];
+};
+
+#define LEVEL_SHIFT 6
+
 /* Fill in a mix for each channel of @tensor, in stored order. Fails on a bad mean or std. */
 int colour_mix(struct mix *mix, const struct neat_image *image, const struct neat_tensor *tensor,
 	       const struct neat_preprocess_options *options);
@@ -45,5 +60,12 @@ bool colour_is_uniform(const struct mix *mix);
 
 /* @mix is from YUV to three channels of @dtype, int8 or uint8. */
 struct fixed_mix colour_fix(const struct mix *mix, enum neat_dtype dtype);
+
+/* @fixed is from a uniform mix. The first channel's chroma is sample @first, 1 or 2. */
+struct level_mix colour_byte_levels(const struct fixed_mix *fixed, int first);
+
+/* @image is YUV, and colour_mix() has accepted @options. */
+struct level_mix colour_real_levels(const struct neat_image *image,
+				    const struct neat_preprocess_options *options);
 
 #endif

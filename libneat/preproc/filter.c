@@ -98,10 +98,10 @@ int filter_init(struct filter *filter, const struct axis *axis, struct samples s
 	filter->descending = axis->step < 0;
 	filter->taps = fmin(ceil((bicubic ? 4 : 2) * scale), samples.count);
 	filter->span = roundup((filter->taps - 1) * samples.step + 1, lanes);
-	filter->first = calloc(outputs, sizeof(*filter->first));
-	filter->weights = calloc(outputs, filter->span * sizeof(*filter->weights));
-	if (!filter->first || !filter->weights)
+	filter->first = calloc(outputs, sizeof(*filter->first) + filter->span * sizeof(float));
+	if (!filter->first)
 		return -ENOMEM;
+	filter->weights = (float *)(filter->first + outputs);
 
 	if (!bicubic && scale == 1 && samples.count > 1)
 		weigh_two_taps(filter, centres, samples.count);
@@ -118,30 +118,33 @@ int filter_init(struct filter *filter, const struct axis *axis, struct samples s
 void filter_free(struct filter *filter)
 {
 	free(filter->first);
-	free(filter->weights);
 }
 
-struct rows *filter_rows(const struct filter *filter, ptrdiff_t stride)
+struct rows *filter_rows(const struct filter *filter, ptrdiff_t stride, uint32_t lead)
 {
-	struct rows *all = calloc(filter->count, sizeof(*all));
+	const uint32_t outputs = filter->count, taps = filter->taps, *firsts = filter->first;
+	const size_t span = filter->span;
+	struct rows *all = malloc(outputs * sizeof(*all));
 
-	for (uint32_t i = 0; all && i < filter->count; i++) {
-		struct rows rows = {
-			.top = (ptrdiff_t)filter->first[i] * stride,
+	for (uint32_t i = 0; all && i < outputs; i++) {
+		const float *weights = &filter->weights[i * span];
+		ptrdiff_t first = firsts[i];
+		uint32_t count = taps;
+
+		for (; !*weights; weights++, count--)
+			first++;
+		while (!weights[count - 1])
+			count--;
+		all[i] = (struct rows){
+			.top = first * stride,
 			.stride = stride,
-			.weights = &filter->weights[(size_t)i * filter->span],
-			.count = filter->taps,
+			.weights = weights,
+			.count = count,
+			.share = count > 1 ? MIN((int32_t)(weights[1] * 32768 + 0.5f), INT16_MAX)
+					   : 0,
 		};
-
-		for (; !rows.weights[0]; rows.weights++, rows.count--)
-			rows.top += stride;
-		while (!rows.weights[rows.count - 1])
-			rows.count--;
-		if (rows.count > 1)
-			rows.share = MIN(rows.weights[1] * 32768 + 0.5f, INT16_MAX);
-		all[i] = rows;
-		if (i)
-			all[i - 1].ahead = rows.top - all[i - 1].top;
+		if (i >= lead)
+			all[i - lead].ahead = all[i].top - all[i - lead].top;
 	}
 	return all;
 }

@@ -37,13 +37,16 @@ void filter_free(struct filter *filter);
 /* The rows that make one output of a vertical filter. The first and last weights are not 0. */
 struct rows {
 	ptrdiff_t top, stride;
-	ptrdiff_t ahead; /* from @top to that of the next line, to prefetch */
+	ptrdiff_t ahead; /* from @top to that of a later line, to prefetch */
 	const float *weights;
 	uint32_t count;
 	int16_t share; /* the second row's weight, of 32768, or 0 */
 };
 
-/* Returns an array with an entry for each output, to free(), or NULL. It points into @filter. */
-struct rows *filter_rows(const struct filter *filter, ptrdiff_t stride);
+/*
+ * Returns an array with an entry for each output, to free(), or NULL. It points into @filter. Each
+ * line prefetches for the one @lead lines after it.
+ */
+struct rows *filter_rows(const struct filter *filter, ptrdiff_t stride, uint32_t lead);
 
 #endif

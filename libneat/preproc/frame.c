@@ -17,6 +17,8 @@
 
 /* The lines in one task. In a rotated image they become columns, and 64 fill a cache line. */
 #define STRIP 64
+/* Short lines are made several at a time, up to this many pixels, to share each kernel's set-up. */
+#define RUN_PIXELS 2048
 
 struct frame {
 	const struct neat_preprocessor *job;
@@ -29,8 +31,10 @@ struct frame {
 
 /* One thread's working memory. */
 struct scratch {
-	int16_t *lines;	 /* for each component, one line, or a strip of them if transposed */
+	int16_t *lines;	 /* for each component, a run of lines, or a strip if transposed */
+	size_t apart;	 /* samples from one component's lines to the next one's */
 	size_t pitch;	 /* samples from line to line */
+	uint32_t run;	 /* the most lines that there is room for */
 	char *staging;	 /* a row of pixels on its way into tiles */
 	float *blended;	 /* a row of the image, from blend() */
 	void *row_cache; /* for two_pass_line() */
@@ -40,10 +44,17 @@ static bool scratch_init(struct scratch *scratch, const struct frame *frame)
 {
 	const struct neat_preprocessor *job = frame->job;
 	const struct resampler *resampler = frame->resampler;
-	/* With an odd number of cache lines from line to line, a column spreads over all cache
-	 * sets. */
-	size_t pitch = roundup(resampler->geometry.x.count, 32) | 32;
-	size_t lines = 3 * (resampler->geometry.transposed ? STRIP : 1) * pitch * sizeof(int16_t);
+	const uint32_t width = resampler->geometry.x.count;
+	const bool transposed = resampler->geometry.transposed;
+	/*
+	 * A column spreads over all cache sets if lines are an odd number of cache lines apart.
+	 * Rows lie end to end: a kernel may write past its line, but only before the next one is
+	 * made.
+	 */
+	size_t pitch = transposed ? roundup(width, 32) | 32 : width;
+	uint32_t run = transposed ? STRIP : MAX(RUN_PIXELS / MAX(width, 1), 1);
+	size_t apart = transposed ? run * pitch : roundup(run * pitch, 32) + 32;
+	size_t lines = 3 * apart * sizeof(int16_t);
 	size_t staging = job->line_bytes * job->tiling.planes, blended = 0;
 	size_t cache = resampler->two_pass ? two_pass_cache_bytes(resampler) : 0;
 	void *memory;
@@ -55,7 +66,9 @@ static bool scratch_init(struct scratch *scratch, const struct frame *frame)
 		return false;
 	*scratch = (struct scratch){
 		.lines = memory,
+		.apart = apart,
 		.pitch = pitch,
+		.run = run,
 		.staging = memory + lines,
 		.blended = memory + lines + staging,
 		.row_cache = memory + lines + staging + blended,
@@ -65,8 +78,17 @@ static bool scratch_init(struct scratch *scratch, const struct frame *frame)
 	return true;
 }
 
-static void resample(const struct frame *frame, const struct scratch *scratch, uint32_t line,
-		     int16_t *const *lines)
+/* With one component, all three lines are that one; the mix ignores the other two. */
+static void point_lines(const struct neat_preprocessor *job, int16_t *lines[3], int16_t *first,
+			size_t apart)
+{
+	for (int i = 0; i < 3; i++)
+		lines[i] = first + (i < job->line_count ? i * apart : 0);
+}
+
+/* Make one line with any filter. */
+static void filter_line(const struct frame *frame, const struct scratch *scratch, uint32_t line,
+			int16_t *const *lines)
 {
 	const struct neat_preprocessor *job = frame->job;
 	const struct resampler *resampler = frame->resampler;
@@ -80,20 +102,38 @@ static void resample(const struct frame *frame, const struct scratch *scratch, u
 		const struct source *source = &resampler->sources[i];
 		const uint8_t *plane = frame->planes[source->component.plane];
 
-		if (resampler->gathers) {
-			job->kernels->gather(source->gather, plane, &source->rows[line], &lines[i]);
-			if (source->gather->paired)
-				i++;
-			continue;
-		}
 		if (!i || source->component.plane != source[-1].component.plane)
 			job->kernels->blend(job->format, plane, &source->rows[line], source->begin,
 					    source->end, scratch->blended);
 		job->kernels->convolve(source->x, scratch->blended + source->component.first,
 				       lines[i]);
 	}
+}
+
+/* Make @count lines in the scratch memory, from line @first of the picture on. */
+static void resample(const struct frame *frame, const struct scratch *scratch, uint32_t first,
+		     uint32_t count)
+{
+	const struct neat_preprocessor *job = frame->job;
+	const struct resampler *resampler = frame->resampler;
+	int16_t *lines[3];
+
+	for (uint32_t i = 0; i < count && !resampler->gathers; i++) {
+		point_lines(job, lines, scratch->lines + i * scratch->pitch, scratch->apart);
+		filter_line(frame, scratch, first + i, lines);
+	}
+	point_lines(job, lines, scratch->lines, scratch->apart);
+	for (int i = 0; i < job->source_count && resampler->gathers; i++) {
+		const struct source *source = &resampler->sources[i];
+
+		job->kernels->gather(source->gather, frame->planes[source->component.plane],
+				     &source->rows[first], count, &lines[i], scratch->pitch);
+		if (source->gather->paired)
+			i++;
+	}
 	if (job->tone_maps)
-		job->kernels->tone_map(&job->tone_map, lines, resampler->geometry.x.count);
+		job->kernels->tone_map(&job->tone_map, lines,
+				       (count - 1) * scratch->pitch + resampler->geometry.x.count);
 }
 
 /* Tiles make many short copies, for which a call to memcpy() costs more than the copy. */
@@ -142,25 +182,30 @@ static void write_row(const struct frame *frame, const struct scratch *scratch,
 	place(frame, scratch->staging, y, x, count);
 }
 
-/* With one component, all three lines are that one; the mix ignores the other two. */
-static void point_lines(const struct neat_preprocessor *job, int16_t *lines[3], int16_t *first,
-			size_t apart)
+/* Whether rows of @width pixels lie end to end in the tensor, so that several can pass as one. */
+static bool rows_adjoin(const struct tiling *tiling, uint32_t width)
 {
-	for (int i = 0; i < 3; i++)
-		lines[i] = first + i % job->line_count * apart;
+	return tiling->tile_width == width && tiling->width == width &&
+	       tiling->tile_height == tiling->height && tiling->row == width * tiling->pixel;
 }
 
 static void make_rows(const struct frame *frame, const struct scratch *scratch, uint32_t first,
 		      uint32_t count)
 {
 	const struct geometry *geometry = &frame->resampler->geometry;
+	const uint32_t width = geometry->x.count;
+	const bool adjoin = width >= 2 * BLOCK && rows_adjoin(&frame->job->tiling, width);
 	int16_t *lines[3];
 
-	point_lines(frame->job, lines, scratch->lines, scratch->pitch);
-	for (uint32_t line = first; line < first + count; line++) {
-		resample(frame, scratch, line, lines);
-		write_row(frame, scratch, lines, geometry->y.start + line, geometry->x.start,
-			  geometry->x.count);
+	for (uint32_t line = first; line < first + count; line += scratch->run) {
+		uint32_t run = MIN(scratch->run, first + count - line), together = adjoin ? run : 1;
+
+		resample(frame, scratch, line, run);
+		for (uint32_t i = 0; i < run; i += together) {
+			point_lines(frame->job, lines, scratch->lines + i * width, scratch->apart);
+			write_row(frame, scratch, lines, geometry->y.start + line + i,
+				  geometry->x.start, together * width);
+		}
 	}
 }
 
@@ -173,10 +218,7 @@ static void make_columns(const struct frame *frame, const struct scratch *scratc
 	_Alignas(32) int16_t turned[3][8][STRIP] = { 0 };
 	int16_t *lines[3];
 
-	for (uint32_t i = 0; i < count; i++) {
-		point_lines(job, lines, scratch->lines + i * pitch, STRIP * pitch);
-		resample(frame, scratch, first + i, lines);
-	}
+	resample(frame, scratch, first, count);
 	for (uint32_t x = 0; x < geometry->x.count; x += 8) {
 		for (int c = 0; c < job->line_count; c++)
 			for (uint32_t i = 0; i < count; i += 8)
@@ -190,18 +232,32 @@ static void make_columns(const struct frame *frame, const struct scratch *scratc
 	}
 }
 
-static void pad_rows(const struct frame *frame, uint32_t first, uint32_t count)
+static void pad(const struct frame *frame, uint32_t y, uint32_t x, uint32_t count)
 {
 	const struct neat_preprocessor *job = frame->job;
+	const struct tiling *tiling = &job->tiling;
+	char *to = frame->out + tiling_row(tiling, y) + x * tiling->pixel;
+
+	if (tiling->width != tiling->tile_width) {
+		place(frame, job->padding, y, x, count);
+		return;
+	}
+	for (uint32_t plane = 0; plane < tiling->planes; plane++)
+		job->kernels->fill(to + plane * tiling->plane,
+				   job->padding + plane * job->line_bytes, count * tiling->pixel);
+}
+
+static void pad_rows(const struct frame *frame, uint32_t first, uint32_t count)
+{
 	const struct neat_affine *content = &frame->resampler->affine;
-	uint32_t right = content->left + content->width, width = job->tiling.width;
+	uint32_t right = content->left + content->width, width = frame->job->tiling.width;
 
 	for (uint32_t y = first; y < first + count; y++) {
 		if (y < content->top || y >= content->top + content->height) {
-			place(frame, job->padding, y, 0, width);
+			pad(frame, y, 0, width);
 		} else if (content->width < width) {
-			place(frame, job->padding, y, 0, content->left);
-			place(frame, job->padding, y, right, width - right);
+			pad(frame, y, 0, content->left);
+			pad(frame, y, right, width - right);
 		}
 	}
 }

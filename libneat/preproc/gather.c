@@ -93,24 +93,30 @@ INLINE uint32_t windows_needed(const struct compiler *compiler, uint32_t window,
 	return most;
 }
 
-/* Store a pair of 8-bit or 16-bit numbers for the two taps of an output. */
-INLINE void store_taps(uint8_t *half, uint32_t output, uint32_t left, uint32_t right,
-		       struct shape shape)
+/* Which lane of a half has the left (0) or the right (1) tap of @output. */
+INLINE uint32_t tap_lane(uint32_t output, uint32_t tap, struct shape shape)
 {
-	if (shape.sample_bytes == 1)
-		memcpy(half + 2 * output, (uint8_t[]){ left, right }, 2);
-	else
-		memcpy(half + 4 * output, (uint16_t[]){ left, right }, 4);
+	return TAPS_ARE_ADJACENT ? 2 * output + tap
+				 : tap * WINDOW / 2 / shape.sample_bytes + output;
 }
 
-/* Make a tap take the sample at @offset of its window. A wide window has two shuffles in a row. */
-INLINE void store_index(uint8_t *shuffle, uint32_t tap, uint32_t offset, bool wide,
+INLINE void store_weight(uint8_t *half, uint32_t lane, uint32_t weight, struct shape shape)
+{
+	if (shape.sample_bytes == 1)
+		half[lane] = weight;
+	else
+		memcpy(half + 2 * lane, &(uint16_t){ weight }, 2);
+}
+
+/* Make @lane take the sample at @offset of its window, whose shuffle may be @split in two. */
+INLINE void store_index(uint8_t *shuffle, uint32_t lane, uint32_t offset, bool split,
 			struct shape shape)
 {
-	if (wide)
+	if (split)
 		shuffle += offset / WINDOW * WINDOW;
 	for (uint32_t byte = 0; byte < shape.sample_bytes; byte++)
-		shuffle[tap * shape.sample_bytes + byte] = (wide ? offset % WINDOW : offset) + byte;
+		shuffle[lane * shape.sample_bytes + byte] =
+			(split ? offset % WINDOW : offset) + byte;
 }
 
 INLINE void compile_half(const struct gather *gather, const struct compiler *compiler,
@@ -127,7 +133,8 @@ INLINE void compile_half(const struct gather *gather, const struct compiler *com
 	uint32_t(*offsets)[2] = gather->offsets + half / 2 * windows;
 	uint8_t(*rows)[2][WINDOW] = gather->shuffles + half / 2 * shuffle_rows(windows, wide);
 	uint8_t *weights = rows[shuffle_rows(windows, wide) - 1][side];
-	uint8_t *shuffle = wide ? (uint8_t *)rows[side] : rows[0][side];
+	const bool split = wide && WIDE_SHUFFLES == 2;
+	uint8_t *shuffle = split ? (uint8_t *)rows[side] : rows[0][side];
 	uint32_t start = MIN(all[reverse].left, last_start), used = 0;
 
 	UNROLL
@@ -137,16 +144,18 @@ INLINE void compile_half(const struct gather *gather, const struct compiler *com
 		if (taps.right > start + reach) {
 			offsets[used++][side] = start;
 			start = MIN(taps.left, last_start);
-			shuffle += (wide ? 2 : 1) * sizeof(*rows);
+			shuffle += (split ? 2 : 1) * sizeof(*rows);
 		}
 		for (uint32_t c = 0; c < shape.components; c++) {
 			uint32_t output = c * pixels + (i ^ reverse);
 			uint32_t origin = shape.components == 1 ? start : start - skips[c];
+			uint32_t left = tap_lane(output, 0, shape),
+				 right = tap_lane(output, 1, shape);
 
-			store_index(shuffle, 2 * output, taps.left - origin, wide, shape);
-			store_index(shuffle, 2 * output + 1, taps.right - origin, wide, shape);
-			store_taps(weights, output, taps.weight, total_weight(shape) - taps.weight,
-				   shape);
+			store_index(shuffle, left, taps.left - origin, split, shape);
+			store_index(shuffle, right, taps.right - origin, split, shape);
+			store_weight(weights, left, taps.weight, shape);
+			store_weight(weights, right, total_weight(shape) - taps.weight, shape);
 		}
 	}
 	/* Spare windows load the last one again, and their shuffles take nothing from it. */
@@ -210,6 +219,17 @@ static bool is_regular(const struct gather *gather, uint32_t step)
 	return true;
 }
 
+static uint8_t first_weights_unit(const struct gather *gather)
+{
+	const uint8_t *weights =
+		(uint8_t *)gather->shuffles[shuffle_rows(gather->windows, gather->wide) - 1];
+	uint8_t bits = 0;
+
+	for (int i = 0; i < 2 * WINDOW; i++)
+		bits |= weights[i];
+	return bits & -bits;
+}
+
 int gather_init(struct gather *gather, const struct filter *filter, const struct gather_row *row)
 {
 	const struct format *format = row->format;
@@ -240,6 +260,7 @@ int gather_init(struct gather *gather, const struct filter *filter, const struct
 				  gather->offsets[0][0];
 	while (gather->regular < gather->steps && is_regular(gather, gather->regular))
 		gather->regular++;
+	gather->weight_unit = first_weights_unit(gather);
 	return 0;
 }
 

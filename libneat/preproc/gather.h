@@ -4,17 +4,30 @@
 
 #include "filter.h"
 #include "format.h"
+#include "simd.h"
 
 /* A window is a run of bytes that is loaded from a row. One byte shuffle can index WINDOW bytes. */
 #define WINDOW 16
 #define WIDE_WINDOW 32
 
 /*
+ * x86 multiplies and adds adjacent lanes, and shuffles only within 16 bytes. NEON multiplies and
+ * adds the low and the high 8 bytes of a half, and one shuffle can index a wide window.
+ */
+#ifdef HAVE_NEON
+#define TAPS_ARE_ADJACENT false
+#define WIDE_SHUFFLES 1
+#else
+#define TAPS_ARE_ADJACENT true
+#define WIDE_SHUFFLES 2
+#endif
+
+/*
  * A horizontal bilinear filter, compiled into byte shuffles. So one kernel reads every format, and
  * loads only the bytes that it needs.
  *
  * The kernel works on 32-byte vectors of two 16-byte halves. For each half it loads @windows
- * windows from the row, shuffles the two taps of each output side by side, and multiplies them by
+ * windows from the row, shuffles out the two taps of each output, and multiplies them by
  * their weights. A half has room for the taps of 8 outputs, or of 4 if samples have two bytes. Then
  * two vectors of taps make one block of 16 outputs.
  *
@@ -23,8 +36,8 @@
  * first component and then the same pixels of the second, so that the two share their loads.
  *
  * For each vector of taps, @shuffles has these rows, each of two halves:
- *   - for each window, the shuffles of the two halves; or, if the windows are @wide, one row for
- *     each half, with the shuffles of the window's first and last WINDOW bytes;
+ *   - for each window, the shuffles of the two halves; or, if a @wide window takes two, one row
+ *     for each half, with the shuffles of the window's first and last WINDOW bytes;
  *   - the weights: bytes that add up to 256, or 16-bit words that add up to 1 << WORD_WEIGHT_BITS.
  */
 struct gather {
@@ -35,6 +48,7 @@ struct gather {
 	/* At whole ratios, the first @regular steps have equal shuffles, @advance bytes apart. */
 	uint32_t regular;
 	int32_t advance;
+	uint8_t weight_unit; /* the largest power of two that divides those steps' 8-bit weights */
 	uint32_t (*offsets)[2]; /* for each vector and window: where each half loads */
 	uint8_t (*shuffles)[2][WINDOW];
 };
@@ -44,7 +58,7 @@ struct gather {
 /* The rows of @shuffles for each vector of taps. */
 static inline uint32_t shuffle_rows(uint32_t windows, bool wide)
 {
-	return (wide ? 2 * windows : windows) + 1;
+	return (wide ? WIDE_SHUFFLES : 1) * windows + 1;
 }
 
 /* A row of a plane, and the components to take from it. */

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/auxv.h>
 
 static const struct kernels *chosen = &plain_kernels;
 
@@ -19,6 +20,9 @@ static void choose(void)
 		chosen = &avx2_kernels;
 #elif defined(__aarch64__)
 	chosen = &neon_kernels; /* part of the Linux ABI */
+#elif defined(HAVE_NEON)
+	if (getauxval(AT_HWCAP) & HWCAP_ARM_NEON)
+		chosen = &neon_kernels;
 #endif
 }
 

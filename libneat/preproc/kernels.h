@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * The inner loops. Each works on one line, so that what passes between them stays in the first
- * level of cache:
+ * The inner loops. They work on a few lines at most, so that what passes between them stays in the
+ * first level of cache:
  *
  *   source rows -> gather ------------> a line of samples for each component -> emit -> tensor
  *               -> blend -> convolve ->
@@ -33,11 +33,15 @@ struct encoding {
 	enum neat_dtype dtype;
 	enum arrangement arrangement;
 	struct mix mix[3];
-	/* From YUV to three channels, the first channel's chroma line: 2 (V) for red, 1 (U) for
-	 * blue. */
-	int first_chroma; /* 0 for any other conversion */
-	bool uniform;	  /* from YUV, and the channels differ only in their gains for U and V */
+	/*
+	 * The lines in the order that three channels use them. From YUV that is luma, the first
+	 * channel's chroma and the last one's. Otherwise each channel has one line.
+	 */
+	int order[3];
+	bool yuv;
+	bool uniform; /* from YUV, and the channels differ only in their gains for U and V */
 	struct fixed_mix fixed;
+	struct level_mix levels;
 };
 
 /* The floats past the last sample that blend() clears, and that convolve() may read. */
@@ -47,9 +51,12 @@ struct kernels {
 	const char *name;
 	uint32_t lanes; /* floats in a vector */
 
-	/* Resample one or two rows into @lines[0], and into @lines[1] if paired. May be NULL. */
+	/*
+	 * Make @count lines, @pitch samples apart, each from its one or two rows. They go to
+	 * @lines[0], and to @lines[1] if paired. May be NULL.
+	 */
 	void (*gather)(const struct gather *gather, const uint8_t *plane, const struct rows *rows,
-		       int16_t *const *lines);
+		       uint32_t count, int16_t *const *lines, size_t pitch);
 
 	/* Sum samples @begin to @end of the rows into the same elements of @out. */
 	void (*blend)(const struct format *format, const uint8_t *plane, const struct rows *rows,
@@ -64,6 +71,9 @@ struct kernels {
 	/* Write exactly @count pixels, at least BLOCK. Planes are @plane bytes apart. */
 	void (*emit)(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
 		     void *out, size_t plane);
+
+	/* memcpy(), for a source whose pixels are all equal. */
+	void *(*fill)(void *to, const void *from, size_t bytes);
 };
 
 extern const struct kernels plain_kernels, avx2_kernels, neon_kernels;
@@ -76,6 +86,7 @@ struct cursor {
 	/* These are compile-time constants in each inlined copy of the loop. */
 	uint32_t windows, sample_bytes;
 	bool wide, two_rows, regular;
+	bool folded; /* each row has 8-bit weights of its own, which include the row's weight */
 
 	const uint8_t *upper, *lower;
 	int16_t upper_weight, lower_weight; /* of 32768 */
@@ -84,10 +95,10 @@ struct cursor {
 	uint8_t (*shuffles)[2][WINDOW];
 };
 
-/* The row of weights of the cursor's vector of taps. */
-INLINE uint8_t (*cursor_weights(const struct cursor *at))[WINDOW]
+/* The weights of the cursor's vector of taps. Only a folded cursor has a second @row of them. */
+INLINE uint8_t (*cursor_weights(const struct cursor *at, int row))[WINDOW]
 {
-	return at->shuffles[shuffle_rows(at->windows, at->wide) - 1];
+	return at->shuffles[shuffle_rows(at->windows, at->wide) - 1 + row];
 }
 
 /* Move on by @count vectors of taps. Those of a regular step share one set of shuffles. */

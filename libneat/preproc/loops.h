@@ -3,7 +3,8 @@
  * The kernels that are the same on every CPU. The file that includes this one first defines `vec`,
  * a vector of LANES floats, and these:
  *
- *   splat, madd, load_floats, store_floats     broadcast; a * b + c; unaligned loads and stores
+ *   splat, times, madd                         broadcast; a * b; a * b + c
+ *   load_floats, store_floats                  unaligned
  *   load_bytes, load_words, load_samples       widen LANES integers
  *   lesser, greater, fourth_root               of each lane; the root may be good to only 10 bits
  *   pick                                       from a table of 8, by each lane's whole part
@@ -100,7 +101,7 @@ INLINE vec evaluate(const struct curve *curve, vec x)
 INLINE vec dot(const float weights[3], const vec values[3])
 {
 	return madd(values[2], splat(weights[2]),
-		    madd(values[1], splat(weights[1]), values[0] * splat(weights[0])));
+		    madd(values[1], splat(weights[1]), times(values[0], splat(weights[0]))));
 }
 
 /*
@@ -125,15 +126,9 @@ INLINE void decode_light(const struct tone_map *map, int16_t *const *lines, size
 
 			for (int k = 0; k < 3; k++)
 				signal = madd(samples[k], splat(map->signal[c].gain[k]), signal);
-			light[i][c] = lesser(greater(signal, splat(0)), splat(CURVE_END));
-		}
-	}
-	for (size_t i = 0; i < vecs; i++) {
-		UNROLL
-		for (int c = 0; c < 3; c++) {
-			vec root = evaluate(&map->root_of_light, light[i][c]);
-
-			light[i][c] = root * root;
+			signal = lesser(greater(signal, splat(0)), splat(CURVE_END));
+			signal = evaluate(&map->root_of_light, signal);
+			light[i][c] = times(signal, signal);
 		}
 	}
 }
@@ -151,13 +146,13 @@ INLINE void find_gains(const struct tone_map *map, size_t vecs, vec light[TONE_V
 		vec largest = greater(greater(light[i][0], light[i][1]), light[i][2]);
 
 		if (map->hlg)
-			largest *= ootf[i];
+			largest = times(largest, ootf[i]);
 		gains[i] = fourth_root(largest);
 	}
 	for (size_t i = 0; i < vecs; i++) {
 		gains[i] = evaluate(&map->eetf, gains[i]);
 		if (map->hlg)
-			gains[i] *= ootf[i];
+			gains[i] = times(gains[i], ootf[i]);
 	}
 }
 
@@ -197,10 +192,22 @@ static void tone_map(const struct tone_map *restrict map, int16_t *const *lines,
 	}
 }
 
-/* From YUV, the first and the last channel each depend on only one of U and V. */
-INLINE bool weighs(int channel, int line)
+/*
+ * Run the statement for each @x that starts @step of the @count pixels, of which there are at least
+ * @step. The last step may overlap the one before. The inner loop has a constant stride.
+ */
+#define FOR_EACH_STEP(x, count, step)                                                              \
+	for (size_t x = 0, end_ = (count) / (step) * (step); x < end_;                             \
+	     x = end_ < (count) ? (count) - (step) : (count), end_ = (count))                      \
+		for (; x < end_; x += (step))
+
+/*
+ * Whether a channel depends on a line, in the order of the encoding. From YUV, the first and the
+ * last of three channels each depend on only one of U and V.
+ */
+INLINE bool weighs(int channel, int line, bool yuv)
 {
-	return !line || channel == 1 || line == channel / 2 + 1;
+	return yuv ? !line || channel == 1 || line == channel / 2 + 1 : line == channel;
 }
 
 INLINE void emit_as(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
@@ -208,14 +215,13 @@ INLINE void emit_as(const struct encoding *encoding, int16_t *const *lines, uint
 		    bool yuv, bool uniform)
 {
 	const int channels = arrangement == ARRANGE_GREY ? 1 : 3;
-	const int chroma = yuv ? encoding->first_chroma : 1, order[3] = { 0, chroma, 3 - chroma };
-	const int16_t *const in[3] = { lines[0], lines[order[1]], lines[order[2]] };
+	const int *order = channels == 3 ? encoding->order : (const int[]){ 0, 1, 2 };
+	const int16_t *const in[3] = { lines[order[0]], lines[order[1]], lines[order[2]] };
 	struct bounds bounds[3];
 	vec gain[3][3], bias[3];
 
 	for (int c = 0; c < channels; c++) {
-		/* Reading shared values from one mix lets the compiler compute the luma term once.
-		 */
+		/* Given values from one mix, the compiler computes the luma term once. */
 		const struct mix *own = &encoding->mix[c], *common = uniform ? encoding->mix : own;
 
 		for (int k = 0; k < 3; k++)
@@ -223,8 +229,7 @@ INLINE void emit_as(const struct encoding *encoding, int16_t *const *lines, uint
 		bias[c] = splat(common->bias);
 		bounds[c] = bounds_of(common, dtype);
 	}
-	for (size_t next = 0; next < count; next += BLOCK) {
-		size_t x = MIN(next, count - BLOCK);
+	FOR_EACH_STEP (x, count, BLOCK) {
 		vec samples[3][VECS], block[3][VECS];
 
 		UNROLL
@@ -236,7 +241,7 @@ INLINE void emit_as(const struct encoding *encoding, int16_t *const *lines, uint
 			for (int i = 0; i < VECS; i++) {
 				block[c][i] = bias[c];
 				for (int k = 0; k < 3; k++)
-					if (!yuv || weighs(c, k))
+					if (channels == 1 || weighs(c, k, yuv))
 						block[c][i] = madd(samples[k][i], gain[c][k],
 								   block[c][i]);
 			}
@@ -255,10 +260,12 @@ INLINE void emit_dtype(const struct encoding *encoding, int16_t *const *lines, u
 {
 	if (encoding->arrangement == ARRANGE_PLANAR && encoding->uniform)
 		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PLANAR, true, true);
-	else if (encoding->arrangement == ARRANGE_PLANAR && encoding->first_chroma)
+	else if (encoding->arrangement == ARRANGE_PLANAR && encoding->yuv)
 		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PLANAR, true, false);
 	else if (encoding->arrangement == ARRANGE_PLANAR)
 		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PLANAR, false, false);
+	else if (encoding->arrangement == ARRANGE_PACKED && encoding->yuv)
+		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PACKED, true, false);
 	else if (encoding->arrangement == ARRANGE_PACKED)
 		emit_as(encoding, lines, count, out, plane, dtype, ARRANGE_PACKED, false, false);
 	else

@@ -1,38 +1,39 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The kernels for 64-bit Arm. */
+/* The kernels for Arm with NEON, 64-bit and 32-bit. */
 #include "kernels.h"
 #include "tensor.h"
 
-#ifdef __aarch64__
-#include <arm_neon.h>
+#ifdef HAVE_NEON
+#ifndef __ARM_NEON
+#pragma GCC target("fpu=neon")
+#endif
+
+#include "neon_isa.h"
 
 #define LANES 4
 typedef float32x4_t vec;
 
 #define splat vdupq_n_f32
-#define madd(a, b, c) vfmaq_f32(c, a, b)
+#define times vmulq_f32
 #define load_floats vld1q_f32
 #define store_floats vst1q_f32
 #define lesser vminq_f32
 #define greater vmaxq_f32
-#define fourth_root(value) vsqrtq_f32(vsqrtq_f32(value))
 
 /* A table look-up works on bytes, so index i becomes the bytes 4i to 4i + 3. */
 INLINE vec pick(const float *table, vec x)
 {
 	uint32x4_t indices = vmlaq_n_u32(vdupq_n_u32(0x03020100), vcvtq_u32_f32(x), 0x04040404);
 
-	return (vec)vqtbl2q_u8(vld1q_u8_x2((const uint8_t *)table), (uint8x16_t)indices);
+	return (vec)look_up_32((const uint8_t *)table, (uint8x16_t)indices);
 }
 
 INLINE vec load_bytes(const uint8_t *from)
 {
-	const uint8x16_t spread = { 0, 16, 16, 16, 1, 16, 16, 16, 2, 16, 16, 16, 3, 16, 16, 16 };
 	uint32_t four;
 
 	__builtin_memcpy(&four, from, sizeof(four));
-	return vcvtq_f32_u32(
-		vreinterpretq_u32_u8(vqtbl1q_u8(vreinterpretq_u8_u32(vdupq_n_u32(four)), spread)));
+	return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8((uint8x8_t)vdup_n_u32(four)))));
 }
 
 INLINE vec load_words(const uint16_t *from, uint16_t mask)
@@ -47,9 +48,9 @@ INLINE vec load_samples(const int16_t *from)
 
 INLINE void store_sums(int16_t *to, const vec *v)
 {
-	vec sums = vpaddq_f32(vpaddq_f32(v[0], v[1]), vpaddq_f32(v[2], v[3]));
+	vec sums = add_pairs(add_pairs(v[0], v[1]), add_pairs(v[2], v[3]));
 
-	vst1_s16(to, vqmovn_s32(vcvtnq_s32_f32(sums)));
+	vst1_s16(to, vqmovn_s32(round_floats(sums)));
 }
 
 /* For an integer dtype these hold 16-bit integers, which clamp twice as many lanes at a time. */
@@ -59,7 +60,7 @@ struct bounds {
 
 INLINE int16x8_t round_pair(vec a, vec b)
 {
-	return vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(a)), vcvtnq_s32_f32(b));
+	return vcombine_s16(vqmovn_s32(round_floats(a)), vqmovn_s32(round_floats(b)));
 }
 
 INLINE void store_samples(int16_t *to, const vec *block)
@@ -84,7 +85,7 @@ INLINE vec clamp(vec value, struct bounds bounds)
 
 INLINE uint16x4_t to_halves(vec value, struct bounds bounds)
 {
-	return vreinterpret_u16_f16(vcvt_f16_f32(clamp(value, bounds)));
+	return narrow_to_halves(clamp(value, bounds));
 }
 
 /* Once clamped, the low byte is right whether it is signed or not. */
@@ -94,7 +95,7 @@ INLINE uint8x16_t to_bytes(const vec *block, struct bounds bounds)
 	int16x8_t a = vminq_s16(vmaxq_s16(round_pair(block[0], block[1]), low), high);
 	int16x8_t b = vminq_s16(vmaxq_s16(round_pair(block[2], block[3]), low), high);
 
-	return vuzp1q_u8(vreinterpretq_u8_s16(a), vreinterpretq_u8_s16(b));
+	return vuzpq_u8((uint8x16_t)a, (uint8x16_t)b).val[0];
 }
 
 INLINE void store_plane(void *to, const vec *block, struct bounds bounds, enum neat_dtype dtype)
@@ -142,11 +143,14 @@ typedef struct {
 } words;
 
 typedef int8x16_t bytes;
+/* Unlike vld1q_u8(), reading one of these lets the compiler keep a table in registers. */
+typedef uint8x16_t table_half __attribute__((may_alias));
 
 #define splat_words(value) ((words){ vdupq_n_s16(value), vdupq_n_s16(value) })
-#define load_table(from) ((words){ (int16x8_t)vld1q_u8((from)[0]), (int16x8_t)vld1q_u8((from)[1]) })
+#define load_half(from) (*(const table_half *)(from))
+#define load_table(from)                                                                           \
+	((words){ (int16x8_t)load_half((from)[0]), (int16x8_t)load_half((from)[1]) })
 #define load_block(from, index) ((words){ vld1q_s16(from), vld1q_s16((from) + 8) })
-#define pack_blocks(blocks) vqmovn_high_s16(vqmovn_s16((blocks)->low), (blocks)->high)
 #define clamp_bytes(value, low, high) vminq_s8(vmaxq_s8(value, low), high)
 #define splat_bytes vdupq_n_s8
 #define store_bytes(to, value) vst1q_s8((int8_t *)(to), value)
@@ -167,10 +171,23 @@ INLINE words scale_words(words a, words b)
 	return (words){ vqrdmulhq_s16(a.low, b.low), vqrdmulhq_s16(a.high, b.high) };
 }
 
-INLINE words shift_words(words a, int bits)
+/* Two bytes are scaled as one word. The product of the high one leaves the low one's bits 0. */
+INLINE int16x8_t scale_half(uint16x8_t weights, uint16_t by)
 {
-	return (words){ vshlq_s16(a.low, vdupq_n_s16(-bits)),
-			vshlq_s16(a.high, vdupq_n_s16(-bits)) };
+	return (int16x8_t)vcombine_u16(vshrn_n_u32(vmull_n_u16(vget_low_u16(weights), by), 15),
+				       vshrn_n_u32(vmull_n_u16(vget_high_u16(weights), by), 15));
+}
+
+INLINE words scale_weights(words weights, uint16_t by)
+{
+	return (words){ scale_half((uint16x8_t)weights.low, by),
+			scale_half((uint16x8_t)weights.high, by) };
+}
+
+INLINE bytes pack_blocks(const words *blocks, int shift)
+{
+	return vcombine_s8(vqmovn_s16(vshlq_s16(blocks->low, vdupq_n_s16(-shift))),
+			   vqmovn_s16(vshlq_s16(blocks->high, vdupq_n_s16(-shift))));
 }
 
 INLINE void store_byte_pixels(char *to, const bytes *v)
@@ -178,48 +195,55 @@ INLINE void store_byte_pixels(char *to, const bytes *v)
 	vst3q_s8((int8_t *)to, ((int8x16x3_t){ { v[0], v[1], v[2] } }));
 }
 
+/* The left taps of a half's outputs, and then the right ones. */
 INLINE uint8x16_t gather_taps(const struct cursor *at, const uint8_t *row, int half)
 {
-	uint8x16_t taps = vdupq_n_u8(0);
+	const uint8_t *window = row + at->offsets[0][half];
+	uint8x16_t shuffle = load_half(at->shuffles[0][half]);
+	uint8x16_t taps = at->wide ? look_up_32(window, shuffle) : look_up(window, shuffle);
 
-	for (uint32_t k = 0; k < at->windows; k++) {
-		const uint8_t *window = row + at->offsets[k][half];
-		const uint8_t *shuffle =
-			at->wide ? at->shuffles[2 * k + half][0] : at->shuffles[k][half];
-
-		taps |= vqtbl1q_u8(vld1q_u8(window), vld1q_u8(shuffle));
-		if (at->wide)
-			taps |= vqtbl1q_u8(vld1q_u8(window + WINDOW),
-					   vld1q_u8(at->shuffles[2 * k + half][1]));
+	for (uint32_t k = 1; k < at->windows; k++) {
+		window = row + at->offsets[k][half];
+		shuffle = load_half(at->shuffles[k][half]);
+		taps = at->wide ? insert_32(taps, window, shuffle) : insert(taps, window, shuffle);
 	}
 	return taps;
 }
 
 INLINE int16x8_t subtract_bias(uint16x8_t samples)
 {
-	return vreinterpretq_s16_u16(veorq_u16(samples, vdupq_n_u16(SAMPLE_BIAS)));
+	return (int16x8_t)veorq_u16(samples, vdupq_n_u16(SAMPLE_BIAS));
 }
 
-INLINE int16x8_t weigh_bytes(const struct cursor *at, const uint8_t *row, int half)
+/* Sum the taps of @count rows, @rows[i] by the cursor's @i-th row of weights. */
+INLINE int16x8_t weigh_bytes(const struct cursor *at, const uint8_t *const *rows, int count,
+			     int half)
 {
-	uint8x16_t taps = gather_taps(at, row, half), weights = vld1q_u8(cursor_weights(at)[half]);
+	uint16x8_t sums;
 
-	return subtract_bias(vpaddq_u16(vmull_u8(vget_low_u8(taps), vget_low_u8(weights)),
-					vmull_high_u8(taps, weights)));
+	for (int i = 0; i < count; i++) {
+		uint8x16_t taps = gather_taps(at, rows[i], half);
+		uint8x16_t weights = load_half(cursor_weights(at, i)[half]);
+
+		sums = i ? vmlal_u8(sums, vget_low_u8(taps), vget_low_u8(weights))
+			 : vmull_u8(vget_low_u8(taps), vget_low_u8(weights));
+		sums = madd_high(sums, taps, weights);
+	}
+	return subtract_bias(sums);
 }
 
-INLINE words gather_bytes(const struct cursor *at, const uint8_t *row)
+INLINE words gather_bytes(const struct cursor *at, const uint8_t *const *rows, int count)
 {
-	return (words){ weigh_bytes(at, row, 0), weigh_bytes(at, row, 1) };
+	return (words){ weigh_bytes(at, rows, count, 0), weigh_bytes(at, rows, count, 1) };
 }
 
 INLINE uint16x4_t weigh_words(const struct cursor *at, const uint8_t *row, int half)
 {
 	uint16x8_t taps = vmulq_n_u16((uint16x8_t)gather_taps(at, row, half), at->sample_gain);
-	uint16x8_t weights = (uint16x8_t)vld1q_u8(cursor_weights(at)[half]);
+	uint16x8_t weights = (uint16x8_t)load_half(cursor_weights(at, 0)[half]);
+	uint32x4_t left = vmull_u16(vget_low_u16(taps), vget_low_u16(weights));
 
-	return vshrn_n_u32(vpaddq_u32(vmull_u16(vget_low_u16(taps), vget_low_u16(weights)),
-				      vmull_high_u16(taps, weights)),
+	return vshrn_n_u32(vmlal_u16(left, vget_high_u16(taps), vget_high_u16(weights)),
 			   WORD_WEIGHT_BITS);
 }
 
@@ -235,10 +259,8 @@ INLINE words gather_words(const struct cursor *at, const struct cursor *next, co
 INLINE int16x8_t unzip(int16x8_t a, int16x8_t b, bool odd, uint32_t sample_bytes)
 {
 	if (sample_bytes == 1)
-		return (int16x8_t)(odd ? vuzp2q_s64((int64x2_t)a, (int64x2_t)b)
-				       : vuzp1q_s64((int64x2_t)a, (int64x2_t)b));
-	return (int16x8_t)(odd ? vuzp2q_s32((int32x4_t)a, (int32x4_t)b)
-			       : vuzp1q_s32((int32x4_t)a, (int32x4_t)b));
+		return odd ? high_halves(a, b) : low_halves(a, b);
+	return (int16x8_t)vuzpq_s32((int32x4_t)a, (int32x4_t)b).val[odd];
 }
 
 INLINE void store_pair(int16_t *first, int16_t *second, words a, words b, uint32_t sample_bytes)
@@ -251,8 +273,9 @@ INLINE void store_pair(int16_t *first, int16_t *second, words a, words b, uint32
 
 #include "loops.h"
 #include "word_loops.h"
+/* This one builds on both. */
+#include "neon_yuv.h"
 
-const struct kernels neon_kernels = {
-	"neon", LANES, gather, blend, convolve, tone_map, emit_fastest
-};
+const struct kernels neon_kernels = { "neon",	LANES,	  gather,   blend,
+				      convolve, tone_map, emit_yuv, fill };
 #endif

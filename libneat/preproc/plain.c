@@ -11,6 +11,7 @@ typedef float vec;
 
 #define splat(value) ((float)(value))
 #define madd(a, b, c) ((a) * (b) + (c))
+#define times(a, b) ((a) * (b))
 #define load_floats(from) (*(from))
 #define load_bytes(from) (*(from))
 #define load_words(from, mask) (*(from) & (mask))
@@ -76,4 +77,6 @@ INLINE void store_pixels(void *to, vec block[3][BLOCK], const struct bounds *bou
 
 #include "loops.h"
 
-const struct kernels plain_kernels = { "off", LANES, NULL, blend, convolve, tone_map, emit };
+const struct kernels plain_kernels = {
+	"off", LANES, NULL, blend, convolve, tone_map, emit, memcpy
+};

@@ -100,6 +100,18 @@ static int describe_tensor(struct neat_preprocessor *self, const struct neat_ten
 	return 0;
 }
 
+static void order_lines(struct encoding *encoding, enum colour_model model, bool bgr)
+{
+	static const int orders[][2][3] = {
+		[MODEL_GRAY] = { { 0, 0, 0 }, { 0, 0, 0 } },
+		[MODEL_RGB] = { { 0, 1, 2 }, { 2, 1, 0 } },
+		[MODEL_YUV] = { { 0, 2, 1 }, { 0, 1, 2 } },
+	};
+
+	memcpy(encoding->order, orders[model][bgr], sizeof(encoding->order));
+	encoding->yuv = model == MODEL_YUV;
+}
+
 /* Padding is encoded as a block of RGB pixels is, so that the two agree to the last bit. */
 static int build_padding(struct neat_preprocessor *self)
 {
@@ -112,6 +124,7 @@ static int build_padding(struct neat_preprocessor *self)
 
 	if (err)
 		return err;
+	order_lines(&encoding, MODEL_RGB, options->bgr);
 	self->padding = aligned_alloc(64, self->line_bytes * self->tiling.planes);
 	if (!self->padding)
 		return -ENOMEM;
@@ -139,12 +152,17 @@ static int build_encoding(struct neat_preprocessor *self)
 		tone_map_init(&self->tone_map, &self->image);
 	self->source_count = yuv && tensor->channels == 1 ? 1 : format_components(self->format);
 	self->line_count = self->tone_maps ? 3 : self->source_count;
-	if (yuv && tensor->channels == 3) {
-		encoding->first_chroma = self->options.bgr ? 1 : 2;
-		encoding->uniform = colour_is_uniform(encoding->mix);
-		if (dtype_is_integer(tensor->dtype))
-			encoding->fixed = colour_fix(encoding->mix, tensor->dtype);
+	order_lines(encoding, self->tone_maps ? MODEL_RGB : self->format->model, self->options.bgr);
+	if (!yuv || tensor->channels != 3)
+		return 0;
+	encoding->uniform = colour_is_uniform(encoding->mix);
+	if (!dtype_is_integer(tensor->dtype)) {
+		encoding->levels = colour_real_levels(&self->image, &self->options);
+		return 0;
 	}
+	encoding->fixed = colour_fix(encoding->mix, tensor->dtype);
+	if (encoding->uniform)
+		encoding->levels = colour_byte_levels(&encoding->fixed, encoding->order[1]);
 	return 0;
 }
 

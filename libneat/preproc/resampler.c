@@ -9,6 +9,9 @@
 #include "image.h"
 #include "two_pass.h"
 
+/* Prefetch this many pixels' work before the samples are read, and at least a line's. */
+#define PREFETCH_PIXELS 640
+
 static int build_filters(struct resampler *self, const struct neat_preprocessor *job, int index)
 {
 	const struct neat_image *image = &job->image;
@@ -19,18 +22,15 @@ static int build_filters(struct resampler *self, const struct neat_preprocessor 
 	struct samples down = { subsampled(image->height, y_shift), 1, y_shift,
 				image->siting != NEAT_SITING_TOPLEFT };
 	struct filter *x = &self->x[index], *y = &self->y[index];
+	/* Only convolve() needs whole vectors of weights. Antialiasing may turn out to need it. */
+	uint32_t lanes = self->gathers && !job->options.antialias ? 1 : job->kernels->lanes;
 
-	if (filter_init(x, &self->geometry.x, across, &job->options, job->kernels->lanes) ||
+	if (filter_init(x, &self->geometry.x, across, &job->options, lanes) ||
 	    filter_init(y, &self->geometry.y, down, &job->options, 1))
 		return -ENOMEM;
 	if (x->taps > 2 || y->taps > 2)
 		self->gathers = false;
 	return 0;
-}
-
-static uint32_t row_bytes(const struct neat_preprocessor *job, const struct source *source)
-{
-	return plane_row_bytes(job->planes[source->component.plane]);
 }
 
 static int build_source(struct resampler *self, const struct neat_preprocessor *job, int index)
@@ -42,11 +42,10 @@ static int build_source(struct resampler *self, const struct neat_preprocessor *
 	source->component = job->format->components[index];
 	source->x = &self->x[MIN(index, 1)];
 	source->y = &self->y[MIN(index, 1)];
-	if (row_bytes(job, source) < WIDE_WINDOW)
-		self->gathers = false;
 	if (index == 2 && source->component.plane == source[-1].component.plane)
 		return 0;
-	source->rows = filter_rows(source->y, job->image.strides[source->component.plane]);
+	source->rows = filter_rows(source->y, job->image.strides[source->component.plane],
+				   howmany(PREFETCH_PIXELS, source->x->count));
 	return source->rows ? 0 : -ENOMEM;
 }
 
@@ -73,7 +72,7 @@ static int build_gathers(struct resampler *self, const struct neat_preprocessor 
 		struct source *source = &self->sources[i];
 		bool paired = i == 1 && source[0].component.plane == source[1].component.plane;
 		struct gather_row row = {
-			.bytes = row_bytes(job, source),
+			.bytes = plane_row_bytes(job->planes[source->component.plane]),
 			.format = job->format,
 			.components = paired ? 2 : 1,
 			.firsts = { source->component.first,
@@ -88,15 +87,22 @@ static int build_gathers(struct resampler *self, const struct neat_preprocessor 
 	return 0;
 }
 
+static bool can_gather(const struct neat_preprocessor *job)
+{
+	for (int i = 0; i < job->source_count; i++)
+		if (plane_row_bytes(job->planes[job->format->components[i].plane]) < WIDE_WINDOW)
+			return false;
+	/* Tone mapping would magnify the error of the 8-bit weights that go with 8-bit samples. */
+	if (job->tone_maps && job->format->depth == 8)
+		return false;
+	return job->kernels->gather && job->options.interpolation == NEAT_INTERPOLATION_BILINEAR;
+}
+
 int resampler_init(struct resampler *self, const struct neat_preprocessor *job, struct neat_box box)
 {
-	/* Tone mapping would magnify the error of the 8-bit weights that go with 8-bit samples. */
-	bool too_coarse = job->tone_maps && job->format->depth == 8;
-
 	*self = (struct resampler){
 		.geometry = geometry_fit(&job->image, box, &job->tensor, &job->options),
-		.gathers = job->kernels->gather && !too_coarse &&
-			   job->options.interpolation == NEAT_INTERPOLATION_BILINEAR,
+		.gathers = can_gather(job),
 	};
 	self->affine = geometry_affine(&self->geometry);
 	if (!self->geometry.x.count)

@@ -3,13 +3,14 @@
  * The kernels in 16-bit arithmetic. Only SIMD has them. The file that includes this one, after
  * loops.h, first defines `words`, a block of int16_t, `bytes`, a vector of int8_t, and these:
  *
- *   splat_words, store_block, add_words, shift_words, splat_bytes, clamp_bytes, store_bytes
+ *   splat_words, store_block, add_words, splat_bytes, clamp_bytes, store_bytes
  *   scale_words          multiply by a fraction of 32768, and round
+ *   scale_weights        the same for unsigned bytes, where no product needs rounding
  *   load_table           a vector of shuffles or weights, bit for bit
  *   load_block           one of the BLOCKS that make a vector of bytes
- *   pack_blocks          narrow those, and saturate
+ *   pack_blocks          shift those right, narrow them, and saturate
  *   store_byte_pixels    interleave three vectors
- *   gather_bytes         a block from one row of 8-bit samples, by one vector of taps
+ *   gather_bytes         a block from one or two rows of 8-bit samples, by one vector of taps
  *   gather_words         a block from one row of two-byte samples, by two vectors of taps
  *   store_pair           sort the two blocks of a paired step into one for each component
  */
@@ -23,11 +24,13 @@ INLINE words gather_row(const struct cursor *at, const uint8_t *row)
 {
 	struct cursor next = cursor_advance(*at, 1);
 
-	return at->sample_bytes == 1 ? gather_bytes(at, row) : gather_words(at, &next, row);
+	return at->sample_bytes == 1 ? gather_bytes(at, &row, 1) : gather_words(at, &next, row);
 }
 
 INLINE words gather_block(struct cursor at)
 {
+	if (at.folded)
+		return gather_bytes(&at, (const uint8_t *[]){ at.upper, at.lower }, 2);
 	if (!at.two_rows)
 		return gather_row(&at, at.upper);
 	return add_words(scale_words(gather_row(&at, at.upper), splat_words(at.upper_weight)),
@@ -41,8 +44,7 @@ INLINE void gather_step(struct cursor at, ptrdiff_t ahead, int16_t *first, int16
 	const uint32_t cache_lines = (at.wide ? 2 : 1) * at.windows * at.sample_bytes;
 	words a = gather_block(at), b = gather_block(cursor_advance(at, at.sample_bytes));
 
-	/* Shrinking skips rows, which defeats the CPU's own prefetcher, so fetch the next line's.
-	 */
+	/* Shrinking skips rows, which defeats the CPU's own prefetcher, so fetch a later line's. */
 	for (uint32_t k = 0; k < cache_lines; k++, next += 4 * WINDOW) {
 		__builtin_prefetch(next);
 		if (at.two_rows)
@@ -56,34 +58,56 @@ INLINE void gather_step(struct cursor at, ptrdiff_t ahead, int16_t *first, int16
 	}
 }
 
-INLINE void gather_as(const struct gather *table, struct cursor at, ptrdiff_t ahead,
-		      int16_t *const *lines, bool paired, bool two_rows)
+/* Make the regular steps, and return how many pixels they had. */
+INLINE size_t gather_regular(const struct gather *table, struct cursor at, ptrdiff_t ahead,
+			     int16_t *first, int16_t *second, bool paired, bool folded)
 {
-	int16_t *first = lines[0], *second = paired ? lines[1] : first + BLOCK;
+	/* No store can alias these copies of the tables, so they stay in registers. */
+	uint32_t offsets[4 * REGULAR_WINDOWS_MAX][2];
+	words shuffles[2 * REGULAR_WINDOWS_MAX + 2];
+	const size_t rows = shuffle_rows(at.windows, at.wide), vectors = 2 * at.sample_bytes;
+	const size_t pixels = paired ? BLOCK : 2 * BLOCK, end = table->regular * pixels;
+	const ptrdiff_t advance = table->advance;
+
+	for (size_t i = 0; i < vectors * at.windows; i++)
+		for (int half = 0; half < 2; half++)
+			offsets[i][half] = at.offsets[i][half];
+	at.offsets = offsets;
+	/* Copy whole vectors: to load one that was stored in halves stalls the CPU. */
+	for (size_t i = 0; i < rows; i++)
+		shuffles[i] = load_table(at.shuffles[i]);
+	if (folded) {
+		shuffles[rows] = scale_weights(shuffles[rows - 1], at.lower_weight);
+		shuffles[rows - 1] = scale_weights(shuffles[rows - 1], at.upper_weight);
+	}
+	at.shuffles = (void *)shuffles;
+	at.regular = true;
+	at.folded = folded;
+	for (const int16_t *stop = first + end; first != stop; first += pixels, second += pixels) {
+		gather_step(at, ahead, first, paired ? second : first + BLOCK, paired);
+		at.upper += advance;
+		at.lower += advance;
+	}
+	return end;
+}
+
+INLINE void gather_line(const struct gather *table, struct cursor at, ptrdiff_t ahead,
+			int16_t *first, int16_t *second, bool paired, bool two_rows)
+{
 	const size_t pixels = paired ? BLOCK : 2 * BLOCK, vectors = 2 * at.sample_bytes;
 	size_t x = 0;
 
 	at.two_rows = two_rows;
 	if (__builtin_constant_p(at.windows) && at.windows <= REGULAR_WINDOWS_MAX &&
 	    table->regular) {
-		/* No store can alias these copies of the tables, so they stay in registers. */
-		uint32_t offsets[4 * REGULAR_WINDOWS_MAX][2];
-		words shuffles[2 * REGULAR_WINDOWS_MAX + 1];
-		const ptrdiff_t advance = table->advance;
-		struct cursor same = at;
-
-		same.regular = true;
-		same.offsets = memcpy(offsets, at.offsets, vectors * at.windows * sizeof(*offsets));
-		/* Copy whole vectors: to load one that was stored in halves stalls the CPU. */
-		for (size_t i = 0; i < shuffle_rows(at.windows, at.wide); i++)
-			shuffles[i] = load_table(at.shuffles[i]);
-		same.shuffles = (void *)shuffles;
+		/* At whole ratios, 8 bits hold the product of a row's and a tap's weight exactly.
+		 */
+		if (two_rows && at.sample_bytes == 1 &&
+		    !(at.lower_weight * table->weight_unit % 32768))
+			x = gather_regular(table, at, ahead, first, second, paired, true);
+		else
+			x = gather_regular(table, at, ahead, first, second, paired, false);
 		at = cursor_advance(at, vectors * table->regular);
-		for (size_t end = table->regular * pixels; x < end; x += pixels) {
-			gather_step(same, ahead, first + x, second + x, paired);
-			same.upper += advance;
-			same.lower += advance;
-		}
 	}
 	for (size_t end = table->steps * pixels; x < end; x += pixels) {
 		gather_step(at, ahead, first + x, second + x, paired);
@@ -91,78 +115,94 @@ INLINE void gather_as(const struct gather *table, struct cursor at, ptrdiff_t ah
 	}
 }
 
-INLINE void gather_windows(const struct gather *table, const uint8_t *plane,
-			   const struct rows *rows, int16_t *const *lines, uint32_t sample_bytes,
-			   uint32_t windows, bool wide)
+/* The arguments of gather(). */
+struct gathering {
+	const struct gather *table;
+	const uint8_t *plane;
+	const struct rows *rows, *end;
+	int16_t *const *lines;
+	size_t pitch;
+};
+
+INLINE void gather_lines(struct gathering job, struct cursor at, bool paired)
 {
-	int share = rows->share;
+	int16_t *first = job.lines[0], *second = paired ? job.lines[1] : first + BLOCK;
+
+	for (const struct rows *rows = job.rows; rows < job.end; rows++) {
+		at.upper = job.plane + rows->top;
+		at.lower = at.upper + (rows->share ? rows->stride : 0);
+		at.upper_weight = 32768 - rows->share;
+		at.lower_weight = rows->share;
+		if (rows->share)
+			gather_line(job.table, at, rows->ahead, first, second, paired, true);
+		else
+			gather_line(job.table, at, rows->ahead, first, second, paired, false);
+		first += job.pitch;
+		second += job.pitch;
+	}
+}
+
+INLINE void gather_windows(struct gathering job, uint32_t sample_bytes, uint32_t windows, bool wide)
+{
 	struct cursor at = {
 		.windows = windows,
 		.sample_bytes = sample_bytes,
 		.wide = wide,
-		.upper = plane + rows->top,
-		.lower = plane + rows->top + (share ? rows->stride : 0),
-		.upper_weight = 32768 - share,
-		.lower_weight = share,
-		.sample_gain = 1 << table->sample_shift,
-		.offsets = table->offsets,
-		.shuffles = table->shuffles,
+		.sample_gain = 1 << job.table->sample_shift,
+		.offsets = job.table->offsets,
+		.shuffles = job.table->shuffles,
 	};
 
-	if (table->paired && share)
-		gather_as(table, at, rows->ahead, lines, true, true);
-	else if (table->paired)
-		gather_as(table, at, rows->ahead, lines, true, false);
-	else if (share)
-		gather_as(table, at, rows->ahead, lines, false, true);
+	if (job.table->paired)
+		gather_lines(job, at, true);
 	else
-		gather_as(table, at, rows->ahead, lines, false, false);
+		gather_lines(job, at, false);
 }
 
 /* Constant arguments make the compiler write an unrolled loop for each common kind of table. */
-static void gather_8_bits(const struct gather *table, const uint8_t *plane, const struct rows *rows,
-			  int16_t *const *lines)
+INLINE void gather_8_bits(struct gathering job, uint32_t windows, bool wide)
 {
-	if (!table->wide && table->windows == 1)
-		gather_windows(table, plane, rows, lines, 1, 1, false);
-	else if (!table->wide && table->windows == 2)
-		gather_windows(table, plane, rows, lines, 1, 2, false);
-	else if (!table->wide && table->windows == 8)
-		gather_windows(table, plane, rows, lines, 1, 8, false);
-	else if (!table->wide)
-		gather_windows(table, plane, rows, lines, 1, table->windows, false);
-	else if (table->windows == 1)
-		gather_windows(table, plane, rows, lines, 1, 1, true);
-	else if (table->windows == 2)
-		gather_windows(table, plane, rows, lines, 1, 2, true);
-	else if (table->windows == 3)
-		gather_windows(table, plane, rows, lines, 1, 3, true);
+	if (!wide && windows == 1)
+		gather_windows(job, 1, 1, false);
+	else if (!wide && windows == 2)
+		gather_windows(job, 1, 2, false);
+	else if (!wide && windows == 8)
+		gather_windows(job, 1, 8, false);
+	else if (!wide)
+		gather_windows(job, 1, windows, false);
+	else if (windows == 1)
+		gather_windows(job, 1, 1, true);
+	else if (windows == 2)
+		gather_windows(job, 1, 2, true);
+	else if (windows == 3)
+		gather_windows(job, 1, 3, true);
 	else
-		gather_windows(table, plane, rows, lines, 1, 4, true);
+		gather_windows(job, 1, 4, true);
 }
 
-static void gather_16_bits(const struct gather *table, const uint8_t *plane,
-			   const struct rows *rows, int16_t *const *lines)
+INLINE void gather_16_bits(struct gathering job, uint32_t windows, bool wide)
 {
-	if (!table->wide && table->windows == 1)
-		gather_windows(table, plane, rows, lines, 2, 1, false);
-	else if (!table->wide)
-		gather_windows(table, plane, rows, lines, 2, table->windows, false);
-	else if (table->windows == 1)
-		gather_windows(table, plane, rows, lines, 2, 1, true);
-	else if (table->windows == 2)
-		gather_windows(table, plane, rows, lines, 2, 2, true);
+	if (!wide && windows == 1)
+		gather_windows(job, 2, 1, false);
+	else if (!wide)
+		gather_windows(job, 2, windows, false);
+	else if (windows == 1)
+		gather_windows(job, 2, 1, true);
+	else if (windows == 2)
+		gather_windows(job, 2, 2, true);
 	else
-		gather_windows(table, plane, rows, lines, 2, table->windows, true);
+		gather_windows(job, 2, windows, true);
 }
 
 static void gather(const struct gather *table, const uint8_t *plane, const struct rows *rows,
-		   int16_t *const *lines)
+		   uint32_t count, int16_t *const *lines, size_t pitch)
 {
+	const struct gathering job = { table, plane, rows, rows + count, lines, pitch };
+
 	if (table->sample_bytes == 1)
-		gather_8_bits(table, plane, rows, lines);
+		gather_8_bits(job, table->windows, table->wide);
 	else
-		gather_16_bits(table, plane, rows, lines);
+		gather_16_bits(job, table->windows, table->wide);
 }
 
 #define BLOCKS (sizeof(bytes) / BLOCK)
@@ -172,8 +212,7 @@ INLINE void emit_fixed(const struct encoding *encoding, int16_t *const *lines, u
 		       char *out, size_t plane, bool packed, bool usual)
 {
 	const struct fixed_mix *mix = &encoding->fixed;
-	const int chroma = encoding->first_chroma, order[3] = { 0, chroma, 3 - chroma };
-	const int shift = mix->shift;
+	const int *order = encoding->order, shift = mix->shift;
 	const int16_t *const in[3] = { lines[0], lines[order[1]], lines[order[2]] };
 	const bytes flip = splat_bytes(mix->flip);
 	words gain[3][3], bias[3];
@@ -188,8 +227,7 @@ INLINE void emit_fixed(const struct encoding *encoding, int16_t *const *lines, u
 		low[c] = splat_bytes(mix->channels[c].low);
 		high[c] = splat_bytes(mix->channels[c].high);
 	}
-	for (size_t next = 0; next < count; next += sizeof(bytes)) {
-		size_t x = MIN(next, count - sizeof(bytes));
+	FOR_EACH_STEP (x, count, sizeof(bytes)) {
 		bytes channels[3];
 
 		UNROLL
@@ -199,14 +237,13 @@ INLINE void emit_fixed(const struct encoding *encoding, int16_t *const *lines, u
 			for (size_t i = 0; i < BLOCKS; i++) {
 				sums[i] = bias[c];
 				for (int k = 0; k < 3; k++)
-					if (weighs(c, k))
+					if (weighs(c, k, true))
 						sums[i] = add_words(
 							sums[i],
 							scale_words(load_block(in[k] + x, i),
 								    gain[c][k]));
-				sums[i] = shift_words(sums[i], shift);
 			}
-			channels[c] = pack_blocks(sums);
+			channels[c] = pack_blocks(sums, shift);
 			if (!usual)
 				channels[c] = clamp_bytes(channels[c], low[c], high[c]);
 			channels[c] ^= flip;
@@ -235,4 +272,22 @@ static void emit_fastest(const struct encoding *encoding, int16_t *const *lines,
 		emit_fixed(encoding, lines, count, out, plane, false, true);
 	else
 		emit_fixed(encoding, lines, count, out, plane, false, false);
+}
+
+/* A pixel has 1, 2, 3, 4, 6 or 12 bytes, so any three vectors hold whole ones. */
+static void *fill(void *to, const void *from, size_t size)
+{
+	const size_t step = 192;
+	char *at = to;
+	bytes pattern[3];
+
+	if (size >= step) {
+		for (int i = 0; i < 3; i++)
+			memcpy(&pattern[i], from + i * sizeof(bytes), sizeof(bytes));
+		for (char *end = at + size / step * step; at < end; at += step)
+			for (size_t i = 0; i < step / sizeof(bytes); i++)
+				store_bytes(at + i * sizeof(bytes), pattern[i % 3]);
+	}
+	memcpy(at, from, size % step);
+	return to;
 }

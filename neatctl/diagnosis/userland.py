@@ -70,5 +70,8 @@ def check_simd(machine: Machine) -> Iterator[Finding]:
     elif machine.architecture == "x86_64":
         fix = "In a virtual machine, pass the host's CPU through, as with qemu -cpu host."
         yield Finding("simd", "note", f"this CPU lacks AVX2 or FMA: {slow}", fix)
+    elif machine.architecture.startswith("armv7"):
+        detail = f"this CPU lacks NEON, or libneat was not built for it: {slow}"
+        yield Finding("simd", "note", detail)
     else:
         yield Finding("simd", "note", f"neat has none for {machine.architecture}: {slow}")

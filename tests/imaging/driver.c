@@ -4,9 +4,11 @@
  * and the tensor lie against a page that faults when touched.
  */
 #include <neat/memory.h>
+#include <neat/postprocess.h>
 #include <neat/preprocess.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -83,10 +85,30 @@ static void serve(const struct request *request)
 		munmap(planes[i].mapping, planes[i].length);
 }
 
-int main(void)
+/* Read a head, the size of its data and the data. Write the candidates that it has. */
+static int decode_head(void)
+{
+	struct neat_detection *found;
+	struct neat_head head;
+	uint64_t bytes;
+	int count;
+
+	if (!fread(&head, sizeof(head), 1, stdin) || !fread(&bytes, sizeof(bytes), 1, stdin))
+		abort();
+	found = calloc(head.candidates, sizeof(*found));
+	count = neat_head_decode(&head, receive(bytes, false).data, found);
+	if (count > 0)
+		fwrite(found, sizeof(*found), count, stdout);
+	free(found);
+	return count < 0;
+}
+
+int main(int argc, char **argv)
 {
 	struct request request;
 
+	if (argc > 1 && !strcmp(argv[1], "head"))
+		return decode_head();
 	puts(neat_simd());
 	while (!fflush(stdout) && fread(&request, sizeof(request), 1, stdin))
 		serve(&request);

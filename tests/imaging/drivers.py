@@ -19,7 +19,7 @@ SANITIZE = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover
 TARGETS = {
     "native": (["cc", *SANITIZE], []),
     "arm64": (["aarch64-linux-gnu-gcc", "-O3", "-static"], ["qemu-aarch64"]),
-    "armhf": (["arm-linux-gnueabihf-gcc", "-O2", "-static"], ["qemu-arm"]),
+    "armhf": (["arm-linux-gnueabihf-gcc", "-O3", "-static"], ["qemu-arm"]),
 }
 FILLER = 0xA5
 
@@ -37,6 +37,7 @@ def build(target, folder):
         if not shutil.which(tool):
             pytest.skip(f"{tool} is missing; `make test` installs it")
     sources = [*ROOT.glob("libneat/preproc/*.c"), ROOT / "libneat/src/error.c"]
+    sources.append(ROOT / "libneat/postproc/head.c")
     flags = ["-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-pthread"]
     flags += [f"-I{ROOT}/libneat/include", f"-I{ROOT}/libneat/src"]
     program, driver = folder / target, Path(__file__).with_name("driver.c")
@@ -124,14 +125,14 @@ def _describe(case, strides, tops, tensor_strides):
 
 
 class Driver:
-    def __init__(self, command, simd):
+    def __init__(self, command, simd, environment):
         self._command, self._simd = command, simd
+        self._environment = {**os.environ, "NEAT_SIMD": "", **environment}
         self._process = None
 
     def _start(self):
-        environment = {**os.environ, "NEAT_SIMD": "off" if self._simd == "off" else ""}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._process = subprocess.Popen(self._command, env=environment, **pipes)
+        self._process = subprocess.Popen(self._command, env=self._environment, **pipes)
         assert self._process.stdout.readline().decode().strip() == self._simd
 
     def stop(self):
@@ -140,6 +141,22 @@ class Driver:
         if process:
             process.communicate()
             assert process.returncode == 0
+
+    def decode_head(self, rows, **fields):
+        """Return the records that `neat_head_decode` makes of `rows`, which may be transposed."""
+        head = _struct(
+            "neat_head",
+            dtype=_constant("DTYPE", rows.dtype.name),
+            candidates=len(rows),
+            classes=rows.shape[1] - 4,
+            candidate_stride=rows.strides[0],
+            field_stride=rows.strides[1],
+            **fields,
+        )
+        request = head + struct.pack("Q", rows.nbytes) + rows.tobytes("A")
+        command = [*self._command, "head"]
+        output = subprocess.check_output(command, input=request, env=self._environment)
+        return np.frombuffer(output, "4f4, f4, u4, u4")
 
     def run(self, case, components, gaps=(0, 0, 0), out_gap=0, upside_down=False, before=False):
         """Return the tensor and the `struct neat_affine`. Gaps are samples after each row."""

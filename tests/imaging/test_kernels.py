@@ -58,6 +58,24 @@ def test_whole_ratios(driver, format):
         check(case, components, driver.run(case, components, before=mirror)[0])
 
 
+@pytest.mark.parametrize("format", ["NV12", "I420", "YUYV"])
+def test_whole_ratios_lose_nothing_to_the_weights(driver, format):
+    """The weights are exact there, so only the 16-bit matrix of NEON adds an error."""
+    for ratio, dtype in itertools.product((0.5, 2, 3, 4, 6), ("float32", "float16")):
+        source = int(160 * ratio), int(12 * ratio)
+        case = Case(format, source, "bt2020", size=(160, 12), fit="stretch", dtype=dtype)
+        components = noise(case)
+        error = driver.run(case, components)[0] - reference.expected(case, components)[0]
+        assert abs(error).max() * 255 < (0.1 if dtype == "float32" else 0.17)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_long_borders_have_the_padding_colour(driver, layout):
+    for dtype, source in itertools.product(("float32", "float16", "uint8"), ((900, 3), (3, 40))):
+        case = Case(source=source, size=(451, 6), dtype=dtype, layout=layout, pad=(10, 120, 230))
+        check(case, noise(case), driver.run(case, noise(case))[0])
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint8"])
 def test_every_kind_of_tensor(driver, dtype):
     for layout, channels, tile in itertools.product(("NCHW", "NHWC"), (1, 3), (None, (8, 16))):
