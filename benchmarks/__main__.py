@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks import page, plot
 from benchmarks.harness import ROOT, Row
 
-NAMES = ("pipeline", "preprocess", "postprocess", "memory", "channel", "growth")
+NAMES = ("pipeline", "preprocess", "arm", "postprocess", "memory", "channel", "growth")
 
 
 def _is_busy() -> bool:

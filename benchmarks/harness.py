@@ -27,7 +27,7 @@ Key = TypeVar("Key")
 
 @dataclass(frozen=True)
 class Row:
-    """One comparison of what the same work costs, in seconds or in bytes.
+    """One comparison of what the same work costs, in seconds, bytes or instructions.
 
     `target` is the least speed that neat may have, as a multiple of the peer's: 2 is twice as
     fast, 0.9 is 90% of its rate, and 0.5 is within twice its time. `table` names the row's table
@@ -107,6 +107,8 @@ def numbers(*command: str | Path) -> list[float]:
 def amount(value: float, unit: str = "s") -> str:
     if unit == "B":
         return format_size(round(value))
+    if unit == "instructions":
+        return f"{value / 1e6:.2f} million"
     for name, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
         if value >= size * 0.9995:
             return f"{value / size:.3g} {name}"
@@ -124,6 +126,8 @@ def outcome(row: Row) -> tuple[str, str]:
     """Return neat's result and its target: as a speed, a share of the rate, or a cost."""
     if row.target is None and row.speed < 1:
         return f"{times(1 / row.speed, cost=True)} the cost", ""
+    if row.unit == "instructions":
+        return f"{times(row.speed)} fewer instructions", f"{row.target:g}x" if row.target else ""
     if row.target is None or row.target >= 1:
         return f"{times(row.speed)} the speed", f"{row.target:g}x" if row.target else ""
     if row.target >= RATE:

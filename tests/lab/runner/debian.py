@@ -24,10 +24,11 @@ def mirror() -> str:
 class Release:
     name: str
     architecture: str = "amd64"
+    kind: str = "deb"  #: "deb-src" for source()
 
     @property
     def _state(self) -> Path:
-        return CACHE / f"apt-{self.name}-{self.architecture}"
+        return CACHE / f"apt-{self.name}-{self.architecture}-{self.kind}"
 
     def _apt(self, program: str, *arguments: str, cwd: Path | None = None) -> str:
         settings = {
@@ -52,8 +53,8 @@ class Release:
                 return
             need("debian-archive-keyring")
             (self._state / "lists/partial").mkdir(parents=True, exist_ok=True)
-            line = f"deb [signed-by={KEYRING}] {mirror()} {self.name} main\n"
-            (self._state / "sources.list").write_text(line)
+            line = f"[signed-by={KEYRING}] {mirror()} {self.name} main\n"
+            (self._state / "sources.list").write_text(f"{self.kind} {line}")
             self._apt("apt-get", "update", "--error-on=any")
             updated.touch()
 
@@ -81,3 +82,12 @@ class Release:
             self._apt("apt-get", "download", *packages, cwd=Path(name))
             for archive in sorted(Path(name).iterdir()):
                 call("dpkg-deb", "--extract", archive, folder)
+
+    def source(self, package: str, folder: Path) -> None:
+        """Unpack the upstream source, without Debian's patches."""
+        self._update()
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="neat-debs-") as name:
+            self._apt("apt-get", "source", "--download-only", package, cwd=Path(name))
+            (archive,) = Path(name).glob("*.orig.tar.*")
+            call("tar", "--extract", "--strip-components=1", "--file", archive, cwd=folder)
