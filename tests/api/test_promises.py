@@ -148,6 +148,10 @@ def test_the_json_fields_still_hold(segment, clip, colours, tmp_path):
             "selftest": call_json("selftest"),
         }
         samples.close()
+    # Any other pipeline on this machine would add the names of its stages.
+    reports["top"]["pipelines"] = [
+        p for p in reports["top"]["pipelines"] if p["pid"] == os.getpid()
+    ]
     reports["plan"] = call_json("plan", *job)
     reports["run"] = call_json("run", *job, "--trace", trace)
     scene = media.video(tmp_path / "scene.mp4", [detectors.scene((16, 8, 56, 32))])
