@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import edgefirst_hal as hal
 import numpy as np
@@ -34,7 +34,7 @@ def head() -> NDArray[np.float32]:
     return array
 
 
-def contenders(dtype: str) -> dict[str, Any]:
+def contenders(dtype: Literal["float32", "int8"]) -> dict[str, Any]:
     """neat also maps its boxes to the frame, and makes a `Detection` of each."""
     array: NDArray[Any] = head()
     output, quant = hal.Output.detection(shape=list(SHAPE)), None
