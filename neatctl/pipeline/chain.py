@@ -30,9 +30,9 @@ class _Entry(Source):
 class Chain:
     """Stages that run one after another on the caller's thread, with planned buffers.
 
-    The stage that owns a chain calls `open`, `interrupt` and `close` from its own, and `run` from
-    `process`. It calls `plan` from `contract`, and lists the result in its contract's `nested`.
-    Plans and traces put `name` before the name of each stage.
+    The stage that owns a chain calls `open`, `interrupt`, `end_of_stream` and `close` from its
+    own, and `run` from `process`. It calls `plan` from `contract`, and lists the result in its
+    contract's `nested`. Plans and traces put `name` before the name of each stage.
     """
 
     def __init__(self, *stages: Stage, name: str = "Chain") -> None:
@@ -65,6 +65,11 @@ class Chain:
         """Interrupt every stage. From any thread."""
         for stage in self._opened.copy():
             stage.interrupt()
+
+    def end_of_stream(self) -> None:
+        """Tell every stage that the stream was whole."""
+        for stage in self._opened:
+            stage.end_of_stream()
 
     def close(self) -> None:
         """Close the stages, free the idle buffers, and raise the first error of a stage."""

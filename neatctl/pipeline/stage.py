@@ -78,6 +78,10 @@ class Stage(abc.ABC):
         """Make a blocked `process` or `samples` return soon. Called from another thread."""
         return
 
+    def end_of_stream(self) -> None:
+        """Called just before `close` if the stream is whole: no error or stop cut it short."""
+        return
+
     def close(self) -> None:
         """Give back what `open` took. Called once for each `open` that returned."""
         return

@@ -43,7 +43,7 @@ class ChannelSink(neat.Stage):
         self._holds = integer(holds, "holds", 1, HOLDS_MAX)
 
     def open(self) -> None:
-        self._interrupted = self._has_unsent = False
+        self._interrupted = False
         self._pace = Pace(_USUAL_FPS)
         self._start_ns: int | None = None
         self._publisher = neat.Channel.publisher(self.channel, depth=self._depth, group=self._group)
@@ -62,7 +62,6 @@ class ChannelSink(neat.Stage):
     def process(self, sample: neat.Sample, outputs: list[Any]) -> None:
         frame, publisher = sample.frame, self._publisher
         assert frame is not None
-        self._has_unsent = True
         if self._start_ns is None:
             self._retry(lambda: publisher.wait_for_subscribers(self._subscribers, SLICE_SECONDS))
             self._start_ns = time.monotonic_ns()
@@ -73,30 +72,29 @@ class ChannelSink(neat.Stage):
         # Frames with a time keep their spacing, which neatsrc turns into GStreamer's timestamps.
         due = self._start_ns + round(self._pace.place(sample.pts) * 1e9)
         timestamp = None if sample.pts is None else due
-        self._has_unsent = not self._retry(
+        self._retry(
             lambda: publisher.send(frame, meta, timeout=SLICE_SECONDS, timestamp_ns=timestamp)
         )
 
     def interrupt(self) -> None:
         self._interrupted = True
 
-    def close(self) -> None:
-        """Leave the channel. Subscribers still get what was sent."""
-        if self._has_unsent:
-            self._publisher.abort()
-        else:
-            self._publisher.close()
+    def end_of_stream(self) -> None:
+        self._publisher.close()
 
-    def _retry(self, call: Callable[[], object]) -> bool:
-        """Return False if the run was stopped first."""
+    def close(self) -> None:
+        """Leave the channel. Subscribers get what was sent, and an error if that was not all."""
+        self._publisher.abort()
+
+    def _retry(self, call: Callable[[], object]) -> None:
         start = time.monotonic()
         while True:
             try:
                 call()
-                return True
+                return
             except TimeoutError as error:
                 if self._interrupted:
-                    return False
+                    return
                 if self._timeout is not None and time.monotonic() - start > self._timeout:
                     message = f"{self.name} has waited for {self._timeout:g} s: {error}"
                     raise neat.NeatTimeoutError(message) from None

@@ -68,6 +68,10 @@ class ForEach(neat.Stage):
         for chain in self._chains:
             chain.interrupt()
 
+    def end_of_stream(self) -> None:
+        for chain in self._chains:
+            chain.end_of_stream()
+
     def close(self) -> None:
         self._close()
 

@@ -1,5 +1,7 @@
 """ForEach, and the Chain that it is made of."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from support import detectors, media
@@ -155,6 +157,20 @@ def test_a_stage_of_the_users_own_is_opened_fed_and_closed():
     with pytest.raises(AssertionError):
         next(samples)
     assert own.events == ["open", "close"]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_stage_inside_learns_whether_the_stream_was_whole(fails):
+    def check(sample, _):
+        if fails and sample.index:
+            raise KeyError
+
+    inner = media.Custom()
+    inner.end_of_stream = lambda: inner.events.append("end")
+    pipe = pipeline([1, 1], media.Custom(check), neat.ForEach(neat.Preprocess(size=8), inner))
+    with contextlib.suppress(KeyError):
+        list(pipe)
+    assert inner.events == (["open", "close"] if fails else ["open", "end", "close"])
 
 
 def test_what_can_not_work_is_refused(tmp_path):

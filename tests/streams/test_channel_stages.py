@@ -1,5 +1,6 @@
 """A pipeline that is split at a channel."""
 
+import contextlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -124,6 +125,23 @@ def test_a_sink_that_gives_up_is_an_error_to_its_subscribers():
 
     width, error = stream_to_its_end(publish)
     assert (width, "before the end of its stream" in error) == (64, True)
+
+
+@pytest.mark.parametrize("is_merged", [False, True])
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_publishing_pipelines_exception_reaches_its_subscribers(fails, is_merged):
+    def check(sample, outputs):
+        if sample.index == 1 and fails:
+            raise KeyError
+
+    def publish():
+        stages = [media.Pictures(media.noise(2)), media.Custom(check)]
+        stages = [neat.Merge(a=stages)] if is_merged else stages
+        with contextlib.suppress(KeyError, neat.SourceError):
+            list(neat.Pipeline(*stages, neat.ChannelSink("cam")))
+
+    first, last = stream_to_its_end(publish)
+    assert (first, "before the end" in str(last)) == (64, fails)
 
 
 def test_a_killed_publisher_may_come_back(launch):

@@ -25,7 +25,7 @@ class _ReadOnlyError(AccessError, ValueError):
 
 
 class OpenStage:
-    """A stage's part in one run. `interrupt` and `close` never raise: they add to `errors`."""
+    """A stage's part in one run. Only `open` raises: the other methods add to `errors`."""
 
     def __init__(self, stage: Stage, name: str, errors: list[BaseException]) -> None:
         self._stage = stage
@@ -55,6 +55,10 @@ class OpenStage:
     def interrupt(self) -> None:
         if self._opened:
             self._call(self._stage.interrupt)
+
+    def end_of_stream(self) -> None:
+        if self._opened:
+            self._call(self._stage.end_of_stream)
 
     def close(self) -> None:
         """May be repeated."""

@@ -19,6 +19,8 @@ class End:
     """Marks the end of a queue's items, so that those before a failure are still delivered."""
 
     error: BaseException | None = None
+    is_whole: bool = True
+    """False if the run is stopping, or a merged stream has failed."""
 
 
 class Items(list[Any]):

@@ -323,7 +323,7 @@ class Scheduler:
             result: list[Any] | End
             if End in map(type, items) and node.filled_inputs is None:
                 ends = [item for item in items if item.__class__ is End]
-                result = max(ends, key=lambda end: end.error is not None)
+                result = max(ends, key=lambda end: (end.error is not None, not end.is_whole))
             elif (result := node.work(*items)).__class__ is list:
                 # However long this run took, it delayed others only until the watchdog took over.
                 if (elapsed := perf_counter_ns() - start) > _WATCHDOG_NS:
@@ -331,12 +331,14 @@ class Scheduler:
                 node.mean_ns += (elapsed - node.mean_ns) // _AVERAGED_RUNS
                 return result
         except Closed:  # The run is stopping, and has yet to tell the scheduler.
-            result = End()
+            result = End(is_whole=False)
         except BaseException as error:
             result = End(stage_error(node.name, error))
         node.ended = True
         if self._closed:
             return []
+        if node.stage and isinstance(result, End) and result.is_whole and result.error is None:
+            node.stage.end_of_stream()
         node.close()
         try:
             return [result] * len(node.outputs)

@@ -101,7 +101,7 @@ class Sources:
                 pass
             return item
         except threading.BrokenBarrierError:
-            return End()
+            return End(is_whole=False)
 
     def _pull(self, key: int) -> Sample | End | None:
         """None if the round was dropped."""

@@ -227,7 +227,8 @@ class Wiring:
             if item.error is not None:
                 self._fail(stream, item.error)
             self._streams_left -= 1
-            return [Items()] if self._streams_left else End()
+            is_whole = not any(each.has_failed for each in self._streams)
+            return [Items()] if self._streams_left else End(is_whole=is_whole)
         if self.frames_left == 0:
             return End()
         items = Items([_finish(stream, -1 - len(self._shared), item)])
