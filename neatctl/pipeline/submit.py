@@ -20,6 +20,7 @@ from neatctl.pipeline import fork
 from neatctl.pipeline.contract import MemoryContract, StageContext
 from neatctl.pipeline.errors import PlanError
 from neatctl.pipeline.runtime.lifecycle import raise_all
+from neatctl.pipeline.runtime.nodes import Closed
 from neatctl.pipeline.runtime.scheduler import GRACE_SECONDS
 from neatctl.pipeline.sample import Sample, Tensors
 from neatctl.pipeline.stage import Source
@@ -100,6 +101,7 @@ class Dispatcher:
         self._running: set[Submission] = set()
         self._thread: threading.Thread | None = None
         self._is_closed = False
+        self._is_finishing = False  # It is closed, but is to answer the items that it has.
         self._close_errors: list[BaseException] = []
         self._pid = fork.pid
         self.run: Run | None = None
@@ -153,6 +155,8 @@ class Dispatcher:
         with self._changed:
             while True:
                 self._changed.wait_for(lambda: self._waiting or self._is_closed or is_interrupted())
+                if self._is_closed and not self._is_finishing:
+                    raise Closed  # A return would tell the stages that their stream was whole.
                 if is_interrupted() or not self._waiting:
                     return None
                 sample = self._waiting.popleft()
@@ -188,7 +192,7 @@ class Dispatcher:
         if self._pid != fork.pid or self._is_inside():
             return
         with self._changed:
-            self._is_closed = True
+            self._is_closed = self._is_finishing = True
             self._changed.notify_all()
             while self._thread and self._changed.wait(_TIMEOUT_SECONDS):
                 pass
@@ -198,7 +202,8 @@ class Dispatcher:
         if self._pid != fork.pid:
             return
         with self._changed:
-            self._is_closed, thread, run = True, self._thread, self.run
+            self._is_closed, self._is_finishing = True, False
+            thread, run = self._thread, self.run
             waiting, self._waiting = self._waiting, collections.deque()
             self._changed.notify_all()
         for sample in waiting:

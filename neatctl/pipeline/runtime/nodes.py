@@ -20,7 +20,7 @@ class End:
 
     error: BaseException | None = None
     is_whole: bool = True
-    """False if the run is stopping, or a merged stream has failed."""
+    """False if the run is stopping, or another source or a merged stream has failed."""
 
 
 class Items(list[Any]):

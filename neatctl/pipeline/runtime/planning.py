@@ -131,7 +131,7 @@ class Planning:
             logging.getLogger("neatctl").error("stream '%s' failed: %s", name, _describe(error))
             self.failures.append((name, error))
         stream.has_failed = True
-        stream.sources.end()
+        stream.sources.end(has_failed=True)
         self._news.put(None)
 
     def await_plans(self) -> None:

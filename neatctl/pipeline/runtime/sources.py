@@ -50,7 +50,7 @@ class Sources:
         self._failures: dict[int, Exception] = {}
         self._index = -1
         self._live = [k for k in streams if isinstance(s := vertices[k].stage, Source) and s.live]
-        self._over = self._changed = self._skipped = False
+        self._over = self._has_failed = self._changed = self._skipped = False
         self.make_room: Callable[[bool], bool] | None = None
         """For several sources, some live: `Scheduler.make_room` for their nodes."""
         self._is_enough: Callable[[int], bool] | None = None
@@ -112,13 +112,13 @@ class Sources:
             self._read(key, is_enough(self._index + 1))
         except BaseException:
             if not self._over:  # Otherwise it failed because another's end interrupted it.
-                self.end()
+                self.end(has_failed=True)
                 self._rendezvous()
                 raise
         leads = self._barrier is None or self._rendezvous()
         if self._over:  # No source changes this before the second rendezvous.
             self.round.pop(key, None)
-            return End()
+            return End(is_whole=not self._has_failed)
         try:
             if leads:
                 self._index += 1
@@ -145,7 +145,8 @@ class Sources:
         finally:
             if self._barrier:
                 self._rendezvous()
-        return None if self._skipped else self.round.pop(key, None) or End()
+        # The round is empty if its leader has failed.
+        return None if self._skipped else self.round.pop(key, None) or End(is_whole=False)
 
     def _is_early(self) -> bool:
         """Whether the round would exceed the rate. One that is a little late delays no other."""
@@ -218,8 +219,10 @@ class Sources:
         known.update(slots[index] for index in found)
         return len(known) > count
 
-    def end(self) -> None:
+    def end(self, has_failed: bool = False) -> None:
         """The round can't be completed, so no source need wait for its own sample."""
+        if has_failed:
+            self._has_failed = True
         self._over = True
         for key in self._reading.copy():
             self._stages[key].interrupt()

@@ -150,7 +150,7 @@ class Wiring:
 
     def _read(self, stream: Stream, vertex: Vertex, at: int, times: Histogram) -> list[Any] | End:
         if not (stream.is_flowing or self._begin(stream)):
-            return End()
+            return End(is_whole=False)
         if stream.may_drop:
             stream.count_drops(self._meter)
         start = perf_counter_ns()
@@ -227,17 +227,19 @@ class Wiring:
             if item.error is not None:
                 self._fail(stream, item.error)
             self._streams_left -= 1
-            is_whole = not any(each.has_failed for each in self._streams)
-            return [Items()] if self._streams_left else End(is_whole=is_whole)
+            return [Items()] if self._streams_left else self._merged_end()
         if self.frames_left == 0:
-            return End()
+            return self._merged_end()
         items = Items([_finish(stream, -1 - len(self._shared), item)])
         if self.frames_left is not None:
             self.frames_left -= 1
             if not self.frames_left:  # Now, since no stream may have a further sample.
                 self._shared[0].ended = True
-                items.append(End())
+                items.append(self._merged_end())
         return [items]
+
+    def _merged_end(self) -> End:
+        return End(is_whole=not any(stream.has_failed for stream in self._streams))
 
 
 def _is_output(stream: Stream, index: int, placement: Placement) -> bool:
