@@ -205,6 +205,24 @@ def test_a_mirror_or_a_crop_is_refused_once_the_picture_has_changed(tmp_path, ma
         first(source)
 
 
+@pytest.mark.parametrize(
+    ("make", "after"),
+    [
+        (lambda path: turned(path.with_suffix(".mkv"), 1, mirror=False), "videorate"),
+        (lambda path: turned(path.with_suffix(".mkv"), 1, mirror=False), "videocrop left=0"),
+        (lambda path: turned(path, 1), "videobalance"),
+        (with_clap, "videorate"),
+        (with_clap, "deinterlace"),
+    ],
+)
+def test_the_tags_hold_after_an_effect_that_leaves_them_true(tmp_path, make, after):
+    path = make(tmp_path / "v.mp4")
+    ours, _ = first(gstreamer(path, f"decodebin ! {after}", allow_cpu_fallback=True))
+    theirs, _ = first(neat.VideoFile(path))
+    for name in "width", "height", "rotation", "mirror":
+        assert getattr(ours, name) == getattr(theirs, name)
+
+
 def test_an_orientation_that_the_description_states_stands(tmp_path):
     stated = "decodebin ! taginject tags=image-orientation=flip-rotate-180"
     image, _ = first(gstreamer(turned(tmp_path / "v.mp4"), stated))

@@ -15,6 +15,10 @@ from neatctl.pipeline.errors import SourceError
 from neatctl.stages.gst.bridge import Bridge, Element, Frame, picture_format
 from neatctl.stages.video.container import Display, read_displays
 
+# GStreamer classes these as effects, but they neither turn nor mirror a picture.
+_MOVE_NO_PIXEL = ("videorate", "deinterlace", "videobalance", "gamma", "videomedian")
+_MOVE_ONLY_EDGES = ("videocrop", "aspectratiocrop", "videobox")
+
 
 class FileBridge(Bridge):
     """Reads each file's header again with PyAV, if that is installed, at the first frame."""
@@ -34,11 +38,18 @@ class FileBridge(Bridge):
         return {display for path in paths for display in read_displays(av, path)}
 
     @functools.cached_property
-    def _obstacle(self) -> str:
-        """Why a file's tags may not hold for the frames, if they may not."""
+    def _crop_obstacle(self) -> str:
+        return self._find_obstacle(harmless=_MOVE_NO_PIXEL)
+
+    @functools.cached_property
+    def _orientation_obstacle(self) -> str:
+        return self._find_obstacle(harmless=_MOVE_NO_PIXEL + _MOVE_ONLY_EDGES)
+
+    def _find_obstacle(self, harmless: tuple[str, ...]) -> str:
+        """Why a file's tag may not hold for the frames, if it may not."""
         if len({(d.crop, d.rotation, d.mirror) for d in self._displays}) > 1:
             return "the video streams differ in that"
-        editors = [element.factory for element in self.elements() if _edits(element)]
+        editors = [e.factory for e in self.elements() if _edits(e) and e.factory not in harmless]
         return f"{editors[0]} may have changed the picture" if editors else ""
 
     def _frame(self, frame: Any) -> Frame:
@@ -51,19 +62,19 @@ class FileBridge(Bridge):
             top, bottom, left, right = display.crop
             cropped = display.size[0] - left - right, display.size[1] - top - bottom
             if any(display.crop) and (picture.width, picture.height) != cropped:
-                if self._obstacle or size != display.size:
+                if self._crop_obstacle or size != display.size:
                     raise _refusal(
-                        "crop", self._obstacle or "the frames are now {}x{}".format(*size)
+                        "crop", self._crop_obstacle or "the frames are now {}x{}".format(*size)
                     )
                 _crop(picture, display.crop)
         return super()._frame(frame)
 
     def _orient(self, picture: Any, display: Display) -> None:
         # A rotation alone is no reason to refuse: videoflip removes a tag that it has applied.
-        if not self._obstacle:
+        if not self._orientation_obstacle:
             picture.rotation, picture.mirror = display.rotation, display.mirror
         elif display.mirror:
-            raise _refusal("mirror", self._obstacle)
+            raise _refusal("mirror", self._orientation_obstacle)
 
 
 def _edits(element: Element) -> bool:
