@@ -114,6 +114,28 @@ def test_a_repeated_frame_is_the_same_buffer_and_no_copy(clip):
     assert list(pictures.values()) == [pixels(s) for s in neat.Pipeline(neat.VideoFile(clip))]
 
 
+@pytest.mark.parametrize(
+    "repeater", ["videorate ! video/x-raw,framerate=4/1", "imagefreeze num-buffers=4"]
+)
+def test_drawing_on_a_frame_leaves_its_repeats_as_they_were(repeater):
+    def draw(sample, outputs):
+        with sample.frame.map(neat.MapMode.WRITE) as mapping:
+            seen.append(int(mapping.planes[0][0, 0]))
+            mapping.planes[0][:] += 1
+
+    seen, caps = [], "video/x-raw,format=GRAY8,width=64,height=48,framerate=1/1"
+    description = f"videotestsrc num-buffers=2 pattern=black ! {caps} ! {repeater}"
+    frames = neat.GstSource(description, allow_cpu_fallback=True)
+    for _ in neat.Pipeline(frames, media.Custom(draw, in_place=True)):
+        pass
+    assert seen[:4] == [16] * 4
+
+
+def test_a_frame_that_no_element_shares_is_writable():
+    frames = neat.GstSource("videotestsrc num-buffers=3", allow_cpu_fallback=True)
+    assert [sample.frame.readonly for sample in neat.Pipeline(frames)] == [False] * 3
+
+
 def test_a_url_is_opened_by_its_scheme(clip, colours):
     pipe = media.standard(neat.GstSource(clip.as_uri()), colours)
     assert "avdec_h264" in str(pipe.plan())

@@ -40,9 +40,9 @@ struct bridge_picture {
 struct bridge_frame {
 	struct bridge_picture picture;
 	enum bridge_place place;
-	int writer;    /* enum writer, for BRIDGE_POOL */
-	void *buffer;  /* a struct neat_buffer, or NULL */
-	bool repeated; /* an earlier frame that is still held has the same memory */
+	int writer;	/* enum writer, for BRIDGE_POOL */
+	void *buffer;	/* a struct neat_buffer, or NULL */
+	bool is_shared; /* an element may read its memory, or give that again as a later frame */
 	uint64_t sequence;
 	int64_t pts_ns; /* or -1 */
 };

@@ -174,7 +174,6 @@ static bool attach_buffer(struct bridge_frame *frame, struct in_flight *in_fligh
 			err = note_device_write(buffer);
 	}
 	frame->buffer = buffer;
-	frame->repeated = repeated;
 	frame->writer = wrapper ? wrapper_get_writer(wrapper) : WRITER_DEVICE;
 	frame->place = wrapper ? BRIDGE_POOL : BRIDGE_IMPORT;
 	if (err)

@@ -15,6 +15,7 @@ typedef struct {
 	GstVideoInfo info;
 	struct bridge_picture picture;
 	uint64_t count;
+	bool has_shared;
 } NeatBridgeSink;
 typedef GstBaseSinkClass NeatBridgeSinkClass;
 
@@ -131,12 +132,16 @@ static GstFlowReturn render(GstBaseSink *base, GstBuffer *buffer)
 
 	if (!self->picture.format)
 		return GST_FLOW_NOT_NEGOTIATED;
+	/* One shared frame marks all later ones, since each change would need a new plan. */
+	if (!gst_buffer_is_writable(buffer) || !gst_buffer_is_all_memory_writable(buffer))
+		self->has_shared = true;
 	frame = frame_new(bridge->in_flight, buffer, &self->info, &self->picture,
 			  bridge->has_libcamera, &error);
 	if (!frame) {
 		bridge_fail(bridge, NULL, error, NULL);
 		return GST_FLOW_ERROR;
 	}
+	frame->is_shared = self->has_shared;
 	stamp(self, frame, buffer);
 	dropped = enqueue(bridge, frame);
 	flushing = dropped == frame;

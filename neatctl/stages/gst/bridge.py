@@ -258,7 +258,7 @@ class Bridge:
             }
         if segment:
             layouts.note_picture(buffer.buffer_id, self._images[key])
-        if frame.repeated:  # A stage that wrote to it would change the earlier frame too.
+        if frame.is_shared:  # A stage that wrote to it would change its repeats too.
             with buffer:
                 return Tensor(buffer.share(readonly=True), self._images[key], owner=True)
         return Tensor(buffer, self._images[key], owner=True)
