@@ -136,6 +136,9 @@ def test_a_finalizer_in_a_cycle_can_use_its_handles(name):
             if seen[0]:  # Else the call would use freed memory.
                 seen.append(self.segment.alloc(7).nbytes)
 
+    # The first listing imports pyroute2, which may log an exception. pytest would keep that, and
+    # with it the frame of `__del__`.
+    neat.segments()
     segment = neat.Segment.create(name, 4 * PAGE)
     gc.collect()  # The collector finalizes the oldest objects first, and now that is the handle.
     Owner(segment)
