@@ -10,7 +10,7 @@
 
 #define WIDTH 1920
 #define HEIGHT 1080
-#define SIDE_MAX 640
+#define SIDE_MAX 960
 #define PAD 114
 
 static _Alignas(64) uint8_t frame[FRAME_BYTES], tensor[SIDE_MAX * SIDE_MAX * 3 * sizeof(float)];

@@ -1,4 +1,4 @@
-"""Count the instructions that preprocessing takes on Arm, beside libyuv's NEON code.
+"""Count the instructions that preprocessing takes on Arm, beside libyuv.
 
 The programs run under qemu-user, which logs each instruction. Nothing here is timed.
 """
@@ -76,7 +76,7 @@ def run(command: list[str], times: int) -> tuple[int, bytes]:
 
 def rows(machine: targets.Machine) -> Iterator[Row]:
     program = build(machine)
-    for side, target in (640, 1.5), (416, None):
+    for side, target in (640, 1.5), (960, None), (416, None):
         for dtype, level in ("int8", 1), ("float32", 1 / 255):
             counts, tensors = [], []
             for who in "neat", "libyuv":
@@ -87,7 +87,7 @@ def rows(machine: targets.Machine) -> Iterator[Row]:
             if (error := abs(tensors[0] - tensors[1]).mean() / level) > 3:
                 raise SystemExit(f"libyuv makes another picture: the mean error is {error:.3g}")
             work = f"{machine.name}, counted: 1080p NV12 → {side} {dtype}"
-            yield Row(work, "libyuv's NEON code", counts[0], counts[1], target, "instructions")
+            yield Row(work, "libyuv, with NEON", counts[0], counts[1], target, "instructions")
 
 
 if __name__ == "__main__":
