@@ -254,11 +254,11 @@ INLINE void scan_any(struct scan *scan)
 	}
 }
 
-/* The vectors of these are not part of the ABI, as NEON is on arm64. */
+/* AVX2, and NEON on Armv7, are optional, so there the scan is compiled twice. */
 #if defined(__x86_64__)
 #define SIMD_TARGET "avx2"
-#elif defined(HAVE_NEON) && !defined(__ARM_NEON)
-#define SIMD_TARGET "fpu=neon"
+#elif defined(OPTIONAL_NEON)
+#define SIMD_TARGET OPTIONAL_NEON
 #endif
 
 #ifdef SIMD_TARGET

@@ -257,7 +257,8 @@ INLINE __m256i weigh_words(const struct cursor *at, const uint8_t *row)
 {
 	__m256i taps = gather_taps(at, row, _mm256_setzero_si256());
 
-	taps = _mm256_mullo_epi16(taps, splat_words(at->sample_gain)) ^ splat_words(INT16_MIN);
+	taps = _mm256_mullo_epi16(taps, splat_words(at->sample_gain));
+	taps = (taps & splat_words(at->sample_mask)) ^ splat_words(INT16_MIN);
 	return _mm256_srai_epi32(_mm256_madd_epi16(taps, load_256(cursor_weights(at, 0))),
 				 WORD_WEIGHT_BITS);
 }
@@ -285,6 +286,14 @@ INLINE void store_pair(int16_t *first, int16_t *second, words a, words b, uint32
 #pragma clang attribute pop
 #endif
 
-const struct kernels avx2_kernels = { "avx2",	LANES,	  gather,	blend,
-				      convolve, tone_map, emit_fastest, fill };
+const struct kernels avx2_kernels = {
+	.name = "avx2",
+	.lanes = LANES,
+	.gather = gather,
+	.blend = blend,
+	.convolve = convolve,
+	.tone_map = tone_map,
+	.emit = emit_words,
+	.fill = fill,
+};
 #endif

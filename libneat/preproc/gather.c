@@ -182,7 +182,7 @@ INLINE int compile(struct gather *gather, const struct filter *filter, const str
 	find_taps(taps, compiler.halves * pixels_in_half(shape), filter, earlier, shape);
 	narrow = windows_needed(&compiler, WINDOW, shape);
 	wide = narrow > 1 ? windows_needed(&compiler, WIDE_WINDOW, shape) : 1;
-	/* Loads limit the kernel. A wide one does the work of two, but takes two shuffles. */
+	/* Loads limit the kernel. A wide one does the work of two, but is slower to shuffle. */
 	gather->wide = wide < narrow && wide <= 4;
 	gather->windows = gather->wide ? wide : narrow;
 
@@ -241,6 +241,7 @@ int gather_init(struct gather *gather, const struct filter *filter, const struct
 		.paired = row->components == 2,
 		.sample_bytes = format_sample_bytes(format),
 		.sample_shift = 16 - format->depth - format->low_bits,
+		.sample_mask = UINT16_MAX << (16 - format->depth),
 	};
 	if (!taps)
 		return -ENOMEM;

@@ -45,10 +45,11 @@ struct gather {
 	bool paired, wide;
 	uint8_t sample_bytes;
 	uint8_t sample_shift; /* moves a two-byte sample to the top of its word */
+	uint16_t sample_mask; /* its bits there; the others may hold anything */
 	/* At whole ratios, the first @regular steps have equal shuffles, @advance bytes apart. */
 	uint32_t regular;
 	int32_t advance;
-	uint8_t weight_unit; /* the largest power of two that divides those steps' 8-bit weights */
+	uint8_t weight_unit; /* the largest power of 2 that divides their weights; see `folded` */
 	uint32_t (*offsets)[2]; /* for each vector and window: where each half loads */
 	uint8_t (*shuffles)[2][WINDOW];
 };

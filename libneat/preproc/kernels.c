@@ -18,7 +18,7 @@ static void choose(void)
 	/* Some compilers can't test for F16C, but every CPU with AVX2 and FMA has it. */
 	if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
 		chosen = &avx2_kernels;
-#elif defined(__aarch64__)
+#elif defined(HAVE_NEON) && defined(__aarch64__)
 	chosen = &neon_kernels; /* part of the Linux ABI */
 #elif defined(HAVE_NEON)
 	if (getauxval(AT_HWCAP) & HWCAP_ARM_NEON)

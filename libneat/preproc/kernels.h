@@ -91,6 +91,7 @@ struct cursor {
 	const uint8_t *upper, *lower;
 	int16_t upper_weight, lower_weight; /* of 32768 */
 	int16_t sample_gain;		    /* 1 << the struct gather's sample_shift */
+	uint16_t sample_mask;
 	uint32_t (*offsets)[2];
 	uint8_t (*shuffles)[2][WINDOW];
 };

@@ -4,8 +4,10 @@
 #include "tensor.h"
 
 #ifdef HAVE_NEON
-#ifndef __ARM_NEON
-#pragma GCC target("fpu=neon")
+#ifdef OPTIONAL_NEON
+#define PRAGMA(text) _Pragma(#text)
+#define TARGET(name) PRAGMA(GCC target(name))
+TARGET(OPTIONAL_NEON)
 #endif
 
 #include "neon_isa.h"
@@ -239,7 +241,8 @@ INLINE words gather_bytes(const struct cursor *at, const uint8_t *const *rows, i
 
 INLINE uint16x4_t weigh_words(const struct cursor *at, const uint8_t *row, int half)
 {
-	uint16x8_t taps = vmulq_n_u16((uint16x8_t)gather_taps(at, row, half), at->sample_gain);
+	uint16x8_t taps = vmulq_n_u16((uint16x8_t)gather_taps(at, row, half), at->sample_gain) &
+			  at->sample_mask;
 	uint16x8_t weights = (uint16x8_t)load_half(cursor_weights(at, 0)[half]);
 	uint32x4_t left = vmull_u16(vget_low_u16(taps), vget_low_u16(weights));
 
@@ -276,6 +279,14 @@ INLINE void store_pair(int16_t *first, int16_t *second, words a, words b, uint32
 /* This one builds on both. */
 #include "neon_yuv.h"
 
-const struct kernels neon_kernels = { "neon",	LANES,	  gather,   blend,
-				      convolve, tone_map, emit_yuv, fill };
+const struct kernels neon_kernels = {
+	.name = "neon",
+	.lanes = LANES,
+	.gather = gather,
+	.blend = blend,
+	.convolve = convolve,
+	.tone_map = tone_map,
+	.emit = emit_neon,
+	.fill = fill,
+};
 #endif

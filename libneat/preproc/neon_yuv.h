@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * The end of neon.c: emit() for an encoding that has a struct level_mix. On NEON a saturating shift
- * clamps a 16-bit sum, so floats too are made from those, with less than half the float operations.
+ * emit() for an encoding that has a struct level_mix; neon.c includes this last. On NEON, one
+ * saturating shift clamps a 16-bit sum. So floats too are made from such sums, which takes less
+ * than half the float operations.
  */
 
-/* Add an integer to the bits of this float, and they are those of the sum. */
+/* Adding a small integer to this float's bits adds that integer to its value. */
 #define FLOAT_BASE 0x1.8p23f
 
 /* The part of a level_mix for floats, in registers. */
@@ -60,7 +61,7 @@ INLINE void store_level_reals(char *to, size_t plane, const int16x8_t sums[3], b
 		vst3_u16((uint16_t *)to, halves);
 }
 
-/* Load a step, and move on. Left to see that, GCC would spend an instruction on each address. */
+/* Load a step, and move on. The empty asm makes GCC use post-increment addressing. */
 INLINE step_samples next_step(const int16_t **from)
 {
 	step_samples samples = load_step(*from);
@@ -132,15 +133,15 @@ static void emit_steps(const struct encoding *encoding, int16_t *const *lines, u
 		emit_levels_as(encoding, lines, count, out, plane, NEAT_DTYPE_UINT8);
 }
 
-static void emit_yuv(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
-		     void *out, size_t plane)
+static void emit_neon(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
+		      void *out, size_t plane)
 {
 	const size_t pixel =
 		dtype_bytes(encoding->dtype) * (encoding->arrangement == ARRANGE_PACKED ? 3 : 1);
 	const size_t last = count - BLOCK;
 
 	if (!encoding->levels.luma_gain) {
-		emit_fastest(encoding, lines, count, out, plane);
+		emit_words(encoding, lines, count, out, plane);
 		return;
 	}
 	emit_steps(encoding, lines, count / BLOCK * BLOCK, out, plane);

@@ -78,5 +78,11 @@ INLINE void store_pixels(void *to, vec block[3][BLOCK], const struct bounds *bou
 #include "loops.h"
 
 const struct kernels plain_kernels = {
-	"off", LANES, NULL, blend, convolve, tone_map, emit, memcpy
+	.name = "off",
+	.lanes = LANES,
+	.blend = blend,
+	.convolve = convolve,
+	.tone_map = tone_map,
+	.emit = emit,
+	.fill = memcpy,
 };

@@ -5,7 +5,7 @@
  *
  *   splat_words, store_block, add_words, splat_bytes, clamp_bytes, store_bytes
  *   scale_words          multiply by a fraction of 32768, and round
- *   scale_weights        the same for unsigned bytes, where no product needs rounding
+ *   scale_weights        the same for unsigned bytes; every product must be a whole number
  *   load_table           a vector of shuffles or weights, bit for bit
  *   load_block           one of the BLOCKS that make a vector of bytes
  *   pack_blocks          shift those right, narrow them, and saturate
@@ -149,6 +149,7 @@ INLINE void gather_windows(struct gathering job, uint32_t sample_bytes, uint32_t
 		.sample_bytes = sample_bytes,
 		.wide = wide,
 		.sample_gain = 1 << job.table->sample_shift,
+		.sample_mask = job.table->sample_mask,
 		.offsets = job.table->offsets,
 		.shuffles = job.table->shuffles,
 	};
@@ -255,8 +256,8 @@ INLINE void emit_fixed(const struct encoding *encoding, int16_t *const *lines, u
 	}
 }
 
-static void emit_fastest(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
-			 void *out, size_t plane)
+static void emit_words(const struct encoding *encoding, int16_t *const *lines, uint32_t count,
+		       void *out, size_t plane)
 {
 	const struct fixed_mix *mix = &encoding->fixed;
 	bool packed = encoding->arrangement == ARRANGE_PACKED;

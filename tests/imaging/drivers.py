@@ -14,6 +14,8 @@ from imaging import reference
 from neatctl._native import ffi, lib, new_struct
 
 ROOT = Path(__file__).parents[2]
+FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-pthread"]
+FLAGS += [f"-I{ROOT}/libneat/include", f"-I{ROOT}/libneat/src"]
 SANITIZE = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 # target: the compiler with its flags, and the emulator
 TARGETS = {
@@ -38,10 +40,8 @@ def build(target, folder):
             pytest.skip(f"{tool} is missing; `make test` installs it")
     sources = [*ROOT.glob("libneat/preproc/*.c"), ROOT / "libneat/src/error.c"]
     sources.append(ROOT / "libneat/postproc/head.c")
-    flags = ["-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-pthread"]
-    flags += [f"-I{ROOT}/libneat/include", f"-I{ROOT}/libneat/src"]
     program, driver = folder / target, Path(__file__).with_name("driver.c")
-    subprocess.run([*compiler, *flags, driver, *sources, "-lm", "-o", program], check=True)
+    subprocess.run([*compiler, *FLAGS, driver, *sources, "-lm", "-o", program], check=True)
     return [*emulator, program]
 
 

@@ -84,7 +84,10 @@ def pack(format, components):
     if storage != "planar":
         alone = int(storage == "semiplanar")
         parts[alone:] = [np.stack(parts[alone:], -1).reshape(len(parts[alone]), -1)]
-    return [(part << low_bits).astype(np.uint8 if bits == 8 else "<u2") for part in parts]
+    if bits == 8:
+        return [part.astype(np.uint8) for part in parts]
+    unused = 0xFFFF ^ (2**bits - 1) << low_bits  # A reader must ignore these bits.
+    return [(part << low_bits | unused).astype("<u2") for part in parts]
 
 
 def _box(case):

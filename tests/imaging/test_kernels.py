@@ -1,13 +1,14 @@
 """Every path of the C library against the reference, between guard pages."""
 
 import itertools
+import subprocess
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from imaging import reference
+from imaging import drivers, reference
 from imaging.reference import FORMATS, Case, check, noise
 from imaging.strategies import cases
 
@@ -124,6 +125,7 @@ def test_real_and_extreme_sizes(driver, case):
         ("I420", {"range": "full"}, (16, 128, 128), (16, 16, 16)),
         ("I420", {"range": "full"}, (235, 128, 128), (235, 235, 235)),
         ("I010", {}, (940, 512, 512), (255, 255, 255)),
+        ("P010", {"range": "full"}, (1023, 512, 512), (255, 255, 255)),
         ("P010", {}, (60160 >> 6, 512, 512), (255, 255, 255)),
     ],
 )
@@ -189,3 +191,13 @@ def test_threads_do_not_change_the_result(driver, rotation):
     for threads in 0, 2, 64:
         shared, _ = driver.run(replace(case, threads=threads), noise(case))
         np.testing.assert_array_equal(shared, alone)
+
+
+@pytest.mark.parametrize("fpu", ["vfpv3-d16-fp16", "vfpv4-d16", "fp-armv8"])
+def test_optional_neon_compiles_beside_any_fpu(fpu, tmp_path):
+    """A toolchain's default FPU may have features that plain NEON lacks."""
+    arch = "armv8-a" if "armv8" in fpu else "armv7-a"
+    compiler = drivers.TARGETS["armhf"][0][0], "-O2", f"-march={arch}", f"-mfpu={fpu}"
+    source, output = drivers.ROOT / "libneat/postproc/head.c", tmp_path / "head.s"
+    subprocess.run([*compiler, *drivers.FLAGS, "-S", source, "-o", output], check=True)
+    assert ".fpu neon" in output.read_text()
