@@ -26,7 +26,9 @@ def own_folders(monkeypatch):
 def publisher(name, uid=ALICE, **options):
     become(uid, ["neat", GROUP])
     os.umask(0o077)
-    pool = neat.Segment.create(name, "1M", permissions=0o600).pool(1, shape=1, dtype="int32")
+    # Whatever the suite's backing is: the guest's dma-heaps are only root's.
+    segment = neat.Segment.create(name, "1M", "auto", permissions=0o600)
+    pool = segment.pool(1, shape=1, dtype="int32")
     tx = Channel.publisher("cam0", **options)
     while number := (yield tx.subscribers):
         with pool.acquire(30) as item:
