@@ -13,7 +13,7 @@ import click
 
 from neatctl import _files
 from neatctl._text import printable, wrap
-from neatctl.admin import listing
+from neatctl.admin import engines, listing
 from neatctl.cli import output
 from neatctl.cli.signals import as_interrupts
 from neatctl.diagnosis import junit, timing
@@ -63,13 +63,12 @@ def selftest(
     It reports what mapping and syncing cost, and the bandwidth. Then it times preprocessing on
     each engine (preproc, vulkan, v4l2:/dev/videoN), and the decoding of boxes (postproc).
 
-    It uses only free memory. What
-    can't be tested is skipped, with the reason; an engine or segment that you named fails if all
-    of its checks are.
+    It uses only free memory. What can't be tested is skipped, with the reason; an engine or
+    segment that you named fails if all of its checks are.
     """
     if as_json and junit_path == "-":
         raise click.UsageError("--json and --junit - both want stdout. Give --junit a file.")
-    if copy_name is not None and (not names or timing.is_timed(names[0])):
+    if copy_name is not None and not names:
         raise click.UsageError("--copy needs the ENGINE that its function drives.")
     copy = None if copy_name is None else _import_function(copy_name)
     with contextlib.ExitStack() as stack:
@@ -78,7 +77,7 @@ def selftest(
         # Opened first, so that a run that hangs the board leaves no older report behind.
         report = None if junit_path is None else stack.enter_context(_files.create_text(junit_path))
         started, as_text = datetime.now(), not as_json and junit_path != "-"
-        timed = [name for name in names if timing.is_timed(name)]
+        timed = _timed_among(names, names[:1] if copy else ())
         devices = tuple(name for name in names if name not in timed)
         only_timed = bool(timed) and not (devices or segments)
         backend, outcomes = _run(devices, segments, copy, as_text, only_timed)
@@ -110,6 +109,14 @@ def selftest(
     ):
         why = "the host backend has none" if backend == "host" else "see: neatctl engines list"
         output.note(f"no device was tested; {why}")
+
+
+def _timed_among(names: tuple[str, ...], driven: tuple[str, ...]) -> list[str]:
+    """A device engine may be called "preproc" too, and the name then means the device."""
+    devices = set(driven)
+    with contextlib.suppress(NeatError):  # `_run` reports a backend that does not work.
+        devices.update(engine.name for engine in engines.engines())
+    return [name for name in names if timing.is_timed(name) and name not in devices]
 
 
 def _import_function(name: str) -> CopyFunction:
@@ -163,7 +170,8 @@ def _run(
 def _time(names: list[str], as_text: bool) -> list[Timing]:
     timings = []
     if as_text:
-        click.echo(f"\n{_name('ENGINE')}{'JOB':{_JOB}}{'RESULT':7}{'ms':>8}{'LIMIT':>8}")
+        click.echo(f"\n{_name('ENGINE')}{'JOB':{_JOB}}{'RESULT':7}{'TIME':>8}{'LIMIT':>8}")
+        click.echo(f"{_name('')}{'':{_JOB}}{'':7}{'ms':>8}{'ms':>8}")
     for trial in timing.trials(names):
         if as_text:
             click.echo(f"{_name(trial.name)}{trial.job:{_JOB}}", nl=False)
@@ -173,6 +181,8 @@ def _time(names: list[str], as_text: bool) -> list[Timing]:
         elif as_text:
             result = "FAILED" if each.result == "failed" else each.result
             click.echo(f"{result}\n{wrap(printable(each.detail), output.width(), '    ')}")
+    if as_text and any(each.result == "ok" for each in timings):
+        output.say("LIMIT is the time that one core takes just to read and write the job's memory.")
     return timings
 
 

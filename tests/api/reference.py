@@ -21,7 +21,7 @@ SECTIONS = {
     "admin": "Listings and engines\n\nThe guide is [Engines](engines.md).",
     "pipeline": "Pipelines\n\nThe guides are [Pipelines](pipeline.md) and "
     "[The planner](planner.md).",
-    "stages": "Stages",
+    "stages": "Stages\n\nThe guides start at [Pipelines](pipeline.md#built-in-stages).",
     "cluster": "Many boards\n\nThe guide is [Many boards](cluster.md).",
 }
 TABLE = "| Name | Meaning |\n|---|---|\n"
@@ -91,7 +91,8 @@ def blocks():
     for layer, title in SECTIONS.items():
         yield f"## {title}"
         here = {k: v for k, v in things.items() if v.__module__.split(".")[1] == layer}
-        yield table((call(k, v), summary(v)) for k, v in here.items() if not inspect.isclass(v))
+        if rows := [(call(k, v), summary(v)) for k, v in here.items() if not inspect.isclass(v)]:
+            yield table(rows)
         for name, thing in here.items():
             if inspect.isclass(thing):
                 yield from describe(name, thing)

@@ -1,9 +1,12 @@
 """What `engines list`, `doctor` and `selftest` say of the preprocessing engines."""
 
 import json
+import re
 
+import pytest
 from diagnosis.visits import doctor, invoke
 
+from neatctl.admin import engines
 from neatctl.stages.engines import vulkan
 
 
@@ -45,3 +48,23 @@ def test_selftest_compares_an_engine_with_the_cpu(monkeypatch):
     status, found = timings("vulkan")
     assert status == 1
     assert all("levels from the CPU's" in each["detail"] for each in found)
+
+
+@pytest.mark.parametrize("name", ["preproc", "postproc", "vulkan"])
+def test_selftest_takes_a_name_for_the_device_that_is_bound_to_it(name, monkeypatch):
+    monkeypatch.setattr(engines, "engines", lambda: [engines.EngineStatus(name, "device")])
+    report = json.loads(invoke("selftest", name, "--json")[1])
+    assert [name] in [check["engines"] for check in report["checks"]]
+    assert report["timings"] == []
+
+
+def test_the_engine_that_copy_drives_is_a_device_whatever_its_name():
+    status, text = invoke("selftest", "preproc", "--copy", "builtins:print")
+    assert status == 1
+    assert "no device engine 'preproc' is bound" in text
+
+
+def test_the_table_of_timings_gives_its_units_and_explains_its_limit():
+    text = invoke("selftest", "postproc")[1]
+    assert re.search(r"RESULT +TIME +LIMIT\n +ms +ms\npostproc .* ok( +[\d.]+){2}\n", text)
+    assert "LIMIT is the time" in text
