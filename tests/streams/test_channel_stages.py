@@ -171,10 +171,17 @@ def test_waits_time_out_and_say_why():
         list(neat.Pipeline(media.Pictures(media.noise(1)), sink))
 
 
-def test_the_manuals_recipe(clip, colours, monkeypatch):
+def test_the_manuals_recipe(clip, colours, monkeypatch, capsys):
     monkeypatch.chdir(clip.parent)
     colours.rename("model.onnx")
-    with neat.Channel.subscriber("cam0", "latest") as subscriber:
-        exec(examples("docs/media.md")[3], names := {})
+    publisher, subscriber = examples("docs/media.md")[3:]
+
+    def publish():
+        yield exec(publisher, {})
+
+    with Child(publish) as child:
+        child.resume()
+        exec(subscriber, names := {})
         names.clear()
-        assert subscriber.recv(0).meta["top"][0]["label"] == "blue"
+    lines = capsys.readouterr().out.splitlines()
+    assert (len(lines), lines[-1]) == (12, "0.44 blue")
