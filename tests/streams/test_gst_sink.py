@@ -102,6 +102,13 @@ def test_a_failure_names_its_cause(description, error, words):
         drain(media.Pictures(media.noise(3)), neat.GstSink(description))
 
 
+@pytest.mark.parametrize("fps", [float("nan"), float("inf"), -1])
+def test_a_samples_impossible_rate_is_refused(fps):
+    spoil = media.Custom(lambda sample, _: setattr(sample, "fps", fps))
+    with pytest.raises(neat.InvalidArgumentError, match=r"sample\.fps is"):
+        drain(media.Pictures(media.noise(1)), spoil, neat.GstSink("fakesink"))
+
+
 def test_a_sink_that_is_stuck_times_out():
     sink = neat.GstSink("fakesink sync=true", fps=1 / 600, timeout=0.2)
     with pytest.raises(neat.NeatError, match=r"taken no frame for 0\.2 s"):

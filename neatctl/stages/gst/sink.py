@@ -9,6 +9,7 @@ from typing import Any
 
 import neatctl as neat
 from neatctl._native import SLICE_SECONDS, integer, nanoseconds
+from neatctl.memory.image import positive_number
 from neatctl.pipeline.contract import HOLDS_MAX
 from neatctl.stages._support import Pace, check_fps
 from neatctl.stages.gst import loader
@@ -98,7 +99,10 @@ class GstSink(neat.Stage):
         assert frame.image is not None
         with self._explaining():
             if not self._started:
-                self._started, self._fps = True, self._given_fps or sample.fps or _USUAL_FPS
+                self._fps = self._given_fps or positive_number(
+                    sample.fps or _USUAL_FPS, "sample.fps"
+                )
+                self._started = True
                 self._pace = Pace(self._fps)
                 feed.start()
             if not self._await_room():
