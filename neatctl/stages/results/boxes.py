@@ -182,6 +182,9 @@ def _are_fractions(records: Array) -> bool:
     corners = records["corners"]
     if not len(corners) or _FRACTION_MAX <= corners[0, 2] < np.inf:
         return False
+    corners = corners.copy()  # numpy is several times faster on adjacent numbers.
+    if corners.max() < _FRACTION_MAX:
+        return True
     return not (corners[np.isfinite(corners)] >= _FRACTION_MAX).any()
 
 
