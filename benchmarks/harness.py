@@ -124,6 +124,8 @@ def times(ratio: float, cost: bool = False) -> str:
 
 def outcome(row: Row) -> tuple[str, str]:
     """Return neat's result and its target: as a speed, a share of the rate, or a cost."""
+    if row.unit == "B" and row.target:
+        return f"{times(1 / row.speed, cost=True)} the memory", f"within {1 / row.target:.3g}x"
     if row.target is None and row.speed < 1:
         return f"{times(1 / row.speed, cost=True)} the cost", ""
     if row.unit == "instructions":

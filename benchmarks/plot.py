@@ -67,4 +67,4 @@ def write(path: Path, rows: Sequence[Row]) -> None:
         for axes in figure.axes:
             axes.spines[:].set_visible(False)
             axes.tick_params(length=0)
-        figure.savefig(path, metadata={"Date": None, "Creator": None})
+        figure.savefig(path, bbox_inches="tight", metadata={"Date": None, "Creator": None})
