@@ -14,6 +14,8 @@ from neatctl import Channel
 ALICE, BOB, OUTSIDER, GROUP = 1001, 1002, 1003, 2000
 FOLDER = Path(f"/dev/shm/neat-group-{GROUP}")
 
+pytestmark = pytest.mark.skipif(neat.backend() == "host", reason="groups need the module")
+
 
 @pytest.fixture(autouse=True)
 def own_folders(monkeypatch):
