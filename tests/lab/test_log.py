@@ -59,6 +59,17 @@ def test_an_overlong_entry_is_excused_only_in_a_heaps_table():
     assert complaints(*report("neat_dma_map"))
 
 
+def test_a_wrong_direction_is_excused_only_in_udmabufs_own_release():
+    def report(device, function):
+        *head, end = warning(f"DMA-API: {device}: driver frees DMA memory with different direction")
+        origin = (4, "DMA-API: Mapped at:"), (4, " begin_cpu_udmabuf+0x29/0x51")
+        return *head, (4, f" {function}+0x32/0x6e"), end, *origin, (4, "later")
+
+    assert complaints(*report("misc udmabuf", "release_udmabuf")) == ["later"]
+    assert "DMA-API: Mapped at:" in complaints(*report("misc udmabuf", "neat_unmap"))
+    assert len(complaints(*report("edu 0000:00:10.0", "release_udmabuf"))) == 8
+
+
 def test_only_vivid_may_oversleep():
     def found(thread):
         lines = "schedule_timeout: wrong timeout value ff", thread, " </TASK>", "neat: later"

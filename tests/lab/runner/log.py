@@ -24,6 +24,10 @@ HARMLESS = re.compile(
 )
 #: Heaps build their tables without asking the device. An engine takes one range in any case.
 HEAP_TABLE = r"(?s)sg segment longer than device claims.*(_heap_map_dma_buf|_udmabuf)"
+#: An older udmabuf unmaps its own table in both directions, whichever its first sync mapped.
+UDMABUF_DIRECTION = r"(?s)misc udmabuf: [^\n]*with different direction.* release_udmabuf\+"
+#: What DMA debugging prints after a report's end, about the mapping that the report was on.
+MAPPED_AT = re.compile(r"DMA-API: Mapped at:$| \S+\+0x")
 #: vivid reads the time twice before it sleeps, and a tick between makes its time-out negative.
 VIVID_LATE = r"(?s)\Aschedule_timeout: wrong timeout value.*vivid_thread_vid_cap"
 #: The SMMU's driver reports a device's fault only as information.
@@ -87,10 +91,14 @@ def complaints(
     messages: Iterable[Message], allowed: Iterable[str] = (), booting: bool = False
 ) -> list[str]:
     """The lines that nobody asked for. `allowed` holds regular expressions."""
-    patterns = [HEAP_TABLE, VIVID_LATE, *allowed]
+    patterns = [HEAP_TABLE, UDMABUF_DIRECTION, VIVID_LATE, *allowed]
     found = []
+    was_excused = False
     for report in _reports(_with_starts(messages)):
         first = report[0].text
+        if was_excused and MAPPED_AT.match(first):
+            continue
+        was_excused = False
         if first == START:
             booting = False
         elif first.startswith(ALLOW):
@@ -104,7 +112,8 @@ def complaints(
                 continue
             if len(lines) == 1 and HARMLESS.search(text):
                 continue
-            if not any(re.search(pattern, text) for pattern in patterns):
+            was_excused = any(re.search(pattern, text) for pattern in patterns)
+            if not was_excused:
                 found += lines
     return found
 
