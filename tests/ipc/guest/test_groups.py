@@ -14,11 +14,11 @@ from neatctl import Channel
 ALICE, BOB, OUTSIDER, GROUP = 1001, 1002, 1003, 2000
 FOLDER = Path(f"/dev/shm/neat-group-{GROUP}")
 
-pytestmark = pytest.mark.skipif(neat.backend() == "host", reason="groups need the module")
-
 
 @pytest.fixture(autouse=True)
 def own_folders(monkeypatch):
+    if neat.backend() == "host":
+        pytest.skip("groups need the module")
     monkeypatch.delenv("NEAT_RUNTIME_DIR", raising=False)
     yield
     for folder in FOLDER, f"/dev/shm/neat-{ALICE}", f"/dev/shm/neat-{BOB}":
