@@ -1,9 +1,7 @@
 import contextlib
 import json
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -401,13 +399,23 @@ def test_one_models_normalisation_is_not_taken_for_anothers(path, tmp_path):
         neat.Pipeline(media.Pictures(media.noise(1)), neat.Preprocess(), both).plan()
 
 
-def test_the_memory_of_the_trial_run_is_given_back(path):
-    def anonymous_kib():
-        return int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+TRIAL = """
+import re, sys, numpy, neatctl as neat
+class One(neat.Source):
+    def samples(self):
+        yield neat.Sample(neat.Tensor.borrow(numpy.zeros((16, 16, 3), "u1"), "RGB"))
+def anonymous_kib():
+    return int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1])
+pipe = neat.Pipeline(One(), neat.Preprocess(mean=0, std=1), neat.Model(sys.argv[1]))
+before = anonymous_kib()
+for _ in pipe:
+    print(anonymous_kib() - before)
+"""
 
+
+def test_the_memory_of_the_trial_run_is_given_back(path):
+    """In a process of its own, since a heap that earlier tests have grown keeps what is freed."""
     # The output takes 48 MiB. An arena keeps its first block, which is the small tensor's here.
     nodes, port = [("ReduceMax", "x", "most"), ("Sub", "x most", "y")], ("f4", (1, 3, 2048, 2048))
-    model = neat.Model(media.model(path, nodes, {"x": port}, {"y": port}))
-    source, before = media.Pictures([media.solid(PIXEL, 16, 16)]), anonymous_kib()
-    with neat.Pipeline(source, neat.Preprocess(mean=0, std=1), model) as pipe:
-        assert [anonymous_kib() - before < 24 << 10 for _ in pipe] == [True]
+    model = media.model(path, nodes, {"x": port}, {"y": port})
+    assert int(subprocess.check_output([sys.executable, "-c", TRIAL, model])) < 24 << 10
