@@ -50,6 +50,7 @@ def test_a_frame_that_a_driver_wrote_with_the_cpu_is_kept(buffer):
     assert read(buffer, 0, PAGE) == frame
 
 
+@pytest.mark.needs("a coherent bus")
 def test_what_a_snooping_engine_wrote_is_kept(buffer, mla, kernel_log):
     data = write(buffer, os.urandom(64))
     with kernel_log.allow(foreign.HEAP_OVERLAP):
